@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.25)
+project(Shakedown VERSION 0.1.0 LANGUAGES CXX)
+
+option(SHAKEDOWN_TESTS "Build the tests" ON)
+set(SHAKEDOWN_SANITIZERS "" CACHE STRING "Value of -fsanitize, such as address,undefined")
+
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Folder.cmake)
+
+# A folder includes only from the folders above it.
+shakedown_folder(graph PRIVATE protobuf::libprotobuf-lite Boost::headers PUBLIC fmt::fmt)
+shakedown_folder(runtime PUBLIC shakedown_graph PRIVATE highway OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json)
+shakedown_folder(comm PUBLIC shakedown_runtime)
+shakedown_folder(dataloader PUBLIC shakedown_runtime Threads::Threads)
+shakedown_folder(ops PUBLIC shakedown_comm shakedown_dataloader PRIVATE highway onednn)
+shakedown_folder(tuner PUBLIC shakedown_ops
+  PRIVATE protobuf::libprotobuf-lite nlohmann_json::nlohmann_json xxhash)
+
+set_property(SOURCE tuner/trial/build_info.cc APPEND PROPERTY COMPILE_DEFINITIONS
+  SHAKEDOWN_VERSION="${PROJECT_VERSION}"
+  SHAKEDOWN_BUILD="${CMAKE_BUILD_TYPE}, ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+
+add_subdirectory(tools)
+if(SHAKEDOWN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

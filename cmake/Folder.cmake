@@ -1,0 +1,21 @@
+# shakedown_folder(NAME [PUBLIC libraries...] [PRIVATE libraries...])
+# Builds every source and .proto file under the folder NAME into the library shakedown_NAME.
+function(shakedown_folder name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc)
+  file(GLOB_RECURSE protos CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${name}/*.proto)
+  set(generated ${PROJECT_BINARY_DIR}/generated)
+  file(MAKE_DIRECTORY ${generated})
+  foreach(proto ${protos})
+    string(REPLACE ".proto" ".pb" stem ${generated}/${proto})
+    add_custom_command(OUTPUT ${stem}.cc ${stem}.h
+      COMMAND protobuf::protoc --cpp_out=${generated} -I${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/${proto}
+      DEPENDS ${proto})
+    set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w)
+    list(APPEND sources ${stem}.cc)
+  endforeach()
+
+  add_library(shakedown_${name} STATIC ${sources})
+  target_include_directories(shakedown_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(shakedown_${name} SYSTEM PRIVATE ${generated})
+  target_link_libraries(shakedown_${name} ${ARGN})
+endfunction()

@@ -1,0 +1,116 @@
+#include "graph/backward.h"
+
+#include <algorithm>
+
+#include "graph/gradient_builder.h"
+
+namespace shakedown {
+namespace {
+
+// Marks the floating-point values that depend on a source.
+std::vector<bool> DependentValues(const Program& program, const Values& sources) {
+  std::vector<bool> depends(program.values.size());
+  for (const ValueId source : sources) depends[source] = true;
+  const auto any_depends = [&](const Values& values) {
+    return std::ranges::any_of(values, [&](ValueId value) { return depends[value]; });
+  };
+  const std::function<void(const std::vector<Op>&)> mark = [&](const std::vector<Op>& ops) {
+    for (const Op& op : ops) {
+      mark(op.body);
+      bool reached = any_depends(op.yields);
+      for (size_t slot = 0; slot < op.inputs.size(); ++slot) {
+        reached |= !op.def->inputs[slot].shape_only && any_depends(op.inputs[slot]);
+      }
+      for (const ValueId output : Flatten(op.outputs)) {
+        if (reached && IsFloat(program.type(output).dtype)) depends[output] = true;
+      }
+    }
+  };
+  mark(program.ops);
+  return depends;
+}
+
+class BackwardPass {
+ public:
+  BackwardPass(Builder& builder, const Values& sources)
+      : builder_(builder),
+        depends_(DependentValues(builder.program(), sources)),
+        terms_(depends_.size()) {}
+
+  void Run(ValueId loss) {
+    const auto forward_ops = std::ssize(builder_.program().ops);
+    const TensorType type = builder_.TypeOf(loss);
+    terms_[loss] = {builder_.Emit(
+        "fill_constant", {}, {{"shape", type.shape}, {"dtype", Code(type.dtype)}, {"value", 1}})};
+    for (auto i = forward_ops - 1; i >= 0; --i) {
+      // A copy, since adding ops moves them.
+      const Op op = builder_.program().ops[i];
+      Differentiate(op);
+    }
+  }
+
+  // The sum of what has flowed into a value, or kNoValue.
+  ValueId GradientOf(ValueId value) {
+    Values& terms = terms_[value];
+    if (terms.empty()) return kNoValue;
+    if (terms.size() > 1) terms = {builder_.Emit("sum", {{"X", terms}})};
+    return builder_.Name(terms.front(), GradName(builder_.program().name(value)));
+  }
+
+ private:
+  void Differentiate(const Op& op) {
+    const auto flows = [&](ValueId output) { return depends_[output] && !terms_[output].empty(); };
+    if (std::ranges::none_of(Flatten(op.outputs), flows)) return;
+    builder_.SetCallStack(op.call_stack);
+
+    GradientBuilder::Slots known;
+    GradientBuilder::Wanted wanted;
+    for (size_t slot = 0; slot < op.inputs.size(); ++slot) {
+      const Slot& input = op.def->inputs[slot];
+      known[input.name] = op.inputs[slot];
+      for (const ValueId value : op.inputs[slot]) {
+        wanted[input.name].push_back(depends_[value] && !input.shape_only);
+      }
+    }
+    for (size_t slot = 0; slot < op.outputs.size(); ++slot) {
+      const std::string& name = op.def->outputs[slot].name;
+      known[name] = op.outputs[slot];
+      for (const ValueId value : op.outputs[slot]) {
+        known[GradName(name)].push_back(GradientOf(value));
+      }
+    }
+
+    for (const auto& [slot, gradients] :
+         GradientBuilder(builder_, *op.def, op.attributes, known, wanted).Run()) {
+      for (size_t i = 0; i < gradients.size(); ++i) {
+        if (gradients[i] != kNoValue) terms_[known[slot][i]].push_back(gradients[i]);
+      }
+    }
+  }
+
+  Builder& builder_;
+  std::vector<bool> depends_;
+  std::vector<Values> terms_;
+};
+
+}  // namespace
+
+Values AppendBackward(Builder& builder, ValueId loss, const Values& sources) {
+  const TensorType type = builder.TypeOf(loss);
+  Require(IsFloat(type.dtype) && type.elements() == 1, "the loss {} must be one number, not {}",
+          builder.program().name(loss), ToString(type));
+  builder.SetRole(Role::kBackward);
+  BackwardPass pass(builder, sources);
+  pass.Run(loss);
+  builder.SetCallStack(nullptr);
+
+  Values gradients;
+  for (const ValueId source : sources) {
+    ValueId gradient = pass.GradientOf(source);
+    if (gradient == kNoValue) gradient = builder.Emit("fill_any_like", {{"X", source}});
+    gradients.push_back(builder.Name(gradient, GradName(builder.program().name(source))));
+  }
+  return gradients;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "graph/op_view.h"
+#include "graph/program.h"
+
+namespace shakedown {
+
+// The values given to one input slot.
+struct Argument {
+  std::string slot;
+  Values values;
+
+  Argument(std::string name, ValueId value) : slot(std::move(name)), values{value} {}
+  Argument(std::string name, Values list) : slot(std::move(name)), values(std::move(list)) {}
+};
+using Arguments = std::vector<Argument>;
+
+// Appends ops to a program, checking each and inferring its outputs as it goes.
+class Builder {
+ public:
+  explicit Builder(const OpRegistry& registry, Program start = {});
+
+  const OpRegistry& registry() const { return registry_; }
+  const Program& program() const { return program_; }
+  // A copy, since adding an op moves the values.
+  TensorType TypeOf(ValueId value) const { return program_.type(value); }
+
+  // These two apply to the ops added from here on.
+  void SetRole(Role role) { role_ = role; }
+  void SetCallStack(CallStack call_stack) { call_stack_ = std::move(call_stack); }
+
+  ValueId Feed(std::string name, TensorType type);
+  // The value that a persistable variable has when a run starts.
+  ValueId Load(const std::string& name, TensorType type, bool is_parameter = false);
+  // Makes `value`, which an op wrote, the variable's value when a run ends.
+  void Store(const std::string& name, ValueId value, bool is_parameter = false);
+  void Output(ValueId value) { program_.outputs.push_back(value); }
+  // Returns `value`.
+  ValueId Name(ValueId value, std::string name);
+
+  // Makes the op's required outputs and the optional ones listed. The view that it returns is
+  // valid until the next op is added.
+  OpView Add(std::string_view type, const Arguments& inputs, const Attributes& attributes = {},
+             const Strings& optional_outputs = {});
+  // Add, returning the first output.
+  ValueId Emit(std::string_view type, const Arguments& inputs, const Attributes& attributes = {});
+
+  // Ops added between these two form a body instead of joining the program.
+  void BeginBody();
+  std::vector<Op> EndBody();
+  // Runs `body` only when `condition` holds. Each result is the matching `yields` value if it ran
+  // and the `old` value if it did not.
+  Values AddConditional(ValueId condition, std::vector<Op> body, Values old, Values yields);
+
+  // Sets the attribute that `slot` overrides to the elements of `values`.
+  void Fold(const Slot& slot, const Values& values, Attributes& attributes) const;
+
+  // Verifies the program and hands it over.
+  Program Finish() &&;
+
+ private:
+  ValueId AddValue(Value value);
+  ValueId AddInput(std::string name, TensorType type);
+  State& StateNamed(const std::string& name, bool is_parameter);
+  OpView Append(Op op, const Strings& optional_outputs);
+
+  const OpRegistry& registry_;
+  Program program_;
+  std::vector<std::vector<Op>> open_bodies_;
+  std::unordered_map<std::string, size_t> state_index_;
+  Role role_ = Role::kForward;
+  CallStack call_stack_;
+  int64_t next_random_id_ = 0;
+};
+
+// The op's defaults overlaid with `given`, refusing unknown names and values of the wrong kind.
+Attributes CompleteAttributes(const OpDef& def, const Attributes& given);
+
+}  // namespace shakedown

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/op_def.h"
+#include "graph/program.h"
+#include "graph/program_desc.h"
+
+namespace shakedown {
+
+// The op types that cannot be imported, sorted, each once. Only reachable blocks count.
+Strings UnsupportedOps(const ProgramDesc& desc, const OpRegistry& registry);
+
+// The variables, not persistable, that are read before they are written, in that order.
+// The program's own feed and reader ops do not count as writing them.
+std::vector<VarDesc> FindFeeds(const ProgramDesc& desc, const OpRegistry& registry);
+
+// The variable written by the op that Paddle marked as the loss, or "".
+std::string FindLoss(const ProgramDesc& desc);
+
+struct ImportOptions {
+  // Shapes for feeds whose declared ones are dynamic or differ. Other names are ignored.
+  std::map<std::string, Shape> feed_shapes;
+  // Variables to make outputs, after the targets of the program's fetch ops.
+  Strings outputs;
+};
+
+// Converts to SSA: each write becomes a new value, and persistable variables become state. A
+// gradient op with no definition of its own becomes the ops of its forward op's gradient rule.
+Program Import(const ProgramDesc& desc, const OpRegistry& registry,
+               const ImportOptions& options = {});
+
+}  // namespace shakedown

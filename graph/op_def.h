@@ -1,0 +1,122 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "graph/attribute.h"
+
+namespace shakedown {
+
+class GradientBuilder;
+class Inference;
+class OpView;
+
+// A named input or output of an op.
+struct Slot {
+  std::string name;
+  bool optional = false;
+  bool variadic = false;
+  // Only the tensor's type matters, so it keeps no memory alive.
+  bool shape_only = false;
+  // The tensor overrides this attribute. It must be known before step 0, and is folded into it.
+  std::string attribute;
+  // The tensor holds indices, which must be below this. Synthetic data respects it.
+  std::function<int64_t(const OpView&)> index_limit;
+  // The range for a synthetic weight, where not any value will do (a variance).
+  std::optional<std::pair<double, double>> typical;
+
+  Slot(const char* slot_name) : name(slot_name) {}             // NOLINT(*-explicit-*)
+  Slot(std::string slot_name) : name(std::move(slot_name)) {}  // NOLINT(*-explicit-*)
+
+  Slot Optional() const;
+  Slot Variadic() const;
+  Slot ShapeOnly() const;
+  Slot Overrides(std::string attribute_name) const;
+  Slot IndexesUpTo(std::function<int64_t(const OpView&)> limit) const;
+  Slot Typically(double low, double high) const;
+};
+
+// What mixed precision may do with an op.
+enum class Precision {
+  kFollow,  // runs in the precision of its inputs
+  kLow,     // a product, which gains from 16 bits
+  kFull,    // needs fp32
+};
+
+// Names the dimensions of an op's tensors, a letter each, as in "mk", "kn" -> "mn". Splitting the
+// inputs along a letter splits the outputs that have it, and leaves a partial sum in the listed
+// outputs that do not. A '.' dimension, and every dimension of an unlisted slot, must stay whole.
+struct Labels {
+  std::map<std::string, std::string, std::less<>> of_slot;
+  // Partial results combine by their mean instead of their sum.
+  bool averages = false;
+  // op(a + b) = op(a) + op(b) over all inputs together, so partial sums pass through.
+  bool linear = false;
+};
+
+// "abc" for rank 3.
+std::string Letters(int rank);
+
+// The output may be given the input's bytes when nothing reads the input afterwards.
+struct Overwrite {
+  std::string output;
+  std::string input;
+};
+
+// All that is known about an op, apart from its kernels.
+struct OpDef {
+  std::string name;
+  std::vector<std::string> older_names;
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+  // Every attribute that the op reads, with its default.
+  Attributes defaults;
+  // Paddle attributes that would change the arithmetic, each with the only value supported.
+  Attributes fixed;
+  // Checks the inputs and attributes, and gives the type of each output.
+  std::function<void(Inference&)> infer;
+  // Writes the gradient as ops. Empty where there is none.
+  std::function<void(GradientBuilder&)> gradient;
+  // Empty where no dimension can be split.
+  std::function<Labels(const OpView&)> labels;
+  // Empty means one for each element of the largest tensor.
+  std::function<double(const OpView&)> flops;
+  Precision precision = Precision::kFollow;
+  // The attribute that spells out the first output's shape; a partitioner rewrites it.
+  std::string shape_attribute;
+  std::vector<Overwrite> overwrites;
+  // The first output is the first input's bytes, so the op needs no kernel.
+  bool view = false;
+  // Draws random numbers. The registry adds the attributes `random_id` and `split_ring`.
+  bool random = false;
+  // Waits for the other ranks of the group `ring_id`.
+  bool collective = false;
+};
+
+// The position of the slot with this name, or -1.
+int FindSlot(const std::vector<Slot>& slots, std::string_view name);
+
+class OpRegistry {
+ public:
+  void Add(OpDef def);
+  // Drops an op on import, because the trial does its work by other means.
+  void Ignore(std::string name) { ignored_.push_back(std::move(name)); }
+
+  // By its name or an older one; null if there is none.
+  const OpDef* Find(std::string_view name) const;
+  const OpDef& Get(std::string_view name) const;
+  bool Ignores(std::string_view name) const;
+  const std::map<std::string, OpDef, std::less<>>& all() const { return defs_; }
+
+ private:
+  std::map<std::string, OpDef, std::less<>> defs_;
+  std::map<std::string, std::string, std::less<>> current_names_;
+  std::vector<std::string> ignored_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "graph/program.h"
+
+namespace shakedown {
+
+// A program as text, for people and for tests:
+//
+//   feed %x: f32[8,4]
+//   param %w: f32[4,4]
+//   state %on: bool[1]
+//   matmul_v2(X=%x, Y=%w) {trans_y=true} -> (Out=%y: f32[8,4])
+//   if %on {
+//     scale(X=%w) {scale=0.5} -> (Out=%half: f32[4,4]) @optimize
+//     yield [%half]
+//   } else [%w] -> [%w#1: f32[4,4]] @optimize
+//   store %w#1
+//   output %y
+//
+// `#n` tells the versions of a variable apart. Attributes at their defaults are left out. A number
+// with a fraction is a float unless it ends in `d`. `//` starts a comment.
+std::string ToText(const Program& program);
+
+// The types of results may be left out; those that are given are checked.
+Program ParseText(std::string_view text, const OpRegistry& registry);
+
+}  // namespace shakedown
