@@ -1,0 +1,99 @@
+#include "runtime/cpu/cpu_device.h"
+
+#include <hwy/targets.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+
+#include "graph/files.h"
+#include "graph/strings.h"
+#include "graph/tensor_type.h"
+#include "runtime/cpu/parallel.h"
+
+namespace shakedown {
+namespace {
+
+constexpr int64_t kPageBytes = 4096;
+constexpr int64_t kHugePageBytes = 2 << 20;
+
+// The text after the colon on the first line of a /proc file that starts with `key`.
+std::string ProcField(const char* path, std::string_view key) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(key)) return Split(line, ':').back();
+  }
+  return "";
+}
+
+// The tightest limit on this process's control group and those above it.
+int64_t ControlGroupLimit() {
+  int64_t limit = INT64_MAX;
+  for (fs::path group = ProcField("/proc/self/cgroup", "0::");; group = group.parent_path()) {
+    int64_t bytes = 0;
+    if (std::ifstream("/sys/fs/cgroup" / group.relative_path() / "memory.max") >> bytes) {
+      limit = std::min(limit, bytes);
+    }
+    if (!group.has_relative_path()) return limit;
+  }
+}
+
+}  // namespace
+
+std::string CpuDevice::Description() const {
+  const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
+  return fmt::format("{} ({}, {} cores)", ProcField("/proc/cpuinfo", "model name"),
+                     hwy::TargetName(targets & -targets), AvailableCores());
+}
+
+int64_t CpuDevice::FreeBytes() const {
+  const std::string available = ProcField("/proc/meminfo", "MemAvailable");
+  const int64_t bytes = available.empty() ? INT64_MAX : std::stoll(available) * 1024;
+  return std::min(bytes, ControlGroupLimit()) / local_ranks_;
+}
+
+std::shared_ptr<std::byte> CpuDevice::Allocate(int64_t bytes) {
+  const auto mapping = std::make_shared<Mapping>(bytes + kHugePageBytes, PROT_READ | PROT_WRITE,
+                                                 MAP_PRIVATE | MAP_ANONYMOUS, -1,
+                                                 "an arena of " + FormatBytes(bytes));
+  const auto address = reinterpret_cast<int64_t>(mapping->data());
+  std::byte* const start = mapping->data() + (RoundUp(address, kHugePageBytes) - address);
+  // Only a hint: without huge pages the arena works all the same.
+  madvise(start, bytes / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
+  // Take the page faults now instead of in step 0.
+  ParallelFor(CeilDiv(bytes, kPageBytes), kHugePageBytes / kPageBytes,
+              [&](int64_t begin, int64_t end) {
+                for (int64_t page = begin; page < end; ++page)
+                  start[page * kPageBytes] = std::byte{0};
+              });
+  return {mapping, start};
+}
+
+void CpuDevice::Write(std::byte* to, std::span<const std::byte> from) {
+  ParallelCopy(to, from.data(), std::ssize(from));
+}
+
+void CpuDevice::Read(std::span<std::byte> to, const std::byte* from) {
+  ParallelCopy(to.data(), from, std::ssize(to));
+}
+
+Launch CpuDevice::BindCopy(std::byte* to, const std::byte* from, int64_t bytes) {
+  return [=] { ParallelCopy(to, from, bytes); };
+}
+
+void ParallelCopy(void* to, const void* from, int64_t bytes) {
+  if (to == from) return;
+  ParallelFor(bytes, kParallelGrain * sizeof(float), [&](int64_t begin, int64_t end) {
+    std::memcpy(static_cast<char*>(to) + begin, static_cast<const char*>(from) + begin,
+                end - begin);
+  });
+}
+
+void ParallelZero(void* to, int64_t bytes) {
+  ParallelFor(bytes, kParallelGrain * sizeof(float), [&](int64_t begin, int64_t end) {
+    std::memset(static_cast<char*>(to) + begin, 0, end - begin);
+  });
+}
+
+}  // namespace shakedown

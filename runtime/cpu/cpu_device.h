@@ -1,0 +1,28 @@
+#pragma once
+
+#include "runtime/device.h"
+
+namespace shakedown {
+
+class CpuDevice : public Device {
+ public:
+  // The host's memory is divided among `local_ranks` processes.
+  explicit CpuDevice(int local_ranks = 1) : local_ranks_(local_ranks) {}
+
+  std::string Kind() const override { return "cpu"; }
+  std::string Description() const override;
+  int64_t FreeBytes() const override;
+  std::shared_ptr<std::byte> Allocate(int64_t bytes) override;
+  void Write(std::byte* to, std::span<const std::byte> from) override;
+  void Read(std::span<std::byte> to, const std::byte* from) override;
+  Launch BindCopy(std::byte* to, const std::byte* from, int64_t bytes) override;
+
+ private:
+  int local_ranks_;
+};
+
+// memcpy on all threads; nothing if the two are the same.
+void ParallelCopy(void* to, const void* from, int64_t bytes);
+void ParallelZero(void* to, int64_t bytes);
+
+}  // namespace shakedown

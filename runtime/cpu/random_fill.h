@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "runtime/random.h"
+
+namespace shakedown {
+
+// Each writes elements [first, first + out.size()) of the key's stream, on the calling thread.
+void FillUniform(RandomKey key, int64_t first, float low, float high, std::span<float> out);
+void FillNormal(RandomKey key, int64_t first, float mean, float deviation, std::span<float> out);
+
+}  // namespace shakedown

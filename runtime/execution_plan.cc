@@ -1,0 +1,63 @@
+#include "runtime/execution_plan.h"
+
+#include <algorithm>
+
+#include "graph/strings.h"
+
+namespace shakedown {
+namespace {
+
+PlannedProgram PlanProgram(Program program, const StateLayout& layout,
+                           const KernelRegistry& kernels, bool in_place) {
+  PlannedProgram planned;
+  planned.program = std::move(program);
+  planned.tasks = Lower(planned.program);
+  for (const Task& task : planned.tasks) {
+    const Kernel*& kernel = planned.kernels.emplace_back();
+    if (task.kind != Task::Kind::kKernel || Writes(task).empty()) continue;
+    const OpView op(planned.program, *task.op);
+    try {
+      kernel = &kernels.Choose(op);
+      const int64_t bytes = kernel->workspace ? kernel->workspace(op) : 0;
+      planned.workspace_bytes = std::max(planned.workspace_bytes, RoundUp(bytes, kArenaAlignment));
+    } catch (...) {
+      throw CurrentError().In(Describe(planned.program, *task.op));
+    }
+  }
+  planned.memory = PlanMemory(planned.program, planned.tasks, layout, in_place);
+  return planned;
+}
+
+}  // namespace
+
+std::string Describe(const MemoryBreakdown& memory) {
+  return fmt::format("{} (parameters {}, other state {}, temporaries {}, workspace {})",
+                     FormatBytes(memory.total), FormatBytes(memory.parameters),
+                     FormatBytes(memory.other_state), FormatBytes(memory.temporaries),
+                     FormatBytes(memory.workspace));
+}
+
+ExecutionPlan PlanExecution(Program startup, Program main, const KernelRegistry& kernels,
+                            bool in_place) {
+  ExecutionPlan plan;
+  plan.layout.end = RoundUp(sizeof(StepState), kArenaAlignment);
+  plan.layout.Add(main);
+  plan.layout.Add(startup);
+  plan.startup = PlanProgram(std::move(startup), plan.layout, kernels, in_place);
+  plan.main = PlanProgram(std::move(main), plan.layout, kernels, in_place);
+
+  MemoryBreakdown& memory = plan.memory;
+  for (const auto& [name, place] : plan.layout.places) {
+    if (place.is_parameter) memory.parameters += RoundUp(place.type.bytes(), kArenaAlignment);
+  }
+  memory.other_state = plan.layout.end - memory.parameters;
+  for (const PlannedProgram* planned : {&plan.startup, &plan.main}) {
+    memory.temporaries = std::max(memory.temporaries, planned->memory.temporary_bytes);
+    memory.live_temporaries = std::max(memory.live_temporaries, planned->memory.live_bytes);
+    memory.workspace = std::max(memory.workspace, planned->workspace_bytes);
+  }
+  memory.total = plan.layout.end + memory.temporaries + memory.workspace;
+  return plan;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "runtime/kernel.h"
+#include "runtime/memory_plan.h"
+
+namespace shakedown {
+
+// A program with its tasks, kernels and offsets. It can be moved, but not copied.
+struct PlannedProgram {
+  Program program;
+  std::vector<Task> tasks;
+  // By task; null where no kernel runs.
+  std::vector<const Kernel*> kernels;
+  MemoryPlan memory;
+  int64_t workspace_bytes = 0;
+
+  PlannedProgram() = default;
+  PlannedProgram(PlannedProgram&&) = default;
+  PlannedProgram& operator=(PlannedProgram&&) = default;
+};
+
+// The parts of the arena, in bytes. All but `live_temporaries` add up to `total`.
+struct MemoryBreakdown {
+  int64_t parameters = 0;
+  // Optimizer moments, counters, running statistics.
+  int64_t other_state = 0;
+  // Inputs, activations and gradients.
+  int64_t temporaries = 0;
+  int64_t workspace = 0;
+  int64_t total = 0;
+  // The lower bound for `temporaries`.
+  int64_t live_temporaries = 0;
+};
+
+// Such as "12.0 MiB (parameters 1.0 MiB, ...)".
+std::string Describe(const MemoryBreakdown& memory);
+
+// All that is decided before a device is touched. The arena holds, in order, the StepState, the
+// persistable variables, the temporaries of whichever program is running, and the workspace.
+struct ExecutionPlan {
+  StateLayout layout;
+  PlannedProgram startup;
+  PlannedProgram main;
+  MemoryBreakdown memory;
+};
+
+// The plan points into `kernels`. See PlanMemory for `in_place`.
+ExecutionPlan PlanExecution(Program startup, Program main, const KernelRegistry& kernels,
+                            bool in_place = true);
+
+}  // namespace shakedown

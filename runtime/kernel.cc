@@ -1,0 +1,39 @@
+#include "runtime/kernel.h"
+
+#include <algorithm>
+
+#include "graph/strings.h"
+
+namespace shakedown {
+namespace {
+
+bool AllTypes(const OpView& op, bool (*accepts)(DType)) {
+  const auto accepted = [&](ValueId value) { return accepts(op.program().type(value).dtype); };
+  return std::ranges::all_of(Flatten(op.op().inputs), accepted) &&
+         std::ranges::all_of(Flatten(op.op().outputs), accepted);
+}
+
+}  // namespace
+
+bool AllFloat32(const OpView& op) {
+  return AllTypes(op, [](DType dtype) { return dtype == DType::kFloat32 || !IsFloat(dtype); });
+}
+
+bool AllNative(const OpView& op) { return AllTypes(op, IsNative); }
+
+const Kernel& KernelRegistry::Choose(const OpView& op) const {
+  if (const auto found = kernels_.find(op.def().name); found != kernels_.end()) {
+    for (const Kernel& kernel : found->second) {
+      if (!kernel.supports || kernel.supports(op)) return kernel;
+    }
+  }
+  const auto types = [&](const std::vector<Values>& slots) {
+    Strings names;
+    for (const ValueId value : Flatten(slots)) names.push_back(ToString(op.program().type(value)));
+    return Join(names);
+  };
+  Fail(ErrorType::kUnimplemented, "no {} kernel supports ({}) -> ({})", device_kind_,
+       types(op.op().inputs), types(op.op().outputs));
+}
+
+}  // namespace shakedown

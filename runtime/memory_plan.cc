@@ -1,0 +1,191 @@
+#include "runtime/memory_plan.h"
+
+#include <algorithm>
+
+#include "graph/op_view.h"
+#include "runtime/device.h"
+#include "runtime/packing.h"
+
+namespace shakedown {
+namespace {
+
+// Sums of tensor sizes are checked against this, so that they cannot overflow.
+constexpr int64_t kMaxTotalBytes = int64_t{1} << 60;
+
+void RequireCountable(int64_t bytes) {
+  if (bytes > kMaxTotalBytes) Fail(ErrorType::kResourceExhausted, "the program needs over 1 EiB");
+}
+
+class Planner {
+ public:
+  Planner(const Program& program, const std::vector<Task>& tasks, bool in_place)
+      : program_(program),
+        tasks_(tasks),
+        in_place_(in_place),
+        end_(static_cast<int>(tasks.size())),
+        owner_(program.values.size()),
+        last_use_(program.values.size(), -1),
+        is_output_(program.values.size()),
+        buffer_of_(program.values.size(), kNoBuffer) {}
+
+  MemoryPlan Run(const StateLayout& layout) && {
+    FindLastUses();
+    for (const ValueId feed : program_.feeds) NewBuffer(feed, -1);
+    for (const State& state : program_.state) {
+      if (state.in != kNoValue) NewBuffer(state.in, -1).state = &state;
+    }
+    for (int time = 0; time < end_; ++time) AssignOutputs(time);
+    for (const State& state : program_.state) WriteStateDirectly(state);
+    return Place(layout);
+  }
+
+ private:
+  static constexpr int kNoBuffer = -1;
+
+  // Bytes that hold one value after another.
+  struct Buffer {
+    Interval interval;
+    // Set where they are a persistable variable's fixed place.
+    const State* state = nullptr;
+  };
+
+  void FindLastUses() {
+    for (size_t value = 0; value < owner_.size(); ++value) owner_[value] = static_cast<int>(value);
+    for (int time = 0; time < end_; ++time) {
+      const Task& task = tasks_[time];
+      if (task.kind == Task::Kind::kView) owner_[task.target] = owner_[task.source];
+      for (const ValueId value : Reads(task)) last_use_[owner_[value]] = time;
+      for (const ValueId value : Writes(task)) last_use_[value] = time;
+    }
+    for (const ValueId output : program_.outputs) {
+      last_use_[output] = end_;
+      is_output_[output] = true;
+    }
+    for (const State& state : program_.state) last_use_[state.last()] = end_;
+  }
+
+  Buffer& BufferOf(ValueId value) { return buffers_[buffer_of_[owner_[value]]]; }
+
+  Buffer& NewBuffer(ValueId value, int time) {
+    buffer_of_[value] = static_cast<int>(buffers_.size());
+    const int64_t bytes = RoundUp(program_.type(value).bytes(), kArenaAlignment);
+    RequireCountable(total_bytes_ += bytes);
+    return buffers_.emplace_back(Buffer{{bytes, time, last_use_[value]}});
+  }
+
+  void AssignOutputs(int time) {
+    const Task& task = tasks_[time];
+    if (task.kind == Task::Kind::kCopy && buffer_of_[task.target] == kNoBuffer) {
+      TryOverwrite(task.target, task.source, time);
+    }
+    if (task.kind == Task::Kind::kKernel && in_place_) {
+      const OpView op(program_, *task.op);
+      for (const Overwrite& overwrite : op.def().overwrites) {
+        if (!op.Has(overwrite.output)) continue;
+        for (const ValueId input : op.Operands(overwrite.input)) {
+          if (buffer_of_[op.Operand(overwrite.output)] != kNoBuffer) break;
+          if (IsAlsoReadElsewhere(op, overwrite.output, input)) continue;
+          TryOverwrite(op.Operand(overwrite.output), input, time);
+        }
+      }
+    }
+    for (const ValueId value : Writes(task)) {
+      if (buffer_of_[value] == kNoBuffer) NewBuffer(value, time);
+    }
+  }
+
+  // Whether the same bytes also reach the op through a slot that `output` may not overwrite.
+  bool IsAlsoReadElsewhere(const OpView& op, const std::string& output, ValueId input) const {
+    return std::ranges::any_of(op.def().inputs, [&](const Slot& slot) {
+      const auto allows = [&](const Overwrite& overwrite) {
+        return overwrite.output == output && overwrite.input == slot.name;
+      };
+      if (slot.shape_only || std::ranges::any_of(op.def().overwrites, allows)) return false;
+      return std::ranges::any_of(op.Operands(slot.name),
+                                 [&](ValueId other) { return owner_[other] == owner_[input]; });
+    });
+  }
+
+  void TryOverwrite(ValueId output, ValueId input, int time) {
+    Buffer& buffer = BufferOf(input);
+    const TensorType& from = program_.type(input);
+    const TensorType& to = program_.type(output);
+    if (buffer.interval.last != time || from.dtype != to.dtype || from.bytes() != to.bytes())
+      return;
+    // Another output of this op may have taken the bytes, and be unused too.
+    for (const ValueId sibling : Writes(tasks_[time])) {
+      if (buffer_of_[sibling] == buffer_of_[owner_[input]]) return;
+    }
+    // A variable's place is only for its own versions, and must be free for the last of them.
+    if (buffer.state != nullptr && output != buffer.state->out &&
+        (program_.name(output) != buffer.state->name || is_output_[output])) {
+      return;
+    }
+    buffer_of_[output] = buffer_of_[owner_[input]];
+    buffer.interval.last = last_use_[output];
+  }
+
+  // Spares the write-back where the old value is dead before the new one is begun.
+  void WriteStateDirectly(const State& state) {
+    if (state.out == kNoValue) return;
+    Buffer& buffer = BufferOf(state.out);
+    if (state.in == kNoValue || BufferOf(state.in).interval.last < buffer.interval.first) {
+      buffer.state = &state;
+    }
+  }
+
+  MemoryPlan Place(const StateLayout& layout) {
+    std::vector<Interval> temporaries;
+    for (const Buffer& buffer : buffers_) {
+      if (buffer.state == nullptr) temporaries.push_back(buffer.interval);
+    }
+    const Packing packing = Pack(temporaries);
+
+    std::vector<int64_t> buffer_offsets;
+    auto next_temporary = packing.offsets.begin();
+    for (const Buffer& buffer : buffers_) {
+      buffer_offsets.push_back(buffer.state != nullptr ? layout.places.at(buffer.state->name).offset
+                                                       : layout.end + *next_temporary++);
+    }
+    MemoryPlan plan{.temporary_bytes = packing.bytes, .live_bytes = PeakLiveBytes(temporaries)};
+    for (const ValueId owner : owner_) {
+      const int buffer = buffer_of_[owner];
+      plan.offsets.push_back(buffer == kNoBuffer ? kNoOffset : buffer_offsets[buffer]);
+    }
+    return plan;
+  }
+
+  const Program& program_;
+  const std::vector<Task>& tasks_;
+  const bool in_place_;
+  const int end_;
+  // By value: the value whose bytes a view shows, else itself.
+  Values owner_;
+  // By owner: the last task that uses it or any view of it.
+  std::vector<int> last_use_;
+  std::vector<bool> is_output_;
+  std::vector<int> buffer_of_;
+  std::vector<Buffer> buffers_;
+  int64_t total_bytes_ = 0;
+};
+
+}  // namespace
+
+void StateLayout::Add(const Program& program) {
+  for (const State& state : program.state) {
+    const TensorType& type = program.type(state.in == kNoValue ? state.out : state.in);
+    const auto [entry, is_new] = places.try_emplace(state.name, Place{type, end});
+    Place& place = entry->second;
+    place.is_parameter |= state.is_parameter;
+    if (is_new) RequireCountable(end += RoundUp(type.bytes(), kArenaAlignment));
+    Require(place.type.Holds(type), "variable {} is {} in one program and {} in the other",
+            state.name, ToString(place.type), ToString(type));
+  }
+}
+
+MemoryPlan PlanMemory(const Program& program, const std::vector<Task>& tasks,
+                      const StateLayout& layout, bool in_place) {
+  return Planner(program, tasks, in_place).Run(layout);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/program.h"
+
+namespace shakedown {
+
+// One entry in the flat list that a program is lowered to.
+struct Task {
+  enum class Kind {
+    kKernel,     // runs `op`
+    kView,       // `target` is `source`'s bytes; nothing runs
+    kCopy,       // copies `source` to `target`, unless the plan gives them the same bytes
+    kBranch,     // goes on at task `join` unless `source` is true
+    kJoin,       // the end of a conditional block; nothing runs
+    kWriteBack,  // copies a variable's new value, `source`, over its old one, `target`
+  };
+
+  Kind kind = Kind::kKernel;
+  // The op that the task belongs to; null for a write-back.
+  const Op* op = nullptr;
+  ValueId source = kNoValue;
+  ValueId target = kNoValue;
+  int join = 0;
+
+  // Whether the outputs of `op` are complete after this task.
+  bool CompletesOp() const { return op != nullptr && (!IsConditional(*op) || kind == Kind::kJoin); }
+};
+
+// The tasks point into the program's ops.
+std::vector<Task> Lower(const Program& program);
+
+// The values whose bytes a task reads, and those that it writes.
+Values Reads(const Task& task);
+Values Writes(const Task& task);
+
+}  // namespace shakedown
