@@ -1,0 +1,46 @@
+#include "comm/group_map.h"
+
+#include <algorithm>
+#include <set>
+
+#include "comm/shm/shm_group.h"
+
+namespace shakedown {
+
+void CheckGroups(const GroupMap& groups, int world_size) {
+  Require(world_size >= 1 && world_size <= kMaxRanks, "the world size must be 1 to {}, not {}",
+          kMaxRanks, world_size);
+  for (const auto& [ring, members] : groups) {
+    Require(!members.empty(), "process group {} has no members", ring);
+    std::set<int> seen;
+    for (const int member : members) {
+      Require(member >= 0 && member < world_size,
+              "process group {} lists rank {}, but the world size is {}", ring, member, world_size);
+      Require(seen.insert(member).second, "process group {} lists rank {} twice", ring, member);
+    }
+  }
+}
+
+JoinedGroups JoinGroups(const GroupMap& groups, int rank, int world_size, Store& store, bool spin) {
+  CheckGroups(groups, world_size);
+  JoinedGroups joined;
+  joined.world = JoinShmGroup("world", rank, world_size, store, spin);
+
+  // All ranks join in the order of the member lists, so none waits for one that waits for it.
+  std::multimap<std::vector<int>, int64_t> rings_by_members;
+  for (const auto& [ring, members] : groups) {
+    if (std::ranges::count(members, rank) > 0) rings_by_members.emplace(members, ring);
+  }
+  std::map<std::vector<int>, int> duplicates;
+  for (const auto& [members, ring] : rings_by_members) {
+    const std::string_view list(reinterpret_cast<const char*>(members.data()),
+                                members.size() * sizeof(int));
+    const std::string key =
+        fmt::format("group.{:x}.{}", std::hash<std::string_view>()(list), duplicates[members]++);
+    const auto index = static_cast<int>(std::ranges::find(members, rank) - members.begin());
+    joined.by_ring[ring] = JoinShmGroup(key, index, static_cast<int>(members.size()), store, spin);
+  }
+  return joined;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "comm/process_group.h"
+#include "comm/store.h"
+
+namespace shakedown {
+
+// Ring id -> global ranks, in member order. The ids are each rank's own.
+using GroupMap = std::map<int64_t, std::vector<int>>;
+
+constexpr int kMaxRanks = 4096;
+
+// Refuses empty groups, repeated members and ranks outside the world.
+void CheckGroups(const GroupMap& groups, int world_size);
+
+struct JoinedGroups {
+  // All ranks, in order, for the trial's own use.
+  std::unique_ptr<ProcessGroup> world;
+  std::map<int64_t, std::unique_ptr<ProcessGroup>> by_ring;
+};
+
+// Joins the groups that `rank` belongs to, and returns when all ranks have arrived. Groups are
+// matched by their members, since one ring id can mean different groups on different ranks.
+// `spin` makes waits poll before they sleep, which pays only where each rank has its own cores.
+JoinedGroups JoinGroups(const GroupMap& groups, int rank, int world_size, Store& store, bool spin);
+
+}  // namespace shakedown

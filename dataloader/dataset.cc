@@ -1,0 +1,43 @@
+#include "dataloader/dataset.h"
+
+namespace shakedown {
+
+Dataset::Dataset(const DatasetSpec& spec, uint64_t seed, const Locate& locate) {
+  Require(spec.batch_size >= 1, "the batch size must be positive, not {}", spec.batch_size);
+  Require(spec.synthetic_samples == 0 || spec.synthetic_samples >= spec.batch_size,
+          "{} synthetic samples are fewer than one batch of {}", spec.synthetic_samples,
+          spec.batch_size);
+  fields_.reserve(spec.fields.size());
+  const Field* long_file = nullptr;
+  for (const FieldSpec& field_spec : spec.fields) {
+    const int64_t bytes = field_spec.LocalType().bytes();
+    Within("input " + field_spec.name, [&] {
+      const fs::path file =
+          field_spec.source == SourceKind::kSynthetic ? "" : locate(field_spec.file);
+      Field& field =
+          fields_.emplace_back(Field{field_spec, file, OpenSource(field_spec, file, seed),
+                                     batch_bytes_, spec.synthetic_samples / spec.batch_size});
+      if (!field.source.rows) return;
+      field.batches = *field.source.rows / field_spec.global_rows();
+      Require(field.batches > 0, "{} holds {} sample(s), fewer than one batch of {}", file.string(),
+              *field.source.rows, field_spec.global_rows());
+      if (field.batches == 1) return;
+      if (long_file == nullptr) long_file = &field;
+      Require(field.batches == long_file->batches,
+              "{} holds {} samples and {} holds {}, so they would fall out of step", file.string(),
+              *field.source.rows, long_file->file.string(), *long_file->source.rows);
+    });
+    batch_bytes_ += RoundUp(bytes, 64);
+  }
+}
+
+void Dataset::ReadBatch(int64_t step, std::byte* batch) const {
+  for (const Field& field : fields_) {
+    const int64_t index = field.batches == 0 ? step : step % field.batches;
+    const int64_t share = field.spec.global_rows() / field.spec.parts;
+    field.source.read((index * field.spec.parts + field.spec.part) * share, share,
+                      batch + field.offset);
+  }
+}
+
+}  // namespace shakedown

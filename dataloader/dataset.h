@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "dataloader/source.h"
+
+namespace shakedown {
+
+// One rank's view of the data. Samples come in order, a last partial batch is dropped, and the
+// data starts over when it ends. A file of exactly one batch may go with longer ones, and repeats.
+class Dataset {
+ public:
+  using Locate = std::function<fs::path(const std::string& file)>;
+
+  Dataset(const DatasetSpec& spec, uint64_t seed, const Locate& locate);
+  // The spec's files are inside `folder`.
+  Dataset(const DatasetSpec& spec, const fs::path& folder, uint64_t seed)
+      : Dataset(spec, seed, [&](const std::string& file) { return PathInside(folder, file); }) {}
+
+  // A batch is this rank's share of each field, one after another.
+  int64_t batch_bytes() const { return batch_bytes_; }
+  int64_t FieldOffset(int field) const { return fields_.at(field).offset; }
+  void ReadBatch(int64_t step, std::byte* batch) const;
+
+ private:
+  struct Field {
+    FieldSpec spec;
+    fs::path file;
+    Source source;
+    int64_t offset = 0;
+    // Batches before it starts over; 0 for never.
+    int64_t batches = 0;
+  };
+
+  std::vector<Field> fields_;
+  int64_t batch_bytes_ = 0;
+};
+
+}  // namespace shakedown

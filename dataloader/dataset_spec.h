@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "graph/tensor_type.h"
+
+namespace shakedown {
+
+enum class SourceKind { kSynthetic, kNpy, kTokens16, kTokens32 };
+
+// Where one input of the program gets its data. A row is one index of the first dimension.
+struct FieldSpec {
+  std::string name;
+  // Of the global batch.
+  TensorType type;
+  // The batch's rows are cut into `parts` equal runs, and this rank takes run `part`.
+  int parts = 1;
+  int part = 0;
+
+  SourceKind source = SourceKind::kSynthetic;
+  // Relative to the folder of the context.
+  std::string file;
+
+  // Tokens and synthetic data are streams of elements, cut into rows. Row r starts at element
+  // r * (elements in a row) + shift, so a shift of 1 gives next-token labels.
+  int64_t shift = 0;
+  // Synthetic fields with the same stream id see the same elements.
+  int64_t stream = 0;
+  // Synthetic values lie in [low, high). Integers with high = 0 take the range that the op which
+  // reads them allows.
+  double low = 0;
+  double high = 0;
+
+  int64_t global_rows() const { return type.shape.empty() ? 1 : type.shape.front(); }
+  int64_t row_elements() const { return type.elements() / global_rows(); }
+  // The type of this rank's share. Checks the parts.
+  TensorType LocalType() const;
+
+  bool operator==(const FieldSpec&) const = default;
+};
+
+struct DatasetSpec {
+  std::vector<FieldSpec> fields;
+  // Samples in a global batch.
+  int64_t batch_size = 1;
+  // Synthetic data starts over after this many samples; 0 for never.
+  int64_t synthetic_samples = 0;
+
+  bool operator==(const DatasetSpec&) const = default;
+};
+
+// Such as "x: f32[8,64], part 0 of 2, from data/x.npy".
+std::string Describe(const FieldSpec& field);
+
+}  // namespace shakedown
