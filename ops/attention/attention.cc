@@ -1,0 +1,73 @@
+#include "graph/gradient_builder.h"
+#include "ops/attention/family.h"
+
+namespace shakedown {
+namespace {
+
+// Q is [batch, queries, heads, width]; K and V are [batch, keys, heads, width]. Returns the type of
+// LogSumExp, from which the gradient recomputes the weights: [batch, heads, queries].
+TensorType CheckedStatistics(const Inference& op) {
+  op.RequireFloat("Q");
+  op.RequireRank("Q", 4);
+  op.RequireRank("K", 4);
+  const Shape& q = op.Dims("Q");
+  const TensorType keys{op.Type("Q").dtype, {q[0], op.Dims("K")[1], q[2], q[3]}};
+  op.RequireType("K", keys);
+  op.RequireType("V", keys);
+  Require(!op.Bool("causal") || keys.shape[1] == q[1],
+          "causal attention needs as many keys as queries, not {} and {}", keys.shape[1], q[1]);
+  const double chance = op.Real("dropout_prob");
+  Require(chance >= 0 && chance < 1, "dropout_prob must be in [0, 1), not {}", chance);
+  return {DType::kFloat32, {q[0], q[2], q[1]}};
+}
+
+void InferGrad(Inference& op) {
+  op.RequireType("LogSumExp", CheckedStatistics(op));
+  op.RequireType("Out", op.Type("Q"));
+  op.RequireType("Out@GRAD", op.Type("Q"));
+  for (const char* slot : {"Q", "K", "V"}) op.Set(GradName(slot), op.Type(slot));
+}
+
+Labels LabelsOf(const OpView& /*op*/) {
+  Labels labels{{{"LogSumExp", "bh."}}};
+  for (const char* slot : {"Q", "K", "V", "Out"}) {
+    labels.of_slot[slot] = labels.of_slot[GradName(slot)] = "b.h.";
+  }
+  return labels;
+}
+
+// As unfused attention would count them: two products forward and four backward, masked or not.
+double Flops(const OpView& op) {
+  return (op.Has("Out@GRAD") ? 8 : 4) * static_cast<double>(op.Size("Q")) *
+         static_cast<double>(op.Dims("K")[1]);
+}
+
+}  // namespace
+
+// Out = dropout(softmax(Q K^T / sqrt(width))) V for each head, without storing the weights.
+void DefineAttention(OpRegistry& ops) {
+  OpDef def{.name = "scaled_dot_product_attention",
+            .inputs = {"Q", "K", "V"},
+            .outputs = {"Out", "LogSumExp"},
+            .defaults = {{"causal", false}, {"dropout_prob", 0.0}},
+            .infer =
+                [](Inference& op) {
+                  op.Set("LogSumExp", CheckedStatistics(op));
+                  op.Set("Out", op.Type("Q"));
+                },
+            .gradient = UseGradOp,
+            .labels = LabelsOf,
+            .flops = Flops,
+            .precision = Precision::kLow,
+            .random = true};
+  ops.Add(def);
+
+  def.name += "_grad";
+  def.inputs = {"Q", "K", "V", "Out", "LogSumExp", "Out@GRAD"};
+  def.outputs = {"Q@GRAD", "K@GRAD", "V@GRAD"};
+  def.infer = InferGrad;
+  def.gradient = {};
+  ops.Add(def);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ops/family.h"
+
+namespace shakedown {
+
+void DefineAttention(OpRegistry& ops);
+
+void AddAttentionCpu(KernelRegistry& kernels);
+
+inline Family AttentionFamily() { return {{DefineAttention}, {AddAttentionCpu}}; }
+
+}  // namespace shakedown

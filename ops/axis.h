@@ -1,0 +1,19 @@
+#pragma once
+
+#include "graph/tensor_type.h"
+
+namespace shakedown {
+
+// A tensor seen as [outer, length, inner] around one axis.
+struct AroundAxis {
+  int64_t outer = 1;
+  int64_t length = 1;
+  int64_t inner = 1;
+
+  static AroundAxis Of(const Shape& shape, int64_t axis) {
+    const int at = NormalizeAxis(axis, std::ssize(shape));
+    return {Elements(shape, 0, at), shape[at], Elements(shape, at + 1, std::ssize(shape))};
+  }
+};
+
+}  // namespace shakedown

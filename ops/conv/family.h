@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ops/family.h"
+
+namespace shakedown {
+
+void DefineConv2d(OpRegistry& ops);
+void DefinePool2d(OpRegistry& ops);
+
+void AddConv2dCpu(KernelRegistry& kernels);
+void AddPool2dCpu(KernelRegistry& kernels);
+
+inline Family ConvFamily() { return {{DefineConv2d, DefinePool2d}, {AddConv2dCpu, AddPool2dCpu}}; }
+
+}  // namespace shakedown

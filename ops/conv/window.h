@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+
+#include "graph/op_view.h"
+
+namespace shakedown {
+
+// A batch of images in either of Paddle's layouts.
+struct Images {
+  bool channels_last = false;
+  int64_t batch = 0;
+  int64_t channels = 0;
+  // Height and width.
+  std::array<int64_t, 2> size{};
+
+  // The layout comes from the op's `data_format`.
+  static Images Of(const OpView& op, std::string_view slot);
+  Shape shape() const;
+  // Puts the labels of the batch and the channels in place; height and width cannot be split.
+  std::string Labels(char batch_label, char channel_label) const;
+};
+
+// How a window slides along the height or the width.
+struct Slide {
+  int64_t window = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad_before = 0;
+  int64_t pad_after = 0;
+  // The number of places that it stops at.
+  int64_t stops = 1;
+};
+
+// From the attributes `strides`, `paddings`, `padding_algorithm`, and `dilations` or `ceil_mode`.
+std::array<Slide, 2> SlidesOf(const OpView& op, const Images& input, const Ints& window);
+
+// Checks that an attribute is a height and a width.
+const Ints& PairOfSizes(const OpView& op, std::string_view name);
+
+}  // namespace shakedown

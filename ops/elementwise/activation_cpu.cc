@@ -1,0 +1,165 @@
+#include "ops/elementwise/family.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/elementwise/activation_cpu.cc"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace shakedown::HWY_NAMESPACE {
+namespace {
+
+// Each activation gives its value, and its slope from the tensor that its definition saves.
+
+struct Relu {
+  static HWY_INLINE Vec Value(Vec x) { return hn::IfThenZeroElse(hn::Lt(x, Splat(0)), x); }
+  static HWY_INLINE Vec Slope(Vec out) {
+    return hn::IfThenElseZero(hn::Gt(out, Splat(0)), Splat(1));
+  }
+};
+
+struct ErfGelu {
+  static constexpr int kCost = 8;
+  static HWY_INLINE Vec Value(Vec x) { return x * NormalDistribution(x, NormalDensity(x)); }
+  static HWY_INLINE Vec Slope(Vec x) {
+    const Vec density = NormalDensity(x);
+    return hn::MulAdd(x, density, NormalDistribution(x, density));
+  }
+};
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), with u = sqrt(2 / pi) * (x + 0.044715 x^3).
+struct TanhGelu {
+  static constexpr int kCost = 8;
+  static constexpr float kLinear = 1.5957691216F;
+  static constexpr float kCubic = kLinear * 0.044715F;
+  static HWY_INLINE Vec Gate(Vec x) {
+    return Sigmoid(x * hn::MulAdd(x * x, Splat(kCubic), Splat(kLinear)));
+  }
+  static HWY_INLINE Vec Value(Vec x) { return x * Gate(x); }
+  static HWY_INLINE Vec Slope(Vec x) {
+    const Vec gate = Gate(x);
+    const Vec inner_slope = hn::MulAdd(x * x, Splat(3 * kCubic), Splat(kLinear));
+    return hn::MulAdd(x * gate * (Splat(1) - gate), inner_slope, gate);
+  }
+};
+
+struct HardSwish {
+  static HWY_INLINE Vec Value(Vec x) {
+    return x * hn::Min(hn::Max(x + Splat(3), Splat(0)), Splat(6)) * Splat(1.0F / 6);
+  }
+  static HWY_INLINE Vec Slope(Vec x) {
+    const Vec middle = hn::MulAdd(x, Splat(1.0F / 3), Splat(0.5F));
+    return hn::IfThenZeroElse(hn::Le(x, Splat(-3)),
+                              hn::IfThenElse(hn::Ge(x, Splat(3)), Splat(1), middle));
+  }
+};
+
+struct Logistic {
+  static constexpr int kCost = 4;
+  static HWY_INLINE Vec Value(Vec x) { return Sigmoid(x); }
+  static HWY_INLINE Vec Slope(Vec out) { return out * (Splat(1) - out); }
+};
+
+struct HyperbolicTangent {
+  static constexpr int kCost = 8;
+  static HWY_INLINE Vec Value(Vec x) { return Tanh(x); }
+  static HWY_INLINE Vec Slope(Vec out) { return Splat(1) - out * out; }
+};
+
+struct Absolute {
+  static HWY_INLINE Vec Value(Vec x) { return hn::Abs(x); }
+  static HWY_INLINE Vec Slope(Vec x) {
+    return hn::IfThenZeroElse(hn::Eq(x, Splat(0)), hn::CopySign(Splat(1), x));
+  }
+};
+
+struct Square {
+  static HWY_INLINE Vec Value(Vec x) { return x * x; }
+  static HWY_INLINE Vec Slope(Vec x) { return x + x; }
+};
+
+struct Root {
+  static HWY_INLINE Vec Value(Vec x) { return hn::Sqrt(x); }
+  static HWY_INLINE Vec Slope(Vec out) { return Splat(0.5F) / out; }
+};
+
+struct InverseRoot {
+  static HWY_INLINE Vec Value(Vec x) { return Splat(1) / hn::Sqrt(x); }
+  static HWY_INLINE Vec Slope(Vec out) { return Splat(-0.5F) * out * out * out; }
+};
+
+struct Exponential {
+  static constexpr int kCost = 4;
+  static HWY_INLINE Vec Value(Vec x) { return Exp(x); }
+  static HWY_INLINE Vec Slope(Vec out) { return out; }
+};
+
+struct Logarithm {
+  static constexpr int kCost = 8;
+  static HWY_INLINE Vec Value(Vec x) { return Log(x); }
+  static HWY_INLINE Vec Slope(Vec x) { return Splat(1) / x; }
+};
+
+template <typename Function>
+constexpr int WorkOf() {
+  if constexpr (requires { Function::kCost; }) {
+    return Function::kCost;
+  } else {
+    return 1;
+  }
+}
+
+template <typename Function>
+Launch BindValue(const Binding& op) {
+  return [x = op.Data("X"), out = op.Data("Out"), size = op.Size("X")] {
+    ParallelVectors(size, WorkOf<Function>(),
+                    [=](auto at) SIMD_LAMBDA { at.Store(Function::Value(at.Load(x)), out); });
+  };
+}
+
+template <typename Function>
+Launch BindGradient(const Binding& op) {
+  return [saved = op.Data(op.def().inputs.front().name), upstream = op.Data("Out@GRAD"),
+          out = op.Data("X@GRAD"), size = op.Size("X@GRAD")] {
+    ParallelVectors(size, WorkOf<Function>(), [=](auto at) SIMD_LAMBDA {
+      at.Store(at.Load(upstream) * Function::Slope(at.Load(saved)), out);
+    });
+  };
+}
+
+template <typename Function>
+void Add(KernelRegistry& kernels, const std::string& name,
+         const std::function<bool(const OpView&)>& supports = AllFloat32) {
+  kernels.Add(name, {BindValue<Function>, supports});
+  kernels.Add(name + "_grad", {BindGradient<Function>, supports});
+}
+
+void AddKernels(KernelRegistry& kernels) {
+  Add<Relu>(kernels, "relu");
+  Add<TanhGelu>(kernels, "gelu",
+                [](const OpView& op) { return AllFloat32(op) && op.Bool("approximate"); });
+  Add<ErfGelu>(kernels, "gelu");
+  Add<HardSwish>(kernels, "hard_swish");
+  Add<Logistic>(kernels, "sigmoid");
+  Add<HyperbolicTangent>(kernels, "tanh");
+  Add<Absolute>(kernels, "abs");
+  Add<Square>(kernels, "square");
+  Add<Root>(kernels, "sqrt");
+  Add<InverseRoot>(kernels, "rsqrt");
+  Add<Exponential>(kernels, "exp");
+  Add<Logarithm>(kernels, "log");
+}
+
+}  // namespace
+}  // namespace shakedown::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace shakedown {
+
+HWY_EXPORT(AddKernels);
+void AddActivationsCpu(KernelRegistry& kernels) { HWY_DYNAMIC_DISPATCH(AddKernels)(kernels); }
+
+}  // namespace shakedown
+#endif

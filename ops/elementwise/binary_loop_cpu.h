@@ -1,0 +1,17 @@
+#pragma once
+
+#include "ops/broadcast.h"
+#include "ops/strided_cpu.h"
+#include "runtime/kernel.h"
+
+namespace shakedown {
+
+// The loop of a binary op. Its operands are Out, X and Y.
+inline StridedLoop BinaryLoop(const OpView& op) {
+  const auto strides = [&](std::string_view slot) {
+    return StridesOf(PadShape(op.Dims(slot), op.Rank("Out"), op.Int("axis")));
+  };
+  return {op.Dims("Out"), {strides("Out"), strides("X"), strides("Y")}};
+}
+
+}  // namespace shakedown

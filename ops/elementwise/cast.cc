@@ -1,0 +1,31 @@
+#include "graph/gradient_builder.h"
+#include "ops/elementwise/family.h"
+
+namespace shakedown {
+
+void DefineCast(OpRegistry& ops) {
+  ops.Add({.name = "cast",
+           .inputs = {"X"},
+           .outputs = {"Out"},
+           // Paddle wants `in_dtype` in the file, but goes by the tensor's own type, as we do.
+           .defaults = {{"in_dtype", -1}, {"out_dtype", -1}},
+           .infer =
+               [](Inference& op) {
+                 Require(op.Int("out_dtype") >= 0, "attribute out_dtype is missing");
+                 op.Set("Out", {DTypeOfCode(op.Int("out_dtype")), op.Dims("X")}, op.Contents("X"));
+               },
+           .gradient =
+               [](GradientBuilder& g) {
+                 const DType original = g.builder().TypeOf(g.Forward("X")).dtype;
+                 g.Set("X",
+                       g.Emit("cast", {{"X", g.Grad("Out")}},
+                              {{"in_dtype", g.Int("out_dtype")}, {"out_dtype", Code(original)}}));
+               },
+           .labels =
+               [](const OpView& op) {
+                 return SameLabels(op, {"X", "Out"});
+               },
+           .overwrites = {{"Out", "X"}}});
+}
+
+}  // namespace shakedown

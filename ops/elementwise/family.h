@@ -1,0 +1,27 @@
+#pragma once
+
+#include "ops/family.h"
+
+namespace shakedown {
+
+void DefineBinary(OpRegistry& ops);
+void DefineActivations(OpRegistry& ops);
+void DefineScale(OpRegistry& ops);
+void DefineSum(OpRegistry& ops);
+void DefineCast(OpRegistry& ops);
+
+void AddFloatArithmeticCpu(KernelRegistry& kernels);
+void AddBinaryCpu(KernelRegistry& kernels);
+void AddActivationsCpu(KernelRegistry& kernels);
+void AddScaleCpu(KernelRegistry& kernels);
+void AddSumCpu(KernelRegistry& kernels);
+void AddCastCpu(KernelRegistry& kernels);
+
+// The first kernel that supports an op wins, so the vectorised arithmetic comes before the general.
+inline Family ElementwiseFamily() {
+  return {
+      {DefineBinary, DefineActivations, DefineScale, DefineSum, DefineCast},
+      {AddFloatArithmeticCpu, AddBinaryCpu, AddActivationsCpu, AddScaleCpu, AddSumCpu, AddCastCpu}};
+}
+
+}  // namespace shakedown

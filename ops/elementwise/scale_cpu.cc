@@ -1,0 +1,66 @@
+#include "ops/convert.h"
+#include "ops/elementwise/family.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/elementwise/scale_cpu.cc"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace shakedown::HWY_NAMESPACE {
+namespace {
+
+// Out = (X + before) * scale + after. As in Paddle, the three first become X's type.
+template <typename T>
+Launch BindAffineOf(const Binding& op, T before, T scale, T after) {
+  return [=, x = op.Data<T>("X"), out = op.Data<T>("Out"), size = op.Size("X")] {
+    if constexpr (std::is_same_v<T, float>) {
+      ParallelVectors(size, 1, [=](auto at) SIMD_LAMBDA {
+        at.Store(hn::MulAdd(at.Load(x) + Splat(before), Splat(scale), Splat(after)), out);
+      });
+    } else {
+      // Unsigned, so that overflow wraps round.
+      using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+      ParallelFor(size, kParallelGrain, [=](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          out[i] = static_cast<T>((static_cast<Wide>(x[i]) + before) * scale + after);
+        }
+      });
+    }
+  };
+}
+
+Launch BindAffine(const Binding& op, double before, double scale, double after) {
+  return VisitDType(op.Type("X").dtype, [&](auto zero) {
+    using T = decltype(zero);
+    return BindAffineOf(op, ConvertNumber<T>(before), ConvertNumber<T>(scale),
+                        ConvertNumber<T>(after));
+  });
+}
+
+Launch BindScale(const Binding& op) {
+  const double bias = op.Real("bias");
+  const bool after = op.Bool("bias_after_scale");
+  return BindAffine(op, after ? 0 : bias, op.Real("scale"), after ? bias : 0);
+}
+
+Launch BindIncrement(const Binding& op) { return BindAffine(op, 0, 1, op.Real("step")); }
+
+void AddKernels(KernelRegistry& kernels) {
+  kernels.Add("scale", {BindScale, AllNative});
+  kernels.Add("increment", {BindIncrement, AllNative});
+}
+
+}  // namespace
+}  // namespace shakedown::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace shakedown {
+
+HWY_EXPORT(AddKernels);
+void AddScaleCpu(KernelRegistry& kernels) { HWY_DYNAMIC_DISPATCH(AddKernels)(kernels); }
+
+}  // namespace shakedown
+#endif

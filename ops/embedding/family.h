@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ops/family.h"
+
+namespace shakedown {
+
+void DefineLookupTable(OpRegistry& ops);
+
+void AddLookupTableCpu(KernelRegistry& kernels);
+
+inline Family EmbeddingFamily() { return {{DefineLookupTable}, {AddLookupTableCpu}}; }
+
+}  // namespace shakedown

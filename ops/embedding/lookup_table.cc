@@ -1,0 +1,63 @@
+#include "graph/gradient_builder.h"
+#include "ops/embedding/family.h"
+
+namespace shakedown {
+namespace {
+
+// The older op wants its ids with a last dimension of 1, which the rows replace.
+bool DropsLastDimension(const OpView& op) { return !op.def().name.starts_with("lookup_table_v2"); }
+
+TensorType OutputType(const Inference& op) {
+  op.RequireIndices("Ids");
+  op.RequireFloat("W");
+  op.RequireRank("W", 2);
+  const int64_t padding = op.Int("padding_idx");
+  Require(padding >= -1 && padding < op.Dims("W")[0], "padding_idx {} is outside the table",
+          padding);
+  TensorType type{op.Type("W").dtype, op.Dims("Ids")};
+  if (DropsLastDimension(op)) {
+    Require(type.rank() > 0 && type.shape.back() == 1, "the last dimension of Ids must be 1");
+    type.shape.pop_back();
+  }
+  type.shape.push_back(op.Dims("W")[1]);
+  return type;
+}
+
+Labels LabelsOf(const OpView& op) {
+  const bool drops = DropsLastDimension(op);
+  const std::string ids = Letters(op.Rank("Ids") - (drops ? 1 : 0));
+  return {{{"Ids", drops ? ids + "." : ids},
+           {"W", ".w"},
+           {"W@GRAD", ".w"},
+           {"Out", ids + "w"},
+           {"Out@GRAD", ids + "w"}}};
+}
+
+}  // namespace
+
+void DefineLookupTable(OpRegistry& ops) {
+  const Slot ids = Slot("Ids").IndexesUpTo([](const OpView& op) { return op.Dims("W")[0]; });
+  for (const char* name : {"lookup_table_v2", "lookup_table"}) {
+    OpDef def{.name = name,
+              .inputs = {ids, "W"},
+              .outputs = {"Out"},
+              .defaults = {{"padding_idx", -1}},
+              .fixed = {{"is_distributed", false}},
+              .infer = [](Inference& op) { op.Set("Out", OutputType(op)); },
+              .gradient = UseGradOp,
+              .labels = LabelsOf};
+    ops.Add(def);
+
+    def.name += "_grad";
+    def.inputs = {ids, Slot("W").ShapeOnly(), "Out@GRAD"};
+    def.outputs = {"W@GRAD"};
+    def.infer = [](Inference& op) {
+      op.RequireType("Out@GRAD", OutputType(op));
+      op.Set("W@GRAD", op.Type("W"));
+    };
+    def.gradient = {};
+    ops.Add(def);
+  }
+}
+
+}  // namespace shakedown

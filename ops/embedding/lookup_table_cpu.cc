@@ -1,0 +1,63 @@
+#include <algorithm>
+
+#include "ops/embedding/family.h"
+#include "ops/indices_cpu.h"
+#include "runtime/cpu/parallel.h"
+
+namespace shakedown {
+namespace {
+
+struct Table {
+  explicit Table(const Binding& op)
+      : ids(op, "Ids"),
+        rows(op.Dims("W")[0]),
+        width(op.Dims("W")[1]),
+        padding(op.Int("padding_idx")) {}
+
+  Indices ids;
+  int64_t rows;
+  int64_t width;
+  int64_t padding;
+};
+
+Launch BindLookup(const Binding& op) {
+  return [t = Table(op), table = op.Data("W"), out = op.Data("Out")] {
+    t.ids.CheckBelow(t.rows);
+    ParallelFor(t.ids.size(), GrainFor(t.width), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        t.ids[i] == t.padding ? std::fill_n(out + i * t.width, t.width, 0.0F)
+                              : std::copy_n(table + t.ids[i] * t.width, t.width, out + i * t.width);
+      }
+    });
+  };
+}
+
+// Each thread owns some rows of the table and adds to them in order, so the sum is deterministic.
+Launch BindLookupGrad(const Binding& op) {
+  return [t = Table(op), upstream = op.Data("Out@GRAD"), out = op.Data("W@GRAD")] {
+    t.ids.CheckBelow(t.rows);
+    ParallelFor(t.rows, GrainFor(t.width), [&](int64_t begin, int64_t end) {
+      const int64_t width = t.width;
+      std::fill(out + begin * width, out + end * width, 0.0F);
+      for (int64_t i = 0; i < t.ids.size(); ++i) {
+        const int64_t id = t.ids[i];
+        if (id < begin || id >= end || id == t.padding) continue;
+        float* const row = out + id * width;
+        const float* const term = upstream + i * width;
+#pragma omp simd
+        for (int64_t j = 0; j < width; ++j) row[j] += term[j];
+      }
+    });
+  };
+}
+
+}  // namespace
+
+void AddLookupTableCpu(KernelRegistry& kernels) {
+  for (const std::string name : {"lookup_table_v2", "lookup_table"}) {
+    kernels.Add(name, {BindLookup, AllFloat32});
+    kernels.Add(name + "_grad", {BindLookupGrad, AllFloat32});
+  }
+}
+
+}  // namespace shakedown

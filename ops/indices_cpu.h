@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "runtime/kernel.h"
+
+namespace shakedown {
+
+// A bound tensor of 32- or 64-bit indices.
+class Indices {
+ public:
+  Indices(const Binding& op, std::string_view slot)
+      : data_(op.Data<std::byte>(slot)),
+        wide_(op.Type(slot).dtype == DType::kInt64),
+        size_(op.Size(slot)),
+        name_(op.NameOf(slot)) {}
+
+  int64_t size() const { return size_; }
+  int64_t operator[](int64_t i) const {
+    return wide_ ? reinterpret_cast<const int64_t*>(data_)[i]
+                 : reinterpret_cast<const int32_t*>(data_)[i];
+  }
+
+  // Throws unless each is in [0, limit) or is `exempt`.
+  void CheckBelow(int64_t limit, std::optional<int64_t> exempt = std::nullopt) const {
+    for (int64_t i = 0; i < size_; ++i) {
+      const int64_t index = (*this)[i];
+      if ((index >= 0 && index < limit) || index == exempt) continue;
+      Fail(ErrorType::kOutOfRange, "element {} of {} is {}, outside the range [0, {})", i, name_,
+           index, limit);
+    }
+  }
+
+ private:
+  const std::byte* data_;
+  bool wide_;
+  int64_t size_;
+  std::string name_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,100 @@
+#include "ops/norm/batch_norm.h"
+
+#include "graph/gradient_builder.h"
+#include "ops/norm/family.h"
+
+namespace shakedown {
+namespace {
+
+// Checks the inputs, and returns the type of a tensor with one number for each channel.
+TensorType PerChannel(const Inference& op) {
+  op.RequireFloat("X");
+  Require(op.Real("epsilon") >= 0, "epsilon must not be negative");
+  TensorType type{op.Type("X").dtype, {op.Dims("X")[ChannelAxis(op)]}};
+  for (const char* slot : {"Scale", "Bias", "Mean", "Variance", "SavedMean", "SavedVariance"}) {
+    op.RequireType(slot, type);
+  }
+  return type;
+}
+
+void Infer(Inference& op) {
+  const TensorType per_channel = PerChannel(op);
+  op.Set("Y", op.Type("X"));
+  // As in Paddle, SavedVariance holds the inverse of the standard deviation.
+  for (const char* slot : {"MeanOut", "VarianceOut", "SavedMean", "SavedVariance"}) {
+    op.Set(slot, per_channel);
+  }
+  op.Set("ReserveSpace", {per_channel.dtype, {0}});
+}
+
+void InferGrad(Inference& op) {
+  const TensorType per_channel = PerChannel(op);
+  op.RequireType("Y@GRAD", op.Type("X"));
+  op.Set("X@GRAD", op.Type("X"));
+  op.Set("Scale@GRAD", per_channel);
+  op.Set("Bias@GRAD", per_channel);
+}
+
+// Statistics over the batch tie its samples together, so only the channels can be split.
+Labels LabelsOf(const OpView& op) {
+  std::string whole(op.Rank("X"), '.');
+  whole[ChannelAxis(op)] = 'c';
+  Labels labels;
+  for (const auto* slots : {&op.def().inputs, &op.def().outputs}) {
+    for (const Slot& slot : *slots) {
+      if (slot.name == "ReserveSpace" || !op.Has(slot.name)) continue;
+      labels.of_slot[slot.name] = op.Rank(slot.name) == 1 ? "c" : whole;
+    }
+  }
+  return labels;
+}
+
+}  // namespace
+
+int ChannelAxis(const OpView& op) {
+  const std::string& layout = op.String("data_layout");
+  Require(layout == "NCHW" || layout == "NHWC" || layout == "AnyLayout",
+          "there is no data_layout '{}'", layout);
+  Require(op.Rank("X") >= 2, "X must have a batch and channels, but is {}", ToString(op.Type("X")));
+  return layout == "NHWC" ? op.Rank("X") - 1 : 1;
+}
+
+bool UsesRunningStatistics(const OpView& op) {
+  return op.Bool("use_global_stats") || (op.Bool("is_test") && !op.Bool("trainable_statistics"));
+}
+
+void DefineBatchNorm(OpRegistry& ops) {
+  const auto unused = [](const char* name) { return Slot(name).Optional().ShapeOnly(); };
+  OpDef def{.name = "batch_norm",
+            .inputs = {"X", Slot("Scale").Typically(0.5, 1.5), "Bias", "Mean",
+                       Slot("Variance").Typically(0.5, 1.5)},
+            .outputs = {"Y", "MeanOut", "VarianceOut", "SavedMean", "SavedVariance",
+                        unused("ReserveSpace")},
+            .defaults = {{"momentum", 0.9F},
+                         {"epsilon", 1e-5F},
+                         {"data_layout", "NCHW"},
+                         {"is_test", false},
+                         {"use_global_stats", false},
+                         {"trainable_statistics", false}},
+            .fixed = {{"fuse_with_relu", false}},
+            .infer = Infer,
+            .gradient = UseGradOp,
+            .labels = LabelsOf,
+            .precision = Precision::kFull,
+            .overwrites = {{"Y", "X"}, {"MeanOut", "Mean"}, {"VarianceOut", "Variance"}}};
+  ops.Add(def);
+
+  def.name = "batch_norm_grad";
+  def.inputs = {"X", "Scale", "SavedMean", "SavedVariance", "Y@GRAD"};
+  for (const char* name : {"Bias", "Mean", "Variance", "MeanOut", "VarianceOut", "ReserveSpace"}) {
+    def.inputs.push_back(unused(name));
+  }
+  def.outputs = {Slot("X@GRAD").Optional(), Slot("Scale@GRAD").Optional(),
+                 Slot("Bias@GRAD").Optional()};
+  def.infer = InferGrad;
+  def.gradient = {};
+  def.overwrites = {{"X@GRAD", "Y@GRAD"}};
+  ops.Add(def);
+}
+
+}  // namespace shakedown

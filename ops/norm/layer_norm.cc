@@ -1,0 +1,82 @@
+#include "graph/gradient_builder.h"
+#include "ops/norm/family.h"
+
+namespace shakedown {
+namespace {
+
+struct Types {
+  // One number for each row that is normalised, and one for each position in a row.
+  TensorType per_row;
+  TensorType per_column;
+};
+
+Types CheckedTypes(const Inference& op) {
+  op.RequireFloat("X");
+  const TensorType& x = op.Type("X");
+  const int64_t axis = op.Int("begin_norm_axis");
+  Require(axis >= 1 && axis < x.rank(), "begin_norm_axis {} does not fit {}", axis, ToString(x));
+  Require(op.Real("epsilon") >= 0, "epsilon must not be negative");
+  Types types{{x.dtype, {x.shape.begin(), x.shape.begin() + axis}},
+              {x.dtype, {Elements(x.shape, axis, x.rank())}}};
+  op.RequireType("Scale", types.per_column);
+  op.RequireType("Bias", types.per_column);
+  return types;
+}
+
+void Infer(Inference& op) {
+  const Types types = CheckedTypes(op);
+  op.Set("Y", op.Type("X"));
+  op.Set("Mean", types.per_row);
+  op.Set("Variance", types.per_row);
+}
+
+void InferGrad(Inference& op) {
+  const Types types = CheckedTypes(op);
+  op.RequireType("Mean", types.per_row);
+  op.RequireType("Variance", types.per_row);
+  op.RequireType("Y@GRAD", op.Type("X"));
+  op.Set("X@GRAD", op.Type("X"));
+  op.Set("Scale@GRAD", types.per_column);
+  op.Set("Bias@GRAD", types.per_column);
+}
+
+Labels LabelsOf(const OpView& op) {
+  const std::string rows = Letters(static_cast<int>(op.Int("begin_norm_axis")));
+  const std::string whole = rows + std::string(op.Rank("X") - rows.size(), '.');
+  return {{{"X", whole},
+           {"Y", whole},
+           {"X@GRAD", whole},
+           {"Y@GRAD", whole},
+           {"Mean", rows},
+           {"Variance", rows},
+           {"Scale@GRAD", "."},
+           {"Bias@GRAD", "."}}};
+}
+
+}  // namespace
+
+void DefineLayerNorm(OpRegistry& ops) {
+  OpDef def{.name = "layer_norm",
+            .inputs = {"X", Slot("Scale").Optional().Typically(0.5, 1.5), Slot("Bias").Optional()},
+            .outputs = {"Y", "Mean", "Variance"},
+            .defaults = {{"epsilon", 1e-5F}, {"begin_norm_axis", 1}},
+            .infer = Infer,
+            .gradient = UseGradOp,
+            .labels = LabelsOf,
+            .precision = Precision::kFull,
+            .overwrites = {{"Y", "X"}}};
+  ops.Add(def);
+
+  def.name = "layer_norm_grad";
+  def.inputs = {
+      "X",     Slot("Scale").Optional(), Slot("Bias").Optional().ShapeOnly(), "Mean", "Variance",
+      "Y@GRAD"};
+  def.outputs = {Slot("X@GRAD").Optional(), Slot("Scale@GRAD").Optional(),
+                 Slot("Bias@GRAD").Optional()};
+  def.infer = InferGrad;
+  def.gradient = {};
+  def.overwrites = {{"X@GRAD", "Y@GRAD"}};
+  ops.Add(def);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ops/family.h"
+
+namespace shakedown {
+
+void DefineSgd(OpRegistry& ops);
+void DefineAdam(OpRegistry& ops);
+
+void AddSgdCpu(KernelRegistry& kernels);
+void AddAdamCpu(KernelRegistry& kernels);
+
+inline Family OptimizerFamily() { return {{DefineSgd, DefineAdam}, {AddSgdCpu, AddAdamCpu}}; }
+
+}  // namespace shakedown

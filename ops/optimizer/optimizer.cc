@@ -1,0 +1,45 @@
+#include "ops/optimizer/optimizer.h"
+
+#include "graph/op_view.h"
+
+namespace shakedown {
+
+OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scalars,
+                   Attributes defaults) {
+  OpDef def{.name = std::move(name),
+            .inputs = {"Param", "Grad", Slot("LearningRate").Typically(1e-3, 1e-3)},
+            .defaults = std::move(defaults),
+            .precision = Precision::kFull};
+  Strings updated = {"Param"};
+  Strings like_param = {"Param", "ParamOut", "Grad"};
+  for (const std::string& moment : moments) {
+    def.inputs.push_back(Slot(moment).Typically(0, 0));
+    updated.push_back(moment);
+    like_param.insert(like_param.end(), {moment, moment + "Out"});
+  }
+  for (const std::string& scalar : scalars) {
+    def.inputs.push_back(Slot(scalar).Typically(0.9, 0.9));
+    updated.push_back(scalar);
+  }
+  for (const std::string& slot : updated) {
+    def.outputs.emplace_back(slot + "Out");
+    def.overwrites.push_back({slot + "Out", slot});
+  }
+
+  def.infer = [=](Inference& op) {
+    for (const char* slot : {"Param", "LearningRate"}) op.RequireFloat(slot);
+    op.RequireSize("LearningRate", 1);
+    Require(op.Type("Param").Holds(op.Type("Grad")), "Grad ({}) is {} but Param is {}",
+            op.NameOf("Grad"), ToString(op.Type("Grad")), ToString(op.Type("Param")));
+    for (const std::string& moment : moments) op.RequireType(moment, op.Type("Param"));
+    for (const std::string& scalar : scalars) {
+      op.RequireFloat(scalar);
+      op.RequireSize(scalar, 1);
+    }
+    for (const std::string& slot : updated) op.Set(slot + "Out", op.Type(slot));
+  };
+  def.labels = [=](const OpView& op) { return SameLabels(op, like_param); };
+  return def;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,58 @@
+#include "ops/product/family.h"
+#include "ops/product/gemm_cpu.h"
+#include "ops/product/matmul.h"
+#include "ops/strided_cpu.h"
+
+namespace shakedown {
+namespace {
+
+int64_t WorkspaceBytes(const OpView& op) {
+  const ProductShape shape = ProductShape::Of(op);
+  return ThreadCount() * GemmScratchFloats(shape.m, shape.n, shape.k) * int64_t{sizeof(float)};
+}
+
+Launch BindMatmul(const Binding& op) {
+  const ProductShape shape = ProductShape::Of(op);
+  const Gemm first{.m = shape.m,
+                   .n = shape.n,
+                   .k = shape.k,
+                   .a = {op.Data("X"), shape.x.back(), shape.transpose_x},
+                   .b = {op.Data("Y"), shape.y.back(), shape.transpose_y},
+                   .c = op.Data("Out"),
+                   .c_stride = shape.n,
+                   .alpha = shape.alpha};
+  const auto gemm_at = [first, batch = shape.batch, x = StridesOf(shape.BatchOf(shape.x)),
+                        y = StridesOf(shape.BatchOf(shape.y))](int64_t index) {
+    Gemm gemm = first;
+    gemm.c += index * gemm.m * gemm.n;
+    for (auto dim = std::ssize(batch) - 1; dim >= 0; index /= batch[dim--]) {
+      gemm.a.data += index % batch[dim] * x[dim] * gemm.m * gemm.k;
+      gemm.b.data += index % batch[dim] * y[dim] * gemm.k * gemm.n;
+    }
+    return gemm;
+  };
+
+  const int64_t count = Elements(shape.batch);
+  float* const scratch = op.Workspace();
+  if (count < ThreadCount() || count == 1) {
+    return [=] {
+      for (int64_t i = 0; i < count; ++i) ParallelGemm(gemm_at(i), scratch);
+    };
+  }
+  const int64_t grain = CeilDiv(CeilDiv(kGemmGrain, shape.m * shape.n), shape.k);
+  return [=, each = GemmScratchFloats(shape.m, shape.n, shape.k)] {
+    ParallelFor(count, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) SerialGemm(gemm_at(i), scratch + ThreadIndex() * each);
+    });
+  };
+}
+
+}  // namespace
+
+void AddMatmulCpu(KernelRegistry& kernels) {
+  for (const char* name : {"matmul_v2", "matmul", "mul"}) {
+    kernels.Add(name, {BindMatmul, AllFloat32, WorkspaceBytes});
+  }
+}
+
+}  // namespace shakedown

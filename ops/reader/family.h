@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ops/family.h"
+
+namespace shakedown {
+
+void DefineRead(OpRegistry& ops);
+
+void AddReadCpu(KernelRegistry& kernels);
+
+inline Family ReaderFamily() { return {{DefineRead}, {AddReadCpu}}; }
+
+}  // namespace shakedown

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "graph/program.h"
+
+namespace shakedown {
+
+// The key of the BatchQueue that `read` takes from.
+constexpr int64_t kReaderQueue = 0;
+
+// Turns a program's feeds into the outputs of a `read` op at its front. The queue's fields must be
+// the feeds, in the same order.
+Program WithReader(const Program& program, const OpRegistry& registry);
+
+}  // namespace shakedown

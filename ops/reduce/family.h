@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ops/family.h"
+
+namespace shakedown {
+
+void DefineReductions(OpRegistry& ops);
+
+void AddReductionsCpu(KernelRegistry& kernels);
+
+inline Family ReduceFamily() { return {{DefineReductions}, {AddReductionsCpu}}; }
+
+}  // namespace shakedown

@@ -1,0 +1,125 @@
+#include "ops/reduce/reduce.h"
+
+#include "ops/broadcast.h"
+#include "ops/reduce/family.h"
+
+namespace shakedown {
+namespace {
+
+// Reduced entries become `mark`, or go where `keep` is false.
+template <typename List>
+List Reduced(const AttributeView& op, const List& list, bool keep, typename List::value_type mark) {
+  const std::vector<bool> reduced = ReducedDimensions(op, static_cast<int>(list.size()));
+  List result;
+  for (size_t i = 0; i < list.size(); ++i) {
+    if (!reduced[i] || keep) result.push_back(reduced[i] ? mark : list[i]);
+  }
+  return result;
+}
+
+bool KeepsDimensions(const OpView& op) {
+  return op.attributes().contains("keep_dim") && op.Bool("keep_dim");
+}
+
+void Infer(Inference& op) {
+  op.RequireFloat("X");
+  op.Set("Out", {op.Type("X").dtype, Reduced(op, op.Dims("X"), KeepsDimensions(op), 1)});
+}
+
+// A tensor of the result's size, in a shape that broadcasts against X.
+ValueId Unreduced(GradientBuilder& g, ValueId value) {
+  return Reshaped(g.builder(), value, Reduced(g, g.Dims("X"), true, 1));
+}
+
+// Expanding "as X" lets a partitioner see that the gradient is split as X is.
+void SpreadOverX(GradientBuilder& g, ValueId value) {
+  g.Set("X", g.Emit("expand_as_v2", {{"X", Unreduced(g, value)}, {"Y", g.Forward("X")}},
+                    {{"target_shape", g.Dims("X")}}));
+}
+
+void SumGradient(GradientBuilder& g) { SpreadOverX(g, g.Grad("Out")); }
+
+void MeanGradient(GradientBuilder& g) {
+  const ValueId upstream = g.Grad("Out");
+  const double share = static_cast<double>(g.builder().TypeOf(upstream).elements()) /
+                       static_cast<double>(Elements(g.Dims("X")));
+  SpreadOverX(g, g.Emit("scale", {{"X", upstream}}, {{"scale", static_cast<float>(share)}}));
+}
+
+// As in Paddle, every element that ties for the extreme gets the whole gradient.
+void ExtremeGradient(GradientBuilder& g, std::string_view reaches) {
+  const ValueId x = g.Forward("X");
+  const ValueId hits = g.Emit(reaches, {{"X", x}, {"Y", Unreduced(g, g.Forward("Out"))}});
+  const ValueId mask =
+      g.Emit("cast", {{"X", hits}},
+             {{"in_dtype", Code(DType::kBool)}, {"out_dtype", Code(g.builder().TypeOf(x).dtype)}});
+  g.Set("X", g.Emit("elementwise_mul", {{"X", mask}, {"Y", Unreduced(g, g.Grad("Out"))}}));
+}
+
+void SquaredNormGradient(GradientBuilder& g) {
+  const ValueId twice = g.Emit("scale", {{"X", Unreduced(g, g.Grad("Out"))}}, {{"scale", 2}});
+  g.Set("X", g.Emit("elementwise_mul", {{"X", g.Forward("X")}, {"Y", twice}}));
+}
+
+// How results over parts of a reduced dimension combine.
+enum class Parts { kAdd, kAverage, kDoNotCombine };
+
+OpDef Reduction(std::string name, Parts parts, std::function<void(GradientBuilder&)> gradient) {
+  const auto labels = [=](const OpView& op) {
+    const std::string letters = Letters(op.Rank("X"));
+    const std::string in =
+        parts == Parts::kDoNotCombine ? Reduced(op, letters, true, '.') : letters;
+    std::string out = Reduced(op, letters, KeepsDimensions(op), '.');
+    out.resize(op.Rank("Out"), '.');
+    return Labels{.of_slot = {{"X", in}, {"Out", out}}, .averages = parts == Parts::kAverage};
+  };
+  return {.name = std::move(name),
+          .inputs = {"X"},
+          .outputs = {"Out"},
+          .infer = Infer,
+          .gradient = std::move(gradient),
+          .labels = labels,
+          .precision = parts == Parts::kDoNotCombine ? Precision::kFollow : Precision::kFull};
+}
+
+OpDef AlongDimensions(OpDef def) {
+  def.defaults = {{"dim", Ints{0}}, {"keep_dim", false}, {"reduce_all", false}, {"out_dtype", -1}};
+  def.infer = [](Inference& op) {
+    if (op.Int("out_dtype") >= 0 && op.Int("out_dtype") != Code(op.Type("X").dtype)) {
+      Fail(ErrorType::kUnimplemented, "an out_dtype other than X's is not supported");
+    }
+    Infer(op);
+  };
+  return def;
+}
+
+}  // namespace
+
+std::vector<bool> ReducedDimensions(const AttributeView& op, int rank) {
+  const bool all = !op.attributes().contains("dim") || op.Bool("reduce_all") ||
+                   op.IntList("dim").empty() || rank == 0;
+  std::vector<bool> reduced(rank, all);
+  if (all) return reduced;
+  for (const int64_t axis : op.IntList("dim")) reduced[NormalizeAxis(axis, rank)] = true;
+  return reduced;
+}
+
+void DefineReductions(OpRegistry& ops) {
+  ops.Add(AlongDimensions(Reduction("reduce_sum", Parts::kAdd, SumGradient)));
+  ops.Add(AlongDimensions(Reduction("reduce_mean", Parts::kAverage, MeanGradient)));
+  ops.Add(AlongDimensions(Reduction("reduce_max", Parts::kDoNotCombine, [](GradientBuilder& g) {
+    ExtremeGradient(g, "greater_equal");
+  })));
+  ops.Add(AlongDimensions(Reduction("reduce_min", Parts::kDoNotCombine,
+                                    [](GradientBuilder& g) { ExtremeGradient(g, "less_equal"); })));
+  ops.Add(Reduction("mean", Parts::kAverage, MeanGradient));
+
+  OpDef squared_norm = Reduction("squared_l2_norm", Parts::kAdd, SquaredNormGradient);
+  squared_norm.infer = [](Inference& op) {
+    op.RequireFloat("X");
+    op.Set("Out", {op.Type("X").dtype, {1}});
+  };
+  ops.Add(squared_norm);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,47 @@
+#include "ops/registries.h"
+
+#include "ops/attention/family.h"
+#include "ops/collective/family.h"
+#include "ops/constant/family.h"
+#include "ops/conv/family.h"
+#include "ops/elementwise/family.h"
+#include "ops/embedding/family.h"
+#include "ops/metric/family.h"
+#include "ops/norm/family.h"
+#include "ops/optimizer/family.h"
+#include "ops/product/family.h"
+#include "ops/random/family.h"
+#include "ops/reader/family.h"
+#include "ops/reduce/family.h"
+#include "ops/shape/family.h"
+#include "ops/softmax/family.h"
+
+namespace shakedown {
+namespace {
+
+std::vector<Family> Families() {
+  return {AttentionFamily(),   CollectiveFamily(), ConstantFamily(), ConvFamily(),
+          ElementwiseFamily(), EmbeddingFamily(),  MetricFamily(),   NormFamily(),
+          OptimizerFamily(),   ProductFamily(),    RandomFamily(),   ReaderFamily(),
+          ReduceFamily(),      ShapeFamily(),      SoftmaxFamily()};
+}
+
+}  // namespace
+
+OpRegistry AllOps() {
+  OpRegistry ops;
+  for (const Family& family : Families()) {
+    for (const auto define : family.definitions) define(ops);
+  }
+  return ops;
+}
+
+KernelRegistry CpuKernels() {
+  KernelRegistry kernels("cpu");
+  for (const Family& family : Families()) {
+    for (const auto add : family.cpu_kernels) add(kernels);
+  }
+  return kernels;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,46 @@
+#include "graph/gradient_builder.h"
+#include "ops/softmax/family.h"
+
+namespace shakedown {
+namespace {
+
+TensorType CheckedType(const Inference& op, std::string_view slot) {
+  op.RequireFloat(slot);
+  NormalizeAxis(op.Int("axis"), op.Rank(slot));
+  return op.Type(slot);
+}
+
+Labels LabelsOf(const OpView& op) {
+  std::string labels = Letters(op.Rank("Out"));
+  labels[NormalizeAxis(op.Int("axis"), op.Rank("Out"))] = '.';
+  return {{{"X", labels}, {"Out", labels}, {"X@GRAD", labels}, {"Out@GRAD", labels}}};
+}
+
+}  // namespace
+
+void DefineSoftmax(OpRegistry& ops) {
+  ops.Add({.name = "softmax",
+           .inputs = {"X"},
+           .outputs = {"Out"},
+           .defaults = {{"axis", -1}},
+           .infer = [](Inference& op) { op.Set("Out", CheckedType(op, "X")); },
+           .gradient = UseGradOp,
+           .labels = LabelsOf,
+           .precision = Precision::kFull,
+           .overwrites = {{"Out", "X"}}});
+
+  ops.Add({.name = "softmax_grad",
+           .inputs = {"Out", "Out@GRAD"},
+           .outputs = {"X@GRAD"},
+           .defaults = {{"axis", -1}},
+           .infer =
+               [](Inference& op) {
+                 op.RequireType("Out@GRAD", op.Type("Out"));
+                 op.Set("X@GRAD", CheckedType(op, "Out"));
+               },
+           .labels = LabelsOf,
+           .precision = Precision::kFull,
+           .overwrites = {{"X@GRAD", "Out@GRAD"}, {"X@GRAD", "Out"}}});
+}
+
+}  // namespace shakedown
