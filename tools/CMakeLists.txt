@@ -1,0 +1,11 @@
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
+add_library(shakedown_cli STATIC ${cli_sources})
+target_link_libraries(shakedown_cli PUBLIC shakedown_tuner
+  PRIVATE Boost::program_options nlohmann_json::nlohmann_json)
+
+add_executable(shakedown-trial trial_main.cc)
+target_link_libraries(shakedown-trial PRIVATE shakedown_cli)
+
+add_executable(shakedown shakedown_main.cc)
+target_link_libraries(shakedown PRIVATE shakedown_cli)
+add_dependencies(shakedown shakedown-trial)

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "graph/attribute.h"
+
+namespace shakedown {
+
+// Each takes the arguments after its name and returns the exit status.
+int PackCommand(const Strings& arguments);
+int ReplayCommand(const Strings& arguments);
+int InspectCommand(const Strings& arguments);
+
+}  // namespace shakedown

@@ -1,0 +1,167 @@
+#include "tools/cli/flags.h"
+
+#include <algorithm>
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/program_options.hpp>
+#include <cmath>
+#include <iostream>
+#include <map>
+
+#include "graph/strings.h"
+
+namespace shakedown {
+
+namespace po = boost::program_options;
+
+struct Flags::Parser {
+  po::options_description all;
+
+  explicit Parser(const std::vector<Flag>& flags) : all(kHelpWidth) {
+    for (auto flag = flags.begin(); flag != flags.end();) {
+      const std::string& title = flag->section;
+      po::options_description section(title, kHelpWidth, kHelpWidth / 2);
+      for (; flag != flags.end() && flag->section == title; ++flag) {
+        if (flag->value_name.empty()) {
+          section.add_options()(flag->names.c_str(), flag->help.c_str());
+        } else {
+          section.add_options()(flag->names.c_str(),
+                                po::value<std::string>()->value_name(flag->value_name),
+                                flag->help.c_str());
+        }
+      }
+      all.add(section);
+    }
+  }
+
+  // Leaves out arguments that Boost refuses, so that the others still count.
+  std::vector<po::option> Read(const Strings& arguments, Strings& faults) const {
+    std::vector<po::option> options;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      Strings words = {WithUnderscores(arguments[i])};
+      const bool more = i + 1 < arguments.size() && !arguments[i + 1].starts_with("--");
+      if (more && TakesValue(words.front())) words.push_back(arguments[++i]);
+      try {
+        const auto style =
+            po::command_line_style::unix_style ^ po::command_line_style::allow_guessing;
+        for (po::option& option :
+             po::command_line_parser(words).options(all).style(style).run().options) {
+          options.push_back(std::move(option));
+        }
+      } catch (const po::error& error) {
+        faults.emplace_back(error.what());
+      }
+    }
+    return options;
+  }
+
+ private:
+  static constexpr unsigned kHelpWidth = 100;
+
+  static std::string WithUnderscores(std::string word) {
+    if (!word.starts_with("--")) return word;
+    std::replace(word.begin() + 2, std::ranges::find(word, '='), '-', '_');
+    return word;
+  }
+
+  bool TakesValue(const std::string& word) const {
+    if (word.size() < 2 || word.front() != '-') return false;
+    const po::option_description* option =
+        all.find_nothrow(word[1] == '-' ? word.substr(2) : word, false);
+    return option != nullptr && option->semantic()->min_tokens() > 0;
+  }
+};
+
+void Flags::Add(std::string names, std::string value_name, std::string help, Setter set) {
+  flags_.push_back(
+      {section_, std::move(names), std::move(value_name), std::move(help), std::move(set)});
+}
+
+void Flags::AddSwitch(std::string names, std::string help, bool& on) {
+  Add(std::move(names), "", std::move(help), [&on](const std::string& /*value*/) { on = true; });
+}
+
+void Flags::SetPositional(std::string name, std::string& value) {
+  positional_name_ = std::move(name);
+  positional_ = &value;
+}
+
+void Flags::Apply(const std::string& name, const std::string& value) {
+  if (name.empty()) {
+    Require(positional_ != nullptr && positional_->empty(), "unexpected argument '{}'", value);
+    *positional_ = value;
+    return;
+  }
+  Flag& flag = *std::ranges::find(flags_, name, &Flag::name);
+  flag.given = true;
+  Within("--" + name, [&] { flag.set(value); });
+}
+
+bool Flags::Parse(const Strings& arguments) {
+  const Parser parser(flags_);
+  if (std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0) {
+    std::cout << introduction_ << parser.all;
+    return false;
+  }
+  if (positional_ != nullptr) positional_->clear();
+  Strings faults;
+  for (const po::option& option : parser.Read(arguments, faults)) {
+    try {
+      Apply(option.string_key, option.value.empty() ? "" : option.value.front());
+    } catch (const Error& error) {
+      faults.emplace_back(error.what());
+    }
+  }
+  if (positional_ != nullptr && positional_->empty())
+    faults.push_back(positional_name_ + " is missing");
+  if (!faults.empty()) throw UsageError(faults.front());
+  return true;
+}
+
+Strings Flags::GivenIn(std::string_view section) const {
+  Strings names;
+  for (const Flag& flag : flags_) {
+    if (flag.given && flag.section == section) names.push_back("--" + flag.name());
+  }
+  return names;
+}
+
+int64_t WholeNumber(const std::string& text, int64_t least, int64_t most) {
+  const std::optional<int64_t> number = ParseInt(text);
+  Require(number.has_value(), "'{}' is not a whole number", text);
+  Require(*number >= least, "it must be at least {}, not {}", least, text);
+  Require(*number <= most, "it must be at most {}, not {}", most, text);
+  return *number;
+}
+
+double NonNegativeNumber(const std::string& text) {
+  const double number = ParseReal(text).value_or(-1);
+  Require(number >= 0 && std::isfinite(number), "'{}' is not a number of 0 or more", text);
+  return number;
+}
+
+int64_t ByteSize(const std::string& text) {
+  const std::map<std::string, double> units = {
+      {"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},
+      {"tb", 1e12}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  const size_t digits = text.find_last_of("0123456789") + 1;
+  const size_t letters = std::min(text.find_first_not_of(' ', digits), text.size());
+  const auto unit = units.find(boost::to_lower_copy(text.substr(letters)));
+  const double bytes =
+      unit == units.end() ? 0 : ParseReal(text.substr(0, digits)).value_or(0) * unit->second;
+  Require(bytes >= 1 && bytes < 0x1p62, "'{}' is not a size such as 16B, 512MiB or 80GB", text);
+  return static_cast<int64_t>(bytes);
+}
+
+std::string OneOf(const std::string& text, const Strings& choices) {
+  Require(std::ranges::count(choices, text) > 0, "'{}' is not one of {}", text, Join(choices));
+  return text;
+}
+
+std::pair<std::string, std::string> NameAndValue(const std::string& text) {
+  const size_t equals = text.find('=');
+  Require(equals != std::string::npos && equals > 0 && equals + 1 < text.size(),
+          "'{}' is not of the form NAME=VALUE", text);
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+}  // namespace shakedown

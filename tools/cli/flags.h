@@ -1,0 +1,87 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/attribute.h"
+#include "graph/error.h"
+
+namespace shakedown {
+
+// A fault in the command line, for which the exit status is 2.
+class UsageError : public Error {
+ public:
+  explicit UsageError(const std::string& message) : Error(ErrorType::kInvalidArgument, message) {}
+};
+
+// The flags of one command. Names are spelled with underscores, and dashes are accepted too.
+class Flags {
+ public:
+  // Takes a flag's value, and throws Error if it is not a good one.
+  using Setter = std::function<void(const std::string&)>;
+
+  // `introduction` opens the help.
+  explicit Flags(std::string introduction) : introduction_(std::move(introduction)) {}
+
+  // Starts a heading in the help.
+  void Section(std::string title) { section_ = std::move(title); }
+  // `names` may list aliases and end with a short name: "devices,gpus,g".
+  void Add(std::string names, std::string value_name, std::string help, Setter set);
+  void AddSwitch(std::string names, std::string help, bool& on);
+  // The one argument that has no flag. It is required.
+  void SetPositional(std::string name, std::string& value);
+
+  // Sets every flag that can be read, and then throws UsageError for the first that could not.
+  // Returns false if it printed the help instead.
+  bool Parse(const Strings& arguments);
+  // The flags under a heading that the last Parse was given, as "--name".
+  Strings GivenIn(std::string_view section) const;
+
+ private:
+  struct Flag {
+    std::string section;
+    std::string names;
+    // Empty for a switch.
+    std::string value_name;
+    std::string help;
+    Setter set;
+    bool given = false;
+
+    std::string name() const { return names.substr(0, names.find(',')); }
+  };
+
+  struct Parser;
+  void Apply(const std::string& name, const std::string& value);
+
+  std::string introduction_;
+  std::string section_ = "Options";
+  std::vector<Flag> flags_;
+  std::string positional_name_;
+  std::string* positional_ = nullptr;
+};
+
+// These read one value, and say what was expected when they cannot.
+int64_t WholeNumber(const std::string& text, int64_t least, int64_t most = INT32_MAX);
+double NonNegativeNumber(const std::string& text);
+// Such as "16B", "512MiB" or "1.5GB". A bare number is bytes.
+int64_t ByteSize(const std::string& text);
+std::string OneOf(const std::string& text, const Strings& choices);
+// "NAME=VALUE", split at the first "=".
+std::pair<std::string, std::string> NameAndValue(const std::string& text);
+
+template <typename Target>
+Flags::Setter SetText(Target& target) {
+  return [&target](const std::string& text) { target = text; };
+}
+template <typename Target>
+Flags::Setter SetWhole(Target& target, int64_t least, int64_t most = INT32_MAX) {
+  return [=, &target](const std::string& text) { target = WholeNumber(text, least, most); };
+}
+template <typename Target>
+Flags::Setter SetNonNegative(Target& target) {
+  return [&target](const std::string& text) { target = NonNegativeNumber(text); };
+}
+
+}  // namespace shakedown

@@ -1,0 +1,36 @@
+#include <iostream>
+
+#include "tools/cli/commands.h"
+#include "tools/cli/run_flags.h"
+#include "tuner/launch/saved_trial.h"
+#include "tuner/report/inspection.h"
+
+namespace shakedown {
+namespace {
+
+constexpr const char* kIntroduction =
+    R"(Shows one rank of a saved trial without running it: its programs, groups, dataset and memory
+plan, and any ops that are not supported.
+
+Usage: shakedown inspect PATH [options]     PATH is a context, or the trial's folder for rank 0
+)";
+
+}  // namespace
+
+int InspectCommand(const Strings& arguments) {
+  std::string path;
+  bool json = false;
+  RunSettings settings;
+  Flags flags(kIntroduction);
+  flags.SetPositional("PATH", path);
+  AddThreadsFlag(flags, settings);
+  flags.AddSwitch("json", "Print one JSON document", json);
+  if (!flags.Parse(arguments)) return 0;
+
+  const SavedTrial trial = SavedTrial::Find(path);
+  const Inspection inspection = Inspect(trial.contexts.at(trial.named_rank), settings);
+  std::cout << (json ? ToJson(inspection) : ToText(inspection));
+  return 0;
+}
+
+}  // namespace shakedown

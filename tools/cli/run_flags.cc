@@ -1,0 +1,45 @@
+#include "tools/cli/run_flags.h"
+
+namespace shakedown {
+
+void AddThreadsFlag(Flags& flags, RunSettings& settings) {
+  flags.Add("threads", "N",
+            "CPU threads for each rank (default: the cores, shared among the ranks)",
+            SetWhole(settings.threads, 1, 1024));
+}
+
+void AddRunFlags(Flags& flags, RunSettings& settings) {
+  flags.Section("How to run");
+  flags.Add("profile_start_step", "N", "First step that is timed (default 10)",
+            SetWhole(settings.profile_start_step, 0));
+  flags.Add("profile_end_step", "N", "Number of steps to run; timing ends here (default 30)",
+            SetWhole(settings.profile_end_step, 0));
+  flags.Add("device", "auto|cpu|cuda",
+            "Where to run (default auto). auto never runs on the CPU a trial made for a GPU",
+            [&](const std::string& text) {
+              settings.device = OneOf(text, {"auto", "cpu", "cuda"});
+            });
+  flags.Add("memory_limit", "SIZE", "Refuse a rank that needs more, such as 512MiB or 80GB",
+            [&](const std::string& text) { settings.memory_limit = ByteSize(text); });
+  AddThreadsFlag(flags, settings);
+  flags.Add("timeout", "SECONDS", "Give up after this long without progress (default 300)",
+            [&](const std::string& text) {
+              Require(NonNegativeNumber(text) > 0, "it must be more than 0");
+              settings.timeout = NonNegativeNumber(text);
+            });
+
+  flags.Section("What to record");
+  flags.Add("trace", "FILE", "Write a Chrome trace of the timed steps",
+            SetText(settings.trace_file));
+  flags.Add("progress", "FILE", "Write a JSON line as each step ends",
+            SetText(settings.progress_file));
+  flags.Add("fetch", "VAR=F.npy", "Save a variable of the last step. May be repeated",
+            [&](const std::string& text) { settings.fetches.push_back(NameAndValue(text)); });
+  flags.AddSwitch("check_numerics",
+                  "Stop at the first NaN or infinity, name its op, and save that op's inputs",
+                  settings.check_numerics);
+  flags.AddSwitch("digest", "Add each parameter's step-0 gradient norm to the result",
+                  settings.digest);
+}
+
+}  // namespace shakedown

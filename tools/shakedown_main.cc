@@ -1,0 +1,64 @@
+#include <algorithm>
+#include <iostream>
+#include <map>
+
+#include "tools/cli/commands.h"
+#include "tools/cli/flags.h"
+#include "tuner/report/summary.h"
+#include "tuner/trial/build_info.h"
+
+namespace shakedown {
+namespace {
+
+constexpr const char* kHelp =
+    R"(Runs training programs for a few steps, and reports their speed or why they failed.
+
+Usage: shakedown COMMAND [options]
+
+Commands:
+  pack      Write a saved trial, from a built-in model or from Paddle files
+  replay    Run a saved trial, leaving it untouched
+  inspect   Show a saved trial's programs, data and memory plan
+
+`shakedown COMMAND --help` explains a command, and `shakedown --version` names this build.
+Exit status: 0 done, 1 the work failed, 2 wrong usage.
+)";
+
+int Main(const std::string& command, const Strings& arguments) {
+  const std::map<std::string, int (*)(const Strings&)> commands = {
+      {"pack", PackCommand}, {"replay", ReplayCommand}, {"inspect", InspectCommand}};
+  if (command == "--help" || command == "-h" || command == "help" || command == "--version") {
+    std::cout << (command == "--version" ? BuildDescription() + "\n" : kHelp);
+    return 0;
+  }
+  if (!commands.contains(command)) {
+    if (!command.empty()) std::cerr << "shakedown: there is no command '" << command << "'\n\n";
+    std::cerr << kHelp;
+    return 2;
+  }
+
+  const auto report = [&](const Error& error) {
+    std::cerr << "shakedown: " << Name(error.type()) << ": " << error.what() << "\n";
+    if (std::ranges::count(arguments, "--json") > 0) std::cout << ErrorJson(error);
+  };
+  try {
+    const int status = commands.at(command)(arguments);
+    if (!std::cout.flush()) throw SystemError(errno, "cannot write to standard output");
+    return status;
+  } catch (const UsageError& error) {
+    report(error);
+    std::cerr << "See `shakedown " << command << " --help`.\n";
+    return 2;
+  } catch (...) {
+    report(CurrentError());
+    return 1;
+  }
+}
+
+}  // namespace
+}  // namespace shakedown
+
+int main(int argc, char** argv) {
+  if (argc < 2) return shakedown::Main("", {});
+  return shakedown::Main(argv[1], {argv + 2, argv + argc});
+}

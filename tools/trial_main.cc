@@ -1,0 +1,62 @@
+#include <iostream>
+
+#include "comm/group_map.h"
+#include "tools/cli/run_flags.h"
+#include "tuner/trial/build_info.h"
+#include "tuner/trial/supervisor.h"
+
+namespace shakedown {
+namespace {
+
+constexpr const char* kIntroduction =
+    R"(Runs one rank of a saved trial, and writes a JSON result with the throughput or a classified error.
+Start it once for each rank; every rank waits until the result is on disk.
+
+Usage: shakedown-trial --rank R --device_id D --ctx_filename FILE [options]
+
+`shakedown pack` writes contexts, and `shakedown replay` starts all the ranks for you.
+Exit status: 0 done, 1 the trial failed, 2 wrong usage.
+)";
+
+int Main(const Strings& command) {
+  TrialRequest request{.command = command};
+  bool version = false;
+  Flags flags(kIntroduction);
+  flags.Add("ctx_filename", "FILE", "This rank's context", SetText(request.context_file));
+  flags.Add("rank", "R", "This rank (default: the context's)",
+            SetWhole(request.rank, 0, kMaxRanks - 1));
+  flags.Add("device_id", "D", "The GPU to use; the CPU ignores it", SetWhole(request.device_id, 0));
+  flags.Add("result_filename", "FILE",
+            "Where the result goes, with the logs beside it (default: where the context says)",
+            SetText(request.result_file));
+  flags.AddSwitch("version", "Name this build", version);
+  AddRunFlags(flags, request.settings);
+  try {
+    if (!flags.Parse({command.begin() + 1, command.end()})) return 0;
+    if (version) {
+      std::cout << BuildDescription() << "\n";
+      return 0;
+    }
+    if (request.context_file.empty()) throw UsageError("--ctx_filename is missing");
+  } catch (const UsageError& error) {
+    request.usage_error =
+        Error(error.type(), error.what() + std::string("; see `shakedown-trial --help`"));
+  }
+
+  const int failure = request.usage_error ? 2 : 1;
+  try {
+    // Even a faulty command line gets a result, if it says where that goes.
+    if (request.context_file.empty() && request.result_file.empty())
+      throw Error(*request.usage_error);
+    return SuperviseTrial(request) ? 0 : failure;
+  } catch (...) {
+    const Error error = CurrentError();
+    std::cerr << "shakedown-trial: " << Name(error.type()) << ": " << error.what() << "\n";
+    return failure;
+  }
+}
+
+}  // namespace
+}  // namespace shakedown
+
+int main(int argc, char** argv) { return shakedown::Main({argv, argv + argc}); }

@@ -1,0 +1,71 @@
+#include "tuner/launch/launcher.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "tuner/trial/process.h"
+
+namespace shakedown {
+namespace {
+
+// Ranks end together, so one that outlives another, or a request to stop, by this much is stuck.
+constexpr double kStragglerSeconds = 10;
+
+int Execute(Strings words, bool quiet) {
+  if (quiet) dup2(Descriptor::Open("/dev/null", O_WRONLY).number(), STDERR_FILENO);
+  std::vector<char*> arguments;
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  execv(arguments.front(), arguments.data());
+  throw SystemError(errno, "cannot run " + words.front());
+}
+
+void AwaitAll(std::deque<ChildProcess>& ranks, const SignalGate& gate) {
+  std::optional<double> deadline;
+  while (!deadline || Now() < *deadline) {
+    const auto ended =
+        std::ranges::count_if(ranks, [](ChildProcess& rank) { return rank.Poll().has_value(); });
+    if (ended == std::ssize(ranks)) return;
+    const int signal = gate.Wait(0.5);
+    for (const ChildProcess& rank : ranks) {
+      if (signal != 0) rank.Signal(signal);
+    }
+    if (!deadline && (ended > 0 || signal != 0)) deadline = Now() + kStragglerSeconds;
+  }
+}
+
+}  // namespace
+
+fs::path TrialProgram() {
+  return fs::read_symlink("/proc/self/exe").parent_path() / "shakedown-trial";
+}
+
+TrialResult LaunchRanks(const fs::path& program, const std::vector<fs::path>& contexts,
+                        const RunSettings& settings, const fs::path& result_file) {
+  if (access(program.c_str(), X_OK) != 0)
+    throw SystemError(errno, "cannot run " + program.string());
+  fs::remove(result_file);
+  const SignalGate gate;
+  std::deque<ChildProcess> ranks;
+  for (size_t rank = 0; rank < contexts.size(); ++rank) {
+    Strings words = {program, fmt::format("--rank={}", rank), fmt::format("--device_id={}", rank),
+                     "--ctx_filename=" + contexts[rank].string(),
+                     "--result_filename=" + result_file.string()};
+    for (std::string& word : settings.ToArguments()) words.push_back(std::move(word));
+    ranks.emplace_back(gate, SIGTERM, [&] { return Execute(words, rank > 0); });
+  }
+  AwaitAll(ranks, gate);
+
+  const ChildProcess::Exit first = ranks.front().Kill();
+  if (!fs::exists(result_file)) {
+    Fail(ErrorType::kFatal, "the trial left no result: rank 0 {}",
+         first.signal != 0 ? "died of " + DescribeSignal(first.signal)
+                           : fmt::format("exited with status {}", first.status));
+  }
+  return ParseResult(ReadFile(result_file));
+}
+
+}  // namespace shakedown

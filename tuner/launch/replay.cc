@@ -1,0 +1,107 @@
+#include "tuner/launch/replay.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tuner/launch/launcher.h"
+#include "tuner/trial/context.h"
+
+namespace shakedown {
+namespace {
+
+// Another processor rounds differently, so losses need only agree this closely.
+constexpr double kLossTolerance = 1e-4;
+
+TrialResult ReadRecord(const SavedTrial& trial) {
+  const std::string text = ReadFile(trial.recorded_result);
+  return Within(trial.recorded_result.string(), [&] { return ParseResult(text); });
+}
+
+std::string Outcome(const TrialResult& result) {
+  if (!result.error_type) return "succeeded";
+  return fmt::format("failed with {}{}", Name(*result.error_type),
+                     result.error_step ? fmt::format(" in step {}", *result.error_step) : "");
+}
+
+// The flags that can change how a run ends.
+Strings DecidingFlags(const RunSettings& settings) {
+  return RunSettings{.profile_start_step = settings.profile_start_step,
+                     .profile_end_step = settings.profile_end_step,
+                     .device = settings.device,
+                     .memory_limit = settings.memory_limit,
+                     .timeout = settings.timeout,
+                     .check_numerics = settings.check_numerics}
+      .ToArguments();
+}
+
+void RequireOutsideEvidence(const SavedTrial& trial, const fs::path& out) {
+  std::error_code absent;
+  Require(!fs::equivalent(out, trial.folder, absent),
+          "--out is the saved trial itself, whose result and logs a replay never changes");
+}
+
+}  // namespace
+
+RunSettings RecordedSettings(const SavedTrial& trial) {
+  const Provenance recorded = ReadRecord(trial).provenance;
+  RunSettings settings = recorded.settings;
+  settings.threads = recorded.threads;
+  return settings;
+}
+
+Recurrence Compare(const TrialResult& recorded, const TrialResult& replayed) {
+  const bool same_step = !recorded.error_step || recorded.error_step == replayed.error_step;
+  if (recorded.error_type != replayed.error_type || !same_step) {
+    std::string text =
+        fmt::format("The recorded outcome did not recur: that run {}, and this one {}.",
+                    Outcome(recorded), Outcome(replayed));
+    const Strings flags = DecidingFlags(recorded.provenance.settings);
+    if (flags != DecidingFlags(replayed.provenance.settings)) {
+      text += fmt::format(
+          " That run had {}; --as_recorded repeats them.",
+          flags.empty() ? "the default settings" : "the settings " + ShellCommand(flags));
+    }
+    return {false, text};
+  }
+
+  const size_t shared = std::min(recorded.losses.size(), replayed.losses.size());
+  size_t step = 0;
+  while (step < shared && std::abs(recorded.losses[step] - replayed.losses[step]) <=
+                              kLossTolerance * std::max(1.0, std::abs(recorded.losses[step]))) {
+    ++step;
+  }
+  if (step == shared) {
+    return {true, fmt::format(
+                      "The recorded outcome recurred: both runs {}{}.", Outcome(recorded),
+                      shared > 0 ? fmt::format(", and their first {} losses agree", shared) : "")};
+  }
+  // A run that diverges magnifies rounding, so the same failure counts whatever led up to it.
+  const bool recurred = recorded.error_type.has_value();
+  return {recurred, fmt::format("The recorded outcome {}: both runs {}, but the loss of step {} "
+                                "was {:.7g} and is now {:.7g}.",
+                                recurred ? "recurred" : "did not recur", Outcome(recorded), step,
+                                recorded.losses[step], replayed.losses[step])};
+}
+
+TrialResult Replay(const SavedTrial& trial, const RunSettings& settings, const fs::path& out) {
+  RequireOutsideEvidence(trial, out);
+  std::optional<ScratchFolder> scratch;
+  if (!out.empty()) fs::create_directories(out);
+  const fs::path result_file = (out.empty() ? scratch.emplace().path() : out) / kDefaultResultFile;
+  TrialResult result = LaunchRanks(TrialProgram(), trial.contexts, settings, result_file);
+
+  try {
+    result.replay = fs::exists(trial.recorded_result)
+                        ? Compare(ReadRecord(trial), result)
+                        : Recurrence{.explanation = "There is no recorded result to compare with."};
+  } catch (...) {
+    result.replay = {.explanation = fmt::format("The recorded result cannot be read: {}",
+                                                CurrentError().what())};
+  }
+  result.provenance.settings.digest = settings.digest;
+  WriteFileAtomically(result_file, ToJson(result));
+  if (scratch && result.bad_value && !result.bad_value->saved_inputs.empty()) scratch->Keep();
+  return result;
+}
+
+}  // namespace shakedown

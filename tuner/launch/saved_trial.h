@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/files.h"
+
+namespace shakedown {
+
+// The files of a saved trial.
+struct SavedTrial {
+  fs::path folder;
+  // By rank. They may be missing or damaged; running them reports that.
+  std::vector<fs::path> contexts;
+  // Where a run in place would have put its result.
+  fs::path recorded_result;
+  // The rank whose context was named, or 0.
+  int named_rank = 0;
+
+  // `path` is the trial's folder or one of its contexts.
+  static SavedTrial Find(const fs::path& path);
+};
+
+}  // namespace shakedown

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "dataloader/dataset_spec.h"
+#include "graph/program.h"
+
+namespace shakedown {
+
+// A built-in model and its sizes. Those left empty take the model's defaults.
+struct ModelSpec {
+  std::string name;
+  std::optional<int64_t> layers;
+  std::optional<int64_t> dimension;
+  std::optional<int64_t> heads;
+  std::optional<int64_t> seq_len;
+  std::optional<int64_t> vocab_size;
+  double dropout = 0;
+  // Global.
+  int64_t batch_size = 8;
+};
+
+// How to train it.
+struct Recipe {
+  std::string optimizer = "adamw";
+  double learning_rate = 1e-3;
+  // Empty is 0.01 for adamw and 0 for the others. Biases and norms never decay.
+  std::optional<double> weight_decay;
+  // 0 for no clipping.
+  double clip_norm = 0;
+  int64_t lr_warmup_steps = 0;
+};
+
+// One step of training on the global batch, for one device.
+struct TrainingModel {
+  Program startup;
+  Program main;
+  // Synthetic data for each feed. The first is the input that `--data` replaces; if it holds
+  // tokens, the fields that share its stream are read from the same file.
+  std::vector<FieldSpec> fields;
+  // The name and the sizes, for people.
+  std::string description;
+};
+
+constexpr const char* kLossVariable = "loss";
+
+TrainingModel BuildModel(const ModelSpec& spec, const Recipe& recipe, const OpRegistry& registry);
+
+}  // namespace shakedown

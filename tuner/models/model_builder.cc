@@ -1,0 +1,62 @@
+#include "tuner/models/model_builder.h"
+
+namespace shakedown {
+
+ValueId ModelBuilder::Input(FieldSpec field) {
+  const FieldSpec& kept = fields_.emplace_back(std::move(field));
+  return main_.Feed(kept.name, kept.type);
+}
+
+ValueId ModelBuilder::Variable(const std::string& name, const Shape& shape, bool is_parameter,
+                               std::string_view initializer, Attributes attributes) {
+  attributes["shape"] = shape;
+  startup_.Store(name, startup_.Emit(initializer, {}, attributes), is_parameter);
+  const ValueId value = main_.Load(name, {DType::kFloat32, shape}, is_parameter);
+  if (is_parameter) parameters_.push_back(value);
+  return value;
+}
+
+ValueId ModelBuilder::NormalParameter(const std::string& name, const Shape& shape,
+                                      double deviation) {
+  return Variable(name, shape, true, "gaussian_random", {{"std", static_cast<float>(deviation)}});
+}
+
+ValueId ModelBuilder::FilledParameter(const std::string& name, const Shape& shape, double value) {
+  return Variable(name, shape, true, "fill_constant", {{"value", static_cast<float>(value)}});
+}
+
+ValueId ModelBuilder::FilledState(const std::string& name, const Shape& shape, double value) {
+  return Variable(name, shape, false, "fill_constant", {{"value", static_cast<float>(value)}});
+}
+
+ValueId ModelBuilder::Linear(const std::string& name, ValueId x, int64_t outputs,
+                             double deviation) {
+  const ValueId weight =
+      NormalParameter(name + ".weight", {main_.TypeOf(x).shape.back(), outputs}, deviation);
+  const ValueId bias = FilledParameter(name + ".bias", {outputs}, 0);
+  const ValueId product = main_.Emit("matmul_v2", {{"X", x}, {"Y", weight}});
+  return main_.Name(Add(main_.Name(product, name + ".product"), bias), name + ".out");
+}
+
+ValueId ModelBuilder::LayerNorm(const std::string& name, ValueId x) {
+  const TensorType type = main_.TypeOf(x);
+  const ValueId scale = FilledParameter(name + ".weight", {type.shape.back()}, 1);
+  const ValueId bias = FilledParameter(name + ".bias", {type.shape.back()}, 0);
+  return main_.Name(main_.Emit("layer_norm", {{"X", x}, {"Scale", scale}, {"Bias", bias}},
+                               {{"begin_norm_axis", type.rank() - 1}}),
+                    name + ".out");
+}
+
+ValueId ModelBuilder::Dropout(ValueId x, double chance) {
+  if (chance == 0) return x;
+  return main_.Emit("dropout", {{"X", x}},
+                    {{"dropout_prob", static_cast<float>(chance)},
+                     {"dropout_implementation", "upscale_in_train"}});
+}
+
+TrainingModel ModelBuilder::Finish(std::string description) && {
+  return {std::move(startup_).Finish(), std::move(main_).Finish(), std::move(fields_),
+          std::move(description)};
+}
+
+}  // namespace shakedown

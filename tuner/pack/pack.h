@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "tuner/models/model.h"
+#include "tuner/strategy/strategy.h"
+#include "tuner/trial/context.h"
+
+namespace shakedown {
+
+// What both kinds of trial are packed with.
+struct PackOptions {
+  // A combined weight file, or a folder with a file per variable.
+  fs::path params;
+  // .npy files, by feed.
+  std::map<std::string, fs::path> feeds;
+  // Synthetic data starts over after this many samples; 0 for never.
+  int64_t synthetic_samples = 0;
+  uint64_t seed = 0;
+  // "cuda" marks the trial as made for a GPU.
+  std::string device;
+  std::string packed_with;
+};
+
+struct ModelSource {
+  ModelSpec spec;
+  Recipe recipe;
+  Strategy strategy;
+  // Tokens for a language model, else a .npy of inputs.
+  fs::path data;
+  // Empty goes by the vocabulary and the file.
+  std::optional<SourceKind> token_type;
+};
+
+struct PaddleSource {
+  fs::path main;
+  fs::path startup;
+  // Empty takes the variable that Paddle marked as the loss, if any.
+  std::string loss;
+  std::optional<int64_t> batch_size;
+  std::map<std::string, Shape> shapes;
+};
+
+// A saved trial that is yet to be written.
+struct TrialDraft {
+  // For rank 0. The others differ in their rank and their part of the data.
+  TrialContext context;
+  // Files to copy in, by their path inside the trial.
+  std::map<std::string, fs::path> files;
+};
+
+TrialDraft DraftFromModel(const ModelSource& source, const PackOptions& options,
+                          const OpRegistry& registry);
+// The programs are stored byte for byte.
+TrialDraft DraftFromPaddle(const PaddleSource& source, const PackOptions& options,
+                           const OpRegistry& registry);
+
+// Writes the trial, having checked that it loads. One that needs what we do not support is written
+// all the same, and the reason is returned. A trial already in the folder is refused, unless
+// `overwrite` is set.
+std::optional<std::string> SaveTrial(const TrialDraft& draft, const fs::path& folder,
+                                     bool overwrite, const OpRegistry& registry);
+
+}  // namespace shakedown

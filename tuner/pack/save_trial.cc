@@ -1,0 +1,94 @@
+#include "dataloader/dataset.h"
+#include "tuner/pack/pack.h"
+#include "tuner/trial/loaded_trial.h"
+#include "tuner/trial/rank_log.h"
+
+namespace shakedown {
+namespace {
+
+void CopyIn(const fs::path& from, const fs::path& to) {
+  // Opened first for its clear errors.
+  Mapping::OfFile(from);
+  fs::create_directories(to.parent_path());
+  fs::copy_file(from, to);
+  fs::permissions(to, fs::perms::owner_write, fs::perm_options::add);
+}
+
+std::optional<std::string> WhyItCannotRun(const TrialDraft& draft, const fs::path& folder,
+                                          const OpRegistry& registry) {
+  try {
+    // Data is checked where the user keeps it, so that messages name their file.
+    const Dataset dataset(LoadTrial(draft.context, folder, registry).dataset, draft.context.seed,
+                          [&](const std::string& file) { return draft.files.at(file); });
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.type() != ErrorType::kUnimplemented) throw;
+    return error.what();
+  }
+}
+
+// What a saved trial in the folder consists of, with the evidence of its runs.
+std::vector<fs::path> FilesOfTrial(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (int rank = 0; rank < CountContexts(folder); ++rank) {
+    files.insert(files.end(), {folder / ContextFileName(rank), folder / LogFileName(rank)});
+  }
+  if (files.empty()) return files;
+  files.push_back(folder / kDefaultResultFile);
+  return files;
+}
+
+void Install(const fs::path& staged, const std::vector<std::string>& names, const fs::path& folder,
+             bool overwrite) {
+  for (const std::string& name : names) {
+    if (overwrite || !fs::exists(folder / name)) continue;
+    Fail(ErrorType::kAlreadyExists, "{} exists already; choose another --out, or add --overwrite",
+         (folder / name).string());
+  }
+  for (const fs::path& old : FilesOfTrial(folder)) fs::remove(old);
+  for (const std::string& name : names) {
+    fs::create_directories((folder / name).parent_path());
+    fs::rename(staged / name, folder / name);
+  }
+}
+
+std::optional<std::string> WriteInto(const TrialDraft& draft, const fs::path& folder,
+                                     bool overwrite, const OpRegistry& registry) {
+  const ScratchFolder staged(folder, ".pack-");
+  std::vector<std::string> names;
+  for (const auto& [name, from] : draft.files) {
+    CopyIn(from, PathInside(staged.path(), names.emplace_back(name)));
+  }
+  std::optional<std::string> obstacle = WhyItCannotRun(draft, staged.path(), registry);
+
+  // Rank 0's context is installed last, so a folder that has it is complete.
+  TrialContext context = draft.context;
+  for (context.rank = context.world_size - 1; context.rank >= 0; --context.rank) {
+    for (FieldSpec& field : context.dataset.fields) field.part = context.rank % field.parts;
+    WriteFileAtomically(staged.path() / names.emplace_back(ContextFileName(context.rank)),
+                        Serialize(context));
+  }
+  Install(staged.path(), names, folder, overwrite);
+  return obstacle;
+}
+
+}  // namespace
+
+std::optional<std::string> SaveTrial(const TrialDraft& draft, const fs::path& folder,
+                                     bool overwrite, const OpRegistry& registry) {
+  if (!overwrite && CountContexts(folder) > 0) {
+    Fail(ErrorType::kAlreadyExists,
+         "{} holds a saved trial already; choose another --out, or add --overwrite",
+         folder.string());
+  }
+  const bool created = fs::create_directories(folder);
+  try {
+    return WriteInto(draft, folder, overwrite, registry);
+  } catch (...) {
+    std::error_code not_empty;
+    if (created) fs::remove(folder, not_empty);
+    throw;
+  }
+}
+
+}  // namespace shakedown

@@ -1,0 +1,45 @@
+#include "tuner/report/summary.h"
+
+#include "graph/strings.h"
+
+namespace shakedown {
+
+std::string Summary(const TrialResult& result) {
+  std::string text;
+  const auto row = [&](const char* heading, const std::string& value) {
+    text += fmt::format("{:<9}{}\n", heading, value);
+  };
+  const Provenance& origin = result.provenance;
+  if (!origin.model.empty()) {
+    row("Model", fmt::format("{} ({} parameters{})", origin.model, result.parameter_count,
+                             result.synthetic_weights ? ", synthetic" : ""));
+  }
+  if (!result.device.empty()) {
+    row("Run", fmt::format("{}, batch {}{}, on {}: {}, {} thread(s) a rank", origin.strategy,
+                           result.batch_size, result.synthetic_data ? " of synthetic data" : "",
+                           result.device, origin.hardware, origin.threads));
+  }
+  if (!result.losses.empty()) {
+    row("Loss", fmt::format("{:.5g} in step 0, {:.5g} in step {}", result.losses.front(),
+                            result.losses.back(), result.losses.size() - 1));
+  }
+  if (result.memory.total > 0) row("Memory", Describe(result.memory));
+  if (result.error_type) {
+    row("Failed", fmt::format("{}: {}", Name(*result.error_type), result.error_message));
+  } else {
+    row("Speed", fmt::format("{:.2f} steps/s, {:.1f} samples/s, {:.3g} TFLOP/s", result.throughput,
+                             result.samples_per_second, result.model_tflops_per_second));
+    row("Time",
+        fmt::format("{:.3f} ms a step (median; 90% within {:.3f}), after {:.3f} s of set-up",
+                    1e3 * result.StepSecondsPercentile(50), 1e3 * result.StepSecondsPercentile(90),
+                    result.setup_seconds));
+  }
+  if (result.replay) text += result.replay->explanation + "\n";
+  return text;
+}
+
+std::string ErrorJson(const Error& error) {
+  return ToJson({.error_type = error.type(), .error_message = error.what()});
+}
+
+}  // namespace shakedown

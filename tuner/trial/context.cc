@@ -1,0 +1,156 @@
+#include "tuner/trial/context.h"
+
+#include <xxhash.h>
+
+#include <climits>
+
+#include "tuner/trial/context.pb.h"
+
+namespace shakedown {
+namespace {
+
+constexpr std::string_view kFormat = "shakedown.trial_context";
+
+void ToWire(const FieldSpec& field, wire::Field& saved) {
+  saved.set_name(field.name);
+  saved.set_dtype(static_cast<int>(field.type.dtype));
+  saved.mutable_shape()->Add(field.type.shape.begin(), field.type.shape.end());
+  saved.set_parts(field.parts);
+  saved.set_part(field.part);
+  saved.set_source(static_cast<int>(field.source));
+  saved.set_file(field.file);
+  saved.set_shift(field.shift);
+  saved.set_stream(field.stream);
+  saved.set_low(field.low);
+  saved.set_high(field.high);
+}
+
+FieldSpec FromWire(const wire::Field& saved) {
+  Require(saved.source() >= 0 && saved.source() <= static_cast<int>(SourceKind::kTokens32),
+          "input {} has an unknown kind of source", saved.name());
+  return {.name = saved.name(),
+          .type = {DTypeOfCode(saved.dtype()), Shape(saved.shape().begin(), saved.shape().end())},
+          .parts = saved.parts(),
+          .part = saved.part(),
+          .source = static_cast<SourceKind>(saved.source()),
+          .file = saved.file(),
+          .shift = saved.shift(),
+          .stream = saved.stream(),
+          .low = saved.low(),
+          .high = saved.high()};
+}
+
+void RequireOurFormat(std::string_view bytes) {
+  Require(!bytes.empty(), "the file is empty");
+  Require(!bytes.starts_with('\x80'),
+          "this is a Python pickle, as Paddle's own tuner writes, not a Shakedown context; make "
+          "one with `shakedown pack`");
+  // After the field's tag and length.
+  const std::string_view start = bytes.substr(std::min<size_t>(bytes.size(), 2), kFormat.size());
+  Require(bytes.front() == '\n' && kFormat.starts_with(start),
+          "not a Shakedown context; make one with `shakedown pack`");
+  Require(bytes.size() <= INT_MAX, "a context cannot be larger than 2 GiB");
+}
+
+}  // namespace
+
+std::string Serialize(const TrialContext& context) {
+  wire::TrialContext saved;
+  saved.set_format(std::string(kFormat));
+  saved.set_version(kContextVersion);
+  saved.set_main_program(context.main_program);
+  saved.set_startup_program(context.startup_program);
+  for (const auto& [ring, ranks] : context.groups) {
+    wire::Group& group = *saved.add_groups();
+    group.set_ring_id(ring);
+    group.mutable_ranks()->Add(ranks.begin(), ranks.end());
+  }
+  saved.mutable_environment()->set_rank(context.rank);
+  saved.mutable_environment()->set_world_size(context.world_size);
+  saved.mutable_environment()->set_device(context.device);
+  saved.set_loss_variable(context.loss_variable);
+  wire::Dataset& dataset = *saved.mutable_dataset();
+  for (const FieldSpec& field : context.dataset.fields) ToWire(field, *dataset.add_fields());
+  dataset.set_batch_size(context.dataset.batch_size);
+  dataset.set_synthetic_samples(context.dataset.synthetic_samples);
+  saved.set_result_file(context.result_file);
+  saved.set_weights(context.weights);
+  saved.set_seed(context.seed);
+  for (const auto& [variable, placement] : context.placements) {
+    wire::Placement& entry = *saved.add_placements();
+    entry.set_variable(variable);
+    if (placement.kind == Placement::Kind::kSplit) entry.set_split_dimension(placement.dimension);
+  }
+  saved.set_model(context.model);
+  saved.set_strategy(context.strategy);
+  saved.set_packed_with(context.packed_with);
+  saved.set_complete(true);
+  return saved.SerializeAsString();
+}
+
+TrialContext ParseContext(std::string_view bytes) {
+  RequireOurFormat(bytes);
+  wire::TrialContext saved;
+  const bool parsed = saved.ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size()));
+  if (saved.version() > kContextVersion) {
+    Fail(ErrorType::kUnimplemented,
+         "the context has format version {}, and this Shakedown reads up to {}; upgrade it",
+         saved.version(), kContextVersion);
+  }
+  Require(parsed && saved.IsInitialized(), "the context is cut short or damaged");
+
+  TrialContext context{.main_program = saved.main_program(),
+                       .startup_program = saved.startup_program(),
+                       .rank = saved.environment().rank(),
+                       .world_size = saved.environment().world_size(),
+                       .device = saved.environment().device(),
+                       .loss_variable = saved.loss_variable(),
+                       .dataset = {.batch_size = saved.dataset().batch_size(),
+                                   .synthetic_samples = saved.dataset().synthetic_samples()},
+                       .weights = saved.weights(),
+                       .seed = saved.seed(),
+                       .model = saved.model(),
+                       .strategy = saved.strategy(),
+                       .packed_with = saved.packed_with()};
+  if (!saved.result_file().empty()) context.result_file = saved.result_file();
+  for (const wire::Group& group : saved.groups()) {
+    const std::vector<int> ranks(group.ranks().begin(), group.ranks().end());
+    Require(context.groups.emplace(group.ring_id(), ranks).second, "ring id {} is listed twice",
+            group.ring_id());
+  }
+  for (const wire::Field& field : saved.dataset().fields()) {
+    context.dataset.fields.push_back(FromWire(field));
+  }
+  for (const wire::Placement& entry : saved.placements()) {
+    context.placements[entry.variable()] = {
+        entry.has_split_dimension() ? Placement::Kind::kSplit : Placement::Kind::kPartial,
+        entry.split_dimension()};
+  }
+  CheckGroups(context.groups, context.world_size);
+  Require(context.rank >= 0 && context.rank < context.world_size, "there is no rank {} among {}",
+          context.rank, context.world_size);
+  return context;
+}
+
+TrialContext LoadContext(const fs::path& path) {
+  const Mapping file = Mapping::OfFile(path);
+  return Within(path.string(), [&] { return ParseContext(file.text()); });
+}
+
+std::string ContextFileName(int rank) { return fmt::format("profile_ctx.{}", rank); }
+
+int CountContexts(const fs::path& folder) {
+  int count = 0;
+  std::error_code ignored;
+  while (count < kMaxRanks && fs::exists(folder / ContextFileName(count), ignored)) ++count;
+  return count;
+}
+
+std::string ProgramHash(const TrialContext& context) {
+  const auto hash = [](const std::string& bytes, uint64_t seed) {
+    return XXH64(bytes.data(), bytes.size(), seed);
+  };
+  return fmt::format("{:016x}", hash(context.main_program, hash(context.startup_program, 0)));
+}
+
+}  // namespace shakedown

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string>
+
+#include "comm/group_map.h"
+#include "dataloader/dataset_spec.h"
+#include "graph/files.h"
+#include "tuner/strategy/placement.h"
+
+namespace shakedown {
+
+constexpr int kContextVersion = 1;
+constexpr const char* kDefaultResultFile = "result.json";
+
+// All that one rank needs to run. context.proto explains the fields.
+struct TrialContext {
+  std::string main_program;
+  std::string startup_program;
+  GroupMap groups;
+  int rank = 0;
+  int world_size = 1;
+  std::string device;
+  std::string loss_variable;
+  DatasetSpec dataset;
+  std::string result_file = kDefaultResultFile;
+  std::string weights;
+  uint64_t seed = 0;
+  Placements placements;
+  std::string model;
+  std::string strategy;
+  std::string packed_with;
+
+  bool operator==(const TrialContext&) const = default;
+};
+
+std::string Serialize(const TrialContext& context);
+TrialContext ParseContext(std::string_view bytes);
+// Errors name the file.
+TrialContext LoadContext(const fs::path& path);
+
+// "profile_ctx.<rank>", as in Paddle's trial folders.
+std::string ContextFileName(int rank);
+// How many ranks have a context in the folder, counting up from 0.
+int CountContexts(const fs::path& folder);
+
+// Identifies the programs, in hexadecimal.
+std::string ProgramHash(const TrialContext& context);
+
+}  // namespace shakedown

@@ -1,0 +1,169 @@
+#include "tuner/trial/loaded_trial.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include "graph/import.h"
+#include "graph/op_view.h"
+#include "graph/strings.h"
+#include "ops/reader/read.h"
+
+namespace shakedown {
+namespace {
+
+struct Descs {
+  ProgramDesc main;
+  ProgramDesc startup{{BlockDesc()}};
+
+  explicit Descs(const TrialContext& context)
+      : main(Within("the main program", [&] { return ParseProgramDesc(context.main_program); })) {
+    if (context.startup_program.empty()) return;
+    startup =
+        Within("the startup program", [&] { return ParseProgramDesc(context.startup_program); });
+  }
+
+  Strings Unsupported(const OpRegistry& registry) const {
+    std::set<std::string> types;
+    for (const ProgramDesc* desc : {&main, &startup}) {
+      for (std::string& type : UnsupportedOps(*desc, registry)) types.insert(std::move(type));
+    }
+    return {types.begin(), types.end()};
+  }
+};
+
+// Older Paddle versions do not say which variables are parameters. They are those with a gradient
+// or, in a program that has none, all the floating-point state.
+void MarkParameters(Program& program) {
+  if (std::ranges::any_of(program.state, &State::is_parameter)) return;
+  std::unordered_set<std::string_view> gradients;
+  for (const Value& value : program.values) {
+    if (value.name.ends_with(kGradSuffix)) gradients.insert(value.name);
+  }
+  for (State& state : program.state) {
+    state.is_parameter = gradients.empty() ? IsFloat(program.type(state.last()).dtype)
+                                           : gradients.contains(GradName(state.name));
+  }
+}
+
+// For each value, the tightest bound that an op puts on it as an index; 0 where none does. A bound
+// reaches back through ops that only move or convert integers.
+std::vector<int64_t> IndexLimits(const Program& program) {
+  std::vector<const Op*> ops;
+  ForEachOp(program.ops, [&](const Op& op) { ops.push_back(&op); });
+  std::vector<int64_t> limits(program.values.size());
+  const auto tighten = [&](ValueId value, int64_t limit) {
+    if (limit > 0 && (limits[value] == 0 || limit < limits[value])) limits[value] = limit;
+  };
+  std::ranges::reverse(ops);
+  for (const Op* op : ops) {
+    for (size_t slot = 0; slot < op->inputs.size(); ++slot) {
+      const auto& index_limit = op->def->inputs[slot].index_limit;
+      for (const ValueId input : op->inputs[slot]) {
+        if (index_limit) tighten(input, index_limit({program, *op}));
+        if (op->def->inputs[slot].shape_only) continue;
+        for (const ValueId output : Flatten(op->outputs)) tighten(input, limits[output]);
+      }
+    }
+  }
+  return limits;
+}
+
+// Fields that the program does not read are ignored.
+DatasetSpec DatasetFor(const Program& main, const DatasetSpec& saved) {
+  DatasetSpec dataset = saved;
+  dataset.fields.clear();
+  const std::vector<int64_t> limits = IndexLimits(main);
+  for (const ValueId feed : main.feeds) {
+    const auto found = std::ranges::find(saved.fields, main.name(feed), &FieldSpec::name);
+    if (found == saved.fields.end()) {
+      Fail(ErrorType::kNotFound, "the dataset has no input {}, which the program reads",
+           main.name(feed));
+    }
+    FieldSpec& field = dataset.fields.emplace_back(*found);
+    Require(field.LocalType() == main.type(feed),
+            "input {} is {} in the dataset but {} in the program", field.name,
+            ToString(field.LocalType()), ToString(main.type(feed)));
+    if (field.source == SourceKind::kSynthetic && field.high == 0 && field.low == 0) {
+      // An integer that indexes nothing is most likely a mask.
+      field.high = limits[feed] > 0 ? static_cast<double>(limits[feed])
+                                    : (IsFloat(field.type.dtype) ? 1 : 2);
+    }
+  }
+  return dataset;
+}
+
+void RequireInitialized(const LoadedTrial& trial) {
+  std::unordered_set<std::string_view> initialized;
+  for (const State& state : trial.startup.state) {
+    if (state.in != kNoValue) {
+      Fail(ErrorType::kPreconditionNotMet, "the startup program reads {} before writing it",
+           state.name);
+    }
+    initialized.insert(state.name);
+  }
+  Require(trial.startup.feeds.empty(), "the startup program reads {}, which nothing writes",
+          trial.startup.feeds.empty() ? "" : trial.startup.name(trial.startup.feeds.front()));
+  Strings missing;
+  for (const State& state : trial.main.state) {
+    const bool given =
+        initialized.contains(state.name) || trial.weights.by_name().contains(state.name);
+    if (state.in != kNoValue && !given) missing.push_back(state.name);
+  }
+  if (missing.empty()) return;
+  const size_t count = missing.size();
+  missing.resize(std::min<size_t>(count, 8));
+  Fail(trial.weights.by_name().empty() ? ErrorType::kPreconditionNotMet : ErrorType::kNotFound,
+       "the main program reads {} variable(s) that neither the startup program nor the weights "
+       "give: {}{}",
+       count, Join(missing), count > missing.size() ? ", ..." : "");
+}
+
+}  // namespace
+
+Strings UnsupportedOps(const TrialContext& context, const OpRegistry& registry) {
+  return Descs(context).Unsupported(registry);
+}
+
+LoadedTrial LoadTrial(const TrialContext& context, const fs::path& folder,
+                      const OpRegistry& registry) {
+  const Descs descs(context);
+  if (const Strings unsupported = descs.Unsupported(registry); !unsupported.empty()) {
+    Fail(ErrorType::kUnimplemented, "unsupported ops: {}", Join(unsupported));
+  }
+  ImportOptions options;
+  for (const FieldSpec& field : context.dataset.fields) {
+    options.feed_shapes[field.name] = field.LocalType().shape;
+  }
+  if (!context.loss_variable.empty()) options.outputs = {context.loss_variable};
+  Program main = Within("the main program", [&] { return Import(descs.main, registry, options); });
+  if (!context.loss_variable.empty()) {
+    const TensorType& loss = main.type(main.outputs.back());
+    Require(IsFloat(loss.dtype) && loss.elements() == 1, "the loss {} must be one number, not {}",
+            context.loss_variable, ToString(loss));
+  }
+  MarkParameters(main);
+
+  LoadedTrial trial{
+      .main = WithReader(main, registry),
+      .dataset = DatasetFor(main, context.dataset),
+      .synthetic_weights = context.startup_program.empty() && context.weights.empty()};
+  trial.startup = trial.synthetic_weights ? SyntheticStartup(main, registry)
+                                          : Within("the startup program",
+                                                   [&] { return Import(descs.startup, registry); });
+  if (!context.weights.empty()) {
+    trial.weights = SavedWeights(PathInside(folder, context.weights), descs.main);
+  }
+  RequireInitialized(trial);
+  return trial;
+}
+
+int64_t ParameterCount(const Program& program) {
+  int64_t count = 0;
+  for (const State& state : program.state) {
+    if (state.is_parameter) count += program.type(state.last()).elements();
+  }
+  return count;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "graph/program.h"
+#include "tuner/trial/context.h"
+#include "tuner/trial/weights.h"
+
+namespace shakedown {
+
+// A context turned into verified programs, with the data and weights that they read.
+struct LoadedTrial {
+  Program startup;
+  // It starts with a `read` op. If there is a loss, that is its last output.
+  Program main;
+  // One field for each output of `read`, in order, with every range filled in.
+  DatasetSpec dataset;
+  SavedWeights weights;
+  bool synthetic_weights = false;
+};
+
+// The ops of both programs that cannot be imported.
+Strings UnsupportedOps(const TrialContext& context, const OpRegistry& registry);
+
+// `folder` is where the context's relative paths start.
+LoadedTrial LoadTrial(const TrialContext& context, const fs::path& folder,
+                      const OpRegistry& registry);
+
+int64_t ParameterCount(const Program& program);
+
+}  // namespace shakedown

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "graph/files.h"
+#include "runtime/executor.h"
+#include "tuner/trial/rank_report.h"
+
+namespace shakedown {
+
+// Throws at the first op that reads or writes a value that is not finite. The program must be
+// planned without in-place reuse, so that the op's inputs can still be saved.
+class NumericsCheck : public Observer {
+ public:
+  // On a find, fills in `found` and saves the op's inputs in `folder`.
+  NumericsCheck(fs::path folder, BadValue& found) : folder_(std::move(folder)), found_(found) {}
+
+  void AfterOp(const BoundProgram& program, const Op& op) override;
+
+ private:
+  void SaveInputs(const BoundProgram& program, const Op& op);
+
+  fs::path folder_;
+  BadValue& found_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,97 @@
+#include "tuner/trial/process.h"
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstring>
+
+#include "graph/error.h"
+
+namespace shakedown {
+
+SignalGate::SignalGate() {
+  // An ignored SIGCHLD is inherited, and would have the kernel reap our children for us.
+  std::signal(SIGCHLD, SIG_DFL);
+  // A closed standard error must not end the run.
+  std::signal(SIGPIPE, SIG_IGN);
+  // A file past the size limit is then an error that can be reported.
+  std::signal(SIGXFSZ, SIG_IGN);
+  sigemptyset(&held_);
+  sigaddset(&held_, SIGCHLD);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU}) {
+    struct sigaction action {};
+    sigaction(signal, nullptr, &action);
+    // Under nohup, SIGHUP stays ignored.
+    if (signal != SIGHUP || action.sa_handler != SIG_IGN) sigaddset(&held_, signal);
+  }
+  pthread_sigmask(SIG_BLOCK, &held_, &before_);
+}
+
+SignalGate::~SignalGate() {
+  // A request to stop that comes now has nothing left to stop.
+  while (Wait(0) != 0) {
+  }
+  Open();
+}
+
+int SignalGate::Wait(double seconds) const {
+  const auto nanoseconds = static_cast<int64_t>(seconds * 1e9);
+  const timespec time{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
+  const int signal = sigtimedwait(&held_, nullptr, &time);
+  return signal < 0 || signal == SIGCHLD ? 0 : signal;
+}
+
+void SignalGate::Open() const { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ChildProcess::ChildProcess(const SignalGate& gate, int orphan_signal,
+                           const std::function<int()>& body) {
+  const pid_t parent = getpid();
+  pid_ = fork();
+  if (pid_ < 0) throw SystemError(errno, "cannot start a process");
+  if (pid_ > 0) return;
+
+  int status = 1;
+  prctl(PR_SET_PDEATHSIG, orphan_signal);
+  gate.Open();
+  try {
+    // The parent may have died before the request above.
+    if (getppid() == parent) status = body();
+  } catch (...) {
+    std::fprintf(stderr, "%s\n", CurrentError().what());
+  }
+  // The parent's destructors are not the child's to run.
+  _exit(status);
+}
+
+void ChildProcess::Reap(int options) {
+  int status = 0;
+  rusage usage{};
+  if (exit_ || wait4(pid_, &status, options, &usage) != pid_) return;
+  exit_ = {WIFSIGNALED(status) ? WTERMSIG(status) : 0, WEXITSTATUS(status), usage.ru_maxrss * 1024};
+}
+
+const std::optional<ChildProcess::Exit>& ChildProcess::Poll() {
+  Reap(WNOHANG);
+  return exit_;
+}
+
+void ChildProcess::Signal(int signal) const {
+  if (!exit_) kill(pid_, signal);
+}
+
+ChildProcess::Exit ChildProcess::Kill() {
+  Signal(SIGKILL);
+  Reap(0);
+  return exit_.value_or(Exit{.signal = SIGKILL});
+}
+
+std::string DescribeSignal(int signal) {
+  const char* const name = sigabbrev_np(signal);
+  if (name == nullptr) return fmt::format("signal {}", signal);
+  return fmt::format("SIG{} ({})", name, sigdescr_np(signal));
+}
+
+}  // namespace shakedown

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace shakedown {
+
+// Holds back SIGCHLD and the signals that ask a process to stop, so that they are taken only at
+// Wait. Make it before any thread starts.
+class SignalGate {
+ public:
+  SignalGate();
+  SignalGate(const SignalGate&) = delete;
+  SignalGate& operator=(const SignalGate&) = delete;
+  ~SignalGate();
+
+  // Sleeps until a child ends, a signal comes or the time passes. Returns the signal if it is one
+  // that asks to stop, else 0.
+  int Wait(double seconds) const;
+  // Lets the signals through again, as a forked child must.
+  void Open() const;
+
+ private:
+  sigset_t held_{};
+  sigset_t before_{};
+};
+
+// A forked process, which stays in its parent's process group and does not outlive its parent.
+class ChildProcess {
+ public:
+  struct Exit {
+    // The signal that ended it, or 0 if it exited with `status`.
+    int signal = 0;
+    int status = 0;
+    int64_t peak_bytes = 0;
+  };
+
+  // Runs `body` in the child, whose exit status is what that returns. If the parent dies, the
+  // child gets `orphan_signal`.
+  ChildProcess(const SignalGate& gate, int orphan_signal, const std::function<int()>& body);
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+  ~ChildProcess() { Kill(); }
+
+  pid_t pid() const { return pid_; }
+  // How it ended; nothing while it runs.
+  const std::optional<Exit>& Poll();
+  void Signal(int signal) const;
+  // Ends it, if it has not ended, and waits for that.
+  Exit Kill();
+
+ private:
+  void Reap(int options);
+
+  pid_t pid_;
+  std::optional<Exit> exit_;
+};
+
+// Such as "SIGSEGV (Segmentation fault)".
+std::string DescribeSignal(int signal);
+
+}  // namespace shakedown

@@ -1,0 +1,111 @@
+#include "tuner/trial/progress_board.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "tuner/trial/run_settings.h"
+
+namespace shakedown {
+
+struct ProgressBoard::TaskLabel {
+  bool collective;
+  std::array<char, 127> text;
+};
+
+struct ProgressBoard::Shared {
+  static constexpr int kMaxLabels = 1 << 20;
+
+  // A worker that crashes may have written anywhere, so counts are clamped when they are read.
+  struct Series {
+    std::atomic<int64_t> count;
+    std::array<double, RunSettings::kMaxSteps> values;
+
+    void Add(double value) {
+      values[count] = value;
+      ++count;
+    }
+    std::vector<double> Read() const {
+      return {values.begin(), values.begin() + std::clamp<int64_t>(count, 0, std::ssize(values))};
+    }
+  };
+
+  std::atomic<Phase> phase;
+  std::atomic<int64_t> step;
+  std::atomic<int> position;
+  std::atomic<int> labelled;
+  std::array<TaskLabel, kMaxLabels> labels;
+  Series losses;
+  Series step_seconds;
+};
+
+ProgressBoard::ProgressBoard()
+    : mapping_(sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE,
+               -1, "the progress board") {}
+
+ProgressBoard::Shared& ProgressBoard::shared() const {
+  return *reinterpret_cast<Shared*>(mapping_.data());
+}
+
+void ProgressBoard::Enter(Phase phase, const PlannedProgram* program) {
+  shared().labelled = 0;
+  shared().position = -1;
+  shared().phase = phase;
+  if (program == nullptr) return;
+  const int count = std::min(static_cast<int>(program->tasks.size()), Shared::kMaxLabels);
+  for (int i = 0; i < count; ++i) {
+    const Op* op = program->tasks[i].op;
+    TaskLabel& label = shared().labels[i];
+    label = {.collective = op != nullptr && op->def->collective};
+    const std::string text =
+        op == nullptr ? "the update of a variable" : Describe(program->program, *op);
+    text.copy(label.text.data(), label.text.size());
+  }
+  shared().labelled = count;
+}
+
+void ProgressBoard::BeginStep(int64_t step) { shared().step = step; }
+void ProgressBoard::AddLoss(double loss) { shared().losses.Add(loss); }
+void ProgressBoard::AddStepSeconds(double seconds) { shared().step_seconds.Add(seconds); }
+std::atomic<int>& ProgressBoard::position() { return shared().position; }
+
+std::array<int64_t, 3> ProgressBoard::Mark() const {
+  return {static_cast<int64_t>(shared().phase.load()), shared().step, shared().position};
+}
+
+int64_t ProgressBoard::step() const {
+  return shared().phase == Phase::kSteps ? shared().step.load() : -1;
+}
+
+const ProgressBoard::TaskLabel* ProgressBoard::CurrentTask() const {
+  const int position = shared().position;
+  const bool known =
+      position >= 0 && position < std::min<int>(shared().labelled, Shared::kMaxLabels);
+  return known ? &shared().labels[position] : nullptr;
+}
+
+bool ProgressBoard::WaitsForPeers() const {
+  const Phase phase = shared().phase;
+  const TaskLabel* task = CurrentTask();
+  return phase == Phase::kGroups || phase == Phase::kFinishing ||
+         (task != nullptr && task->collective);
+}
+
+std::string ProgressBoard::Where() const {
+  constexpr std::array kPhases = {
+      "while loading",         "while planning",         "while joining the process groups",
+      "while binding kernels", "in the startup program", "in step",
+      "after the last step"};
+  std::string text = kPhases[static_cast<size_t>(shared().phase.load()) % kPhases.size()];
+  if (step() >= 0) text += fmt::format(" {}", step());
+  if (const TaskLabel* task = CurrentTask()) {
+    text += ", at " + std::string(task->text.data(), strnlen(task->text.data(), task->text.size()));
+  }
+  return text;
+}
+
+std::vector<double> ProgressBoard::Losses() const { return shared().losses.Read(); }
+std::vector<double> ProgressBoard::StepSeconds() const { return shared().step_seconds.Read(); }
+
+}  // namespace shakedown

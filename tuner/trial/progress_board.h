@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/files.h"
+#include "runtime/execution_plan.h"
+
+namespace shakedown {
+
+// What a worker is doing, in memory that it shares with its supervisor. So the supervisor can tell
+// a stall from slow work, and after a crash still knows the op and the losses so far.
+class ProgressBoard {
+ public:
+  enum class Phase { kLoading, kPlanning, kGroups, kBinding, kStartup, kSteps, kFinishing };
+
+  // Make it before forking. The memory is touched only as it is used.
+  ProgressBoard();
+
+  // For the worker. `program` is the one about to run, if any.
+  void Enter(Phase phase, const PlannedProgram* program = nullptr);
+  void BeginStep(int64_t step);
+  void AddLoss(double loss);
+  void AddStepSeconds(double seconds);
+  std::atomic<int>& position();
+
+  // For the supervisor.
+  // Changes whenever the worker gets anywhere.
+  std::array<int64_t, 3> Mark() const;
+  // -1 outside the steps.
+  int64_t step() const;
+  // Whether the worker is held up by other ranks.
+  bool WaitsForPeers() const;
+  // Such as "in step 3, at op mul (writes fc_0.tmp_0)".
+  std::string Where() const;
+  std::vector<double> Losses() const;
+  std::vector<double> StepSeconds() const;
+
+ private:
+  struct Shared;
+  struct TaskLabel;
+  Shared& shared() const;
+  const TaskLabel* CurrentTask() const;
+
+  Mapping mapping_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/error.h"
+#include "runtime/execution_plan.h"
+
+namespace shakedown {
+
+// A few numbers that stand in for a gradient when runs in different processes are compared.
+struct GradientDigest {
+  double norm = 0;
+  // Dot products with fixed random vectors in [-1, 1), drawn by the element's global index.
+  std::vector<double> projections;
+};
+using Digest = std::map<std::string, GradientDigest>;
+
+// Where --check_numerics found the first value that is not finite.
+struct BadValue {
+  std::string op;
+  std::string variable;
+  Strings call_stack;
+  // The op's inputs, as .npy files.
+  Strings saved_inputs;
+};
+
+// What one rank has to say about a run.
+struct RankReport {
+  enum class Ending {
+    kFinished,
+    kFailed,
+    kStalled,  // no progress within the timeout
+    kStopped,  // by its supervisor, because another rank had ended badly
+  };
+
+  int rank = 0;
+  Ending ending = Ending::kFailed;
+  ErrorType error_type = ErrorType::kFatal;
+  std::string error_message;
+  // -1 outside the steps.
+  int64_t error_step = -1;
+  BadValue bad_value;
+  // On the host's monotonic clock.
+  double ended_at = 0;
+  // When it ended it was waiting for other ranks, so it is unlikely to be the cause.
+  bool was_waiting = false;
+
+  // These are empty or zero until the rank gets far enough to know them.
+  std::string device;
+  std::string hardware;
+  int threads = 0;
+  MemoryBreakdown memory;
+  int64_t parameter_count = 0;
+  double product_flops = 0;
+  bool synthetic_data = false;
+  bool synthetic_weights = false;
+  double setup_seconds = 0;
+  int64_t host_peak_bytes = 0;
+  std::vector<double> losses;
+  std::vector<double> step_seconds;
+  Digest digest;
+
+  void SetFailure(const Error& error, Ending how = Ending::kFailed);
+};
+
+// Seconds on the host's monotonic clock, which all its processes share.
+double Now();
+
+// For passing between the processes of one run, not for keeping.
+std::string Serialize(const RankReport& report);
+RankReport ParseRankReport(std::string_view bytes);
+
+}  // namespace shakedown

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tuner/trial/rank_report.h"
+#include "tuner/trial/run_settings.h"
+
+namespace shakedown {
+
+constexpr int kResultVersion = 1;
+
+// What it takes to repeat a run.
+struct Provenance {
+  std::string run_token;
+  std::string command;
+  std::string packed_with;
+  std::string model;
+  std::string strategy;
+  std::string program_hash;
+  std::string build;
+  std::string hardware;
+  uint64_t seed = 0;
+  int threads = 0;
+  RunSettings settings;
+};
+
+// Whether a replay ended as the run on record did.
+struct Recurrence {
+  // Empty where there is no record to compare with.
+  std::optional<bool> recurred;
+  std::string explanation;
+};
+
+// The verdict on a run, as in result.json. docs/formats.md explains the keys.
+struct TrialResult {
+  std::optional<ErrorType> error_type;
+  std::string error_message;
+  std::optional<int> error_rank;
+  std::optional<int64_t> error_step;
+  std::optional<BadValue> bad_value;
+
+  // These three are -1 on failure.
+  double throughput = -1;
+  double samples_per_second = -1;
+  double model_tflops_per_second = -1;
+
+  std::vector<double> losses;
+  std::vector<double> step_seconds;
+  std::vector<double> rank_mean_step_seconds;
+  double setup_seconds = 0;
+  std::string device;
+  int world_size = 1;
+  int64_t batch_size = 0;
+  int64_t parameter_count = 0;
+  // Of the hungriest rank.
+  MemoryBreakdown memory;
+  int64_t host_peak_bytes = 0;
+  bool synthetic_data = false;
+  bool synthetic_weights = false;
+  Digest digest;
+  Provenance provenance;
+  std::optional<Recurrence> replay;
+
+  // The nearest-rank percentile of `step_seconds`, which must not be empty.
+  double StepSecondsPercentile(double percent) const;
+};
+
+std::string ToJson(const TrialResult& result);
+// Keys that are missing keep their defaults, so a result from Paddle's own runner is read too.
+TrialResult ParseResult(std::string_view json);
+
+}  // namespace shakedown

@@ -1,0 +1,67 @@
+#include "tuner/trial/run_settings.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "graph/error.h"
+#include "graph/strings.h"
+#include "runtime/cpu/parallel.h"
+
+namespace shakedown {
+
+void RunSettings::CheckWindow() const {
+  Require(profile_start_step >= 0, "--profile_start_step must not be negative, but is {}",
+          profile_start_step);
+  Require(profile_end_step > profile_start_step,
+          "the timing window [{}, {}) is empty: --profile_end_step must be greater than "
+          "--profile_start_step",
+          profile_start_step, profile_end_step);
+  Require(profile_end_step <= kMaxSteps, "--profile_end_step is past the limit of {}", kMaxSteps);
+}
+
+int RunSettings::ThreadsPerRank(int world_size) const {
+  return threads > 0 ? static_cast<int>(threads) : std::max(1, AvailableCores() / world_size);
+}
+
+Strings RunSettings::ToArguments() const {
+  const RunSettings defaults;
+  Strings words;
+  const auto add = [&](const char* flag, auto member, const char* unit = "") {
+    if (this->*member == defaults.*member) return;
+    words.push_back(fmt::format("--{}={}{}", flag, this->*member, unit));
+  };
+  add("profile_start_step", &RunSettings::profile_start_step);
+  add("profile_end_step", &RunSettings::profile_end_step);
+  add("device", &RunSettings::device);
+  add("memory_limit", &RunSettings::memory_limit, "B");
+  add("threads", &RunSettings::threads);
+  add("timeout", &RunSettings::timeout);
+  add("trace", &RunSettings::trace_file);
+  add("progress", &RunSettings::progress_file);
+  if (check_numerics) words.emplace_back("--check_numerics");
+  if (digest) words.emplace_back("--digest");
+  for (const auto& [variable, file] : fetches) {
+    words.push_back(fmt::format("--fetch={}={}", variable, file));
+  }
+  return words;
+}
+
+std::string ShellCommand(const Strings& words) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-+=.,/:@").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  Strings quoted;
+  for (const std::string& word : words) {
+    if (!word.empty() && std::ranges::all_of(word, is_plain)) {
+      quoted.push_back(word);
+      continue;
+    }
+    std::string& text = quoted.emplace_back("'");
+    for (const char c : word) text += c == '\'' ? std::string("'\\''") : std::string(1, c);
+    text += "'";
+  }
+  return Join(quoted, " ");
+}
+
+}  // namespace shakedown

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "graph/attribute.h"
+
+namespace shakedown {
+
+// How to run a trial, as opposed to what it runs.
+struct RunSettings {
+  static constexpr int64_t kMaxSteps = 10'000'000;
+
+  // Exactly `profile_end_step` steps run, and [start, end) is timed.
+  int64_t profile_start_step = 10;
+  int64_t profile_end_step = 30;
+  std::string device = "auto";
+  // 0 for none.
+  int64_t memory_limit = 0;
+  // 0 shares the cores evenly among the ranks.
+  int64_t threads = 0;
+  // Seconds without progress.
+  double timeout = 300;
+  std::string trace_file;
+  std::string progress_file;
+  bool check_numerics = false;
+  bool digest = false;
+  // Variables of the last step, each with the .npy file to save it in.
+  std::vector<std::pair<std::string, std::string>> fetches;
+
+  // Refuses an empty or impossible window.
+  void CheckWindow() const;
+  int ThreadsPerRank(int world_size) const;
+  // The flags that give these settings, leaving out the defaults.
+  Strings ToArguments() const;
+};
+
+// A command line that a POSIX shell reads back as these words.
+std::string ShellCommand(const Strings& words);
+
+}  // namespace shakedown

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/error.h"
+#include "graph/files.h"
+#include "tuner/trial/run_settings.h"
+
+namespace shakedown {
+
+// One call of shakedown-trial.
+struct TrialRequest {
+  // Empty takes the context's.
+  std::optional<int> rank;
+  int device_id = 0;
+  fs::path context_file;
+  // Empty takes the context's.
+  fs::path result_file;
+  RunSettings settings;
+  Strings command;
+  // A fault in the command line, which is then reported in place of running.
+  std::optional<Error> usage_error;
+};
+
+// Runs one rank in a child process, and returns when the run's result is on disk, however the rank
+// or its peers ended. Returns whether the run succeeded. Throws only where no result can be
+// written. Call it before the process starts any thread.
+bool SuperviseTrial(const TrialRequest& request);
+
+}  // namespace shakedown

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tuner/trial/result.h"
+
+namespace shakedown {
+
+// Each rank's report, or nothing where a rank has not given one.
+using Reports = std::vector<std::optional<RankReport>>;
+
+// Adds the measurements of all ranks to `result`, and on failure blames the first cause.
+TrialResult Verdict(const Reports& reports, TrialResult result);
+
+}  // namespace shakedown

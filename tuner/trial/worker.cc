@@ -1,0 +1,249 @@
+#include "tuner/trial/worker.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "dataloader/batch_queue.h"
+#include "graph/strings.h"
+#include "ops/reader/read.h"
+#include "ops/registries.h"
+#include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/parallel.h"
+#include "runtime/tracer.h"
+#include "tuner/trial/digest.h"
+#include "tuner/trial/fetcher.h"
+#include "tuner/trial/loaded_trial.h"
+#include "tuner/trial/numerics_check.h"
+
+namespace shakedown {
+namespace {
+
+using Phase = ProgressBoard::Phase;
+
+std::unique_ptr<Device> OpenDevice(const WorkerJob& job) {
+  if (job.settings.device == "cuda") {
+    Fail(ErrorType::kUnavailable,
+         "CUDA device {} is not available: this build has no CUDA back end; use --device cpu",
+         job.device_id);
+  }
+  if (job.settings.device == "auto" && job.context.device == "cuda") {
+    Fail(ErrorType::kUnavailable,
+         "the trial was made for a GPU, and no CUDA device is available; --device cpu runs it on "
+         "the CPU all the same");
+  }
+  SetThreadCount(job.settings.ThreadsPerRank(job.context.world_size));
+  return std::make_unique<CpuDevice>(job.context.world_size);
+}
+
+void RequireRoom(const MemoryBreakdown& memory, const Device& device, int64_t limit) {
+  const bool over_limit = limit > 0 && memory.total > limit;
+  if (!over_limit && memory.total <= device.FreeBytes()) return;
+  Fail(ErrorType::kResourceExhausted, "the trial needs {}, but {} {}", Describe(memory),
+       over_limit ? "--memory_limit is" : "the device has room for",
+       FormatBytes(over_limit ? limit : device.FreeBytes()));
+}
+
+double ProductFlops(const Program& program) {
+  double flops = 0;
+  ForEachOp(program.ops, [&](const Op& op) {
+    if (op.def->precision == Precision::kLow) flops += CostOf({program, op}).flops;
+  });
+  return flops;
+}
+
+class Worker {
+ public:
+  Worker(const WorkerJob& job, ProgressBoard& board, const RankLog& log)
+      : job_(job),
+        context_(job.context),
+        settings_(job.settings),
+        board_(board),
+        log_(log),
+        report_{.rank = job.context.rank},
+        numerics_(job.BadInputsFolder(), report_.bad_value) {}
+
+  void Run() {
+    try {
+      Prepare();
+      Connect();
+      Initialize();
+      RunSteps();
+      Finish();
+      report_.ending = RankReport::Ending::kFinished;
+    } catch (...) {
+      const Error error = CurrentError();
+      const bool in_step = board_.step() >= 0;
+      report_.SetFailure(
+          in_step ? error.In(fmt::format("step {} on rank {}", board_.step(), context_.rank))
+                  : error);
+    }
+    WriteFileAtomically(job_.ReportFile(), Serialize(report_));
+    if (!settings_.trace_file.empty()) {
+      WriteFileAtomically(job_.TraceFile(context_.rank), tracer_.ToJson(context_.rank));
+    }
+  }
+
+ private:
+  // All that can be refused is refused here, before any rank allocates its arena.
+  void Prepare() {
+    settings_.CheckWindow();
+    device_ = OpenDevice(job_);
+    report_.device = device_->Kind();
+    report_.hardware = device_->Description();
+    report_.threads = ThreadCount();
+    log_.Line(fmt::format("running on {}: {}, {} thread(s)", report_.device, report_.hardware,
+                          report_.threads));
+
+    trial_ = LoadTrial(context_, job_.trial_folder, ops_);
+    dataset_.emplace(trial_.dataset, job_.trial_folder, context_.seed);
+    report_.parameter_count = ParameterCount(trial_.main);
+    report_.product_flops = ProductFlops(trial_.main);
+    report_.synthetic_weights = trial_.synthetic_weights;
+    report_.synthetic_data =
+        std::ranges::count(trial_.dataset.fields, SourceKind::kSynthetic, &FieldSpec::source) > 0;
+
+    board_.Enter(Phase::kPlanning);
+    plan_ = PlanExecution(std::move(trial_.startup), std::move(trial_.main), kernels_,
+                          !settings_.check_numerics);
+    report_.memory = plan_.memory;
+    RequireRoom(plan_.memory, *device_, settings_.memory_limit);
+    fetcher_.emplace(plan_.main.program, settings_);
+    if (context_.rank == 0 && !settings_.progress_file.empty()) {
+      progress_ = Descriptor::Open(settings_.progress_file, O_WRONLY | O_CREAT | O_TRUNC);
+    }
+    if (!settings_.trace_file.empty() && !fs::is_directory(FolderOf(settings_.trace_file))) {
+      Fail(ErrorType::kNotFound, "--trace: there is no folder to write {} in",
+           settings_.trace_file);
+    }
+    WriteFileAtomically(job_.ReportFile(), Serialize(report_));
+    log_.Line(fmt::format("planned {} ops and {} parameters in an arena of {}",
+                          plan_.main.program.ops.size(), report_.parameter_count,
+                          FormatBytes(plan_.memory.total)));
+  }
+
+  void Connect() {
+    board_.Enter(Phase::kGroups);
+    FolderStore store(job_.run_folder);
+    const bool own_cores = context_.world_size * ThreadCount() <= AvailableCores();
+    groups_ = JoinGroups(context_.groups, context_.rank, context_.world_size, store, own_cores);
+    for (const auto& [ring, group] : groups_.by_ring) {
+      resources_.Add(ring, *group);
+      log_.Line(fmt::format("joined group {} of ranks {}", ring,
+                            fmt::join(context_.groups.at(ring), ", ")));
+    }
+  }
+
+  void Initialize() {
+    board_.Enter(Phase::kBinding);
+    resources_.Add(kReaderQueue, queue_.emplace(std::move(*dataset_), settings_.profile_end_step));
+    executor_.emplace(plan_, *device_, resources_, context_.seed);
+    executor_->ReportPositionTo(board_.position());
+
+    board_.Enter(Phase::kStartup, &plan_.startup);
+    std::vector<Observer*> observers;
+    if (settings_.check_numerics) observers.push_back(&numerics_);
+    Within("the startup program", [&] { executor_->RunStartup(observers); });
+    for (const auto& [name, record] : trial_.weights.by_name()) {
+      if (plan_.layout.places.contains(name)) executor_->WriteState(name, record.type, record.data);
+    }
+    trial_.weights = {};
+
+    // So that no rank's first step includes another's set-up.
+    board_.Enter(Phase::kGroups);
+    groups_.world->Barrier();
+  }
+
+  void RunSteps() {
+    std::optional<DigestTaker> digest;
+    if (settings_.digest) digest.emplace(plan_.main.program, report_.digest);
+    std::vector<Observer*> observers;
+    board_.Enter(Phase::kSteps, &plan_.main);
+    report_.setup_seconds = Now() - job_.started_at;
+
+    for (int64_t step = 0; step < settings_.profile_end_step; ++step) {
+      const bool timed = step >= settings_.profile_start_step;
+      const bool last = step + 1 == settings_.profile_end_step;
+      observers.clear();
+      if (timed && !settings_.trace_file.empty()) observers.push_back(&tracer_);
+      if (settings_.check_numerics) observers.push_back(&numerics_);
+      if (step == 0 && digest) observers.push_back(&*digest);
+      if (last && !settings_.fetches.empty()) observers.push_back(&*fetcher_);
+      tracer_.SetStep(step);
+      board_.BeginStep(step);
+
+      const double start = Now();
+      executor_->RunStep(step, observers);
+      const std::optional<double> loss = ReadLoss();
+      const double seconds = Now() - start;
+
+      if (loss) board_.AddLoss(*loss);
+      if (timed) board_.AddStepSeconds(seconds);
+      Announce(step, loss, seconds);
+    }
+  }
+
+  std::optional<double> ReadLoss() const {
+    if (context_.loss_variable.empty()) return std::nullopt;
+    const double loss = executor_->ReadNumber(plan_.main.program.outputs.back());
+    if (std::isfinite(loss)) return loss;
+    Fail(ErrorType::kPreconditionNotMet,
+         "the loss {} is {}, which is not finite; --check_numerics finds the first bad value",
+         context_.loss_variable, std::isnan(loss) ? "NaN" : "infinity");
+  }
+
+  // Formats on the stack, so that the loop over steps allocates nothing either.
+  void Announce(int64_t step, std::optional<double> loss, double seconds) const {
+    fmt::memory_buffer line;
+    const auto end = std::back_inserter(line);
+    fmt::format_to(end, "step {}: ", step);
+    if (loss) fmt::format_to(end, "loss {:.6f}, ", *loss);
+    fmt::format_to(end, "{:.3f} ms", seconds * 1e3);
+    log_.Line({line.data(), line.size()});
+
+    if (progress_.number() < 0) return;
+    line.clear();
+    fmt::format_to(end, R"({{"version": 1, "step": {}, "seconds": {}, "loss": )", step, seconds);
+    loss ? fmt::format_to(end, "{}}}\n", *loss) : fmt::format_to(end, "null}}\n");
+    progress_.Write({line.data(), line.size()}, settings_.progress_file);
+  }
+
+  void Finish() {
+    board_.Enter(Phase::kFinishing);
+    fetcher_->Save(executor_->main(), context_.placements, *groups_.world);
+    groups_.world->Barrier();
+  }
+
+  const WorkerJob& job_;
+  const TrialContext& context_;
+  const RunSettings& settings_;
+  ProgressBoard& board_;
+  const RankLog& log_;
+  RankReport report_;
+
+  const OpRegistry ops_ = AllOps();
+  const KernelRegistry kernels_ = CpuKernels();
+  std::unique_ptr<Device> device_;
+  LoadedTrial trial_;
+  std::optional<Dataset> dataset_;
+  ExecutionPlan plan_;
+  JoinedGroups groups_;
+  std::optional<BatchQueue> queue_;
+  Resources resources_;
+  std::optional<Executor> executor_;
+
+  NumericsCheck numerics_;
+  std::optional<Fetcher> fetcher_;
+  Tracer tracer_;
+  Descriptor progress_;
+};
+
+}  // namespace
+
+void RunWorker(const WorkerJob& job, ProgressBoard& board, const RankLog& log) {
+  Worker(job, board, log).Run();
+}
+
+}  // namespace shakedown

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "tuner/trial/context.h"
+#include "tuner/trial/progress_board.h"
+#include "tuner/trial/rank_log.h"
+#include "tuner/trial/rank_report.h"
+#include "tuner/trial/run_settings.h"
+
+namespace shakedown {
+
+// What a supervisor hands to its worker.
+struct WorkerJob {
+  const TrialContext& context;
+  const RunSettings& settings;
+  int device_id = 0;
+  // Where the context's relative paths start.
+  fs::path trial_folder;
+  // Where the result and the logs go.
+  fs::path output_folder;
+  // Shared by the ranks, and gone after the run.
+  fs::path run_folder;
+  double started_at = 0;
+
+  // The worker's report: written once it has a plan, and again at its end.
+  fs::path ReportFile() const { return run_folder / fmt::format("worker.{}", context.rank); }
+  fs::path BadInputsFolder() const {
+    return output_folder / fmt::format("bad_op_inputs.{}", context.rank);
+  }
+  fs::path TraceFile(int rank) const { return run_folder / fmt::format("trace.{}", rank); }
+};
+
+// Runs one rank from its context to its last step, in this process. Losses and step times go on the
+// board, and all else, a failure included, into the report file.
+void RunWorker(const WorkerJob& job, ProgressBoard& board, const RankLog& log);
+
+}  // namespace shakedown
