@@ -9,3 +9,6 @@ target_link_libraries(shakedown-trial PRIVATE shakedown_cli)
 add_executable(shakedown shakedown_main.cc)
 target_link_libraries(shakedown PRIVATE shakedown_cli)
 add_dependencies(shakedown shakedown-trial)
+
+add_executable(benchmark_products benchmarks/products_main.cc)
+target_link_libraries(benchmark_products PRIVATE shakedown_tuner onednn)

@@ -1,0 +1,228 @@
+#include <algorithm>
+#include <random>
+
+#include "graph/builder.h"
+#include "graph/export.h"
+#include "graph/import.h"
+#include "runtime/packing.h"
+#include "tests/support/assertions.h"
+#include "tests/support/plan_checker.h"
+#include "tests/support/runner.h"
+
+namespace shakedown {
+namespace {
+
+// Programs full of what makes planning hard: views, in-place ops, state that is swapped or read
+// after its update, and nested blocks.
+class RandomProgram {
+ public:
+  explicit RandomProgram(unsigned seed) : random_(seed), builder_(Ops()) {}
+
+  Program Build() && {
+    for (const char* name : {"p", "q", "r"})
+      pool_.push_back(builder_.Load(name, {DType::kFloat32, {kRow}}));
+    pool_.push_back(builder_.Feed("x", {DType::kFloat32, {kRow}}));
+    const auto given = std::ssize(pool_);
+    AddOps(5 + Below(30), 0);
+
+    Values written(pool_.begin() + given, pool_.end());
+    std::ranges::shuffle(written, random_);
+    for (const char* name : {"p", "q", "r", "only_written"}) {
+      if (written.size() < 2 || Below(4) == 0) continue;
+      builder_.Store(name, written.back());
+      written.pop_back();
+    }
+    builder_.Output(builder_.Name(written.front(), "result"));
+    return std::move(builder_).Finish();
+  }
+
+  static constexpr int64_t kRow = 70;
+
+ private:
+  int Below(size_t limit) { return static_cast<int>(random_() % limit); }
+  // Mostly recent ones, so that values die young.
+  ValueId Pick() { return pool_[pool_.size() - 1 - Below(Below(3) == 0 ? pool_.size() : 3)]; }
+
+  void AddOps(int count, int depth) {
+    for (int i = 0; i < count; ++i) {
+      for (const ValueId value : AddOp(depth)) {
+        // Earlier versions of a variable may take its place in the arena.
+        if (Below(3) == 0) builder_.Name(value, std::string(1, static_cast<char>('p' + Below(3))));
+        pool_.push_back(value);
+      }
+    }
+  }
+
+  Values AddOp(int depth) {
+    const ValueId a = Pick();
+    const ValueId b = Pick();
+    switch (Below(depth < 2 ? 8 : 7)) {
+      case 0:
+        return {builder_.Emit("assign", {{"X", a}})};
+      case 1:
+        return {builder_.Emit("tanh", {{"X", a}})};
+      case 2:
+        return {builder_.Emit("elementwise_sub", {{"X", a}, {"Y", b}})};
+      case 3:
+        return {builder_.Emit("sum", {{"X", Values{a, b, Pick()}}})};
+      case 4:
+        return builder_
+            .Add("split", {{"X", builder_.Emit("concat", {{"X", Values{a, b}}})}}, {{"num", 2}})
+            .Operands("Out");
+      case 5:
+        return {builder_.Emit("fill_any_like", {{"X", a}}, {{"value", Below(3)}})};
+      case 6: {
+        const ValueId rate =
+            builder_.Emit("fill_constant", {}, {{"shape", Ints{1}}, {"value", 0.5}});
+        const Arguments inputs = {
+            {"Param", a}, {"Grad", b}, {"Velocity", Pick()}, {"LearningRate", rate}};
+        return Flatten(builder_.Add("momentum", inputs).op().outputs);
+      }
+      default:
+        return AddBlock(a, b, depth);
+    }
+  }
+
+  Values AddBlock(ValueId a, ValueId b, int depth) {
+    const auto mean = [&](ValueId x) { return builder_.Emit("mean", {{"X", x}}); };
+    const ValueId left = mean(a);
+    const ValueId condition = builder_.Emit("less_than", {{"X", left}, {"Y", mean(b)}});
+    const Values old = {Pick(), Pick()};
+    const Values outside = pool_;
+    builder_.BeginBody();
+    AddOps(Below(5), depth + 1);
+    const Values yields = {Pick(), Pick()};
+    pool_ = outside;
+    return builder_.AddConditional(condition, builder_.EndBody(), old, yields);
+  }
+
+  std::mt19937 random_;
+  Builder builder_;
+  Values pool_;
+};
+
+// The meaning of a program with no plan at all: each op runs alone, on tensors of its own.
+void Interpret(const Program& program, const std::vector<Op>& ops,
+               std::map<ValueId, HostTensor>& tensors) {
+  for (const Op& op : ops) {
+    const Values inputs = Flatten(op.inputs);
+    const Values outputs = Flatten(op.outputs);
+    if (IsConditional(op)) {
+      const bool runs = tensors.at(inputs[0]).At(0) != 0;
+      if (runs) Interpret(program, op.body, tensors);
+      for (size_t i = 0; i < outputs.size(); ++i)
+        tensors[outputs[i]] = tensors.at(runs ? op.yields[i] : inputs[i + 1]);
+      continue;
+    }
+    Program alone{.values = program.values, .ops = {op}, .outputs = outputs};
+    Tensors feeds;
+    for (const ValueId input : inputs) {
+      if (std::ranges::count(alone.feeds, input) > 0) continue;
+      alone.feeds.push_back(input);
+      feeds.push_back(tensors.at(input));
+    }
+    const Tensors results = Runner(alone, {.in_place = false}).Step(feeds);
+    for (size_t i = 0; i < outputs.size(); ++i) tensors[outputs[i]] = results[i];
+  }
+}
+
+TEST(MemoryPlan, RandomProgramsPassTheCheckerAndKeepTheirMeaning) {
+  for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
+    const Program program = RandomProgram(seed).Build();
+    SCOPED_TRACE(fmt::format("seed {}\n{}", seed, ToText(program)));
+    const TensorType row{DType::kFloat32, {RandomProgram::kRow}};
+    // As built, and after a trip through each file form.
+    for (const Program& form : {program, Parse(ToText(program)),
+                                Import(Export(program), Ops(), {.outputs = {"result"}})}) {
+      Runner runner(form);
+      std::map<std::string, HostTensor> state;
+      for (const char* name : {"p", "q", "r"}) {
+        state[name] = RandomTensor(row, state.size());
+        if (runner.plan().layout.places.contains(name)) runner.SetState(name, state[name]);
+      }
+      for (int step = 0; step < 2; ++step) {
+        std::map<ValueId, HostTensor> tensors = {{program.feeds[0], RandomTensor(row, 10 + step)}};
+        for (const State& variable : program.state) tensors[variable.in] = state[variable.name];
+        Interpret(program, program.ops, tensors);
+        EXPECT_TRUE(Close(Numbers(runner.Step({tensors[program.feeds[0]]})[0]),
+                          Numbers(tensors[program.outputs[0]]), 0));
+        for (const State& variable : program.state) {
+          if (variable.out == kNoValue) continue;
+          state[variable.name] = tensors[variable.out];
+          EXPECT_TRUE(Close(Numbers(runner.executor().ReadState(variable.name)),
+                            Numbers(state[variable.name]), 0));
+        }
+      }
+    }
+  }
+}
+
+constexpr const char* kTraining = R"(feed %x: f32[64,64]  param %w: f32[64,64]  state %rate: f32[1]
+    matmul_v2(X=%x, Y=%w) -> (Out=%a)
+    relu(X=%a) -> (Out=%b)
+    reshape2(X=%b) {shape=[-1]} -> (Out=%flat, XShape=%shape)
+    exp(X=%flat) -> (Out=%c)
+    fill_any_like(X=%x) -> (Out=%zeros)
+    sgd(Param=%w, Grad=%zeros, LearningRate=%rate) -> (ParamOut=%w#1)
+    store %w#1
+    output %c)";
+
+TEST(MemoryPlan, ReusesBytesAndUpdatesStateInPlace) {
+  const ExecutionPlan plan = PlanExecution({}, Parse(kTraining), Kernels());
+  const auto offset = [&](const char* name) {
+    return plan.main.memory.offsets[plan.main.program.Find(name)];
+  };
+  EXPECT_EQ(offset("c"), offset("a"));
+  EXPECT_EQ(offset("w"), plan.layout.places.at("w").offset);
+  EXPECT_EQ(offset("shape"), kNoOffset);
+  // `x` is needed only for its shape by then, so `zeros` takes its bytes.
+  EXPECT_EQ(plan.memory.temporaries, 2 * 64 * 64 * 4);
+  EXPECT_EQ(plan.memory.parameters, 64 * 64 * 4);
+  const MemoryBreakdown& memory = plan.memory;
+  EXPECT_EQ(memory.total,
+            memory.parameters + memory.other_state + memory.temporaries + memory.workspace);
+}
+
+TEST(MemoryPlan, NeedsNoWorkspaceWhereNoKernelDoes) {
+  EXPECT_EQ(PlanExecution({}, Parse("feed %x: f32[9]  relu(X=%x) -> (Out=%y)"), Kernels())
+                .memory.workspace,
+            0);
+}
+
+TEST(PlanChecker, CatchesPlantedFaults) {
+  const auto fault_after = [](const char* moved, const char* onto, int64_t shift) {
+    ExecutionPlan plan = PlanExecution({}, Parse(kTraining), Kernels());
+    std::vector<int64_t>& offsets = plan.main.memory.offsets;
+    offsets[plan.main.program.Find(moved)] = offsets[plan.main.program.Find(onto)] + shift;
+    return FaultInPlan(plan);
+  };
+  EXPECT_EQ(fault_after("a", "a", 0), "");
+  EXPECT_TRUE(Contains(fault_after("zeros", "c", 0), "c is overwritten"));
+  EXPECT_TRUE(Contains(fault_after("a", "x", 0), "a overlaps the input x"));
+  EXPECT_TRUE(Contains(fault_after("b", "a", -256), "b overlaps the input a"));
+  EXPECT_TRUE(Contains(fault_after("flat", "x", 0), "flat is misplaced"));
+  EXPECT_TRUE(Contains(fault_after("zeros", "zeros", 1 << 20), "out of bounds"));
+}
+
+// Enough intervals that both ways of packing are used.
+TEST(Packing, IntervalsAliveTogetherNeverOverlap) {
+  std::mt19937 random(5);
+  std::vector<Interval> intervals;
+  for (int time = 0; time < 6000; ++time) {
+    intervals.push_back({static_cast<int64_t>(1 + random() % 100) * 256, time,
+                         time + static_cast<int>(random() % 60)});
+  }
+  const Packing packing = Pack(intervals);
+  for (size_t i = 0; i < intervals.size(); ++i) {
+    ASSERT_LE(packing.offsets[i] + intervals[i].bytes, packing.bytes);
+    for (size_t j = i + 1; j < intervals.size() && intervals[j].first <= intervals[i].last; ++j) {
+      ASSERT_TRUE(packing.offsets[i] + intervals[i].bytes <= packing.offsets[j] ||
+                  packing.offsets[j] + intervals[j].bytes <= packing.offsets[i]);
+    }
+  }
+  EXPECT_GE(packing.bytes, PeakLiveBytes(intervals));
+  EXPECT_LE(packing.bytes, PeakLiveBytes(intervals) * 3 / 2);
+}
+
+}  // namespace
+}  // namespace shakedown

@@ -1,0 +1,84 @@
+# Shared by the scripts in tools/: installs what is missing, and builds. It prints to standard error
+# only, so that a command's own output stays clean.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/shakedown
+
+say() { echo "$*" >&2; }
+
+# need_packages PACKAGE...
+need_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "This is not Debian, so nothing is installed for you. The build needs the equivalents of: $*"
+    return
+  fi
+  local package missing=() sudo=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing missing packages: ${missing[*]}"
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      say "That needs root. Run as root: apt-get install ${missing[*]}"
+      exit 1
+    fi
+    sudo=(sudo)
+  fi
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+    "${missing[@]}" >&2 </dev/null
+}
+
+need_build_packages() {
+  need_packages g++ cmake ninja-build ccache protobuf-compiler libprotobuf-dev libfmt-dev \
+    libboost-program-options-dev nlohmann-json3-dev libdnnl-dev libhwy-dev libxxhash-dev libgtest-dev
+}
+
+# is_current NAME REQUIREMENT...: whether the environment $CACHE/NAME was made from these.
+is_current() { [[ $(cat "$CACHE/$1/requirements" 2>/dev/null) == "${*:2}" ]]; }
+
+# need_wheels NAME REQUIREMENT...: a Python environment in $CACHE/NAME.
+need_wheels() {
+  is_current "$@" && return
+  need_packages python3 python3-venv
+  say "Installing ${*:2} in $CACHE/$1"
+  /usr/bin/python3 -m venv --clear "$CACHE/$1"
+  "$CACHE/$1/bin/pip" install --quiet "${@:2}" >&2
+  echo "${*:2}" >"$CACHE/$1/requirements"
+}
+
+# need_conda NAME REQUIREMENT...: a conda-forge environment in $CACHE/NAME.
+need_conda() {
+  is_current "$@" && return
+  if ! command -v micromamba >/dev/null; then
+    say "PyTorch comes from conda-forge, so this needs micromamba on the PATH."
+    exit 1
+  fi
+  say "Installing ${*:2} in $CACHE/$1"
+  micromamba create --yes --quiet --prefix "$CACHE/$1" --override-channels -c conda-forge "${@:2}" >&2
+  echo "${*:2}" >"$CACHE/$1/requirements"
+}
+
+need_paddle() { need_wheels paddle paddlepaddle==2.6.2 'numpy<2' setuptools; }
+# torch.compile is slower than eager with g++ 12, so each environment brings g++ 14.
+need_pytorch_mkl() { need_conda pytorch-mkl python=3.12 pytorch-cpu numpy gxx=14; }
+need_pytorch_openblas() {
+  need_conda pytorch-openblas python=3.12 'pytorch=*=cpu_generic*' 'libblas=*=*openblas' numpy gxx=14
+}
+
+# build PRESET [TARGET...]
+build() {
+  local preset=$1 folder=$ROOT/build
+  shift
+  [[ $preset == release ]] || folder+=-$preset
+  need_build_packages
+  mkdir -p "$folder"
+  (
+    # Two builds in one folder would corrupt it.
+    flock 9
+    cd "$ROOT"
+    [[ -f $folder/build.ninja ]] || cmake --preset "$preset" --log-level=WARNING >/dev/null
+    ninja -C "$folder" -j "$(nproc)" "$@" | sed -u '/^ninja: \(no work\|Entering\)/d; /Re-checking globbed/d'
+  ) >&2 9>"$folder/.lock"
+}

@@ -1,0 +1,74 @@
+"""Runs the op table's rows on Paddle's own executor, and saves a fingerprint of each output.
+
+The cases are the ProgramDescs and inputs that `export_op_cases` writes.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import paddle
+
+# Keep these two in step with MatchesFingerprint in tests/ops/op_table_test.cc.
+SAMPLES = 8
+FREQUENCIES = (1.0, 2.3)
+
+
+def fingerprint(array: np.ndarray) -> dict[str, object]:
+    """A few elements, and sums that move when any one element does."""
+    flat = array.astype(np.float64).ravel()
+    count = min(SAMPLES, flat.size)
+    samples = flat[np.arange(count) * flat.size // count]
+    sums = [flat @ np.cos(frequency * np.arange(flat.size)) for frequency in FREQUENCIES]
+    return {
+        "dtype": array.dtype.name,
+        "shape": array.shape,
+        "values": [float(f"{number:.8g}") for number in [*samples, *sums]],
+    }
+
+
+def add_optional_outputs(program: paddle.static.Program) -> None:
+    """Paddle insists on the XShape outputs that Shakedown leaves out."""
+    block = program.global_block()
+    for op in block.ops:
+        proto = paddle.base.framework.OpProtoHolder.instance().get_op_proto(op.type)
+        if any(output.name == "XShape" for output in proto.outputs):
+            op.desc.set_output("XShape", [block.create_var(dtype="float32").name])
+
+
+def run_case(folder: Path) -> list[dict[str, object]]:
+    program = paddle.static.Program.parse_from_string((folder / "program").read_bytes())
+    add_optional_outputs(program)
+    outputs = paddle.static.Executor(paddle.CPUPlace()).run(
+        program,
+        feed={path.stem: np.load(path) for path in folder.glob("*.npy")},
+        fetch_list=(folder / "outputs").read_text().split(),
+    )
+    return [fingerprint(output) for output in outputs]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", type=Path)
+    parser.add_argument("record", type=Path)
+    arguments = parser.parse_args()
+    paddle.enable_static()
+
+    # One line a row, so that the file diffs well.
+    lines = []
+    for folder in sorted(arguments.cases.iterdir()):
+        row = (folder / "row").read_text()
+        try:
+            lines.append(f"{json.dumps(row)}: {json.dumps(run_case(folder), allow_nan=False)}")
+        except Exception as error:
+            error.add_note(f"in the row {row}")
+            raise
+    rows = ",\n".join(lines)
+    arguments.record.write_text(
+        f'{{"version": 1, "paddle": "{paddle.__version__}", "rows": {{\n{rows}\n}}}}\n'
+    )
+
+
+if __name__ == "__main__":
+    main()
