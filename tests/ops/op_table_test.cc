@@ -246,18 +246,12 @@ TEST(OpTable, LaunchesAllocateNothing) {
   if (!CanCountAllocations()) GTEST_SKIP() << "the sanitizer owns the allocator";
   SetThreadCount(2);
   ParallelFor(2, 1, [](int64_t /*begin*/, int64_t /*end*/) {});
-  ForEachRow([](const OpRow& row, const Program& forward, const OpView& op) {
+  ForEachRow([](const OpRow& row, const Program& forward, const OpView& /*op*/) {
     for (const auto& variant : Variants(row, forward)) {
       Runner runner(variant.first);
       runner.Step(variant.second);
       runner.Feed(variant.second);
-      const Allocations taken = CountAllocations([&] { runner.executor().RunStep(1); });
-      // oneDNN keeps its own small books on each call, but takes no buffer.
-      if (op.def().name == "conv2d") {
-        EXPECT_LE(taken.largest_bytes, 1024);
-      } else {
-        EXPECT_EQ(taken.count, 0);
-      }
+      EXPECT_EQ(CountAllocations([&] { runner.executor().RunStep(1); }), 0);
     }
   });
 }

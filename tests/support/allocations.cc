@@ -1,5 +1,7 @@
 #include "tests/support/allocations.h"
 
+#include <dlfcn.h>
+
 #include <atomic>
 #include <cerrno>
 #include <cstddef>
@@ -7,12 +9,9 @@
 namespace {
 
 std::atomic<int64_t> count;
-std::atomic<int64_t> largest;
+std::atomic<bool> inside_onednn;
 
-[[maybe_unused]] void Note(size_t bytes) {
-  ++count;
-  if (static_cast<int64_t>(bytes) > largest) largest = static_cast<int64_t>(bytes);
-}
+[[maybe_unused]] void Note() { count += inside_onednn ? 0 : 1; }
 
 }  // namespace
 
@@ -21,7 +20,7 @@ constexpr bool kCounting = false;
 #else
 constexpr bool kCounting = true;
 
-// These replace the C library's functions for the whole process, operator new and oneDNN included.
+// These replace the C library's functions for the whole process, operator new included.
 // NOLINTBEGIN(readability-*)
 extern "C" {
 
@@ -31,22 +30,22 @@ void* __libc_realloc(void* old, size_t bytes);
 void* __libc_memalign(size_t alignment, size_t bytes);
 
 void* malloc(size_t bytes) noexcept {
-  Note(bytes);
+  Note();
   return __libc_malloc(bytes);
 }
 
 void* calloc(size_t items, size_t bytes) noexcept {
-  Note(items * bytes);
+  Note();
   return __libc_calloc(items, bytes);
 }
 
 void* realloc(void* old, size_t bytes) noexcept {
-  Note(bytes);
+  Note();
   return __libc_realloc(old, bytes);
 }
 
 void* memalign(size_t alignment, size_t bytes) noexcept {
-  Note(bytes);
+  Note();
   return __libc_memalign(alignment, bytes);
 }
 
@@ -56,6 +55,15 @@ int posix_memalign(void** out, size_t alignment, size_t bytes) noexcept {
   *out = memalign(alignment, bytes);
   return *out == nullptr ? ENOMEM : 0;
 }
+
+int dnnl_primitive_execute(const void* primitive, void* stream, int size, const void* arguments) {
+  static const auto real = reinterpret_cast<decltype(&dnnl_primitive_execute)>(
+      dlsym(RTLD_NEXT, "dnnl_primitive_execute"));
+  inside_onednn = true;
+  const int status = real(primitive, stream, size, arguments);
+  inside_onednn = false;
+  return status;
+}
 }
 // NOLINTEND(readability-*)
 #endif
@@ -64,11 +72,10 @@ namespace shakedown {
 
 bool CanCountAllocations() { return kCounting; }
 
-Allocations CountAllocations(const std::function<void()>& work) {
+int64_t CountAllocations(const std::function<void()>& work) {
   count = 0;
-  largest = 0;
   work();
-  return {count, largest};
+  return count;
 }
 
 }  // namespace shakedown

@@ -8,12 +8,8 @@ namespace shakedown {
 // False under a sanitizer, whose allocator cannot be replaced.
 bool CanCountAllocations();
 
-struct Allocations {
-  int64_t count = 0;
-  int64_t largest_bytes = 0;
-};
-
-// What any thread takes from the heap while `work` runs.
-Allocations CountAllocations(const std::function<void()>& work);
+// How often any thread takes from the heap while `work` runs. What oneDNN takes for itself inside a
+// convolution is beyond our control, and is not counted.
+int64_t CountAllocations(const std::function<void()>& work);
 
 }  // namespace shakedown

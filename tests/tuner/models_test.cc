@@ -133,7 +133,7 @@ TEST_F(Training, AFetchedValueIsWholeUnderDataParallelism) {
 // From step 0, with the reader's thread and all the kernels' threads counted.
 TEST(Step, AllocatesNothing) {
   if (!CanCountAllocations()) GTEST_SKIP() << "the sanitizer owns the allocator";
-  EXPECT_EQ(CountAllocations([] { EXPECT_EQ(std::string(100, 'x').size(), 100U); }).count, 1);
+  EXPECT_EQ(CountAllocations([] { EXPECT_EQ(std::string(100, 'x').size(), 100U); }), 1);
   SetThreadCount(2);
   for (const char* name : {"mlp", "gpt2"}) {
     const ModelSpec spec{name, 2, 128, 2, 32, 301, 0.1};
@@ -151,7 +151,7 @@ TEST(Step, AllocatesNothing) {
         loss = runner.executor().ReadNumber(runner.plan().main.program.outputs[0]);
       }
     };
-    EXPECT_EQ(CountAllocations(train).count, 0) << name;
+    EXPECT_EQ(CountAllocations(train), 0) << name;
     EXPECT_GT(loss, 0);
   }
 }

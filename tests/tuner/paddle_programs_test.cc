@@ -58,7 +58,8 @@ TEST_F(SavedPrograms, ResNet50TrainsAtBatch4) {
   ASSERT_TRUE(Succeeded(result));
   EXPECT_EQ(result.parameter_count, 25'557'032);
   EXPECT_EQ(result.digest.size(), 161U);
-  EXPECT_TRUE(Close(LoadNpy("rate.npy"), {0.1}, 1e-6));
+  // The schedule's sub-blocks take the rate from 0.1 to 0.05 over 50,050 steps.
+  EXPECT_TRUE(Close(LoadNpy("rate.npy"), {0.1 - 0.05 * 3 / 50050}, 1e-6, 0));
   // On one repeated batch PyTorch goes 7.2, 1.5, 27, 66: from chance among 1000 classes, to about
   // chance among the batch's 4, and then the learning rate overshoots.
   ASSERT_EQ(result.losses.size(), 4U);

@@ -28,22 +28,27 @@ def fingerprint(array: np.ndarray) -> dict[str, object]:
     }
 
 
-def add_optional_outputs(program: paddle.static.Program) -> None:
-    """Paddle insists on the XShape outputs that Shakedown leaves out."""
+def meet_paddles_conventions(program: paddle.static.Program, outputs: list[str]) -> None:
+    """Paddle insists on two outputs that we leave out, and on updating statistics in place."""
     block = program.global_block()
     for op in block.ops:
         proto = paddle.base.framework.OpProtoHolder.instance().get_op_proto(op.type)
-        if any(output.name == "XShape" for output in proto.outputs):
-            op.desc.set_output("XShape", [block.create_var(dtype="float32").name])
+        for slot in {"XShape", "ReserveSpace"} & {output.name for output in proto.outputs}:
+            op.desc.set_output(slot, [block.create_var(dtype="float32").name])
+        for slot in ("Mean", "Variance") if op.type == "batch_norm" else ():
+            (updated,) = op.output(f"{slot}Out")
+            outputs[:] = [op.input(slot)[0] if name == updated else name for name in outputs]
+            op.desc.set_output(f"{slot}Out", op.input(slot))
 
 
 def run_case(folder: Path) -> list[dict[str, object]]:
     program = paddle.static.Program.parse_from_string((folder / "program").read_bytes())
-    add_optional_outputs(program)
+    names = (folder / "outputs").read_text().split()
+    meet_paddles_conventions(program, names)
     outputs = paddle.static.Executor(paddle.CPUPlace()).run(
         program,
         feed={path.stem: np.load(path) for path in folder.glob("*.npy")},
-        fetch_list=(folder / "outputs").read_text().split(),
+        fetch_list=names,
     )
     return [fingerprint(output) for output in outputs]
 

@@ -36,7 +36,8 @@ DigestTaker::DigestTaker(const Program& program, Digest& digest) : digest_(diges
   });
   for (const State& state : program.state) {
     const auto gradient = last_version.find(GradName(state.name));
-    if (gradient != last_version.end()) parameter_of_[gradient->second] = state.name;
+    if (state.is_parameter && gradient != last_version.end())
+      parameter_of_[gradient->second] = state.name;
   }
 }
 

@@ -41,6 +41,7 @@ void MarkParameters(Program& program) {
     if (value.name.ends_with(kGradSuffix)) gradients.insert(value.name);
   }
   for (State& state : program.state) {
+    if (state.in == kNoValue) continue;
     state.is_parameter = gradients.empty() ? IsFloat(program.type(state.last()).dtype)
                                            : gradients.contains(GradName(state.name));
   }
