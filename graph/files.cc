@@ -72,6 +72,8 @@ std::string ReadFile(const fs::path& path) { return std::string(Mapping::OfFile(
 void WriteFileAtomically(const fs::path& path, std::string_view bytes) {
   // Renaming over /dev/stdout or a pipe would replace it.
   if (fs::is_other(path)) return Descriptor::Open(path, O_WRONLY).Write(bytes, path);
+  if (fs::is_symlink(path) && fs::exists(path))
+    return WriteFileAtomically(fs::canonical(path), bytes);
 
   const fs::path partial =
       FolderOf(path) / fmt::format(".{}.{}.partial", path.filename().string(), gettid());

@@ -39,9 +39,11 @@ Values Flatten(const std::vector<Values>& slots) {
 }
 
 std::string Describe(const Program& program, const Op& op) {
-  const Values outputs = Flatten(op.outputs);
-  if (outputs.empty()) return "op " + op.def->name;
-  return fmt::format("op {} (writes {})", op.def->name, program.name(outputs.front()));
+  for (const Values& slot : op.outputs) {
+    if (!slot.empty())
+      return fmt::format("op {} (writes {})", op.def->name, program.name(slot.front()));
+  }
+  return "op " + op.def->name;
 }
 
 }  // namespace shakedown

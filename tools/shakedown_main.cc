@@ -31,23 +31,25 @@ int Main(const std::string& command, const Strings& arguments) {
     std::cout << (command == "--version" ? BuildDescription() + "\n" : kHelp);
     return 0;
   }
-  if (!commands.contains(command)) {
-    if (!command.empty()) std::cerr << "shakedown: there is no command '" << command << "'\n\n";
+  if (command.empty()) {
     std::cerr << kHelp;
     return 2;
   }
 
   const auto report = [&](const Error& error) {
     std::cerr << "shakedown: " << Name(error.type()) << ": " << error.what() << "\n";
-    if (std::ranges::count(arguments, "--json") > 0) std::cout << ErrorJson(error);
+    if (command == "--json" || std::ranges::count(arguments, "--json") > 0)
+      std::cout << ErrorJson(error);
   };
   try {
+    if (!commands.contains(command)) throw UsageError("there is no command '" + command + "'");
     const int status = commands.at(command)(arguments);
     if (!std::cout.flush()) throw SystemError(errno, "cannot write to standard output");
     return status;
   } catch (const UsageError& error) {
     report(error);
-    std::cerr << "See `shakedown " << command << " --help`.\n";
+    std::cerr << "See `shakedown " << (commands.contains(command) ? command + " " : "")
+              << "--help`.\n";
     return 2;
   } catch (...) {
     report(CurrentError());

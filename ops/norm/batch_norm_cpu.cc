@@ -57,7 +57,8 @@ Launch BindBatchNorm(const Binding& op) {
         channel.Store(variance, new_variance);
       } else {
         const auto update = [&](Vec& statistic, Vec sum, float* running) SIMD_LAMBDA {
-          const Vec old = std::exchange(statistic, sum * Splat(t.share));
+          const Vec old = statistic;
+          statistic = sum * Splat(t.share);
           channel.Store(old * Splat(momentum) + statistic * Splat(1 - momentum), running);
         };
         update(mean, channel.Sum([&](auto at) SIMD_LAMBDA { return at.Load(x); }), new_mean);

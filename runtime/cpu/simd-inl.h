@@ -15,6 +15,9 @@
 
 #include "runtime/cpu/parallel.h"
 
+// A vector must not pass through a function compiled without its instruction set, such as one of
+// the standard library's: unless that is inlined, the two disagree on the calling convention.
+
 // For lambdas that use vectors: Clang does not give them the enclosing function's instruction set.
 #undef SIMD_LAMBDA
 #define SIMD_LAMBDA HWY_ATTR __attribute__((always_inline))

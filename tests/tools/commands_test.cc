@@ -44,7 +44,7 @@ TEST_F(Commands, ReplayLeavesAMovedReadOnlyTrialUntouched) {
     EXPECT_EQ(ending.status, 0) << ending.err;
     EXPECT_TRUE(Contains(
         ending.out,
-        "The recorded outcome recurred: both runs succeeded, and their first 4 losses agree"));
+        "The recorded outcome recurred: both runs succeeded, and their losses agree up to step 3"));
   }
   // Running in place is refused, so the folder really was read-only.
   const Strings in_place = {"shakedown-trial", "--ctx_filename", moved / "profile_ctx.0"};
@@ -57,13 +57,44 @@ TEST_F(Commands, ReplayLeavesAMovedReadOnlyTrialUntouched) {
   EXPECT_TRUE(fs::exists(Path("kept/rank.0.log")));
 }
 
+TEST_F(Commands, NoOutputReplacesAFileOfTheTrial) {
+  SaveNpy("x.npy", RandomTensor({DType::kFloat32, {12, 8}}, 0));
+  Pack("trial", kTinyMlp + std::string(" --data x.npy"));
+  Pack("other", kTinyMlp);
+  Record(kFewSteps);
+  const auto before = Snapshot(Path(""));
+  for (const char* flags : {"--trace trial/result.json", "--progress trial/data/0_x.npy",
+                            "--fetch x=trial/rank.0.log", "--out other"}) {
+    EXPECT_TRUE(
+        Failed(Replay(std::string("trial ") + flags), ErrorType::kInvalidArgument, "saved trial"))
+        << flags;
+  }
+  EXPECT_TRUE(Snapshot(Path("")) == before);
+  Record("--progress trial/data/0_x.npy");
+  EXPECT_TRUE(Failed(ResultIn("trial"), ErrorType::kInvalidArgument, "saved trial"));
+  EXPECT_EQ(ReadFile(Path("trial/data/0_x.npy")), ReadFile(Path("x.npy")));
+}
+
+TEST_F(Commands, OneInputsBatchIsEveryInputsBatch) {
+  ProgramDesc desc =
+      Export(Parse("feed %x: f32[1,2]  feed %y: f32[1,2]  sum(X=[%x, %y]) -> (Out=%z)"));
+  for (VarDesc& var : desc.blocks[0].vars) var.dims[0] = -1;
+  WriteFileAtomically(Path("main"), Serialize(desc));
+  SaveNpy("y.npy", RandomTensor({DType::kFloat32, {5, 2}}, 0));
+  for (const char* flags : {"--feed y=y.npy", "--shape y=5,2"}) {
+    Pack("trial", std::string("--overwrite --main main ") + flags);
+    EXPECT_EQ(Replay("trial").batch_size, 5);
+  }
+  EXPECT_FALSE(fs::exists(Path("trial/data/1_y.npy")));
+}
+
 TEST_F(Commands, ReplaySaysWhetherTheOutcomeRecurred) {
   Pack("trial", kTinyMlp);
   EXPECT_TRUE(Recurrence("")["recurred"].is_null());
   Record("--memory_limit 16B");
   EXPECT_EQ(Recurrence("")["recurred"], false);
   EXPECT_TRUE(Contains(Recurrence("")["explanation"].get<std::string>(),
-                       "--memory_limit=16B; --as_recorded"));
+                       "--memory_limit=16B (see --as_recorded)"));
   EXPECT_EQ(Recurrence("--as_recorded")["recurred"], true);
   EXPECT_EQ(Recurrence("--as_recorded --memory_limit 1GB")["recurred"], false);
 
@@ -176,6 +207,10 @@ TEST_F(Commands, TokenFilesOfEitherWidthTrainAlike) {
     return Replay("trial").losses;
   };
   EXPECT_TRUE(Close(losses(uint32_t{}), losses(uint16_t{}), 0));
+  const std::vector<int64_t> wide(tokens.begin(), tokens.end());
+  WriteFileAtomically(Path("train.bin"),
+                      {reinterpret_cast<const char*>(wide.data()), wide.size() * 8});
+  ExpectRefusal(kTinyGpt2 + std::string(" --data train.bin"), 1, "looks like 64-bit tokens");
 }
 
 TEST_F(Commands, HelpAndUsage) {

@@ -1,5 +1,9 @@
+#include <fcntl.h>
+#include <sys/file.h>
+
 #include <cmath>
 #include <csignal>
+#include <thread>
 
 #include "graph/export.h"
 #include "graph/weight_file.h"
@@ -156,7 +160,7 @@ TEST_F(Failures, APlantedNaNIsTracedToItsOp) {
       tanh(X=%root) -> (Out=%squashed)  mean(X=%squashed) -> (Out=%loss))",
       "--loss loss --feed x=x.npy");
   const TrialResult plain = RunFailing();
-  EXPECT_TRUE(Failed(plain, ErrorType::kPreconditionNotMet, "the loss loss is NaN"));
+  EXPECT_TRUE(Failed(plain, ErrorType::kPreconditionNotMet, "the loss (variable loss) is NaN"));
   EXPECT_EQ(plain.error_step, 2);
 
   const TrialResult traced = Replay("trial --check_numerics --out debug");
@@ -180,6 +184,7 @@ TEST_F(Failures, ANaNInOneReplicasDataIsBlamedOnThatRank) {
                      "op read wrote NaN at element 15 in x (Out), which goes to op matmul_v2"));
   EXPECT_EQ(result.error_rank, 1);
   EXPECT_EQ(result.error_step, 1);
+  EXPECT_TRUE(std::isnan(LoadNpy("debug/bad_op_inputs.1/Out.0.npy").back()));
 }
 
 TEST_F(Failures, ASegmentationFaultInTheWorker) {
@@ -243,6 +248,52 @@ TEST_F(Failures, ALatePeerLearnsTheFirstCause) {
   EXPECT_EQ(early.Wait().status, 1);
   EXPECT_TRUE(Failed(ResultIn("trial"), ErrorType::kInvalidArgument,
                      "profile_ctx.1: the context is cut short"));
+}
+
+TEST_F(Failures, ADamagedContextKnowsItsRankByItsName) {
+  Pack("trial", kTinyMlp + std::string(" --strategy dp=2"));
+  WriteFileAtomically(Path("trial/profile_ctx.1"), "junk");
+  EXPECT_EQ(Run("shakedown-trial --ctx_filename trial/profile_ctx.1").status, 1);
+  EXPECT_EQ(ResultIn("trial").error_rank, 1);
+}
+
+TEST_F(Failures, RanksOfDifferentTrialsAreRefused) {
+  Pack("trial", kTinyMlp + std::string(" --strategy dp=2"));
+  for (const char* other : {" --strategy dp=2 --learning_rate 1", " --strategy dp=4"}) {
+    Pack("other", kTinyMlp + std::string(other) + " --overwrite");
+    fs::rename(Path("other/profile_ctx.1"), Path("trial/profile_ctx.1"));
+    EXPECT_TRUE(Failed(Replay("trial"), ErrorType::kInvalidArgument, "not of one run"));
+  }
+}
+
+TEST_F(Failures, TheResultNeverReplacesTheContext) {
+  Pack("trial", kTinyMlp);
+  EXPECT_EQ(Run(Trial() + "--result_filename trial/./profile_ctx.0").status, 1);
+  EXPECT_TRUE(Succeeded(Replay("trial")));
+}
+
+TEST_F(Failures, TimeSpentSuspendedIsNoStall) {
+  const auto commands = StartLongRun(1, " --timeout 1");
+  const pid_t supervisor = commands[0]->pid();
+  const pid_t worker = AwaitChildOf(supervisor);
+  // The worker stops first and goes on last, so the supervisor sees no progress across the gap.
+  for (const auto& [pid, signal, milliseconds] : {std::tuple(worker, SIGSTOP, 150),
+                                                  {supervisor, SIGSTOP, 1200},
+                                                  {supervisor, SIGCONT, 150},
+                                                  {worker, SIGCONT, 0}}) {
+    kill(pid, signal);
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+  }
+  kill(supervisor, SIGTERM);
+  commands[0]->Wait();
+  EXPECT_TRUE(Failed(ResultIn("trial"), ErrorType::kFatal, "SIGTERM"));
+}
+
+TEST_F(Failures, TheUsersOwnLockOnTheFolderIsNoObstacle) {
+  Pack("trial", kTinyMlp);
+  const Descriptor folder = Descriptor::Open(Path("trial"), O_RDONLY);
+  ASSERT_EQ(flock(folder.number(), LOCK_EX), 0);
+  EXPECT_EQ(Run(Trial()).status, 0);
 }
 
 TEST_F(Failures, ASecondCopyOfARunningRankIsTurnedAway) {

@@ -36,10 +36,12 @@ TEST_F(SavedPrograms, GiveTheirExpectedOutputs) {
         name, feed));
     const TrialResult result = Replay(fmt::format("trial --fetch {}=out.npy", output));
     EXPECT_TRUE(Succeeded(result));
-    EXPECT_FALSE(result.synthetic_data || result.synthetic_weights);
+    EXPECT_TRUE(result.synthetic_inputs.empty() && !result.synthetic_weights);
     EXPECT_TRUE(
         Close(LoadNpy("out.npy"), LoadNpy(fmt::format("programs/{}/expected.npy", name)), 1e-4, 0))
         << name;
+    // Running statistics are not parameters.
+    EXPECT_EQ(result.parameter_count, std::string(feed) == "x" ? 13 + 1 : 520 + 40 + 25050 + 8010);
     EXPECT_EQ(LoadContext(Path("trial/profile_ctx.0")).main_program,
               ReadFile(SharedPrograms() / name / "__model__"));
   }
@@ -86,7 +88,8 @@ TEST_F(SavedPrograms, TheOtherInferenceProgramsRun) {
 TEST_F(SavedPrograms, WithoutWeightsTheyAreSyntheticAndTheResultSaysSo) {
   const std::string output = PackChecked("--main programs/mobilenet_v1/__model__");
   const TrialResult result = Replay(fmt::format("trial {} --fetch {}=out.npy", kFewSteps, output));
-  EXPECT_TRUE(result.synthetic_data && result.synthetic_weights);
+  EXPECT_EQ(result.synthetic_inputs, Strings{"image"});
+  EXPECT_TRUE(result.synthetic_weights);
   const std::vector<double> chances = LoadNpy("out.npy");
   EXPECT_NEAR(std::reduce(chances.begin(), chances.end()), 1, 1e-4);
 }

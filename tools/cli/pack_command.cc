@@ -80,7 +80,10 @@ void AddModelFlags(Flags& flags, PackRequest& request) {
   flags.Add("heads", "N", "Attention heads (default dimension / 64)", SetWhole(spec.heads, 1));
   flags.Add("seq_len,s", "N", "Default: mlp none, gpt2 1024", SetWhole(spec.seq_len, 1));
   flags.Add("vocab_size", "N", "Default 50257", SetWhole(spec.vocab_size, 1));
-  flags.Add("dropout", "P", "Default 0", SetNonNegative(spec.dropout));
+  flags.Add("dropout", "P", "Default 0", [&](const std::string& text) {
+    spec.dropout = NonNegativeNumber(text);
+    Require(spec.dropout < 1, "it must be less than 1");
+  });
   flags.Add("data", "FILE",
             "For gpt2 a flat token file, as nanoGPT writes; for mlp a .npy of inputs",
             SetText(request.model.data));

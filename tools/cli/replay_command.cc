@@ -10,7 +10,7 @@ namespace {
 
 constexpr const char* kIntroduction =
     R"(Runs every rank of a saved trial, and says whether the outcome on record recurred. It never
-writes to the trial's folder, which may be read-only. The exit status is 0 if the run succeeds.
+changes the trial, whose folder may be read-only. The exit status is 0 if the run succeeds.
 
 Usage: shakedown replay PATH [options]     PATH is the trial's folder or one of its contexts
 

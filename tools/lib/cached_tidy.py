@@ -10,8 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-# Highway kernels are the same text for every instruction set, so one is enough to check.
-TIDY = ["clang-tidy", "--quiet", "--extra-arg=-DHWY_COMPILE_ONLY_STATIC"]
+TIDY = [
+    "clang-tidy",
+    "--quiet",
+    # The compile commands are GCC's.
+    "--extra-arg=-Wno-unknown-warning-option",
+    # Highway kernels are the same text for every instruction set, so one is enough to check.
+    "--extra-arg=-DHWY_COMPILE_ONLY_STATIC",
+]
 
 
 def output_of(*command: str | Path) -> str:

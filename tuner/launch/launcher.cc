@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "graph/strings.h"
 #include "tuner/trial/process.h"
 
 namespace shakedown {
@@ -59,11 +60,14 @@ TrialResult LaunchRanks(const fs::path& program, const std::vector<fs::path>& co
   }
   AwaitAll(ranks, gate);
 
-  const ChildProcess::Exit first = ranks.front().Kill();
   if (!fs::exists(result_file)) {
-    Fail(ErrorType::kFatal, "the trial left no result: rank 0 {}",
-         first.signal != 0 ? "died of " + DescribeSignal(first.signal)
-                           : fmt::format("exited with status {}", first.status));
+    Strings endings;
+    for (size_t rank = 0; rank < ranks.size(); ++rank) {
+      if (const auto& exit = ranks[rank].Poll())
+        endings.push_back(fmt::format("rank {} {}", rank, exit->Describe()));
+    }
+    Fail(ErrorType::kFatal, "the trial left no result: {}",
+         endings.empty() ? "it did not stop when asked" : Join(endings));
   }
   return ParseResult(ReadFile(result_file));
 }

@@ -29,20 +29,24 @@ Strings DecidingFlags(const RunSettings& settings) {
                      .profile_end_step = settings.profile_end_step,
                      .device = settings.device,
                      .memory_limit = settings.memory_limit,
-                     .timeout = settings.timeout,
-                     .check_numerics = settings.check_numerics}
+                     .timeout = settings.timeout}
       .ToArguments();
 }
 
-void RequireOutsideEvidence(const SavedTrial& trial, const fs::path& out) {
+void RequireEvidenceIsSafe(const SavedTrial& trial, const RunSettings& settings,
+                           const fs::path& out) {
+  RequireDistinct(settings.OutputFiles(), trial.files);
   std::error_code absent;
-  Require(!fs::equivalent(out, trial.folder, absent),
-          "--out is the saved trial itself, whose result and logs a replay never changes");
+  Require(out.empty() || (!fs::equivalent(out, trial.folder, absent) && CountContexts(out) == 0),
+          "--out {} holds a saved trial, whose result and logs a replay never changes",
+          out.string());
 }
 
 }  // namespace
 
 RunSettings RecordedSettings(const SavedTrial& trial) {
+  if (trial.recorded_result.empty())
+    Fail(ErrorType::kNotFound, "there is no {}", trial.contexts[0].string());
   const Provenance recorded = ReadRecord(trial).provenance;
   RunSettings settings = recorded.settings;
   settings.threads = recorded.threads;
@@ -58,7 +62,7 @@ Recurrence Compare(const TrialResult& recorded, const TrialResult& replayed) {
     const Strings flags = DecidingFlags(recorded.provenance.settings);
     if (flags != DecidingFlags(replayed.provenance.settings)) {
       text += fmt::format(
-          " That run had {}; --as_recorded repeats them.",
+          " That run had {} (see --as_recorded).",
           flags.empty() ? "the default settings" : "the settings " + ShellCommand(flags));
     }
     return {false, text};
@@ -73,7 +77,8 @@ Recurrence Compare(const TrialResult& recorded, const TrialResult& replayed) {
   if (step == shared) {
     return {true, fmt::format(
                       "The recorded outcome recurred: both runs {}{}.", Outcome(recorded),
-                      shared > 0 ? fmt::format(", and their first {} losses agree", shared) : "")};
+                      shared > 0 ? fmt::format(", and their losses agree up to step {}", shared - 1)
+                                 : "")};
   }
   // A run that diverges magnifies rounding, so the same failure counts whatever led up to it.
   const bool recurred = recorded.error_type.has_value();
@@ -84,7 +89,7 @@ Recurrence Compare(const TrialResult& recorded, const TrialResult& replayed) {
 }
 
 TrialResult Replay(const SavedTrial& trial, const RunSettings& settings, const fs::path& out) {
-  RequireOutsideEvidence(trial, out);
+  RequireEvidenceIsSafe(trial, settings, out);
   std::optional<ScratchFolder> scratch;
   if (!out.empty()) fs::create_directories(out);
   const fs::path result_file = (out.empty() ? scratch.emplace().path() : out) / kDefaultResultFile;

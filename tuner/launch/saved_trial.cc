@@ -1,13 +1,16 @@
 #include "tuner/launch/saved_trial.h"
 
 #include "tuner/trial/context.h"
+#include "tuner/trial/rank_log.h"
 
 namespace shakedown {
 
 SavedTrial SavedTrial::Find(const fs::path& path) {
   std::error_code unreadable;
   const fs::path named = fs::is_directory(path, unreadable) ? path / ContextFileName(0) : path;
-  SavedTrial trial{FolderOf(named), {named}, FolderOf(named) / kDefaultResultFile};
+  SavedTrial trial{FolderOf(named), {named}};
+  if (!fs::exists(path, unreadable)) return trial;
+  trial.recorded_result = trial.folder / kDefaultResultFile;
   try {
     const TrialContext context = LoadContext(named);
     trial.named_rank = context.rank;
@@ -16,8 +19,14 @@ SavedTrial SavedTrial::Find(const fs::path& path) {
       trial.contexts.push_back(rank == context.rank ? named : trial.folder / ContextFileName(rank));
     }
     trial.recorded_result = PathInside(trial.folder, context.result_file);
+    trial.files = InputFiles(context, trial.folder);
   } catch (const Error&) {
     // Whoever opens the context next reports why it cannot be used.
+  }
+  trial.files.push_back(trial.recorded_result);
+  for (int rank = 0; rank < std::ssize(trial.contexts); ++rank) {
+    trial.files.push_back(trial.contexts[rank]);
+    trial.files.push_back(FolderOf(trial.recorded_result) / LogFileName(rank));
   }
   return trial;
 }

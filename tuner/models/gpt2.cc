@@ -87,7 +87,7 @@ ForwardPass BuildGpt2(ModelBuilder& model, const ModelSpec& spec) {
       main.Emit("softmax_with_cross_entropy",
                 {{"Logits", logits}, {"Label", model.Reshape(labels, {0, 0, 1})}});
   return {main.Emit("mean", {{"X", losses}}),
-          fmt::format("gpt2: {} layers, dimension {}, {} heads, sequence {}, vocabulary {}",
+          fmt::format("gpt2: {} layer(s), dimension {}, {} heads, sequence {}, vocabulary {}",
                       sizes.layers, sizes.width, sizes.heads, sizes.length, sizes.vocabulary)};
 }
 

@@ -20,7 +20,7 @@ ForwardPass BuildMlp(ModelBuilder& model, const ModelSpec& spec) {
   }
   const ValueId error = main.Emit("elementwise_sub", {{"X", x}, {"Y", y}});
   return {main.Emit("mean", {{"X", main.Emit("square", {{"X", error}})}}),
-          fmt::format("mlp: {} layers, dimension {}{}", layers, width,
+          fmt::format("mlp: {} layer(s), dimension {}{}", layers, width,
                       spec.seq_len ? fmt::format(", sequence {}", *spec.seq_len) : "")};
 }
 

@@ -73,9 +73,17 @@ SourceKind TokenType(const fs::path& path, double vocabulary) {
   const Mapping file = Mapping::OfFile(path);
   const std::span halves(reinterpret_cast<const uint16_t*>(file.data()),
                          std::min<size_t>(file.text().size() / 2, 1 << 16));
-  bool wide = file.text().size() % 4 == 0;
-  for (size_t i = 1; i < halves.size(); i += 2) wide = wide && halves[i] == 0;
-  return wide || vocabulary > 1 << 16 ? SourceKind::kTokens32 : SourceKind::kTokens16;
+  const auto zero_but_every = [&](size_t period) {
+    bool zero = file.text().size() % (2 * period) == 0;
+    for (size_t i = 0; i < halves.size(); ++i) zero = zero && (i % period == 0 || halves[i] == 0);
+    return zero;
+  };
+  Require(halves.empty() || !zero_but_every(4),
+          "{} looks like 64-bit tokens, or like zeros; save them with "
+          "array.astype('uint16').tofile(path), or say "
+          "what they are with --token_type",
+          path.string());
+  return zero_but_every(2) || vocabulary > 1 << 16 ? SourceKind::kTokens32 : SourceKind::kTokens16;
 }
 
 void UseTokens(const ModelSource& source, TrialDraft& draft) {
@@ -91,7 +99,8 @@ void UseTokens(const ModelSource& source, TrialDraft& draft) {
 }
 
 // The declared shape with its dynamic dimensions filled in.
-Shape FeedShape(const VarDesc& feed, const PaddleSource& source, const PackOptions& options) {
+Shape FeedShape(const VarDesc& feed, const PaddleSource& source, const PackOptions& options,
+                int64_t usual_batch) {
   Shape shape = feed.dims;
   if (const auto given = source.shapes.find(feed.name); given != source.shapes.end()) {
     // A program saved for one batch size often runs at another, so the first dimension is free.
@@ -114,12 +123,23 @@ Shape FeedShape(const VarDesc& feed, const PaddleSource& source, const PackOptio
       if (shape[i] < 0) shape[i] = saved[i];
     }
   }
-  if (shape.front() < 0) shape.front() = 1;
+  if (shape.front() < 0) shape.front() = usual_batch;
   Require(std::ranges::min(shape) >= 0,
           "input {} has the dynamic shape {}; give its sizes with --shape {}=... or its data with "
           "--feed",
           feed.name, ToString(feed.dims), feed.name);
   return shape;
+}
+
+// The batch of the first input whose dynamic batch the user's --shape or --feed settles, else 1.
+int64_t ImpliedBatch(const std::vector<VarDesc>& feeds, const PaddleSource& source,
+                     const PackOptions& options) {
+  for (const VarDesc& feed : feeds) {
+    const bool given = source.shapes.contains(feed.name) || options.feeds.contains(feed.name);
+    if (given && !feed.dims.empty() && feed.dims.front() < 0)
+      return FeedShape(feed, source, options, 1).front();
+  }
+  return 1;
 }
 
 ProgramDesc ReadProgram(const fs::path& path, std::string& bytes) {
@@ -176,10 +196,13 @@ TrialDraft DraftFromPaddle(const PaddleSource& source, const PackOptions& option
   context.strategy = ToString(Strategy());
 
   std::vector<FieldSpec>& fields = context.dataset.fields;
-  for (const VarDesc& feed : FindFeeds(main, registry)) {
-    fields.push_back({.name = feed.name,
-                      .type = {DTypeOfCode(feed.dtype.value()), FeedShape(feed, source, options)},
-                      .stream = std::ssize(fields)});
+  const std::vector<VarDesc> feeds = FindFeeds(main, registry);
+  const int64_t usual_batch = ImpliedBatch(feeds, source, options);
+  for (const VarDesc& feed : feeds) {
+    fields.push_back(
+        {.name = feed.name,
+         .type = {DTypeOfCode(feed.dtype.value()), FeedShape(feed, source, options, usual_batch)},
+         .stream = std::ssize(fields)});
   }
   RequireFeeds(source.shapes, fields, "--shape");
   const auto batched =

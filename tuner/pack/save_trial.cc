@@ -1,7 +1,7 @@
 #include "dataloader/dataset.h"
+#include "tuner/launch/saved_trial.h"
 #include "tuner/pack/pack.h"
 #include "tuner/trial/loaded_trial.h"
-#include "tuner/trial/rank_log.h"
 
 namespace shakedown {
 namespace {
@@ -27,17 +27,6 @@ std::optional<std::string> WhyItCannotRun(const TrialDraft& draft, const fs::pat
   }
 }
 
-// What a saved trial in the folder consists of, with the evidence of its runs.
-std::vector<fs::path> FilesOfTrial(const fs::path& folder) {
-  std::vector<fs::path> files;
-  for (int rank = 0; rank < CountContexts(folder); ++rank) {
-    files.insert(files.end(), {folder / ContextFileName(rank), folder / LogFileName(rank)});
-  }
-  if (files.empty()) return files;
-  files.push_back(folder / kDefaultResultFile);
-  return files;
-}
-
 void Install(const fs::path& staged, const std::vector<std::string>& names, const fs::path& folder,
              bool overwrite) {
   for (const std::string& name : names) {
@@ -45,7 +34,11 @@ void Install(const fs::path& staged, const std::vector<std::string>& names, cons
     Fail(ErrorType::kAlreadyExists, "{} exists already; choose another --out, or add --overwrite",
          (folder / name).string());
   }
-  for (const fs::path& old : FilesOfTrial(folder)) fs::remove(old);
+  if (CountContexts(folder) > 0) {
+    for (const fs::path& old : SavedTrial::Find(folder).files) {
+      if (!fs::is_directory(old)) fs::remove(old);
+    }
+  }
   for (const std::string& name : names) {
     fs::create_directories((folder / name).parent_path());
     fs::rename(staged / name, folder / name);

@@ -15,13 +15,15 @@ std::string Summary(const TrialResult& result) {
                              result.synthetic_weights ? ", synthetic" : ""));
   }
   if (!result.device.empty()) {
-    row("Run", fmt::format("{}, batch {}{}, on {}: {}, {} thread(s) a rank", origin.strategy,
-                           result.batch_size, result.synthetic_data ? " of synthetic data" : "",
-                           result.device, origin.hardware, origin.threads));
+    row("Run", fmt::format("{} on {}: {}, {} thread(s) a rank", origin.strategy, result.device,
+                           origin.hardware, origin.threads));
+    row("Data", fmt::format("batch {}{}{}", result.batch_size,
+                            result.synthetic_inputs.empty() ? "" : "; synthetic: ",
+                            Join(result.synthetic_inputs)));
   }
-  if (!result.losses.empty()) {
-    row("Loss", fmt::format("{:.5g} in step 0, {:.5g} in step {}", result.losses.front(),
-                            result.losses.back(), result.losses.size() - 1));
+  if (const size_t steps = result.losses.size(); steps > 0) {
+    const std::string last = fmt::format(", {:.5g} in step {}", result.losses.back(), steps - 1);
+    row("Loss", fmt::format("{:.5g} in step 0{}", result.losses.front(), steps > 1 ? last : ""));
   }
   if (result.memory.total > 0) row("Memory", Describe(result.memory));
   if (result.error_type) {

@@ -146,6 +146,32 @@ int CountContexts(const fs::path& folder) {
   return count;
 }
 
+std::vector<fs::path> InputFiles(const TrialContext& context, const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const FieldSpec& field : context.dataset.fields) {
+    if (field.source != SourceKind::kSynthetic) files.push_back(PathInside(folder, field.file));
+  }
+  if (context.weights.empty()) return files;
+  files.push_back(PathInside(folder, context.weights));
+  std::error_code not_a_folder;
+  for (const auto& entry : fs::recursive_directory_iterator(files.back(), not_a_folder)) {
+    files.push_back(entry.path());
+  }
+  return files;
+}
+
+void RequireDistinct(const std::vector<fs::path>& outputs, const std::vector<fs::path>& kept) {
+  std::error_code absent;
+  for (const fs::path& output : outputs) {
+    if (!fs::exists(output, absent)) continue;
+    for (const fs::path& file : kept) {
+      Require(!fs::equivalent(output, file, absent),
+              "{} is part of the saved trial, and will not be replaced; write somewhere else",
+              output.string());
+    }
+  }
+}
+
 std::string ProgramHash(const TrialContext& context) {
   const auto hash = [](const std::string& bytes, uint64_t seed) {
     return XXH64(bytes.data(), bytes.size(), seed);

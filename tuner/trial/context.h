@@ -43,6 +43,12 @@ std::string ContextFileName(int rank);
 // How many ranks have a context in the folder, counting up from 0.
 int CountContexts(const fs::path& folder);
 
+// The data and weight files that a context reads.
+std::vector<fs::path> InputFiles(const TrialContext& context, const fs::path& folder);
+
+// Refuses to go on if writing any of `outputs` would replace one of `kept`.
+void RequireDistinct(const std::vector<fs::path>& outputs, const std::vector<fs::path>& kept);
+
 // Identifies the programs, in hexadecimal.
 std::string ProgramHash(const TrialContext& context);
 

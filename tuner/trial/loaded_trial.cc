@@ -32,38 +32,41 @@ struct Descs {
   }
 };
 
-// Older Paddle versions do not say which variables are parameters. They are those with a gradient
-// or, in a program that has none, all the floating-point state.
+// Older Paddle versions do not say which variables are parameters, and newer ones count running
+// statistics among them. A parameter has a gradient; or else it is never written, and is marked or
+// belongs to a program with neither marks nor gradients.
 void MarkParameters(Program& program) {
-  if (std::ranges::any_of(program.state, &State::is_parameter)) return;
   std::unordered_set<std::string_view> gradients;
   for (const Value& value : program.values) {
     if (value.name.ends_with(kGradSuffix)) gradients.insert(value.name);
   }
+  const bool no_clue =
+      gradients.empty() && std::ranges::none_of(program.state, &State::is_parameter);
   for (State& state : program.state) {
-    if (state.in == kNoValue) continue;
-    state.is_parameter = gradients.empty() ? IsFloat(program.type(state.last()).dtype)
-                                           : gradients.contains(GradName(state.name));
+    const bool constant = state.out == kNoValue && IsFloat(program.type(state.in).dtype);
+    state.is_parameter = state.in != kNoValue && (gradients.contains(GradName(state.name)) ||
+                                                  (constant && (state.is_parameter || no_clue)));
   }
 }
 
 // For each value, the tightest bound that an op puts on it as an index; 0 where none does. A bound
-// reaches back through ops that only move or convert integers.
+// also reaches back to whatever the indices were computed from.
 std::vector<int64_t> IndexLimits(const Program& program) {
   std::vector<const Op*> ops;
   ForEachOp(program.ops, [&](const Op& op) { ops.push_back(&op); });
   std::vector<int64_t> limits(program.values.size());
-  const auto tighten = [&](ValueId value, int64_t limit) {
-    if (limit > 0 && (limits[value] == 0 || limit < limits[value])) limits[value] = limit;
+  const auto tighten = [](int64_t& bound, int64_t limit) {
+    if (limit > 0 && (bound == 0 || limit < bound)) bound = limit;
   };
   std::ranges::reverse(ops);
   for (const Op* op : ops) {
+    int64_t downstream = 0;
+    for (const ValueId output : Flatten(op->outputs)) tighten(downstream, limits[output]);
     for (size_t slot = 0; slot < op->inputs.size(); ++slot) {
-      const auto& index_limit = op->def->inputs[slot].index_limit;
-      for (const ValueId input : op->inputs[slot]) {
-        if (index_limit) tighten(input, index_limit({program, *op}));
-        if (op->def->inputs[slot].shape_only) continue;
-        for (const ValueId output : Flatten(op->outputs)) tighten(input, limits[output]);
+      const Slot& input = op->def->inputs[slot];
+      for (const ValueId value : op->inputs[slot]) {
+        if (input.index_limit) tighten(limits[value], input.index_limit({program, *op}));
+        if (!input.shape_only) tighten(limits[value], downstream);
       }
     }
   }
@@ -87,8 +90,8 @@ DatasetSpec DatasetFor(const Program& main, const DatasetSpec& saved) {
             ToString(field.LocalType()), ToString(main.type(feed)));
     if (field.source == SourceKind::kSynthetic && field.high == 0 && field.low == 0) {
       // An integer that indexes nothing is most likely a mask.
-      field.high = limits[feed] > 0 ? static_cast<double>(limits[feed])
-                                    : (IsFloat(field.type.dtype) ? 1 : 2);
+      field.high =
+          IsFloat(field.type.dtype) ? 1 : static_cast<double>(limits[feed] > 0 ? limits[feed] : 2);
     }
   }
   return dataset;
@@ -114,6 +117,7 @@ void RequireInitialized(const LoadedTrial& trial) {
   if (missing.empty()) return;
   const size_t count = missing.size();
   missing.resize(std::min<size_t>(count, 8));
+  // With weights, what is missing is a file.
   Fail(trial.weights.by_name().empty() ? ErrorType::kPreconditionNotMet : ErrorType::kNotFound,
        "the main program reads {} variable(s) that neither the startup program nor the weights "
        "give: {}{}",

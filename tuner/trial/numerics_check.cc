@@ -65,25 +65,27 @@ void NumericsCheck::AfterOp(const BoundProgram& program, const Op& op) {
 
   found_ = {op.def->name, ir.name(culprit), op.call_stack ? *op.call_stack : Strings()};
   std::string message = fmt::format("op {} {}", op.def->name, Join(findings, " and "));
-  if (Flatten(op.inputs).empty()) {
-    const std::string reader = FirstReader(ir, culprit);
-    if (!reader.empty()) message += ", which goes to " + reader;
-  } else {
-    try {
-      SaveInputs(program, op);
-      message += "; its inputs are saved in " + folder_.string();
-    } catch (...) {
-      message += fmt::format("; its inputs could not be saved ({})", CurrentError().what());
-    }
+  // The reader has no inputs; what is wanted then is the batch that it read.
+  const bool is_source = Flatten(op.inputs).empty();
+  if (const std::string reader = FirstReader(ir, culprit); is_source && !reader.empty()) {
+    message += ", which goes to " + reader;
+  }
+  try {
+    Save(program, is_source ? op.def->outputs : op.def->inputs, is_source ? op.outputs : op.inputs);
+    message +=
+        fmt::format("; its {} are saved in {}", is_source ? "outputs" : "inputs", folder_.string());
+  } catch (...) {
+    message += fmt::format("; its tensors could not be saved ({})", CurrentError().what());
   }
   if (op.call_stack) message += "\nThe op was made at:\n" + Join(*op.call_stack, "\n");
   throw Error(ErrorType::kPreconditionNotMet, message);
 }
 
-void NumericsCheck::SaveInputs(const BoundProgram& program, const Op& op) {
+void NumericsCheck::Save(const BoundProgram& program, const std::vector<Slot>& slots,
+                         const std::vector<Values>& values) {
   fs::create_directories(folder_);
   // Files are named after slots, since a variable's name may be anything.
-  ForEachOperand(op.def->inputs, op.inputs, [&](const Slot& slot, size_t position, ValueId value) {
+  ForEachOperand(slots, values, [&](const Slot& slot, size_t position, ValueId value) {
     const fs::path file = folder_ / fmt::format("{}{}.npy", slot.name,
                                                 slot.variadic ? fmt::format(".{}", position) : "");
     WriteFileAtomically(file, SerializeNpy(program.Read(value)));

@@ -16,7 +16,8 @@ class NumericsCheck : public Observer {
   void AfterOp(const BoundProgram& program, const Op& op) override;
 
  private:
-  void SaveInputs(const BoundProgram& program, const Op& op);
+  void Save(const BoundProgram& program, const std::vector<Slot>& slots,
+            const std::vector<Values>& values);
 
   fs::path folder_;
   BadValue& found_;

@@ -88,6 +88,11 @@ ChildProcess::Exit ChildProcess::Kill() {
   return exit_.value_or(Exit{.signal = SIGKILL});
 }
 
+std::string ChildProcess::Exit::Describe() const {
+  return signal != 0 ? "died of " + DescribeSignal(signal)
+                     : fmt::format("exited with status {}", status);
+}
+
 std::string DescribeSignal(int signal) {
   const char* const name = sigabbrev_np(signal);
   if (name == nullptr) return fmt::format("signal {}", signal);

@@ -38,6 +38,9 @@ class ChildProcess {
     int signal = 0;
     int status = 0;
     int64_t peak_bytes = 0;
+
+    // Such as "exited with status 1".
+    std::string Describe() const;
   };
 
   // Runs `body` in the child, whose exit status is what that returns. If the parent dies, the

@@ -54,7 +54,7 @@ struct RankReport {
   MemoryBreakdown memory;
   int64_t parameter_count = 0;
   double product_flops = 0;
-  bool synthetic_data = false;
+  Strings synthetic_inputs;
   bool synthetic_weights = false;
   double setup_seconds = 0;
   int64_t host_peak_bytes = 0;

@@ -59,7 +59,7 @@ void MeasurementKeys(Result& result, const Key& key) {
   key("world_size", result.world_size);
   key("batch_size", result.batch_size);
   key("parameter_count", result.parameter_count);
-  key("synthetic_data", result.synthetic_data);
+  key("synthetic_inputs", result.synthetic_inputs);
   key("synthetic_weights", result.synthetic_weights);
   key("setup_seconds", result.setup_seconds);
   key("host_peak_bytes", result.host_peak_bytes);

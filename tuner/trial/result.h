@@ -57,7 +57,7 @@ struct TrialResult {
   // Of the hungriest rank.
   MemoryBreakdown memory;
   int64_t host_peak_bytes = 0;
-  bool synthetic_data = false;
+  Strings synthetic_inputs;
   bool synthetic_weights = false;
   Digest digest;
   Provenance provenance;

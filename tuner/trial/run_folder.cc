@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,18 +13,35 @@ namespace shakedown {
 namespace {
 
 constexpr std::string_view kAlive = "alive";
-// How long the ranks of a run that has its verdict may take to leave.
-constexpr double kLeavingSeconds = 10;
+constexpr std::string_view kLock = "lock";
+// How long another rank may take over something brief: holding the lock, or leaving a finished run.
+constexpr double kPatienceSeconds = 10;
 
 bool IsLocked(const fs::path& file) {
   const Descriptor probe(open(file.c_str(), O_RDONLY | O_CLOEXEC));
   return probe.number() >= 0 && flock(probe.number(), LOCK_SH | LOCK_NB) != 0;
 }
 
-Descriptor Lock(const fs::path& path, int flags) {
-  Descriptor file = Descriptor::Open(path, flags);
-  if (flock(file.number(), LOCK_EX) != 0) throw SystemError(errno, "cannot lock " + path.string());
+// Empty if another holds the lock, or the file or its folder was removed meanwhile.
+std::optional<Descriptor> TryLock(const fs::path& path) {
+  Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  struct stat status {};
+  if (file.number() < 0 || flock(file.number(), LOCK_EX | LOCK_NB) != 0 ||
+      fstat(file.number(), &status) != 0) {
+    if (errno == ENOENT || errno == EWOULDBLOCK) return std::nullopt;
+    throw SystemError(errno, "cannot lock " + path.string());
+  }
+  if (status.st_nlink == 0) return std::nullopt;
   return file;
+}
+
+// Returns whether `attempt` succeeded in time.
+bool KeepTrying(const std::function<bool()>& attempt) {
+  for (const double deadline = Now() + kPatienceSeconds; !attempt();) {
+    if (Now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  return true;
 }
 
 }  // namespace
@@ -33,13 +51,9 @@ RunFolder::RunFolder(fs::path result_file, int rank, int world_size)
       folder_(FolderOf(result_file_) / ("." + result_file_.filename().string() + ".run")),
       rank_(rank),
       reports_(std::max(world_size, rank + 1)) {
-  const double deadline = Now() + kLeavingSeconds;
-  while (!TryJoin()) {
-    if (Now() > deadline) {
-      Fail(ErrorType::kAlreadyExists, "an earlier run that writes {} has not ended",
-           result_file_.string());
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  if (!KeepTrying([&] { return TryJoin(); })) {
+    Fail(ErrorType::kAlreadyExists, "an earlier run that writes {} has not ended",
+         result_file_.string());
   }
 }
 
@@ -47,7 +61,11 @@ RunFolder::~RunFolder() {
   try {
     const Descriptor lock = LockOutOthers();
     alive_ = {};
-    if (!AnyoneAlive()) fs::remove_all(folder_);
+    if (AnyoneAlive()) return;
+    Clear();
+    // The lock goes last, since a newcomer may move in as soon as it is gone.
+    fs::remove(folder_ / kLock);
+    fs::remove(folder_);
   } catch (const std::exception&) {
     // The next run clears whatever is left.
   }
@@ -59,8 +77,7 @@ bool RunFolder::TryJoin() {
     Require(!fs::is_directory(result_file_) && !fs::is_other(result_file_),
             "{} cannot be the result: it is not a regular file", result_file_.string());
     fs::remove(result_file_);
-    fs::remove_all(folder_);
-    fs::create_directory(folder_);
+    Clear();
     std::random_device entropy;
     WriteFileAtomically(folder_ / "token", fmt::format("{:08x}{:08x}", entropy(), entropy()));
   } else if (fs::exists(FileOf(kAlive, rank_))) {
@@ -72,7 +89,7 @@ bool RunFolder::TryJoin() {
     return false;
   }
   token_ = ReadFile(folder_ / "token");
-  alive_ = Lock(FileOf(kAlive, rank_), O_WRONLY | O_CREAT);
+  alive_ = TryLock(FileOf(kAlive, rank_)).value();
   return true;
 }
 
@@ -80,12 +97,37 @@ fs::path RunFolder::FileOf(std::string_view kind, int rank) const {
   return folder_ / fmt::format("{}.{}", kind, rank);
 }
 
-// The lock is on the result's folder, because the run's own comes and goes.
-Descriptor RunFolder::LockOutOthers() const { return Lock(FolderOf(result_file_), O_RDONLY); }
+Descriptor RunFolder::LockOutOthers() const {
+  std::optional<Descriptor> lock;
+  const auto attempt = [&] {
+    if (mkdir(folder_.c_str(), 0777) != 0 && errno != EEXIST) {
+      throw SystemError(errno, "cannot write in " + FolderOf(result_file_).string());
+    }
+    return (lock = TryLock(folder_ / kLock)).has_value();
+  };
+  if (!KeepTrying(attempt)) {
+    Fail(ErrorType::kExecutionTimeout, "another rank holds {} and does not let go",
+         (folder_ / kLock).string());
+  }
+  return *std::move(lock);
+}
+
+void RunFolder::Clear() const {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
+    if (entry.path().filename() != kLock) fs::remove_all(entry.path());
+  }
+}
+
+void RunFolder::Agree(const std::string& terms) const {
+  const Descriptor lock = LockOutOthers();
+  const fs::path file = folder_ / "terms";
+  if (!fs::exists(file)) return WriteFileAtomically(file, terms);
+  Require(ReadFile(file) == terms, "the ranks are not of one run: rank {} has {}, and another {}",
+          rank_, terms, ReadFile(file));
+}
 
 bool RunFolder::AnyoneAlive() const {
-  std::error_code absent;
-  return std::ranges::any_of(fs::directory_iterator(folder_, absent), [](const auto& entry) {
+  return std::ranges::any_of(fs::directory_iterator(folder_), [](const auto& entry) {
     return entry.path().stem() == kAlive && IsLocked(entry.path());
   });
 }

@@ -23,6 +23,8 @@ class RunFolder {
   const fs::path& path() const { return folder_; }
   const std::string& token() const { return token_; }
 
+  // Refuses terms other than those of the first rank that gave any.
+  void Agree(const std::string& terms) const;
   void Post(const RankReport& report) const;
   // The reports so far. A rank that joined and vanished without one is given a failure.
   const Reports& Collect();
@@ -35,7 +37,9 @@ class RunFolder {
   bool TryJoin();
   fs::path FileOf(std::string_view kind, int rank) const;
   Descriptor LockOutOthers() const;
+  // These two need the lock.
   bool AnyoneAlive() const;
+  void Clear() const;
 
   fs::path result_file_;
   fs::path folder_;

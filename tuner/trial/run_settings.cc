@@ -23,6 +23,13 @@ int RunSettings::ThreadsPerRank(int world_size) const {
   return threads > 0 ? static_cast<int>(threads) : std::max(1, AvailableCores() / world_size);
 }
 
+std::vector<std::filesystem::path> RunSettings::OutputFiles() const {
+  std::vector<std::filesystem::path> files = {trace_file, progress_file};
+  for (const auto& [variable, file] : fetches) files.emplace_back(file);
+  std::erase(files, "");
+  return files;
+}
+
 Strings RunSettings::ToArguments() const {
   const RunSettings defaults;
   Strings words;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
@@ -33,6 +34,8 @@ struct RunSettings {
   // Refuses an empty or impossible window.
   void CheckWindow() const;
   int ThreadsPerRank(int world_size) const;
+  // The files that these settings have a run write.
+  std::vector<std::filesystem::path> OutputFiles() const;
   // The flags that give these settings, leaving out the defaults.
   Strings ToArguments() const;
 };

@@ -17,6 +17,7 @@ namespace {
 
 using Ending = RankReport::Ending;
 
+constexpr double kPollSeconds = 0.05;
 // After a failure, how long ranks that have not started yet get to come and learn of it.
 constexpr double kLatePeerSeconds = 2;
 // The same after a signal, when whoever sent it is waiting.
@@ -47,18 +48,28 @@ struct Assignment {
   explicit Assignment(const TrialRequest& request)
       : result_file(request.result_file), refusal(request.usage_error) {
     const fs::path folder = FolderOf(request.context_file);
+    std::vector<fs::path> inputs = {request.context_file};
     try {
       context = LoadContext(request.context_file);
+      for (int rank = 0; rank < context.world_size; ++rank)
+        inputs.push_back(folder / ContextFileName(rank));
+      for (fs::path& file : InputFiles(context, folder)) inputs.push_back(std::move(file));
       if (result_file.empty()) result_file = PathInside(folder, context.result_file);
       Require(request.rank.value_or(context.rank) == context.rank,
               "--rank is {}, but {} is the context of rank {}", request.rank.value_or(0),
               request.context_file.string(), context.rank);
+      RequireDistinct(request.settings.OutputFiles(), inputs);
     } catch (...) {
       if (!refusal) refusal = CurrentError();
+      // The folder and the file's name still say enough to tell the other ranks.
       context.world_size = std::max(context.world_size, CountContexts(folder));
+      for (int rank = 0; rank < context.world_size; ++rank) {
+        if (request.context_file.filename() == ContextFileName(rank)) context.rank = rank;
+      }
     }
     context.rank = request.rank.value_or(context.rank);
     if (result_file.empty()) result_file = folder / kDefaultResultFile;
+    RequireDistinct({result_file}, inputs);
   }
 };
 
@@ -88,6 +99,10 @@ class Supervisor {
                             context_.world_size, getpid(), request_.context_file.string(),
                             BuildDescription()));
       if (refusal) throw Error(*refusal);
+      run_.Agree(fmt::format("world size {}, seed {} and timing window [{}, {}), from `{}`",
+                             context_.world_size, context_.seed,
+                             request_.settings.profile_start_step,
+                             request_.settings.profile_end_step, context_.packed_with));
       report = Watch(*log);
     } catch (...) {
       report.SetFailure(CurrentError());
@@ -110,18 +125,19 @@ class Supervisor {
   std::optional<Interruption> AwaitWorker(ChildProcess& worker, const ProgressBoard& board) {
     const double timeout = request_.settings.timeout;
     auto mark = board.Mark();
-    double marked_at = Now();
+    double idle = 0;
     while (!worker.Poll()) {
-      if (const int signal = gate_.Wait(0.05)) {
+      const double polled_at = Now();
+      if (const int signal = gate_.Wait(kPollSeconds)) {
         signalled_ = true;
         return {{Ending::kFailed, ErrorType::kFatal,
                  "the trial was stopped by " + DescribeSignal(signal)}};
       }
       if (worker.Poll()) break;
-      if (mark != board.Mark()) {
-        mark = board.Mark();
-        marked_at = Now();
-      } else if (Now() - marked_at > timeout) {
+      // A much longer wait means that the whole job was suspended, which is no stall.
+      idle += std::min(Now() - polled_at, 2 * kPollSeconds);
+      if (const auto before = std::exchange(mark, board.Mark()); mark != before) idle = 0;
+      if (idle > timeout) {
         return {{Ending::kStalled, ErrorType::kExecutionTimeout,
                  fmt::format("made no progress for {} s (--timeout)", timeout)}};
       }
@@ -169,10 +185,7 @@ class Supervisor {
       return {ErrorType::kResourceExhausted,
               "the host ran out of memory and killed the worker " + where};
     }
-    return {ErrorType::kFatal,
-            exit.signal != 0
-                ? fmt::format("the worker died of {} {}", DescribeSignal(exit.signal), where)
-                : fmt::format("the worker exited with status {} {}", exit.status, where)};
+    return {ErrorType::kFatal, fmt::format("the worker {} {}", exit.Describe(), where)};
   }
 
   // Whichever rank first has all the reports, or tires of waiting for them, writes the result.

@@ -84,7 +84,7 @@ void AddFacts(const RankReport& report, TrialResult& result) {
   result.parameter_count = std::max(result.parameter_count, report.parameter_count);
   result.setup_seconds = std::max(result.setup_seconds, report.setup_seconds);
   result.host_peak_bytes = std::max(result.host_peak_bytes, report.host_peak_bytes);
-  result.synthetic_data |= report.synthetic_data;
+  if (result.synthetic_inputs.empty()) result.synthetic_inputs = report.synthetic_inputs;
   result.synthetic_weights |= report.synthetic_weights;
   result.digest.insert(report.digest.begin(), report.digest.end());
 }

@@ -38,10 +38,12 @@ std::unique_ptr<Device> OpenDevice(const WorkerJob& job) {
   return std::make_unique<CpuDevice>(job.context.world_size);
 }
 
-void RequireRoom(const MemoryBreakdown& memory, const Device& device, int64_t limit) {
+void RequireRoom(const MemoryBreakdown& memory, const Device& device, const RunSettings& settings) {
+  const int64_t limit = settings.memory_limit;
   const bool over_limit = limit > 0 && memory.total > limit;
   if (!over_limit && memory.total <= device.FreeBytes()) return;
-  Fail(ErrorType::kResourceExhausted, "the trial needs {}, but {} {}", Describe(memory),
+  Fail(ErrorType::kResourceExhausted, "the trial needs {}{}, but {} {}", Describe(memory),
+       settings.check_numerics ? " under --check_numerics" : "",
        over_limit ? "--memory_limit is" : "the device has room for",
        FormatBytes(over_limit ? limit : device.FreeBytes()));
 }
@@ -102,14 +104,15 @@ class Worker {
     report_.parameter_count = ParameterCount(trial_.main);
     report_.product_flops = ProductFlops(trial_.main);
     report_.synthetic_weights = trial_.synthetic_weights;
-    report_.synthetic_data =
-        std::ranges::count(trial_.dataset.fields, SourceKind::kSynthetic, &FieldSpec::source) > 0;
+    for (const FieldSpec& field : trial_.dataset.fields) {
+      if (field.source == SourceKind::kSynthetic) report_.synthetic_inputs.push_back(field.name);
+    }
 
     board_.Enter(Phase::kPlanning);
     plan_ = PlanExecution(std::move(trial_.startup), std::move(trial_.main), kernels_,
                           !settings_.check_numerics);
     report_.memory = plan_.memory;
-    RequireRoom(plan_.memory, *device_, settings_.memory_limit);
+    RequireRoom(plan_.memory, *device_, settings_);
     fetcher_.emplace(plan_.main.program, settings_);
     if (context_.rank == 0 && !settings_.progress_file.empty()) {
       progress_ = Descriptor::Open(settings_.progress_file, O_WRONLY | O_CREAT | O_TRUNC);
@@ -190,7 +193,8 @@ class Worker {
     const double loss = executor_->ReadNumber(plan_.main.program.outputs.back());
     if (std::isfinite(loss)) return loss;
     Fail(ErrorType::kPreconditionNotMet,
-         "the loss {} is {}, which is not finite; --check_numerics finds the first bad value",
+         "the loss (variable {}) is {}, which is not finite; --check_numerics finds the first bad "
+         "value",
          context_.loss_variable, std::isnan(loss) ? "NaN" : "infinity");
   }
 
