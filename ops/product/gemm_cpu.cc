@@ -3,6 +3,7 @@
 #include "ops/product/gemm_cpu.h"
 
 #include <cstring>
+#include <utility>
 
 #include "graph/tensor_type.h"
 
@@ -45,13 +46,14 @@ struct Tile {
   bool accumulate;
 };
 
-template <int Rows>
+// The tile has `Rows` rows, and columns that need `Vectors` vectors.
+template <int Rows, int Vectors>
 HWY_NOINLINE void MultiplyTile(const Tile& tile) {
-  Vec sums[Rows][kTileVectors];  // NOLINT(*-avoid-c-arrays): std::array drops the vector alignment
+  Vec sums[Rows][Vectors];  // NOLINT(*-avoid-c-arrays): std::array drops the vector alignment
 #pragma GCC unroll 8
   for (int row = 0; row < Rows; ++row) {
 #pragma GCC unroll 4
-    for (int v = 0; v < kTileVectors; ++v) {
+    for (int v = 0; v < Vectors; ++v) {
       sums[row][v] = Splat(0);
       if (v * kLanes % 16 == 0) __builtin_prefetch(tile.c + row * tile.c_stride + v * kLanes, 1);
     }
@@ -67,7 +69,7 @@ HWY_NOINLINE void MultiplyTile(const Tile& tile) {
     for (int row = 0; row < Rows; ++row) {
       const Vec factor = Splat(a[row * row_step]);
 #pragma GCC unroll 4
-      for (int v = 0; v < kTileVectors; ++v) {
+      for (int v = 0; v < Vectors; ++v) {
         sums[row][v] = hn::MulAdd(factor, hn::Load(Floats(), b + v * kLanes), sums[row][v]);
       }
     }
@@ -77,32 +79,25 @@ HWY_NOINLINE void MultiplyTile(const Tile& tile) {
   const bool accumulate = tile.accumulate;
   float* const c = tile.c;
   const int64_t c_stride = tile.c_stride;
-  const auto finish = [&](auto at, Vec sum, float* row) SIMD_LAMBDA {
-    at.Store(hn::MulAdd(sum, alpha, accumulate ? at.Load(row) : Splat(0)), row);
-  };
-  if (tile.columns == kTileColumns) {
+  const auto finish = [&](auto last_vector) SIMD_LAMBDA {
 #pragma GCC unroll 8
     for (int row = 0; row < Rows; ++row) {
+      const auto store = [&, out = c + row * c_stride](auto at, Vec sum) SIMD_LAMBDA {
+        at.Store(hn::MulAdd(sum, alpha, accumulate ? at.Load(out) : Splat(0)), out);
+      };
 #pragma GCC unroll 4
-      for (int v = 0; v < kTileVectors; ++v) {
-        finish(WholeLanes{v * kLanes}, sums[row][v], c + row * c_stride);
-      }
+      for (int v = 0; v + 1 < Vectors; ++v) store(WholeLanes{v * kLanes}, sums[row][v]);
+      store(last_vector, sums[row][Vectors - 1]);
     }
-    return;
-  }
-  std::array<std::array<float, kTileColumns>, Rows> spilled;
-#pragma GCC unroll 8
-  for (int row = 0; row < Rows; ++row) {
-#pragma GCC unroll 4
-    for (int v = 0; v < kTileVectors; ++v) {
-      WholeLanes{v * kLanes}.Store(sums[row][v], spilled[row].data());
-    }
-  }
-  for (int row = 0; row < Rows; ++row) {
-    ForVectors(tile.columns, [&](auto at) SIMD_LAMBDA {
-      finish(at, WholeLanes{at.at}.Load(spilled[row].data()), c + row * c_stride);
-    });
-  }
+  };
+  constexpr int64_t kLast = (Vectors - 1) * kLanes;
+  tile.columns == Vectors* kLanes ? finish(WholeLanes{kLast})
+                                  : finish(TailLanes{kLast, tile.columns - kLast});
+}
+
+template <int... Sizes>
+constexpr auto TileFunctions(std::integer_sequence<int, Sizes...> /*sizes*/) {
+  return std::array{MultiplyTile<Sizes / kTileVectors + 1, Sizes % kTileVectors + 1>...};
 }
 
 // to[j * kTileColumns + i] = from[i * stride + j], for 4 x 4 elements.
@@ -123,43 +118,46 @@ HWY_INLINE void Transpose4x4(const float* from, int64_t stride, float* to) {
 #endif
 }
 
-// Packs b[depth, columns] as panels of [depth, kTileColumns], the last padded with zeros.
+// Packs b[depth, columns] as panels of [depth, kTileColumns], with zeros up to a whole vector.
 void PackB(const Matrix b, int64_t depth, int64_t columns, float* packed) {
   const int64_t whole = columns / kTileColumns * kTileColumns;
-  const auto panel_at = [=](int64_t column) { return packed + column * depth; };
-  const auto pack_slowly = [&](int64_t first, int64_t from_depth) {
-    for (int64_t j = 0; j < kTileColumns; ++j) {
-      for (int64_t i = from_depth; i < depth; ++i) {
-        panel_at(first)[i * kTileColumns + j] = first + j < columns ? *b.At(i, first + j) : 0;
-      }
-    }
-  };
-  if (whole < columns) pack_slowly(whole, 0);
-
-  if (!b.transposed) {
-    for (int64_t i = 0; i < depth; ++i) {
-      for (int64_t first = 0; first < whole; first += kTileColumns) {
-        const float* from = b.data + i * b.stride + first;
-        __builtin_prefetch(from + 4 * b.stride);
+  for (int64_t i = 0; i < depth; ++i) {
+    const float* const from = b.data + i * b.stride;
+    float* const to = packed + i * kTileColumns;
+    for (int64_t first = 0; first < whole; first += kTileColumns) {
+      __builtin_prefetch(from + first + 4 * b.stride);
 #pragma GCC unroll 4
-        for (int v = 0; v < kTileVectors; ++v) {
-          const WholeLanes at{v * kLanes};
-          at.Store(at.Load(from), panel_at(first) + i * kTileColumns);
-        }
+      for (int v = 0; v < kTileVectors; ++v) {
+        const WholeLanes at{v * kLanes};
+        at.Store(at.Load(from + first), to + first * depth);
       }
     }
-    return;
+    ForVectors(columns - whole, [&](auto at) SIMD_LAMBDA {
+      WholeLanes{at.at}.Store(at.Load(from + whole), to + whole * depth);
+    });
   }
-  const int64_t in_fours = kTileColumns % 4 == 0 ? depth / 4 * 4 : 0;
-  for (int64_t first = 0; first < whole; first += kTileColumns) {
-    for (int64_t i = 0; i < in_fours; i += 4) {
-      for (int64_t j = 0; j < kTileColumns; j += 4) {
-        const float* from = b.data + (first + j) * b.stride + i;
-        __builtin_prefetch(from + (kTileColumns + i / 4 % 4) * b.stride);
-        Transpose4x4(from, b.stride, panel_at(first) + i * kTileColumns + j);
+}
+
+// The same from a transposed b.
+void PackTransposedB(const Matrix b, int64_t depth, int64_t columns, float* packed) {
+  for (int64_t first = 0; first < columns; first += kTileColumns) {
+    const float* const from = b.data + first * b.stride;
+    float* const panel = packed + first * depth;
+    const int64_t width = std::min(kTileColumns, columns - first);
+    const int64_t square_width = width / 4 * 4;
+    const int64_t square_depth = depth / 4 * 4;
+    // Four rows at a time: more, a power of two apart, would evict each other from the cache.
+    for (int64_t j = 0; j < square_width; j += 4) {
+      for (int64_t i = 0; i < square_depth; i += 4) {
+        __builtin_prefetch(from + (j + 4 + i / 4 % 4) * b.stride + i);
+        Transpose4x4(from + j * b.stride + i, b.stride, panel + i * kTileColumns + j);
       }
     }
-    pack_slowly(first, in_fours);
+    for (int64_t j = 0; j < RoundUp(width, kLanes); ++j) {
+      for (int64_t i = j < square_width ? square_depth : 0; i < depth; ++i) {
+        panel[i * kTileColumns + j] = j < width ? from[j * b.stride + i] : 0;
+      }
+    }
   }
 }
 
@@ -186,8 +184,8 @@ void PackA(const Matrix a, int64_t rows, int64_t depth, float* packed) {
 
 // A block of C from a packed block of B. `block.a` is packed if it is transposed.
 void MultiplyBlock(const Gemm& block, const float* packed_b) {
-  constexpr std::array kByRows = {MultiplyTile<1>, MultiplyTile<2>, MultiplyTile<3>,
-                                  MultiplyTile<4>, MultiplyTile<5>, MultiplyTile<6>};
+  static constexpr auto kBySize =
+      TileFunctions(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   const bool packed = block.a.transposed;
   Tile tile{.a_row_step = packed ? 1 : block.a.stride,
             .a_depth_step = packed ? kTileRows : 1,
@@ -196,13 +194,13 @@ void MultiplyBlock(const Gemm& block, const float* packed_b) {
             .alpha = block.alpha,
             .accumulate = block.accumulate};
   for (int64_t row = 0; row < block.m; row += kTileRows) {
-    const auto multiply = kByRows[std::min<int64_t>(kTileRows, block.m - row) - 1];
+    const int64_t rows = std::min<int64_t>(kTileRows, block.m - row);
     tile.a = block.a.data + row * (packed ? block.k : block.a.stride);
     for (int64_t column = 0; column < block.n; column += kTileColumns) {
       tile.b = packed_b + column * block.k;
       tile.c = block.c + row * block.c_stride + column;
       tile.columns = std::min(kTileColumns, block.n - column);
-      multiply(tile);
+      kBySize[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes](tile);
     }
   }
 }
@@ -241,7 +239,8 @@ void Serial(const Gemm& gemm, float* scratch) {
       for (int64_t column = 0; column < gemm.n; column += columns) {
         block.n = std::min(columns, gemm.n - column);
         block.c = gemm.c + row * gemm.c_stride + column;
-        PackB(gemm.b.From(i, column), block.k, block.n, scratch);
+        (gemm.b.transposed ? PackTransposedB : PackB)(gemm.b.From(i, column), block.k, block.n,
+                                                      scratch);
         MultiplyBlock(block, scratch);
       }
     }
