@@ -56,7 +56,7 @@ void Rewriter::RewriteBlock(const std::vector<Op>& ops, const Rule& rule) {
   }
 }
 
-Program Rewriter::Run(const Rule& rule, const std::function<void()>& finish) && {
+Program Rewriter::Run(const Rule& rule, const std::function<void()>& finish) {
   for (const ValueId feed : source_.feeds) {
     if (mapped_[feed] == kNoValue) Replace(feed, builder_.Feed("", source_.type(feed)));
   }

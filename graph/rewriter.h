@@ -25,7 +25,8 @@ class Rewriter {
   void Copy(const Op& op, const Attributes& changes = {});
 
   // Feeds that were not replaced beforehand stay feeds. `finish` runs after the last op.
-  Program Run(const Rule& rule, const std::function<void()>& finish = {}) &&;
+  // Call it once.
+  Program Run(const Rule& rule, const std::function<void()>& finish = {});
 
  private:
   Values Mapped(Values old) const;

@@ -44,7 +44,7 @@ Program WithReader(const Program& program, const OpRegistry& registry) {
           .Add("read", {}, {{"shape_concat", dims}, {"ranks", ranks}, {"dtypes", dtypes}})
           .Operands("Out");
   for (size_t i = 0; i < outputs.size(); ++i) rewriter.Replace(program.feeds[i], outputs[i]);
-  return std::move(rewriter).Run([&](const Op& op) { rewriter.Copy(op); });
+  return rewriter.Run([&](const Op& op) { rewriter.Copy(op); });
 }
 
 }  // namespace shakedown

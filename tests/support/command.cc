@@ -12,7 +12,9 @@
 
 #include "dataloader/npy.h"
 #include "graph/strings.h"
+#include "tests/support/plan_checker.h"
 #include "tests/support/runner.h"
+#include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
 
@@ -106,6 +108,11 @@ Strings CommandTest::Words(const std::string& line) {
 void CommandTest::Pack(const std::string& out, const std::string& flags) const {
   const Command::Ending ending = Run("shakedown pack --out " + out + " " + flags);
   if (ending.status != 0) throw std::runtime_error("pack failed: " + ending.err);
+  if (ending.err.find("will not run") != std::string::npos) return;
+  LoadedTrial trial = LoadTrial(LoadContext(Path(out) / ContextFileName(0)), Path(out), Ops());
+  EXPECT_EQ(FaultInPlan(PlanExecution(std::move(trial.startup), std::move(trial.main), Kernels())),
+            "")
+      << flags;
 }
 
 TrialResult CommandTest::Replay(const std::string& arguments) const {

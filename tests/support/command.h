@@ -54,7 +54,7 @@ class CommandTest : public testing::Test {
   Command::Ending Run(const std::string& line) const {
     return Command(Path(""), Words(line)).Wait();
   }
-  // Throws if it fails.
+  // Throws if it fails. Also has the independent checker accept the trial's memory plan.
   void Pack(const std::string& out, const std::string& flags) const;
   // Also checks the exit status against the result.
   TrialResult Replay(const std::string& arguments) const;

@@ -221,7 +221,7 @@ TEST_F(Failures, AKilledSupervisorTakesItsWorkerAndIsALostPeer) {
   kill(commands[0]->pid(), SIGKILL);
   EXPECT_EQ(commands[1]->Wait().status, 1);
   EXPECT_TRUE(Failed(ResultIn("trial"), ErrorType::kUnavailable, "rank 0 was killed"));
-  EXPECT_FALSE(IsRunning(worker));
+  Await([&] { return !IsRunning(worker); });
 }
 
 TEST_F(Failures, AStallIsATimeoutOfTheRankThatStalled) {

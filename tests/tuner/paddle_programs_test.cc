@@ -3,7 +3,6 @@
 
 #include "tests/support/assertions.h"
 #include "tests/support/command.h"
-#include "tests/support/plan_checker.h"
 #include "tests/support/runner.h"
 #include "tuner/trial/loaded_trial.h"
 
@@ -17,21 +16,18 @@ class SavedPrograms : public CommandTest {
     fs::create_directory_symlink(SharedPrograms(), Path("programs"));
   }
 
-  // Also has the independent checker accept the plan, and returns the name of the program's output.
-  std::string PackChecked(const std::string& flags) const {
+  // Returns the name of the program's first output.
+  std::string PackProgram(const std::string& flags) const {
     Pack("trial", "--overwrite " + flags);
-    LoadedTrial trial = LoadTrial(LoadContext(Path("trial/profile_ctx.0")), Path("trial"), Ops());
-    std::string output = trial.main.name(trial.main.outputs.at(0));
-    EXPECT_EQ(
-        FaultInPlan(PlanExecution(std::move(trial.startup), std::move(trial.main), Kernels())), "")
-        << flags;
-    return output;
+    const LoadedTrial trial =
+        LoadTrial(LoadContext(Path("trial/profile_ctx.0")), Path("trial"), Ops());
+    return trial.main.name(trial.main.outputs.at(0));
   }
 };
 
 TEST_F(SavedPrograms, GiveTheirExpectedOutputs) {
   for (const auto& [name, feed] : {std::pair("uci_housing", "x"), std::pair("mnist_conv", "img")}) {
-    const std::string output = PackChecked(fmt::format(
+    const std::string output = PackProgram(fmt::format(
         "--main programs/{0}/__model__ --params programs/{0} --feed {1}=programs/{0}/input.npy",
         name, feed));
     const TrialResult result = Replay(fmt::format("trial --fetch {}=out.npy", output));
@@ -48,7 +44,7 @@ TEST_F(SavedPrograms, GiveTheirExpectedOutputs) {
 }
 
 TEST_F(SavedPrograms, ResNet50TrainsAtBatch4) {
-  PackChecked(
+  PackProgram(
       "--main programs/resnet50_train/trainer_0_main_program.desc --batch_size 4 --samples 4 "
       "--startup programs/resnet50_train/trainer_0_startup_program.desc --loss mean_0.tmp_0");
   EXPECT_EQ(
@@ -80,13 +76,13 @@ TEST_F(SavedPrograms, TheOtherInferenceProgramsRun) {
            "--main programs/conv_bn_hard_swish/conv_bn_hard_swish.pdmodel --params "
            "programs/conv_bn_hard_swish/conv_bn_hard_swish.pdiparams",
        }) {
-    PackChecked(flags);
+    PackProgram(flags);
     EXPECT_TRUE(Succeeded(Replay("trial --check_numerics" + std::string(kFewSteps)))) << flags;
   }
 }
 
 TEST_F(SavedPrograms, WithoutWeightsTheyAreSyntheticAndTheResultSaysSo) {
-  const std::string output = PackChecked("--main programs/mobilenet_v1/__model__");
+  const std::string output = PackProgram("--main programs/mobilenet_v1/__model__");
   const TrialResult result = Replay(fmt::format("trial {} --fetch {}=out.npy", kFewSteps, output));
   EXPECT_EQ(result.synthetic_inputs, Strings{"image"});
   EXPECT_TRUE(result.synthetic_weights);

@@ -32,7 +32,7 @@ class Partitioner {
     const auto divide = [&](const Op& op) {
       Within(Describe(global_, op), [&] { Divide({global_, op}); });
     };
-    PartitionedProgram result{std::move(rewriter_).Run(divide, [&] { ReplicateResults(); })};
+    PartitionedProgram result{rewriter_.Run(divide, [&] { ReplicateResults(); })};
     for (size_t value = 0; value < placements_.size(); ++value) {
       result.placements[global_.values[value].name] = placements_[value];
     }
