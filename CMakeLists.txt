@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Shakedown VERSION 0.1.0 LANGUAGES CXX)
 
 option(SHAKEDOWN_TESTS "Build the tests" ON)
+option(SHAKEDOWN_CUDA "Build the CUDA module where the toolkit is found" ON)
 set(SHAKEDOWN_SANITIZERS "" CACHE STRING "Value of -fsanitize, such as address,undefined")
 
 include(cmake/Compiler.cmake)
@@ -13,10 +14,18 @@ shakedown_folder(graph PRIVATE protobuf::libprotobuf-lite Boost::headers PUBLIC 
 shakedown_folder(runtime PUBLIC shakedown_graph PRIVATE highway OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json)
 shakedown_folder(comm PUBLIC shakedown_runtime)
 shakedown_folder(dataloader PUBLIC shakedown_runtime Threads::Threads)
-shakedown_folder(ops PUBLIC shakedown_comm shakedown_dataloader PRIVATE highway onednn)
+shakedown_folder(ops PUBLIC shakedown_comm shakedown_dataloader PRIVATE highway onednn ${CMAKE_DL_LIBS})
 shakedown_folder(tuner PUBLIC shakedown_ops
   PRIVATE protobuf::libprotobuf-lite nlohmann_json::nlohmann_json xxhash)
 
+include(cmake/Cuda.cmake)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ops/op_table.txt)
+file(READ ops/op_table.txt op_table)
+file(CONFIGURE OUTPUT generated/ops/op_table.inc CONTENT "R\"table(@op_table@)table\"\n" @ONLY)
+
+set_property(SOURCE ops/backend.cc ops/cuda/module.cc APPEND PROPERTY COMPILE_DEFINITIONS
+  SHAKEDOWN_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE tuner/trial/build_info.cc APPEND PROPERTY COMPILE_DEFINITIONS
   SHAKEDOWN_VERSION="${PROJECT_VERSION}"
   SHAKEDOWN_BUILD="${CMAKE_BUILD_TYPE}, ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")

@@ -1,6 +1,8 @@
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+# The CUDA module links the folders' libraries too.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
@@ -16,11 +18,17 @@ endif()
 
 # Designated initialisers leave fields at their defaults on purpose. GCC 12's -Wrestrict misfires on
 # std::string concatenation (GCC bug 105329).
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Werror -Wno-missing-field-initializers
-  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> -fno-math-errno -fopenmp-simd)
+set(options -Wall -Wextra -Wpedantic -Wshadow -Werror -Wno-missing-field-initializers
+  -fno-math-errno -fopenmp-simd -fno-semantic-interposition)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  list(APPEND options -Wno-restrict)
+endif()
 
 if(SHAKEDOWN_SANITIZERS)
-  add_compile_options(-fsanitize=${SHAKEDOWN_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer
-    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  list(APPEND options -fsanitize=${SHAKEDOWN_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    list(APPEND options -Wno-maybe-uninitialized)
+  endif()
   add_link_options(-fsanitize=${SHAKEDOWN_SANITIZERS})
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${options}>")

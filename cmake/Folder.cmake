@@ -1,7 +1,11 @@
+set(SHAKEDOWN_MODULE_SOURCE "/(cuda|nccl)/[^/]*$")
+
 # shakedown_folder(NAME [PUBLIC libraries...] [PRIVATE libraries...])
-# Builds every source and .proto file under the folder NAME into the library shakedown_NAME.
+# Builds every source and .proto file under the folder NAME into the library shakedown_NAME, except
+# those of the CUDA module.
 function(shakedown_folder name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc)
+  list(FILTER sources EXCLUDE REGEX ${SHAKEDOWN_MODULE_SOURCE})
   file(GLOB_RECURSE protos CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${name}/*.proto)
   set(generated ${PROJECT_BINARY_DIR}/generated)
   file(MAKE_DIRECTORY ${generated})

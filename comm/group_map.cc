@@ -21,7 +21,8 @@ void CheckGroups(const GroupMap& groups, int world_size) {
   }
 }
 
-JoinedGroups JoinGroups(const GroupMap& groups, int rank, int world_size, Store& store, bool spin) {
+JoinedGroups JoinGroups(const GroupMap& groups, int rank, int world_size, Store& store, bool spin,
+                        const Transport& transport) {
   CheckGroups(groups, world_size);
   JoinedGroups joined;
   joined.world = JoinShmGroup("world", rank, world_size, store, spin);
@@ -38,7 +39,9 @@ JoinedGroups JoinGroups(const GroupMap& groups, int rank, int world_size, Store&
     const std::string key =
         fmt::format("group.{:x}.{}", std::hash<std::string_view>()(list), duplicates[members]++);
     const auto index = static_cast<int>(std::ranges::find(members, rank) - members.begin());
-    joined.by_ring[ring] = JoinShmGroup(key, index, static_cast<int>(members.size()), store, spin);
+    const auto size = static_cast<int>(members.size());
+    joined.by_ring[ring] = transport ? transport(key, index, size, store)
+                                     : JoinShmGroup(key, index, size, store, spin);
   }
   return joined;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -18,8 +19,12 @@ constexpr int kMaxRanks = 4096;
 // Refuses empty groups, repeated members and ranks outside the world.
 void CheckGroups(const GroupMap& groups, int world_size);
 
+// Joins a group as member `index` of `size`. All members give the same key.
+using Transport = std::function<std::unique_ptr<ProcessGroup>(const std::string& key, int index,
+                                                              int size, Store& store)>;
+
 struct JoinedGroups {
-  // All ranks, in order, for the trial's own use.
+  // All ranks, in order, for the trial's own use. It works on host memory.
   std::unique_ptr<ProcessGroup> world;
   std::map<int64_t, std::unique_ptr<ProcessGroup>> by_ring;
 };
@@ -27,6 +32,8 @@ struct JoinedGroups {
 // Joins the groups that `rank` belongs to, and returns when all ranks have arrived. Groups are
 // matched by their members, since one ring id can mean different groups on different ranks.
 // `spin` makes waits poll before they sleep, which pays only where each rank has its own cores.
-JoinedGroups JoinGroups(const GroupMap& groups, int rank, int world_size, Store& store, bool spin);
+// Without a `transport` the rings use shared memory.
+JoinedGroups JoinGroups(const GroupMap& groups, int rank, int world_size, Store& store, bool spin,
+                        const Transport& transport = {});
 
 }  // namespace shakedown

@@ -24,6 +24,12 @@ Slot Slot::ShapeOnly() const {
   return slot;
 }
 
+Slot Slot::Wide() const {
+  Slot slot = *this;
+  slot.wide = true;
+  return slot;
+}
+
 Slot Slot::Overrides(std::string attribute_name) const {
   Slot slot = Optional().Variadic();
   slot.attribute = std::move(attribute_name);

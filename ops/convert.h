@@ -9,7 +9,7 @@ namespace shakedown {
 // static_cast, except that a float too large for an integer type saturates and NaN becomes zero,
 // where the cast would be undefined.
 template <typename To, typename From>
-To ConvertNumber(From number) {
+constexpr To ConvertNumber(From number) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
                 !std::is_same_v<To, bool>) {
     using Limits = std::numeric_limits<To>;

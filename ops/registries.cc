@@ -41,7 +41,14 @@ KernelRegistry CpuKernels() {
   for (const Family& family : Families()) {
     for (const auto add : family.cpu_kernels) add(kernels);
   }
+  AddPortableKernels(kernels);
   return kernels;
+}
+
+void AddPortableKernels(KernelRegistry& kernels) {
+  for (const Family& family : Families()) {
+    for (const auto add : family.portable_kernels) add(kernels);
+  }
 }
 
 }  // namespace shakedown

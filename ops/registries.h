@@ -7,5 +7,7 @@ namespace shakedown {
 
 OpRegistry AllOps();
 KernelRegistry CpuKernels();
+// Those that serve every device. CpuKernels includes them.
+void AddPortableKernels(KernelRegistry& kernels);
 
 }  // namespace shakedown

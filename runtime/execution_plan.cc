@@ -28,6 +28,17 @@ PlannedProgram PlanProgram(Program program, const StateLayout& layout,
   return planned;
 }
 
+// Places the kernels' storage from `end` on, and moves that past it.
+void PlaceStorage(PlannedProgram& planned, int64_t& end) {
+  for (size_t i = 0; i < planned.tasks.size(); ++i) {
+    const Kernel* kernel = planned.kernels[i];
+    const bool stores = kernel != nullptr && kernel->storage;
+    const int64_t bytes = stores ? kernel->storage({planned.program, *planned.tasks[i].op}) : 0;
+    planned.storage_offsets.push_back(bytes > 0 ? end : kNoOffset);
+    end += RoundUp(bytes, kArenaAlignment);
+  }
+}
+
 }  // namespace
 
 std::string Describe(const MemoryBreakdown& memory) {
@@ -57,6 +68,9 @@ ExecutionPlan PlanExecution(Program startup, Program main, const KernelRegistry&
     memory.workspace = std::max(memory.workspace, planned->workspace_bytes);
   }
   memory.total = plan.layout.end + memory.temporaries + memory.workspace;
+  PlaceStorage(plan.startup, memory.total);
+  PlaceStorage(plan.main, memory.total);
+  memory.workspace = memory.total - plan.layout.end - memory.temporaries;
   return plan;
 }
 

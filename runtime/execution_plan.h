@@ -15,6 +15,8 @@ struct PlannedProgram {
   // By task; null where no kernel runs.
   std::vector<const Kernel*> kernels;
   MemoryPlan memory;
+  // By task: where its kernel's storage is in the arena, or kNoOffset.
+  std::vector<int64_t> storage_offsets;
   int64_t workspace_bytes = 0;
 
   PlannedProgram() = default;
@@ -22,24 +24,28 @@ struct PlannedProgram {
   PlannedProgram& operator=(PlannedProgram&&) = default;
 };
 
-// The parts of the arena, in bytes. All but `live_temporaries` add up to `total`.
+// The parts of the arena, in bytes. The first four add up to `total`.
 struct MemoryBreakdown {
   int64_t parameters = 0;
   // Optimizer moments, counters, running statistics.
   int64_t other_state = 0;
   // Inputs, activations and gradients.
   int64_t temporaries = 0;
+  // The kernels' scratch, and what some of them keep.
   int64_t workspace = 0;
   int64_t total = 0;
   // The lower bound for `temporaries`.
   int64_t live_temporaries = 0;
+  // Measured, not planned: what else is in use on the device, such as by its driver and libraries.
+  int64_t outside_arena = 0;
 };
 
 // Such as "12.0 MiB (parameters 1.0 MiB, ...)".
 std::string Describe(const MemoryBreakdown& memory);
 
 // All that is decided before a device is touched. The arena holds, in order, the StepState, the
-// persistable variables, the temporaries of whichever program is running, and the workspace.
+// persistable variables, the temporaries of whichever program is running, the workspace, and the
+// kernels' storage.
 struct ExecutionPlan {
   StateLayout layout;
   PlannedProgram startup;

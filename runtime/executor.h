@@ -1,48 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
-#include <span>
-#include <vector>
 
-#include "graph/host_tensor.h"
-#include "runtime/execution_plan.h"
+#include "runtime/bound_program.h"
 
 namespace shakedown {
-
-class BoundProgram;
-
-// Watches a run op by op. Values are read as they appear, so watching changes no memory plan.
-class Observer {
- public:
-  virtual ~Observer() = default;
-  virtual void BeforeOp(const BoundProgram& /*program*/, const Op& /*op*/) {}
-  virtual void AfterOp(const BoundProgram& program, const Op& op) = 0;
-};
-
-// A program whose launches are ready.
-class BoundProgram {
- public:
-  BoundProgram(const PlannedProgram& planned, std::byte* arena, Binding::Environment environment);
-
-  const Program& program() const { return planned_.program; }
-  // Valid only while the value is alive.
-  HostTensor Read(ValueId value) const;
-  void Write(ValueId value, const HostTensor& tensor);
-
-  // Before each task, stores its index in `position`, from where another process can see it.
-  void Run(std::span<Observer* const> observers, std::atomic<int>& position) const;
-
- private:
-  Launch BindTask(size_t index, const Binding::Environment& environment) const;
-  bool Holds(ValueId condition) const;
-
-  const PlannedProgram& planned_;
-  Device& device_;
-  std::vector<std::byte*> addresses_;
-  // By task; empty where nothing runs.
-  std::vector<Launch> launches_;
-};
 
 // Allocates the arena and binds both programs. After that, running allocates nothing.
 class Executor {
@@ -53,17 +15,19 @@ class Executor {
   void ReportPositionTo(std::atomic<int>& position) { position_ = &position; }
 
   void RunStartup(std::span<Observer* const> observers = {});
+  // On a device with streams, this returns before the step has ended.
   void RunStep(int64_t step, std::span<Observer* const> observers = {});
 
   BoundProgram& main() { return main_; }
   HostTensor ReadState(std::string_view variable) const;
   void WriteState(std::string_view variable, const TensorType& type,
                   std::span<const std::byte> data);
-  // An output of the main program that is a single number. Allocates nothing.
-  double ReadNumber(ValueId output) const;
+  // For the steps, with `output` as its number. That is a single float, or kNoValue.
+  std::unique_ptr<StepMeter> Meter(ValueId output);
+  double NumberIn(const StepMeter::Reading& reading, ValueId output) const;
 
  private:
-  Binding::Environment EnvironmentFor(const Resources& resources) const;
+  Binding::Environment EnvironmentFor(const Resources& resources, bool tunes) const;
   const StateLayout::Place& PlaceOf(std::string_view variable) const;
   void Run(const BoundProgram& program, int64_t step, std::span<Observer* const> observers);
 

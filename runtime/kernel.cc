@@ -19,7 +19,28 @@ bool AllFloat32(const OpView& op) {
   return AllTypes(op, [](DType dtype) { return dtype == DType::kFloat32 || !IsFloat(dtype); });
 }
 
+bool NoFloat64(const OpView& op) {
+  return AllTypes(op, [](DType dtype) { return dtype != DType::kFloat64; });
+}
+
 bool AllNative(const OpView& op) { return AllTypes(op, IsNative); }
+
+bool AllNativeOrNarrow(const OpView& op) {
+  return AllTypes(op, [](DType dtype) { return IsNative(dtype) || IsFloat(dtype); });
+}
+
+Footprint Binding::footprint() const {
+  const auto ranges = [&](const std::vector<Slot>& slots) {
+    std::vector<ByteRange> found;
+    for (const Slot& slot : slots) {
+      for (int i = 0; i < Count(slot.name) && !slot.shape_only; ++i) {
+        found.push_back(Bytes(slot.name, i));
+      }
+    }
+    return found;
+  };
+  return {ranges(def().inputs), ranges(def().outputs)};
+}
 
 const Kernel& KernelRegistry::Choose(const OpView& op) const {
   if (const auto found = kernels_.find(op.def().name); found != kernels_.end()) {

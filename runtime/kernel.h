@@ -9,15 +9,10 @@
 
 #include "graph/op_view.h"
 #include "runtime/device.h"
+#include "runtime/footprint.h"
 #include "runtime/resources.h"
 
 namespace shakedown {
-
-// What changes from step to step. It lives in device memory, so that launches need no rebinding.
-struct StepState {
-  uint64_t seed = 0;
-  int64_t step = 0;
-};
 
 // An op with the addresses of its tensors.
 class Binding : public OpView {
@@ -25,15 +20,17 @@ class Binding : public OpView {
   struct Environment {
     // By value id; null for a value that holds no data.
     std::span<std::byte* const> addresses;
-    // Shared by all kernels, so nothing in it survives a launch.
+    // Shared by the kernels of the compute stream, so nothing in it survives a launch.
     std::byte* workspace = nullptr;
     const StepState* step_state = nullptr;
     const Resources* resources = nullptr;
     Device* device = nullptr;
+    // Whether the launch runs in timed steps, so that it pays to search for the fastest algorithm.
+    bool tunes = false;
   };
 
-  Binding(const OpView& op, const Environment& environment)
-      : OpView(op), environment_(environment) {}
+  Binding(const OpView& op, const Environment& environment, std::byte* storage = nullptr)
+      : OpView(op), environment_(environment), storage_(storage) {}
 
   // Null for a slot that is left out.
   template <typename T = float>
@@ -44,12 +41,28 @@ class Binding : public OpView {
   T* Workspace() const {
     return reinterpret_cast<T*>(environment_.workspace);
   }
+  std::byte* storage() const { return storage_; }
   const StepState* step_state() const { return environment_.step_state; }
   const Resources& resources() const { return *environment_.resources; }
   Device& device() const { return *environment_.device; }
+  bool tunes() const { return environment_.tunes; }
+
+  ByteRange Bytes(std::string_view slot, int index = 0) const {
+    return {Data<std::byte>(slot, index), static_cast<size_t>(Type(slot, index).bytes())};
+  }
+  // Of its tensors.
+  Footprint footprint() const;
 
  private:
   const Environment& environment_;
+  std::byte* storage_;
+};
+
+// One launch that does the work of several ops.
+struct Merged {
+  // How many. Fewer than two means that there is no such launch.
+  int ops = 0;
+  Launch launch;
 };
 
 struct Kernel {
@@ -59,19 +72,35 @@ struct Kernel {
   std::function<bool(const OpView&)> supports;
   // Scratch bytes for one launch. Empty means none.
   std::function<int64_t(const OpView&)> workspace;
+
+  // The rest matters only on a device with streams.
+  // Bytes that are this op's alone, and last from binding to the end. Empty means none.
+  std::function<int64_t(const OpView&)> storage;
+  // Gets this kernel's op and those that follow it, and takes as many as one launch can do. It
+  // must leave in memory what they would, within the first one's workspace.
+  std::function<Merged(std::span<const Binding>)> merge;
+  Stream stream = Stream::kCompute;
+  // The launch has work to do on the host every time, so no graph can replace it.
+  bool needs_host = false;
 };
 
 // A `supports` function: every floating-point tensor of the op is fp32.
 bool AllFloat32(const OpView& op);
+// A `supports` function: every floating-point tensor of the op is fp32, fp16 or bf16.
+bool NoFloat64(const OpView& op);
 // A `supports` function: C++ has a type for every tensor of the op.
 bool AllNative(const OpView& op);
+// A `supports` function: as AllNative, but fp16 and bf16 pass too.
+bool AllNativeOrNarrow(const OpView& op);
 
 // The kernels of one kind of device.
 class KernelRegistry {
  public:
   explicit KernelRegistry(std::string device_kind) : device_kind_(std::move(device_kind)) {}
 
+  const std::string& device_kind() const { return device_kind_; }
   void Add(const std::string& op, Kernel kernel) { kernels_[op].push_back(std::move(kernel)); }
+  bool Has(std::string_view op) const { return kernels_.contains(op); }
   // The first kernel added that supports the op.
   const Kernel& Choose(const OpView& op) const;
 

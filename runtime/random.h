@@ -61,6 +61,11 @@ constexpr float UnitFloat(uint32_t word) {
   return static_cast<float>(static_cast<int32_t>(word >> 8)) * 0x1p-24F;
 }
 
+// Element `index` of a stream of numbers in [0, 1).
+constexpr float UnitDraw(RandomKey key, int64_t index) {
+  return UnitFloat(Threefry(key, SplitWords(index)).first);
+}
+
 // Element `index` of a stream of integers in [0, limit).
 constexpr int64_t RandomIndex(RandomKey key, int64_t index, int64_t limit) {
   const RandomWords words = Threefry(key, SplitWords(index));

@@ -6,6 +6,10 @@ target_link_libraries(shakedown_cli PUBLIC shakedown_tuner
 add_executable(shakedown-trial trial_main.cc)
 target_link_libraries(shakedown-trial PRIVATE shakedown_cli)
 
+if(SHAKEDOWN_HAS_CUDA)
+  add_dependencies(shakedown-trial shakedown_cuda)
+endif()
+
 add_executable(shakedown shakedown_main.cc)
 target_link_libraries(shakedown PRIVATE shakedown_cli)
 add_dependencies(shakedown shakedown-trial)

@@ -10,4 +10,11 @@ void AddAttentionCpu(KernelRegistry& kernels);
 
 inline Family AttentionFamily() { return {{DefineAttention}, {AddAttentionCpu}}; }
 
+namespace cuda {
+
+void AddAttention(KernelRegistry& kernels);
+
+inline KernelList AttentionKernels() { return {AddAttention}; }
+
+}  // namespace cuda
 }  // namespace shakedown

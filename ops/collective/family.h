@@ -6,8 +6,8 @@ namespace shakedown {
 
 void DefineCollectives(OpRegistry& ops);
 
-void AddCollectivesCpu(KernelRegistry& kernels);
+void AddCollectiveKernels(KernelRegistry& kernels);
 
-inline Family CollectiveFamily() { return {{DefineCollectives}, {AddCollectivesCpu}}; }
+inline Family CollectiveFamily() { return {{DefineCollectives}, {}, {AddCollectiveKernels}}; }
 
 }  // namespace shakedown

@@ -1,5 +1,6 @@
 #include "ops/constant/constant.h"
 
+#include "graph/narrow_float.h"
 #include "graph/strings.h"
 #include "ops/constant/family.h"
 #include "ops/convert.h"
@@ -9,12 +10,12 @@ namespace {
 
 template <typename Number>
 HostTensor TensorOf(const std::vector<Number>& numbers, DType dtype) {
-  HostTensor tensor({dtype, {std::ssize(numbers)}});
-  VisitDType(dtype, [&](auto zero) {
+  HostTensor tensor({WideType(dtype), {std::ssize(numbers)}});
+  VisitDType(tensor.type.dtype, [&](auto zero) {
     using T = decltype(zero);
     for (size_t i = 0; i < numbers.size(); ++i) tensor.As<T>()[i] = ConvertNumber<T>(numbers[i]);
   });
-  return tensor;
+  return Narrowed(std::move(tensor), dtype);
 }
 
 // `str_value` wins where it is set, since `value` is only a float.

@@ -2,7 +2,6 @@
 
 #include "ops/constant/constant.h"
 #include "ops/constant/family.h"
-#include "ops/strided_cpu.h"
 
 namespace shakedown {
 namespace {
@@ -10,8 +9,9 @@ namespace {
 Launch BindConstant(const Binding& op) {
   const DType dtype = op.Type("Out").dtype;
   const auto elements = std::make_shared<HostTensor>(ConstantElements(op, dtype));
-  const Launch copy = BindStridedCopy({dtype, {op.Size("Out")}}, {op.Data<std::byte>("Out"), {1}},
-                                      {elements->bytes.data(), StridesOf(elements->type.shape)});
+  const Launch copy =
+      op.device().BindStridedCopy({dtype, {op.Size("Out")}}, {op.Data<std::byte>("Out"), {1}},
+                                  {elements->bytes.data(), StridesOf(elements->type.shape)});
   // The launch owns the elements that the copy points to.
   return [elements, copy] { copy(); };
 }

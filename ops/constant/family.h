@@ -10,4 +10,11 @@ void AddConstantsCpu(KernelRegistry& kernels);
 
 inline Family ConstantFamily() { return {{DefineConstants}, {AddConstantsCpu}}; }
 
+namespace cuda {
+
+void AddConstants(KernelRegistry& kernels);
+
+inline KernelList ConstantKernels() { return {AddConstants}; }
+
+}  // namespace cuda
 }  // namespace shakedown

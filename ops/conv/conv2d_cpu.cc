@@ -4,7 +4,6 @@
 
 #include "ops/conv/conv2d.h"
 #include "ops/conv/family.h"
-#include "ops/strided_cpu.h"
 
 namespace shakedown {
 namespace {

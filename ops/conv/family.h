@@ -12,4 +12,12 @@ void AddPool2dCpu(KernelRegistry& kernels);
 
 inline Family ConvFamily() { return {{DefineConv2d, DefinePool2d}, {AddConv2dCpu, AddPool2dCpu}}; }
 
+namespace cuda {
+
+void AddConv2d(KernelRegistry& kernels);
+void AddPool2d(KernelRegistry& kernels);
+
+inline KernelList ConvKernels() { return {AddConv2d, AddPool2d}; }
+
+}  // namespace cuda
 }  // namespace shakedown

@@ -17,6 +17,19 @@ struct Images {
   // The layout comes from the op's `data_format`.
   static Images Of(const OpView& op, std::string_view slot);
   Shape shape() const;
+  constexpr int64_t elements() const { return batch * channels * size[0] * size[1]; }
+  // An element's position as image, channel, row and column, from its offset and back.
+  using Position = std::array<int64_t, 4>;
+  constexpr Position PositionOf(int64_t offset) const {
+    const int64_t area = size[0] * size[1];
+    const int64_t pixel = (channels_last ? offset / channels : offset) % area;
+    const int64_t channel = (channels_last ? offset : offset / area) % channels;
+    return {offset / (area * channels), channel, pixel / size[1], pixel % size[1]};
+  }
+  constexpr int64_t Offset(int64_t image, int64_t channel, int64_t row, int64_t column) const {
+    return channels_last ? ((image * size[0] + row) * size[1] + column) * channels + channel
+                         : ((image * channels + channel) * size[0] + row) * size[1] + column;
+  }
   // Puts the labels of the batch and the channels in place; height and width cannot be split.
   std::string Labels(char batch_label, char channel_label) const;
 };

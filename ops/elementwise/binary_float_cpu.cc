@@ -1,5 +1,6 @@
-#include "ops/elementwise/binary_loop_cpu.h"
+#include "ops/elementwise/binary.h"
 #include "ops/elementwise/family.h"
+#include "runtime/cpu/strided_loop.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/elementwise/binary_float_cpu.cc"
@@ -29,7 +30,8 @@ void Run(const float* x, int64_t x_step, const float* y, int64_t y_step, float* 
 template <typename Function>
 Kernel FloatKernel(Function function) {
   const auto bind = [=](const Binding& op) -> Launch {
-    return [=, loop = BinaryLoop(op), x = op.Data("X"), y = op.Data("Y"), out = op.Data("Out")] {
+    return [=, loop = StridedLoop(BinaryShape(op)), x = op.Data("X"), y = op.Data("Y"),
+            out = op.Data("Out")] {
       loop.ForRuns([&](const StridedLoop::Offsets& at, int64_t count) {
         Run(x + at[1], loop.steps()[1], y + at[2], loop.steps()[2], out + at[0], count, function);
       });

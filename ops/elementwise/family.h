@@ -24,4 +24,17 @@ inline Family ElementwiseFamily() {
       {AddFloatArithmeticCpu, AddBinaryCpu, AddActivationsCpu, AddScaleCpu, AddSumCpu, AddCastCpu}};
 }
 
+namespace cuda {
+
+void AddBinary(KernelRegistry& kernels);
+void AddActivations(KernelRegistry& kernels);
+void AddScale(KernelRegistry& kernels);
+void AddSum(KernelRegistry& kernels);
+void AddCast(KernelRegistry& kernels);
+
+inline KernelList ElementwiseKernels() {
+  return {AddBinary, AddActivations, AddScale, AddSum, AddCast};
+}
+
+}  // namespace cuda
 }  // namespace shakedown

@@ -1,5 +1,6 @@
 #include "ops/convert.h"
 #include "ops/elementwise/family.h"
+#include "ops/elementwise/scale.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/elementwise/scale_cpu.cc"
@@ -31,25 +32,18 @@ Launch BindAffineOf(const Binding& op, T before, T scale, T after) {
   };
 }
 
-Launch BindAffine(const Binding& op, double before, double scale, double after) {
+Launch BindScale(const Binding& op) {
+  const ScaleRule rule = ScaleRule::Of(op);
   return VisitDType(op.Type("X").dtype, [&](auto zero) {
     using T = decltype(zero);
-    return BindAffineOf(op, ConvertNumber<T>(before), ConvertNumber<T>(scale),
-                        ConvertNumber<T>(after));
+    return BindAffineOf(op, ConvertNumber<T>(rule.before), ConvertNumber<T>(rule.scale),
+                        ConvertNumber<T>(rule.after));
   });
 }
 
-Launch BindScale(const Binding& op) {
-  const double bias = op.Real("bias");
-  const bool after = op.Bool("bias_after_scale");
-  return BindAffine(op, after ? 0 : bias, op.Real("scale"), after ? bias : 0);
-}
-
-Launch BindIncrement(const Binding& op) { return BindAffine(op, 0, 1, op.Real("step")); }
-
 void AddKernels(KernelRegistry& kernels) {
   kernels.Add("scale", {BindScale, AllNative});
-  kernels.Add("increment", {BindIncrement, AllNative});
+  kernels.Add("increment", {BindScale, AllNative});
 }
 
 }  // namespace

@@ -10,4 +10,11 @@ void AddLookupTableCpu(KernelRegistry& kernels);
 
 inline Family EmbeddingFamily() { return {{DefineLookupTable}, {AddLookupTableCpu}}; }
 
+namespace cuda {
+
+void AddLookupTable(KernelRegistry& kernels);
+
+inline KernelList EmbeddingKernels() { return {AddLookupTable}; }
+
+}  // namespace cuda
 }  // namespace shakedown

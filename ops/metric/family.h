@@ -14,4 +14,12 @@ inline Family MetricFamily() {
   return {{DefineTopK, DefineAccuracy}, {AddTopKCpu, AddAccuracyCpu}};
 }
 
+namespace cuda {
+
+void AddTopK(KernelRegistry& kernels);
+void AddAccuracy(KernelRegistry& kernels);
+
+inline KernelList MetricKernels() { return {AddTopK, AddAccuracy}; }
+
+}  // namespace cuda
 }  // namespace shakedown

@@ -14,4 +14,12 @@ inline Family NormFamily() {
   return {{DefineLayerNorm, DefineBatchNorm}, {AddLayerNormCpu, AddBatchNormCpu}};
 }
 
+namespace cuda {
+
+void AddLayerNorm(KernelRegistry& kernels);
+void AddBatchNorm(KernelRegistry& kernels);
+
+inline KernelList NormKernels() { return {AddLayerNorm, AddBatchNorm}; }
+
+}  // namespace cuda
 }  // namespace shakedown

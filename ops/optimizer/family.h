@@ -12,4 +12,12 @@ void AddAdamCpu(KernelRegistry& kernels);
 
 inline Family OptimizerFamily() { return {{DefineSgd, DefineAdam}, {AddSgdCpu, AddAdamCpu}}; }
 
+namespace cuda {
+
+void AddSgd(KernelRegistry& kernels);
+void AddAdam(KernelRegistry& kernels);
+
+inline KernelList OptimizerKernels() { return {AddSgd, AddAdam}; }
+
+}  // namespace cuda
 }  // namespace shakedown

@@ -1,5 +1,6 @@
 #include "ops/optimizer/optimizer.h"
 
+#include "graph/narrow_float.h"
 #include "graph/op_view.h"
 
 namespace shakedown {
@@ -7,18 +8,18 @@ namespace shakedown {
 OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scalars,
                    Attributes defaults) {
   OpDef def{.name = std::move(name),
-            .inputs = {"Param", "Grad", Slot("LearningRate").Typically(1e-3, 1e-3)},
+            .inputs = {"Param", "Grad", Slot("LearningRate").Wide().Typically(1e-3, 1e-3)},
             .defaults = std::move(defaults),
             .precision = Precision::kFull};
   Strings updated = {"Param"};
   Strings like_param = {"Param", "ParamOut", "Grad"};
   for (const std::string& moment : moments) {
-    def.inputs.push_back(Slot(moment).Typically(0, 0));
+    def.inputs.push_back(Slot(moment).Wide().Typically(0, 0));
     updated.push_back(moment);
     like_param.insert(like_param.end(), {moment, moment + "Out"});
   }
   for (const std::string& scalar : scalars) {
-    def.inputs.push_back(Slot(scalar).Typically(0.9, 0.9));
+    def.inputs.push_back(Slot(scalar).Wide().Typically(0.9, 0.9));
     updated.push_back(scalar);
   }
   for (const std::string& slot : updated) {
@@ -31,7 +32,9 @@ OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scal
     op.RequireSize("LearningRate", 1);
     Require(op.Type("Param").Holds(op.Type("Grad")), "Grad ({}) is {} but Param is {}",
             op.NameOf("Grad"), ToString(op.Type("Grad")), ToString(op.Type("Param")));
-    for (const std::string& moment : moments) op.RequireType(moment, op.Type("Param"));
+    for (const std::string& moment : moments) {
+      op.RequireType(moment, {WideType(op.Type("Param").dtype), op.Dims("Param")});
+    }
     for (const std::string& scalar : scalars) {
       op.RequireFloat(scalar);
       op.RequireSize(scalar, 1);

@@ -10,4 +10,11 @@ void AddMatmulCpu(KernelRegistry& kernels);
 
 inline Family ProductFamily() { return {{DefineMatmul}, {AddMatmulCpu}}; }
 
+namespace cuda {
+
+void AddMatmul(KernelRegistry& kernels);
+
+inline KernelList ProductKernels() { return {AddMatmul}; }
+
+}  // namespace cuda
 }  // namespace shakedown

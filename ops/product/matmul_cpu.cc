@@ -1,7 +1,6 @@
 #include "ops/product/family.h"
 #include "ops/product/gemm_cpu.h"
 #include "ops/product/matmul.h"
-#include "ops/strided_cpu.h"
 
 namespace shakedown {
 namespace {

@@ -14,4 +14,12 @@ inline Family RandomFamily() {
   return {{DefineRandomFills, DefineDropout}, {AddRandomFillsCpu, AddDropoutCpu}};
 }
 
+namespace cuda {
+
+void AddRandomFills(KernelRegistry& kernels);
+void AddDropout(KernelRegistry& kernels);
+
+inline KernelList RandomKernels() { return {AddRandomFills, AddDropout}; }
+
+}  // namespace cuda
 }  // namespace shakedown

@@ -18,12 +18,13 @@ class RandomStream {
     }
   }
 
-  RandomKey Key() const {
+  // Reads device memory, so it is for kernels.
+  constexpr RandomKey Key() const {
     return own_seed_ != 0 ? MakeRandomKey(own_seed_, -1, state_->step)
                           : MakeRandomKey(state_->seed, id_, state_->step);
   }
   // The index of this rank's first element in the global tensor.
-  int64_t first() const { return first_; }
+  constexpr int64_t first() const { return first_; }
 
  private:
   const StepState* state_;

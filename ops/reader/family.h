@@ -10,4 +10,11 @@ void AddReadCpu(KernelRegistry& kernels);
 
 inline Family ReaderFamily() { return {{DefineRead}, {AddReadCpu}}; }
 
+namespace cuda {
+
+void AddRead(KernelRegistry& kernels);
+
+inline KernelList ReaderKernels() { return {AddRead}; }
+
+}  // namespace cuda
 }  // namespace shakedown

@@ -10,4 +10,11 @@ void AddReductionsCpu(KernelRegistry& kernels);
 
 inline Family ReduceFamily() { return {{DefineReductions}, {AddReductionsCpu}}; }
 
+namespace cuda {
+
+void AddReductions(KernelRegistry& kernels);
+
+inline KernelList ReduceKernels() { return {AddReductions}; }
+
+}  // namespace cuda
 }  // namespace shakedown

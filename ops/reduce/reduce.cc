@@ -104,6 +104,22 @@ std::vector<bool> ReducedDimensions(const AttributeView& op, int rank) {
   return reduced;
 }
 
+std::vector<AroundAxis> ReductionSteps(const OpView& op) {
+  Shape shape = op.Dims("X");
+  const std::vector<bool> reduced = ReducedDimensions(op, op.Rank("X"));
+  std::vector<AroundAxis> steps;
+  for (int end = op.Rank("X"); end > 0; --end) {
+    int begin = end;
+    while (begin > 0 && (reduced[begin - 1] || shape[begin - 1] == 1)) --begin;
+    const AroundAxis step{Elements(shape, 0, begin), Elements(shape, begin, end),
+                          Elements(shape, end, op.Rank("X"))};
+    if (step.length > 1) steps.push_back(step);
+    std::fill(shape.begin() + begin, shape.begin() + end, 1);
+  }
+  if (steps.empty()) steps.push_back({1, 1, op.Size("X")});
+  return steps;
+}
+
 void DefineReductions(OpRegistry& ops) {
   ops.Add(AlongDimensions(Reduction("reduce_sum", Parts::kAdd, SumGradient)));
   ops.Add(AlongDimensions(Reduction("reduce_mean", Parts::kAverage, MeanGradient)));

@@ -47,18 +47,12 @@ struct Pass : AroundAxis {
 };
 
 std::vector<Pass> PassesOf(const OpView& op) {
-  Shape shape = op.Dims("X");
-  const std::vector<bool> reduced = ReducedDimensions(op, op.Rank("X"));
   std::vector<Pass> passes;
-  for (int end = op.Rank("X"); end > 0; --end) {
-    int begin = end;
-    while (begin > 0 && (reduced[begin - 1] || shape[begin - 1] == 1)) --begin;
-    Pass pass{{Elements(shape, 0, begin), Elements(shape, begin, end),
-               Elements(shape, end, op.Rank("X"))}};
-    for (; pass.length > 1; pass.length = pass.pieces()) passes.push_back(pass);
-    std::fill(shape.begin() + begin, shape.begin() + end, 1);
+  for (const AroundAxis& step : ReductionSteps(op)) {
+    passes.push_back({step});
+    while (passes.back().pieces() > 1)
+      passes.push_back({{step.outer, passes.back().pieces(), step.inner}});
   }
-  if (passes.empty()) passes.push_back({{1, 1, op.Size("X")}});
   return passes;
 }
 

@@ -10,14 +10,15 @@ void DefineSlice(OpRegistry& ops);
 void DefineConcat(OpRegistry& ops);
 void DefineExpand(OpRegistry& ops);
 
-void AddTransposeCpu(KernelRegistry& kernels);
-void AddSliceCpu(KernelRegistry& kernels);
-void AddConcatCpu(KernelRegistry& kernels);
-void AddExpandCpu(KernelRegistry& kernels);
+void AddTransposeKernels(KernelRegistry& kernels);
+void AddSliceKernels(KernelRegistry& kernels);
+void AddConcatKernels(KernelRegistry& kernels);
+void AddExpandKernels(KernelRegistry& kernels);
 
 inline Family ShapeFamily() {
   return {{DefineViews, DefineTranspose, DefineSlice, DefineConcat, DefineExpand},
-          {AddTransposeCpu, AddSliceCpu, AddConcatCpu, AddExpandCpu}};
+          {},
+          {AddTransposeKernels, AddSliceKernels, AddConcatKernels, AddExpandKernels}};
 }
 
 }  // namespace shakedown

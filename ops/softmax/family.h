@@ -14,4 +14,12 @@ inline Family SoftmaxFamily() {
   return {{DefineSoftmax, DefineCrossEntropy}, {AddSoftmaxCpu, AddCrossEntropyCpu}};
 }
 
+namespace cuda {
+
+void AddSoftmax(KernelRegistry& kernels);
+void AddCrossEntropy(KernelRegistry& kernels);
+
+inline KernelList SoftmaxKernels() { return {AddSoftmax, AddCrossEntropy}; }
+
+}  // namespace cuda
 }  // namespace shakedown

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <fstream>
 
@@ -38,6 +39,26 @@ int64_t ControlGroupLimit() {
     if (!group.has_relative_path()) return limit;
   }
 }
+
+class HostMeter : public StepMeter {
+ public:
+  explicit HostMeter(std::span<const std::byte> number) : number_(number) {}
+
+  int depth() const override { return 1; }
+  void Begin() override { start_ = Clock::now(); }
+  void End() override {
+    reading_.seconds = std::chrono::duration<double>(Clock::now() - start_).count();
+    std::ranges::copy(number_, reading_.number.begin());
+  }
+  Reading Take() override { return reading_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::span<const std::byte> number_;
+  Clock::time_point start_;
+  Reading reading_;
+};
 
 }  // namespace
 
@@ -76,6 +97,14 @@ void CpuDevice::Write(std::byte* to, std::span<const std::byte> from) {
 
 void CpuDevice::Read(std::span<std::byte> to, const std::byte* from) {
   ParallelCopy(to.data(), from, std::ssize(to));
+}
+
+std::unique_ptr<StepMeter> CpuDevice::Meter(std::span<const std::byte> number) {
+  return std::make_unique<HostMeter>(number);
+}
+
+Launch CpuDevice::BindZero(std::byte* to, int64_t bytes) {
+  return [=] { ParallelZero(to, bytes); };
 }
 
 Launch CpuDevice::BindCopy(std::byte* to, const std::byte* from, int64_t bytes) {

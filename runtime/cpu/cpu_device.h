@@ -15,7 +15,11 @@ class CpuDevice : public Device {
   std::shared_ptr<std::byte> Allocate(int64_t bytes) override;
   void Write(std::byte* to, std::span<const std::byte> from) override;
   void Read(std::span<std::byte> to, const std::byte* from) override;
+  void Post(StepState* to, const StepState& state) override { *to = state; }
+  Launch BindZero(std::byte* to, int64_t bytes) override;
   Launch BindCopy(std::byte* to, const std::byte* from, int64_t bytes) override;
+  Launch BindStridedCopy(const TensorType& type, const Region& to, const Region& from) override;
+  std::unique_ptr<StepMeter> Meter(std::span<const std::byte> number) override;
 
  private:
   int local_ranks_;

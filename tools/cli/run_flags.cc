@@ -28,6 +28,16 @@ void AddRunFlags(Flags& flags, RunSettings& settings) {
               settings.timeout = NonNegativeNumber(text);
             });
 
+  flags.Section("On a GPU");
+  flags.AddSwitch("tf32", "Let fp32 products and convolutions round their inputs to TF32",
+                  settings.tf32);
+  flags.AddSwitch("no_graph", "Launch each kernel from the host, not a step as one CUDA graph",
+                  settings.no_graph);
+  flags.AddSwitch("single_stream", "Run kernels, collectives and copies in order on one stream",
+                  settings.single_stream);
+  flags.AddSwitch("plain_kernels", "Use Shakedown's own kernels in place of cuBLASLt's and cuDNN's",
+                  settings.plain_kernels);
+
   flags.Section("What to record");
   flags.Add("trace", "FILE", "Write a Chrome trace of the timed steps",
             SetText(settings.trace_file));

@@ -46,7 +46,8 @@ def main() -> int:
 
     def check(entry: dict[str, str]) -> bool:
         source = Path(entry["file"])
-        if source.is_relative_to(build):
+        # clang-tidy 14 cannot read CUDA 13, so kernels are checked as the emulator compiles them.
+        if source.is_relative_to(build) or " -x cu " in entry["command"]:
             return True
         object_file = entry["command"].split(" -o ")[1].split()[0]
         settings = [path for folder in source.parents if (path := folder / ".clang-tidy").exists()]

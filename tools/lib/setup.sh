@@ -60,6 +60,14 @@ need_conda() {
   echo "${*:2}" >"$CACHE/$1/requirements"
 }
 
+# cuDNN's header-only frontend, which only its makers' wheel packages. Where there is no CUDA
+# toolkit the module is not built, and this installs nothing.
+need_cudnn_frontend() {
+  command -v nvcc >/dev/null || [[ -x ${CUDAToolkit_ROOT:-/usr/local/cuda}/bin/nvcc ]] || return 0
+  need_wheels cudnn-frontend nvidia-cudnn-frontend==1.23.0
+  export CMAKE_INCLUDE_PATH=$(echo "$CACHE"/cudnn-frontend/lib/*/site-packages/include)
+}
+
 need_paddle() { need_wheels paddle paddlepaddle==2.6.2 'numpy<2' setuptools; }
 # torch.compile is slower than eager with g++ 12, so each environment brings g++ 14.
 need_pytorch_mkl() { need_conda pytorch-mkl python=3.12 pytorch-cpu numpy gxx=14; }
@@ -73,6 +81,7 @@ build() {
   shift
   [[ $preset == release ]] || folder+=-$preset
   need_build_packages
+  need_cudnn_frontend
   mkdir -p "$folder"
   (
     # Two builds in one folder would corrupt it.

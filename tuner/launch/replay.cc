@@ -29,7 +29,8 @@ Strings DecidingFlags(const RunSettings& settings) {
                      .profile_end_step = settings.profile_end_step,
                      .device = settings.device,
                      .memory_limit = settings.memory_limit,
-                     .timeout = settings.timeout}
+                     .timeout = settings.timeout,
+                     .tf32 = settings.tf32}
       .ToArguments();
 }
 

@@ -26,6 +26,9 @@ std::string Summary(const TrialResult& result) {
     row("Loss", fmt::format("{:.5g} in step 0{}", result.losses.front(), steps > 1 ? last : ""));
   }
   if (result.memory.total > 0) row("Memory", Describe(result.memory));
+  if (result.memory.outside_arena > 0) {
+    row("", FormatBytes(result.memory.outside_arena) + " more is in use outside the arena");
+  }
   if (result.error_type) {
     row("Failed", fmt::format("{}: {}", Name(*result.error_type), result.error_message));
   } else {

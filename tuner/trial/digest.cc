@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "graph/narrow_float.h"
 #include "runtime/cpu/random_fill.h"
 
 namespace shakedown {
@@ -45,7 +46,7 @@ void DigestTaker::AfterOp(const BoundProgram& program, const Op& op) {
   for (const ValueId value : Flatten(op.outputs)) {
     const auto parameter = parameter_of_.find(value);
     if (parameter != parameter_of_.end())
-      digest_[parameter->second] = DigestOf(program.Read(value));
+      digest_[parameter->second] = DigestOf(Widened(program.Read(value)));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dataloader/npy.h"
+#include "graph/narrow_float.h"
 #include "ops/axis.h"
 
 namespace shakedown {
@@ -41,14 +42,16 @@ Fetcher::Fetcher(const Program& program, const RunSettings& settings) {
 
 void Fetcher::AfterOp(const BoundProgram& program, const Op& op) {
   for (const ValueId value : Flatten(op.outputs)) {
-    if (tensors_.contains(value)) tensors_[value] = program.Read(value);
+    if (tensors_.contains(value)) tensors_[value] = Widened(program.Read(value));
   }
 }
 
 void Fetcher::Save(const BoundProgram& program, const Placements& placements, ProcessGroup& ranks) {
   const Program& ir = program.program();
   for (const State& state : ir.state) {
-    if (tensors_.contains(state.last())) tensors_[state.last()] = program.Read(state.last());
+    if (tensors_.contains(state.last())) {
+      tensors_[state.last()] = Widened(program.Read(state.last()));
+    }
   }
   for (const auto& [value, file] : files_) {
     if (!tensors_[value]) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "dataloader/npy.h"
+#include "graph/narrow_float.h"
 #include "graph/strings.h"
 
 namespace shakedown {
@@ -12,7 +13,7 @@ namespace {
 // Such as "nan at element 3"; empty if all are finite.
 std::string FirstBadElement(const BoundProgram& program, ValueId value) {
   if (!IsFloat(program.program().type(value).dtype)) return "";
-  const HostTensor tensor = program.Read(value);
+  const HostTensor tensor = Widened(program.Read(value));
   return VisitDType(tensor.type.dtype, [&](auto zero) {
     const auto elements = tensor.As<decltype(zero)>();
     const auto bad = std::ranges::find_if_not(elements, [](auto x) { return std::isfinite(x); });
@@ -88,7 +89,7 @@ void NumericsCheck::Save(const BoundProgram& program, const std::vector<Slot>& s
   ForEachOperand(slots, values, [&](const Slot& slot, size_t position, ValueId value) {
     const fs::path file = folder_ / fmt::format("{}{}.npy", slot.name,
                                                 slot.variadic ? fmt::format(".{}", position) : "");
-    WriteFileAtomically(file, SerializeNpy(program.Read(value)));
+    WriteFileAtomically(file, SerializeNpy(Widened(program.Read(value))));
     found_.saved_inputs.push_back(file.string());
   });
 }

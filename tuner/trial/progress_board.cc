@@ -16,6 +16,7 @@ struct ProgressBoard::TaskLabel {
 
 struct ProgressBoard::Shared {
   static constexpr int kMaxLabels = 1 << 20;
+  static constexpr int kAwaitingCollectives = -2;
 
   // A worker that crashes may have written anywhere, so counts are clamped when they are read.
   struct Series {
@@ -66,6 +67,7 @@ void ProgressBoard::Enter(Phase phase, const PlannedProgram* program) {
 }
 
 void ProgressBoard::BeginStep(int64_t step) { shared().step = step; }
+void ProgressBoard::AwaitCollectives() { shared().position = Shared::kAwaitingCollectives; }
 void ProgressBoard::AddLoss(double loss) { shared().losses.Add(loss); }
 void ProgressBoard::AddStepSeconds(double seconds) { shared().step_seconds.Add(seconds); }
 std::atomic<int>& ProgressBoard::position() { return shared().position; }
@@ -89,7 +91,7 @@ bool ProgressBoard::WaitsForPeers() const {
   const Phase phase = shared().phase;
   const TaskLabel* task = CurrentTask();
   return phase == Phase::kGroups || phase == Phase::kFinishing ||
-         (task != nullptr && task->collective);
+         shared().position == Shared::kAwaitingCollectives || (task != nullptr && task->collective);
 }
 
 std::string ProgressBoard::Where() const {

@@ -23,6 +23,8 @@ class ProgressBoard {
   // For the worker. `program` is the one about to run, if any.
   void Enter(Phase phase, const PlannedProgram* program = nullptr);
   void BeginStep(int64_t step);
+  // The worker is about to wait for a device that runs collectives, with no task to point to.
+  void AwaitCollectives();
   void AddLoss(double loss);
   void AddStepSeconds(double seconds);
   std::atomic<int>& position();

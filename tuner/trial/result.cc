@@ -21,6 +21,7 @@ void MemoryKeys(Memory& memory, const Key& key) {
   key("temporaries", memory.temporaries);
   key("workspace", memory.workspace);
   key("temporaries_lower_bound", memory.live_temporaries);
+  key("outside_arena", memory.outside_arena);
 }
 
 template <typename Value, typename Key>
@@ -48,6 +49,10 @@ void ProvenanceKeys(Origin& origin, const Key& key) {
   key("memory_limit", origin.settings.memory_limit);
   key("timeout", origin.settings.timeout);
   key("check_numerics", origin.settings.check_numerics);
+  key("no_graph", origin.settings.no_graph);
+  key("single_stream", origin.settings.single_stream);
+  key("tf32", origin.settings.tf32);
+  key("plain_kernels", origin.settings.plain_kernels);
   key("run_token", origin.run_token);
 }
 

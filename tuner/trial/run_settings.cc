@@ -47,6 +47,10 @@ Strings RunSettings::ToArguments() const {
   add("progress", &RunSettings::progress_file);
   if (check_numerics) words.emplace_back("--check_numerics");
   if (digest) words.emplace_back("--digest");
+  if (no_graph) words.emplace_back("--no_graph");
+  if (single_stream) words.emplace_back("--single_stream");
+  if (tf32) words.emplace_back("--tf32");
+  if (plain_kernels) words.emplace_back("--plain_kernels");
   for (const auto& [variable, file] : fetches) {
     words.push_back(fmt::format("--fetch={}={}", variable, file));
   }

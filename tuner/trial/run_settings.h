@@ -28,6 +28,11 @@ struct RunSettings {
   std::string progress_file;
   bool check_numerics = false;
   bool digest = false;
+  // As in GpuOptions. The CPU ignores them.
+  bool no_graph = false;
+  bool single_stream = false;
+  bool tf32 = false;
+  bool plain_kernels = false;
   // Variables of the last step, each with the .npy file to save it in.
   std::vector<std::pair<std::string, std::string>> fetches;
 

@@ -4,38 +4,56 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "dataloader/batch_queue.h"
 #include "graph/strings.h"
+#include "ops/backend.h"
 #include "ops/reader/read.h"
 #include "ops/registries.h"
-#include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/tracer.h"
 #include "tuner/trial/digest.h"
 #include "tuner/trial/fetcher.h"
 #include "tuner/trial/loaded_trial.h"
 #include "tuner/trial/numerics_check.h"
+#include "tuner/trial/step_loop.h"
 
 namespace shakedown {
 namespace {
 
 using Phase = ProgressBoard::Phase;
 
-std::unique_ptr<Device> OpenDevice(const WorkerJob& job) {
-  if (job.settings.device == "cuda") {
-    Fail(ErrorType::kUnavailable,
-         "CUDA device {} is not available: this build has no CUDA back end; use --device cpu",
-         job.device_id);
+GpuOptions GpuOptionsOf(const WorkerJob& job) {
+  const RunSettings& settings = job.settings;
+  return {
+      .device_id = job.device_id,
+      .no_graph = settings.no_graph || settings.check_numerics,
+      .single_stream = settings.single_stream,
+      .tf32 = settings.tf32,
+      .plain_kernels = settings.plain_kernels,
+      // A little ahead of the supervisor's, so that NCCL is aborted before the worker is killed.
+      .timeout = 0.9 * settings.timeout};
+}
+
+// Under `auto` every rank must decide alike, so it asks only whether there is any GPU.
+bool TakesCuda(const WorkerJob& job, const RankLog& log) {
+  if (job.settings.device != "auto") return job.settings.device == "cuda";
+  try {
+    return !ListGpus().empty();
+  } catch (const Error& error) {
+    if (job.context.device == "cuda") {
+      Fail(error.type(),
+           "the trial was made for a GPU, but {}; --device cpu runs it on the CPU all the same",
+           error.what());
+    }
+    log.Line(fmt::format("not using CUDA: {}", error.what()));
+    return false;
   }
-  if (job.settings.device == "auto" && job.context.device == "cuda") {
-    Fail(ErrorType::kUnavailable,
-         "the trial was made for a GPU, and no CUDA device is available; --device cpu runs it on "
-         "the CPU all the same");
-  }
+}
+
+Backend OpenBackend(const WorkerJob& job, const RankLog& log) {
   SetThreadCount(job.settings.ThreadsPerRank(job.context.world_size));
-  return std::make_unique<CpuDevice>(job.context.world_size);
+  return TakesCuda(job, log) ? CudaBackend(GpuOptionsOf(job)) : CpuBackend(job.context.world_size);
 }
 
 void RequireRoom(const MemoryBreakdown& memory, const Device& device, const RunSettings& settings) {
@@ -76,11 +94,7 @@ class Worker {
       Finish();
       report_.ending = RankReport::Ending::kFinished;
     } catch (...) {
-      const Error error = CurrentError();
-      const bool in_step = board_.step() >= 0;
-      report_.SetFailure(
-          in_step ? error.In(fmt::format("step {} on rank {}", board_.step(), context_.rank))
-                  : error);
+      ReportFailure(CurrentError());
     }
     WriteFileAtomically(job_.ReportFile(), Serialize(report_));
     if (!settings_.trace_file.empty()) {
@@ -89,12 +103,29 @@ class Worker {
   }
 
  private:
+  Device& device() const { return *backend_->device; }
+
+  bool DeviceAwaitsPeers() const {
+    return device().streams() != nullptr && !groups_.by_ring.empty();
+  }
+
+  void ReportFailure(const Error& error) {
+    if (error.type() == ErrorType::kExecutionTimeout) {
+      report_.SetFailure({error.type(), fmt::format("{} {}", error.what(), board_.Where())},
+                         RankReport::Ending::kStalled);
+    } else if (board_.step() >= 0) {
+      report_.SetFailure(error.In(fmt::format("step {} on rank {}", board_.step(), context_.rank)));
+    } else {
+      report_.SetFailure(error);
+    }
+  }
+
   // All that can be refused is refused here, before any rank allocates its arena.
   void Prepare() {
     settings_.CheckWindow();
-    device_ = OpenDevice(job_);
-    report_.device = device_->Kind();
-    report_.hardware = device_->Description();
+    backend_ = OpenBackend(job_, log_);
+    report_.device = device().Kind();
+    report_.hardware = device().Description();
     report_.threads = ThreadCount();
     log_.Line(fmt::format("running on {}: {}, {} thread(s)", report_.device, report_.hardware,
                           report_.threads));
@@ -109,10 +140,10 @@ class Worker {
     }
 
     board_.Enter(Phase::kPlanning);
-    plan_ = PlanExecution(std::move(trial_.startup), std::move(trial_.main), kernels_,
+    plan_ = PlanExecution(std::move(trial_.startup), std::move(trial_.main), backend_->kernels,
                           !settings_.check_numerics);
     report_.memory = plan_.memory;
-    RequireRoom(plan_.memory, *device_, settings_);
+    RequireRoom(plan_.memory, device(), settings_);
     fetcher_.emplace(plan_.main.program, settings_);
     if (context_.rank == 0 && !settings_.progress_file.empty()) {
       progress_ = Descriptor::Open(settings_.progress_file, O_WRONLY | O_CREAT | O_TRUNC);
@@ -131,7 +162,8 @@ class Worker {
     board_.Enter(Phase::kGroups);
     FolderStore store(job_.run_folder);
     const bool own_cores = context_.world_size * ThreadCount() <= AvailableCores();
-    groups_ = JoinGroups(context_.groups, context_.rank, context_.world_size, store, own_cores);
+    groups_ = JoinGroups(context_.groups, context_.rank, context_.world_size, store, own_cores,
+                         backend_->transport);
     for (const auto& [ring, group] : groups_.by_ring) {
       resources_.Add(ring, *group);
       log_.Line(fmt::format("joined group {} of ranks {}", ring,
@@ -142,7 +174,8 @@ class Worker {
   void Initialize() {
     board_.Enter(Phase::kBinding);
     resources_.Add(kReaderQueue, queue_.emplace(std::move(*dataset_), settings_.profile_end_step));
-    executor_.emplace(plan_, *device_, resources_, context_.seed);
+    if (DeviceAwaitsPeers()) board_.AwaitCollectives();
+    executor_.emplace(plan_, device(), resources_, context_.seed);
     executor_->ReportPositionTo(board_.position());
 
     board_.Enter(Phase::kStartup, &plan_.startup);
@@ -166,7 +199,7 @@ class Worker {
     board_.Enter(Phase::kSteps, &plan_.main);
     report_.setup_seconds = Now() - job_.started_at;
 
-    for (int64_t step = 0; step < settings_.profile_end_step; ++step) {
+    const auto observers_of = [&](int64_t step) -> std::span<Observer* const> {
       const bool timed = step >= settings_.profile_start_step;
       const bool last = step + 1 == settings_.profile_end_step;
       observers.clear();
@@ -175,49 +208,17 @@ class Worker {
       if (step == 0 && digest) observers.push_back(&*digest);
       if (last && !settings_.fetches.empty()) observers.push_back(&*fetcher_);
       tracer_.SetStep(step);
-      board_.BeginStep(step);
-
-      const double start = Now();
-      executor_->RunStep(step, observers);
-      const std::optional<double> loss = ReadLoss();
-      const double seconds = Now() - start;
-
-      if (loss) board_.AddLoss(*loss);
-      if (timed) board_.AddStepSeconds(seconds);
-      Announce(step, loss, seconds);
-    }
-  }
-
-  std::optional<double> ReadLoss() const {
-    if (context_.loss_variable.empty()) return std::nullopt;
-    const double loss = executor_->ReadNumber(plan_.main.program.outputs.back());
-    if (std::isfinite(loss)) return loss;
-    Fail(ErrorType::kPreconditionNotMet,
-         "the loss (variable {}) is {}, which is not finite; --check_numerics finds the first bad "
-         "value",
-         context_.loss_variable, std::isnan(loss) ? "NaN" : "infinity");
-  }
-
-  // Formats on the stack, so that the loop over steps allocates nothing either.
-  void Announce(int64_t step, std::optional<double> loss, double seconds) const {
-    fmt::memory_buffer line;
-    const auto end = std::back_inserter(line);
-    fmt::format_to(end, "step {}: ", step);
-    if (loss) fmt::format_to(end, "loss {:.6f}, ", *loss);
-    fmt::format_to(end, "{:.3f} ms", seconds * 1e3);
-    log_.Line({line.data(), line.size()});
-
-    if (progress_.number() < 0) return;
-    line.clear();
-    fmt::format_to(end, R"({{"version": 1, "step": {}, "seconds": {}, "loss": )", step, seconds);
-    loss ? fmt::format_to(end, "{}}}\n", *loss) : fmt::format_to(end, "null}}\n");
-    progress_.Write({line.data(), line.size()}, settings_.progress_file);
+      return observers;
+    };
+    StepLoop(job_, *executor_, board_, log_, progress_, DeviceAwaitsPeers()).Run(observers_of);
+    report_.memory.outside_arena = device().OverheadBytes();
   }
 
   void Finish() {
     board_.Enter(Phase::kFinishing);
     fetcher_->Save(executor_->main(), context_.placements, *groups_.world);
     groups_.world->Barrier();
+    for (const auto& [ring, group] : groups_.by_ring) group->Close();
   }
 
   const WorkerJob& job_;
@@ -228,8 +229,7 @@ class Worker {
   RankReport report_;
 
   const OpRegistry ops_ = AllOps();
-  const KernelRegistry kernels_ = CpuKernels();
-  std::unique_ptr<Device> device_;
+  std::optional<Backend> backend_;
   LoadedTrial trial_;
   std::optional<Dataset> dataset_;
   ExecutionPlan plan_;

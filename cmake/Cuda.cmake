@@ -1,0 +1,61 @@
+# The CUDA module: every .cu file, and every source in a cuda/ or nccl/ folder. It is built where the
+# toolkit, cuDNN with its frontend, and NCCL are found, and sets SHAKEDOWN_HAS_CUDA.
+set(SHAKEDOWN_HAS_CUDA OFF)
+if(NOT SHAKEDOWN_CUDA)
+  return()
+endif()
+
+find_package(CUDAToolkit 13 QUIET)
+if(NOT CUDAToolkit_FOUND)
+  message(STATUS "No CUDA 13 toolkit, so the CUDA module is not built")
+  return()
+endif()
+find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h)
+find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR})
+find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR})
+foreach(part CUDNN_INCLUDE_DIR CUDNN_LIBRARY CUDNN_FRONTEND_INCLUDE_DIR NCCL_INCLUDE_DIR NCCL_LIBRARY)
+  if(NOT ${part})
+    message(WARNING "The CUDA toolkit is here, but the CUDA module is not built: set ${part}")
+    return()
+  endif()
+endforeach()
+set(SHAKEDOWN_HAS_CUDA ON)
+
+set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+enable_language(CUDA)
+# The same in every configuration, so that they share compiled kernels. CMake 3.25 ignores
+# CUDA_STANDARD 20. No kernel uses an instruction that sm_80 lacks, so one PTX serves all.
+string(TOUPPER ${CMAKE_BUILD_TYPE} configuration)
+set(CMAKE_CUDA_FLAGS_${configuration} "-O2 -DNDEBUG")
+set(SHAKEDOWN_NVCC_OPTIONS -std=c++20 --expt-relaxed-constexpr --Werror=all-warnings
+  -gencode=arch=compute_80,code=[sm_80,sm_90,compute_80] -Xptxas=--warn-on-spills
+  -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers,-Wno-restrict)
+
+file(GLOB_RECURSE SHAKEDOWN_KERNEL_SOURCES CONFIGURE_DEPENDS runtime/*.cu ops/*.cu)
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS runtime/*.cc comm/*.cc ops/*.cc)
+list(FILTER host_sources INCLUDE REGEX ${SHAKEDOWN_MODULE_SOURCE})
+
+add_library(shakedown_cuda_host OBJECT ${host_sources})
+target_include_directories(shakedown_cuda_host SYSTEM PUBLIC
+  ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
+target_include_directories(shakedown_cuda_host PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_definitions(shakedown_cuda_host PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+
+add_library(shakedown_cuda_kernels OBJECT ${SHAKEDOWN_KERNEL_SOURCES})
+target_include_directories(shakedown_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(shakedown_cuda_kernels PRIVATE ${SHAKEDOWN_NVCC_OPTIONS})
+
+# It has its own copy of what it uses from the folders' libraries, and shows only its entry point.
+add_library(shakedown_cuda MODULE)
+target_link_libraries(shakedown_cuda PRIVATE shakedown_cuda_host shakedown_cuda_kernels shakedown_ops
+  CUDA::cudart CUDA::cublasLt ${CUDNN_LIBRARY} ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
+file(CONFIGURE OUTPUT cuda_module.map CONTENT "{ global: ShakedownCudaModule; local: *; };\n")
+target_link_options(shakedown_cuda PRIVATE
+  LINKER:-z,defs,--as-needed,--version-script=${PROJECT_BINARY_DIR}/cuda_module.map)
+set_target_properties(shakedown_cuda PROPERTIES
+  LINKER_LANGUAGE CXX LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

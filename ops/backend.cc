@@ -1,0 +1,54 @@
+#include "ops/backend.h"
+
+#include <dlfcn.h>
+
+#include "ops/registries.h"
+#include "runtime/cpu/cpu_device.h"
+
+namespace shakedown {
+namespace {
+
+void* Load(const std::string& library, std::string_view what) {
+  void* const handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) Fail(ErrorType::kUnavailable, "{}: {}", what, dlerror());
+  return handle;
+}
+
+const CudaModule& LoadModule() {
+  // The driver first: without it, loading the libraries would waste a tenth of a second.
+  Load("libcuda.so.1", "there is no CUDA driver");
+  const fs::path file =
+      fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libshakedown_cuda.so";
+  if (!fs::exists(file)) {
+    Fail(ErrorType::kUnavailable,
+         "this build has no CUDA module ({}); build it where the CUDA toolkit, cuDNN and NCCL are "
+         "installed",
+         file.string());
+  }
+  void* const module = Load(file, "the CUDA module cannot load a library that it needs");
+  const auto entry =
+      reinterpret_cast<const CudaModule* (*)()>(dlsym(module, "ShakedownCudaModule"));
+  if (entry == nullptr || std::string_view(entry()->version) != SHAKEDOWN_VERSION) {
+    Fail(ErrorType::kUnavailable, "{} is not the CUDA module of Shakedown {}", file.string(),
+         SHAKEDOWN_VERSION);
+  }
+  return *entry();
+}
+
+}  // namespace
+
+Backend CpuBackend(int local_ranks) {
+  return {std::make_unique<CpuDevice>(local_ranks), CpuKernels()};
+}
+
+Backend CudaBackend(const GpuOptions& options) {
+  Backend backend = LoadModule().open(options);
+  AddPortableKernels(backend.kernels);
+  return backend;
+}
+
+Strings ListGpus() { return LoadModule().list_gpus(); }
+
+Libraries CudaLibraries() { return LoadModule().libraries(); }
+
+}  // namespace shakedown

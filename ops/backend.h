@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "comm/group_map.h"
+#include "runtime/gpu_options.h"
+#include "runtime/kernel.h"
+
+namespace shakedown {
+
+// A device with the kernels that run on it and the transport between such devices.
+struct Backend {
+  std::unique_ptr<Device> device;
+  KernelRegistry kernels;
+  // Empty where the ranks share host memory.
+  Transport transport;
+};
+
+// The host's memory is divided among `local_ranks` processes.
+Backend CpuBackend(int local_ranks = 1);
+
+// The three below load the CUDA module when first called. They throw UnavailableError, naming what
+// is missing, unless there is a driver, the module, its libraries and a GPU.
+Backend CudaBackend(const GpuOptions& options);
+// A line for each visible GPU.
+Strings ListGpus();
+// Names and versions, the driver's first.
+using Libraries = std::vector<std::pair<std::string, std::string>>;
+Libraries CudaLibraries();
+
+// What the module's one entry point, ShakedownCudaModule, returns.
+struct CudaModule {
+  // The two sides share C++ types, so they must come from one build.
+  const char* version;
+  Backend (*open)(const GpuOptions&);
+  Strings (*list_gpus)();
+  Libraries (*libraries)();
+};
+
+}  // namespace shakedown

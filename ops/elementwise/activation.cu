@@ -1,0 +1,135 @@
+#include "ops/cuda/map.cuh"
+#include "ops/elementwise/family.h"
+
+namespace shakedown::cuda {
+namespace {
+
+// Each activation gives its value, and its slope from the tensor that its definition saves.
+
+// The fast exponential and division are within a few units in the last place here, and keep these
+// kernels bound by memory.
+__device__ float Sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+
+struct Relu {
+  __device__ float operator()(float x) const { return x < 0 ? 0 : x; }
+  __device__ static float Slope(float out) { return out > 0 ? 1 : 0; }
+};
+
+struct ErfGelu {
+  __device__ static float Gate(float x) { return 0.5F * (1 + erff(x * 0.70710678119F)); }
+  __device__ float operator()(float x) const { return x * Gate(x); }
+  __device__ static float Slope(float x) {
+    return Gate(x) + x * 0.39894228040F * __expf(-0.5F * x * x);
+  }
+};
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), with u = sqrt(2 / pi) * (x + 0.044715 x^3).
+struct TanhGelu {
+  static constexpr float kLinear = 1.5957691216F;
+  static constexpr float kCubic = kLinear * 0.044715F;
+
+  __device__ static float Gate(float x) { return Sigmoid(x * (kLinear + kCubic * x * x)); }
+  __device__ float operator()(float x) const { return x * Gate(x); }
+  __device__ static float Slope(float x) {
+    const float gate = Gate(x);
+    return gate + x * gate * (1 - gate) * (kLinear + 3 * kCubic * x * x);
+  }
+};
+
+struct HardSwish {
+  __device__ float operator()(float x) const { return x * fminf(fmaxf(x + 3, 0), 6) * (1.0F / 6); }
+  __device__ static float Slope(float x) { return x <= -3 ? 0 : x >= 3 ? 1 : x / 3 + 0.5F; }
+};
+
+struct Logistic {
+  __device__ float operator()(float x) const { return Sigmoid(x); }
+  __device__ static float Slope(float out) { return out * (1 - out); }
+};
+
+struct HyperbolicTangent {
+  __device__ float operator()(float x) const { return tanhf(x); }
+  __device__ static float Slope(float out) { return 1 - out * out; }
+};
+
+struct Absolute {
+  __device__ float operator()(float x) const { return fabsf(x); }
+  __device__ static float Slope(float x) { return x == 0 ? 0 : copysignf(1, x); }
+};
+
+struct Square {
+  __device__ float operator()(float x) const { return x * x; }
+  __device__ static float Slope(float x) { return x + x; }
+};
+
+struct Root {
+  __device__ float operator()(float x) const { return sqrtf(x); }
+  __device__ static float Slope(float out) { return 0.5F / out; }
+};
+
+struct InverseRoot {
+  __device__ float operator()(float x) const { return rsqrtf(x); }
+  __device__ static float Slope(float out) { return -0.5F * out * out * out; }
+};
+
+struct Exponential {
+  __device__ float operator()(float x) const { return expf(x); }
+  __device__ static float Slope(float out) { return out; }
+};
+
+struct Logarithm {
+  __device__ float operator()(float x) const { return logf(x); }
+  __device__ static float Slope(float x) { return 1 / x; }
+};
+
+template <typename T, typename Function>
+struct ActivationGradient {
+  const T* saved;
+  const T* upstream;
+  T* out;
+  int64_t size;
+
+  __device__ void operator()() const {
+    ForPacks<kPack<T>>(size, true, [&](auto at) {
+      const auto forward = at.Load(saved);
+      const auto gradient = at.Load(upstream);
+      at.Store(out, [&](int i) { return gradient[i] * Function::Slope(forward[i]); });
+    });
+  }
+};
+
+template <typename Function>
+Launch BindGradient(const Binding& op) {
+  return VisitFloat(op.Type("X@GRAD").dtype, [&]<typename T>(T) {
+    const ActivationGradient<T, Function> body{op.Data<T>(op.def().inputs.front().name),
+                                               op.Data<T>("Out@GRAD"), op.Data<T>("X@GRAD"),
+                                               op.Size("X@GRAD")};
+    return BindPacks<kPack<T>>(op, body, body.size);
+  });
+}
+
+template <typename Function>
+void Add(KernelRegistry& kernels, const std::string& name,
+         const std::function<bool(const OpView&)>& supports = NoFloat64) {
+  kernels.Add(name, {[](const Binding& op) { return BindMap(op, Function()); }, supports});
+  kernels.Add(name + "_grad", {BindGradient<Function>, supports});
+}
+
+}  // namespace
+
+void AddActivations(KernelRegistry& kernels) {
+  Add<Relu>(kernels, "relu");
+  Add<TanhGelu>(kernels, "gelu",
+                [](const OpView& op) { return NoFloat64(op) && op.Bool("approximate"); });
+  Add<ErfGelu>(kernels, "gelu");
+  Add<HardSwish>(kernels, "hard_swish");
+  Add<Logistic>(kernels, "sigmoid");
+  Add<HyperbolicTangent>(kernels, "tanh");
+  Add<Absolute>(kernels, "abs");
+  Add<Square>(kernels, "square");
+  Add<Root>(kernels, "sqrt");
+  Add<InverseRoot>(kernels, "rsqrt");
+  Add<Exponential>(kernels, "exp");
+  Add<Logarithm>(kernels, "log");
+}
+
+}  // namespace shakedown::cuda

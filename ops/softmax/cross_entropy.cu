@@ -1,0 +1,80 @@
+#include "ops/cuda/indices.cuh"
+#include "ops/softmax/family.h"
+#include "ops/softmax/softmax.cuh"
+
+namespace shakedown::cuda {
+namespace {
+
+struct LabelledRows {
+  // Large blocks keep few rows in flight, so that a vocabulary's row stays in the cache.
+  static constexpr int kThreads = 1024;
+
+  explicit LabelledRows(const Binding& op)
+      : rows(AroundAxis::Of(op.Dims("Softmax"), -1), kThreads),
+        labels(op, "Label", rows.shape.length, op.Int("ignore_index"), true) {}
+
+  Lines rows;
+  Indices labels;
+};
+
+template <typename T>
+struct CrossEntropy : LabelledRows {
+  const T* logits;
+  T* softmax;
+  T* loss;
+
+  __device__ void operator()() const {
+    rows.ForEach([&](int64_t index, const Line& row) {
+      const bool leads = row.team.rank() == 0;
+      const int64_t label = leads ? labels[index] : Indices::kSkipped;
+      // Read first: the softmax may replace the logits.
+      const float target = label < 0 ? 0 : static_cast<float>(logits[row.begin + label]);
+      const SoftmaxFold::State sums = SoftmaxOfLine(row, logits, softmax);
+      if (leads) loss[index] = static_cast<T>(label < 0 ? 0 : sums.max - target + logf(sums.total));
+    });
+  }
+};
+
+template <typename T>
+struct CrossEntropyGradient : LabelledRows {
+  const T* softmax;
+  const T* upstream;
+  T* out;
+
+  __device__ void operator()() const {
+    rows.ForEach([&](int64_t index, const Line& row) {
+      const int64_t label = labels[index];
+      const float factor = label < 0 ? 0 : static_cast<float>(upstream[index]);
+      row.Each<kPack<T>>([&](auto at) {
+        const auto weights = at.Load(softmax);
+        const int64_t hit = row.begin + label - at.index;
+        at.Store(out, [&](int i) { return (weights[i] - (i == hit ? 1.0F : 0.0F)) * factor; });
+      });
+    });
+  }
+};
+
+Launch BindCrossEntropy(const Binding& op) {
+  return VisitFloat(op.Type("Softmax").dtype, [&]<typename T>(T) {
+    const CrossEntropy<T> body{LabelledRows(op), op.Data<T>("Logits"), op.Data<T>("Softmax"),
+                               op.Data<T>("Loss")};
+    return BindThreads(Gpu::Of(op), body, body.rows.threads());
+  });
+}
+
+Launch BindCrossEntropyGrad(const Binding& op) {
+  return VisitFloat(op.Type("Softmax").dtype, [&]<typename T>(T) {
+    const CrossEntropyGradient<T> body{LabelledRows(op), op.Data<T>("Softmax"),
+                                       op.Data<T>("Loss@GRAD"), op.Data<T>("Logits@GRAD")};
+    return BindThreads(Gpu::Of(op), body, body.rows.threads());
+  });
+}
+
+}  // namespace
+
+void AddCrossEntropy(KernelRegistry& kernels) {
+  kernels.Add("softmax_with_cross_entropy", {BindCrossEntropy, NoFloat64});
+  kernels.Add("softmax_with_cross_entropy_grad", {BindCrossEntropyGrad, NoFloat64});
+}
+
+}  // namespace shakedown::cuda

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cfloat>
+
+#include "ops/cuda/team.cuh"
+
+namespace shakedown::cuda {
+
+// The maximum and the sum of exp(x - max) in one pass (Milakov and Gimelshein, "Online normalizer
+// calculation for softmax"). A NaN makes the sum NaN.
+struct SoftmaxFold {
+  struct State {
+    float max;
+    float total;
+  };
+  // Finite, so that a part of a line which is all -infinity subtracts no infinity from another.
+  __device__ static State Identity() { return {-FLT_MAX, 0}; }
+  __device__ static State Combine(State a, State b) {
+    const float max = fmaxf(a.max, b.max);
+    return {max, a.total * __expf(a.max - max) + b.total * __expf(b.max - max)};
+  }
+};
+
+// `out` may be `x`. The second read of the line comes from the cache.
+template <typename T>
+__device__ SoftmaxFold::State SoftmaxOfLine(const Line& line, const T* x, T* out) {
+  const SoftmaxFold::State sums = line.Reduce<SoftmaxFold, kPack<T>>([&](auto at) {
+    const auto values = at.Load(x);
+    SoftmaxFold::State state = SoftmaxFold::Identity();
+    for (const float value : values) state.max = fmaxf(state.max, value);
+    for (const float value : values) state.total += __expf(value - state.max);
+    return state;
+  });
+  const float inverse = 1 / sums.total;
+  line.Each<kPack<T>>([&](auto at) {
+    const auto values = at.Load(x);
+    at.Store(out, [&](int i) { return __expf(values[i] - sums.max) * inverse; });
+  });
+  return sums;
+}
+
+}  // namespace shakedown::cuda

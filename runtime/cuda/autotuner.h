@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "graph/files.h"
+#include "runtime/cuda/gpu.h"
+
+namespace shakedown::cuda {
+
+// Chooses among a library's algorithms by timing them, and keeps the choice on disk for later
+// trials. Get it with Gpu::Shared.
+class Autotuner {
+ public:
+  struct Candidate {
+    // One line, which means the same algorithm in every process.
+    std::string name;
+    Launch launch;
+  };
+
+  explicit Autotuner(Gpu& gpu);
+
+  // `problem` is one line with all that the choice depends on but the GPU, the library's version
+  // included. The name that comes back is from a file, so it may be no candidate's.
+  std::optional<std::string> Recall(const std::string& problem);
+  // The position of the remembered candidate, or else of the fastest, which is then remembered.
+  // Timing runs them, so call it only while binding, before the tensors hold anything.
+  size_t Choose(const std::string& problem, const std::vector<Candidate>& candidates);
+
+ private:
+  double SecondsOf(const Launch& launch);
+  std::string Heading(const std::string& problem) const;
+  fs::path FileOf(const std::string& problem) const;
+
+  Gpu& gpu_;
+  // Empty where the user has no cache folder.
+  fs::path folder_;
+  std::map<std::string, std::string> choices_;
+  Event start_ = MakeEvent(true);
+  Event end_ = MakeEvent(true);
+};
+
+}  // namespace shakedown::cuda

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/device.h"
+#include "runtime/footprint.h"
+
+namespace shakedown {
+
+struct StreamWork {
+  Stream stream = Stream::kCompute;
+  Footprint footprint;
+  Launch launch;
+};
+
+// For each piece of work, the earlier ones on other streams that it must wait for, so that the
+// result is that of running all in order. They follow from addresses, so they cover the reuse of
+// the arena as well as the program's own dependencies.
+std::vector<std::vector<int>> WaitsOf(const std::vector<StreamWork>& work);
+
+// One launch of all the work, which starts and ends on kCompute.
+Launch OnStreams(std::vector<StreamWork> work, Streams& streams);
+
+}  // namespace shakedown

@@ -1,0 +1,123 @@
+#include "tests/emulator/runtime/shared_memory.h"
+
+#include <sanitizer/asan_interface.h>
+
+#include <cstring>
+#include <vector>
+
+#include "tests/emulator/runtime/api.h"
+#include "tests/emulator/runtime/block.h"
+
+namespace emulator::runtime {
+namespace {
+
+constexpr int kWarps = kMaxThreadsPerBlock / kWarpSize;
+constexpr int kSeveral = -1;
+
+// Stands for several unordered accesses when its warp or its thread is kSeveral.
+struct Visit {
+  uint64_t time = 0;
+  int16_t warp = 0;
+  int16_t thread = 0;
+  bool atomic = false;
+};
+
+// One for each byte, as neighbouring threads may own the halves of a word.
+struct Cell {
+  Visit write;
+  Visit read;
+};
+
+// Time moves on at each block, barrier and warp function.
+struct State {
+  SharedMemory memory;
+  size_t dynamic_end;  // Of what the launch asked for.
+  size_t dynamic_limit;
+  Cell* cells;
+  uint64_t now;
+  uint64_t block_start;
+  uint64_t barrier;
+  uint64_t warp_function[kWarps];
+  uint64_t warp_barrier[kWarps];
+} state;
+
+bool Ordered(const Visit& earlier, const Visit& self, const uint64_t* warp_times) {
+  return earlier.time < state.barrier || earlier.thread == self.thread ||
+         (earlier.warp == self.warp && earlier.time < warp_times[self.warp]);
+}
+
+Visit Merge(const Visit& earlier, Visit self, const uint64_t* warp_times) {
+  if (Ordered(earlier, self, warp_times)) return self;
+  self.thread = kSeveral;
+  if (earlier.warp != self.warp) self.warp = kSeveral;
+  return self;
+}
+
+[[noreturn]] void Race(Access access, const Visit& other, const char* other_verb) {
+  KernelViolation(
+      std::string(Verb(access)) + " shared memory that " +
+      (other.thread == kSeveral ? "other threads" : "thread " + std::to_string(other.thread)) +
+      " " + other_verb + ", with no barrier between");
+}
+
+void Update(Cell& cell, const Visit& self, Access access) {
+  if (!Ordered(cell.write, self, state.warp_barrier) && !(self.atomic && cell.write.atomic)) {
+    Race(access, cell.write, "wrote");
+  }
+  if (access == Access::kRead) {
+    cell.read = Merge(cell.read, self, state.warp_function);
+  } else {
+    if (!Ordered(cell.read, self, state.warp_function)) Race(access, cell.read, "read");
+    cell.write = Merge(cell.write, self, state.warp_barrier);
+  }
+}
+
+}  // namespace
+
+void BeginSharedMemory(const SharedMemory& memory, size_t dynamic_bytes) {
+  auto& cells = Global<std::vector<Cell>>();
+  cells.resize(memory.bytes);
+  state.cells = cells.data();
+  state.memory = memory;
+  state.dynamic_end = memory.dynamic_offset + dynamic_bytes;
+  state.dynamic_limit = memory.dynamic_offset + kMaxSharedBytes;
+  ASAN_POISON_MEMORY_REGION(memory.data + state.dynamic_end, kMaxSharedBytes - dynamic_bytes);
+}
+
+void EndSharedMemory() {
+  ASAN_UNPOISON_MEMORY_REGION(state.memory.data + state.memory.dynamic_offset, kMaxSharedBytes);
+}
+
+void ResetSharedMemory() {
+  state.block_start = state.barrier = ++state.now;
+#ifndef EMULATOR_ACCESS_HOOKS
+  // With the hooks, only the bytes that the block goes on to touch are poisoned.
+  std::memset(state.memory.data, 0xFF, state.dynamic_end);
+  std::memset(state.memory.data + state.dynamic_limit, 0xFF,
+              state.memory.bytes - state.dynamic_limit);
+#endif
+}
+
+void OrderBlock() { state.barrier = ++state.now; }
+
+void OrderWarp(int warp, bool publishes_writes) {
+  state.warp_function[warp] = ++state.now;
+  if (publishes_writes) state.warp_barrier[warp] = state.now;
+}
+
+void CheckSharedAccess(size_t offset, size_t bytes, Access access, bool atomic) {
+  const size_t end = offset + bytes;
+  if ((end > state.dynamic_end && offset < state.dynamic_limit) || end > state.memory.bytes) {
+    KernelViolation(std::string(Verb(access)) + " past the shared memory that the launch has");
+  }
+  const int thread = RunningThread();
+  const Visit self{state.now, static_cast<int16_t>(thread / kWarpSize),
+                   static_cast<int16_t>(thread), atomic};
+  for (size_t at = offset; at < end; ++at) {
+    Cell& cell = state.cells[at];
+    if (cell.write.time < state.block_start) state.memory.data[at] = static_cast<char>(0xFF);
+    Update(cell, self, access);
+  }
+}
+
+}  // namespace emulator::runtime

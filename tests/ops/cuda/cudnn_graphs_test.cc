@@ -1,0 +1,336 @@
+// Checks our graphs with the real cuDNN, which can choose engines for a GPU that it is only told
+// about. Nothing runs, so these tests say nothing about values.
+#include <cudnn.h>
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <set>
+
+#include "graph/text_form.h"
+#include "ops/cuda/cudnn_calls.h"
+#include "ops/cuda/cudnn_engines.h"
+#include "ops/cuda/cudnn_status.h"
+#include "ops/cuda/cudnn_version.h"
+#include "ops/op_table.h"
+#include "ops/registries.h"
+#include "tests/support/assertions.h"
+
+namespace shakedown::cuda {
+namespace {
+
+using Kind = CudnnProblem::Kind;
+using Calls = std::vector<CudnnCall>;
+
+constexpr std::array kNarrowTypes = {DType::kBFloat16, DType::kFloat16};
+constexpr std::array kAllTypes = {DType::kFloat32, DType::kBFloat16, DType::kFloat16};
+
+struct Conv {
+  int64_t in, out, size, window, stride;
+  int64_t groups = 1;
+};
+
+// Each shape once, whichever convolution of a block has the stride.
+std::vector<Conv> ResNet50() {
+  std::vector<Conv> convs = {{3, 64, 224, 7, 2}, {64, 64, 56, 1, 1}};
+  for (int64_t width = 64, size = 56; width <= 512; width *= 2, size /= 2) {
+    convs.insert(convs.end(), {{width, width, size, 3, 1},
+                               {width, 4 * width, size, 1, 1},
+                               {4 * width, width, size, 1, 1}});
+    if (width == 64) continue;
+    convs.insert(convs.end(), {{2 * width, width, 2 * size, 1, 1},
+                               {2 * width, width, 2 * size, 1, 2},
+                               {width, width, 2 * size, 3, 2},
+                               {2 * width, 4 * width, 2 * size, 1, 2}});
+  }
+  return convs;
+}
+
+class CudnnGraphs : public testing::Test {
+ protected:
+  void SetUp() override {
+    const fs::path file = SharedPrograms().parent_path() / "reference/h100_device_properties.json";
+    if (!fs::exists(file)) GTEST_SKIP() << file << " is absent";
+    h100_ = {.properties = ReadFile(file), .sm_version = 90};
+    // Attention's engines want a libcuda.so.1 even to be listed, and the stub goes by that name.
+    ASSERT_NE(dlopen(SHAKEDOWN_CUDA_STUB, RTLD_NOW), nullptr) << dlerror();
+  }
+
+  // Of every pass of a program's one op, the forward pass first.
+  Calls CallsOf(Program program) const {
+    program.outputs = Flatten(program.ops.back().outputs);
+    const Differentiated both(ops_, {.program = program});
+    Calls calls;
+    const auto add = [&](const std::optional<CudnnCall>& call, const OpView& op) {
+      if (!call) return;
+      calls.push_back(*call);
+      for (size_t i = 0; i < call->slots.size(); ++i) {
+        EXPECT_EQ(op.Size(call->slots[i]), Elements(call->problem.tensors.at(i).dims));
+      }
+    };
+    for (const Op& each : both.program.ops) {
+      const OpView op(both.program, each);
+      if (op.def().name.starts_with("scaled_dot_product_attention")) add(AttentionCall(op), op);
+      if (op.def().name == "conv2d") add(ConvCall(op, Kind::kConv), op);
+      if (op.def().name != "conv2d_grad") continue;
+      add(ConvCall(op, Kind::kConvInputGradient), op);
+      add(ConvCall(op, Kind::kConvFilterGradient), op);
+    }
+    return calls;
+  }
+
+  Calls ConvCalls(const Conv& conv, int64_t batch, DType dtype, bool channels_last = false) const {
+    const Shape input = channels_last ? Shape{batch, conv.size, conv.size, conv.in}
+                                      : Shape{batch, conv.in, conv.size, conv.size};
+    const Shape filter = {conv.out, conv.in / conv.groups, conv.window, conv.window};
+    const std::string text = fmt::format(
+        "feed %x: {0}\nfeed %w: {1}\nconv2d(Input=%x, Filter=%w) {{strides=[{2},{2}], "
+        "paddings=[{3},{3}], groups={4}, data_format=\"{5}\"}} -> ()",
+        ToString(TensorType{dtype, input}), ToString(TensorType{dtype, filter}), conv.stride,
+        conv.window / 2, conv.groups, channels_last ? "NHWC" : "NCHW");
+    return CallsOf(ParseText(text, ops_));
+  }
+
+  Calls AttentionCalls(const TensorType& q, int64_t keys, std::string_view attributes) const {
+    TensorType k = q;
+    k.shape[1] = keys;
+    const std::string text = fmt::format(
+        "feed %q: {0}\nfeed %k: {1}\nfeed %v: {1}\n"
+        "scaled_dot_product_attention(Q=%q, K=%k, V=%v) {{{2}}} -> ()",
+        ToString(q), ToString(k), attributes);
+    return CallsOf(ParseText(text, ops_));
+  }
+
+  Calls SmallConv() const { return ConvCalls({8, 16, 12, 3, 1}, 2, DType::kFloat32); }
+  Calls SmallAttention() const {
+    return AttentionCalls({DType::kBFloat16, {2, 128, 4, 64}}, 128, "causal=true");
+  }
+
+  // The budget must not cost us the engine that the library likes best. Attention's plans cannot
+  // be built here, as that loads their kernels onto the GPU.
+  void ExpectEngines(const Calls& calls, size_t passes) const {
+    EXPECT_EQ(calls.size(), passes);
+    for (const CudnnCall& call : calls) {
+      SCOPED_TRACE(ToString(call.problem));
+      std::vector<CudnnEngine> engines = EnginesFor(call.problem, h100_);
+      ASSERT_FALSE(engines.empty());
+      EXPECT_LE(engines.front().workspace_bytes, call.workspace_bytes) << engines.front().name;
+      if (call.problem.is_attention()) continue;
+      EXPECT_TRUE(std::ranges::any_of(
+          engines, [&](CudnnEngine& engine) { return Build(engine, call.workspace_bytes); }));
+    }
+  }
+
+  bool IsRefused(const CudnnProblem& problem) const {
+    try {
+      return EnginesFor(problem, h100_).empty();
+    } catch (const Error& error) {
+      return error.type() == ErrorType::kExternal;
+    }
+  }
+
+  const OpRegistry ops_ = AllOps();
+  CudnnTarget h100_;
+};
+
+TEST_F(CudnnGraphs, ConvolutionsOfTheOpTableHaveEngines) {
+  int rows = 0;
+  for (const OpRow& row : OpTable()) {
+    if (row.must_be_refused || row.name() != "conv2d") continue;
+    ++rows;
+    for (const DType dtype : kAllTypes) ExpectEngines(CallsOf(row.Build(ops_, "", dtype)), 3);
+  }
+  EXPECT_GT(rows, 0);
+}
+
+TEST_F(CudnnGraphs, AttentionOfTheOpTableHasEnginesWhereItApplies) {
+  int rows = 0;
+  for (const OpRow& row : OpTable()) {
+    if (row.must_be_refused || row.name() != "scaled_dot_product_attention") continue;
+    ++rows;
+    for (const DType dtype : kAllTypes) {
+      const Program program = row.Build(ops_, "", dtype);
+      const OpView op(program, program.ops.back());
+      const bool applies =
+          dtype != DType::kFloat32 && op.Dims("Q")[3] % 8 == 0 && op.Real("dropout_prob") == 0;
+      ExpectEngines(CallsOf(program), applies ? 2 : 0);
+    }
+  }
+  EXPECT_GT(rows, 0);
+}
+
+TEST_F(CudnnGraphs, ResNet50HasEngines) {
+  for (const Conv& conv : ResNet50()) {
+    for (const DType dtype : kAllTypes) ExpectEngines(ConvCalls(conv, 32, dtype), 3);
+  }
+}
+
+TEST_F(CudnnGraphs, ResNet50HasEnginesWithChannelsLast) {
+  for (const Conv& conv : ResNet50()) {
+    for (const DType dtype : kAllTypes) ExpectEngines(ConvCalls(conv, 256, dtype, true), 3);
+  }
+}
+
+TEST_F(CudnnGraphs, ResNet50HasEnginesWithTf32) {
+  h100_.tf32 = true;
+  for (const Conv& conv : ResNet50()) ExpectEngines(ConvCalls(conv, 4, DType::kFloat32), 3);
+}
+
+TEST_F(CudnnGraphs, GroupedConvolutionsHaveEngines) {
+  for (const Conv& conv :
+       {Conv{32, 32, 112, 3, 1, 32}, Conv{240, 240, 28, 5, 2, 240}, Conv{128, 128, 56, 3, 1, 32}}) {
+    for (const DType dtype : kAllTypes) {
+      for (const bool last : {false, true}) ExpectEngines(ConvCalls(conv, 32, dtype, last), 3);
+    }
+  }
+}
+
+TEST_F(CudnnGraphs, Gpt2HasEngines) {
+  for (const DType dtype : kNarrowTypes) {
+    for (const int64_t heads : {12, 16, 20, 25}) {
+      ExpectEngines(AttentionCalls({dtype, {8, 1024, heads, 64}}, 1024, "causal=true"), 2);
+    }
+  }
+}
+
+TEST_F(CudnnGraphs, OtherAttentionHasEngines) {
+  for (const DType dtype : kNarrowTypes) {
+    ExpectEngines(AttentionCalls({dtype, {32, 512, 12, 64}}, 512, "causal=false"), 2);
+    ExpectEngines(AttentionCalls({dtype, {1, 4096, 32, 128}}, 4096, "causal=true"), 2);
+    ExpectEngines(AttentionCalls({dtype, {3, 101, 3, 24}}, 101, "causal=true"), 2);
+    ExpectEngines(AttentionCalls({dtype, {2, 7, 4, 8}}, 19, "causal=false"), 2);
+    ExpectEngines(AttentionCalls({dtype, {1, 300, 2, 256}}, 300, "causal=true"), 2);
+  }
+}
+
+TEST_F(CudnnGraphs, Fp32UsesTensorCoresOnlyWithTf32) {
+  for (const CudnnCall& call : ConvCalls({64, 64, 56, 3, 1}, 32, DType::kFloat32)) {
+    CudnnTarget rounding = h100_;
+    rounding.tf32 = true;
+    const std::string fastest = EnginesFor(call.problem, rounding).at(0).name;
+    const std::vector<CudnnEngine> exact = EnginesFor(call.problem, h100_);
+    EXPECT_FALSE(exact.empty());
+    EXPECT_EQ(std::ranges::count(exact, fastest, &CudnnEngine::name), 0) << fastest;
+  }
+}
+
+TEST_F(CudnnGraphs, AnEngineKeepsItsName) {
+  const CudnnProblem problem = SmallConv().at(0).problem;
+  const auto names = [&] {
+    Strings found;
+    for (const CudnnEngine& engine : EnginesFor(problem, h100_)) found.push_back(engine.name);
+    return found;
+  };
+  const Strings first = names();
+  EXPECT_GT(first.size(), 1);
+  EXPECT_EQ(std::set(first.begin(), first.end()).size(), first.size());
+  EXPECT_EQ(names(), first);
+}
+
+TEST_F(CudnnGraphs, AnEngineIsNotBuiltInTooLittleWorkspace) {
+  const CudnnCall call = ConvCalls({64, 64, 56, 3, 1}, 32, DType::kBFloat16).at(0);
+  CudnnEngine engine = EnginesFor(call.problem, h100_).at(0);
+  ASSERT_GT(engine.workspace_bytes, 0);
+  EXPECT_FALSE(Build(engine, engine.workspace_bytes - 1));
+  EXPECT_TRUE(Build(engine, engine.workspace_bytes));
+}
+
+TEST_F(CudnnGraphs, SmallOpsGetLittleWorkspace) {
+  for (const Calls& calls : {SmallConv(), SmallAttention()}) {
+    for (const CudnnCall& call : calls) EXPECT_LT(call.workspace_bytes, 1 << 20);
+  }
+}
+
+TEST_F(CudnnGraphs, MismatchedShapesAreRefused) {
+  // One more of a dimension, in a tensor that is still packed.
+  const auto grown = [](CudnnProblem problem, int position, int dim) {
+    CudnnTensor& tensor = problem.tensors.at(position);
+    const int64_t whole = tensor.strides[dim] * tensor.dims[dim];
+    for (int64_t& stride : tensor.strides) {
+      if (stride >= whole) stride = stride / tensor.dims[dim] * (tensor.dims[dim] + 1);
+    }
+    ++tensor.dims[dim];
+    return problem;
+  };
+  for (const Calls& calls : {SmallConv(), SmallAttention()}) {
+    for (const CudnnCall& call : calls) {
+      SCOPED_TRACE(ToString(call.problem));
+      EXPECT_FALSE(IsRefused(call.problem));
+      for (int dim = 0; dim < 3; ++dim) EXPECT_TRUE(IsRefused(grown(call.problem, 2, dim))) << dim;
+    }
+  }
+  EXPECT_ERROR(kExternal, "CUDNN_STATUS_BAD_PARAM",
+               EnginesFor(grown(SmallConv().at(0).problem, CudnnProblem::kOutput, 2), h100_));
+}
+
+TEST_F(CudnnGraphs, WhatTheLibraryWronglyAcceptsIsRefused) {
+  for (const CudnnCall& call : SmallAttention()) {
+    for (const int64_t stride : {32, 65, 68}) {
+      CudnnProblem problem = call.problem;
+      problem.tensors[CudnnProblem::kK].strides[1] = stride;
+      EXPECT_ERROR(kExternal, "gaps or overlaps", EnginesFor(problem, h100_));
+    }
+    CudnnProblem problem = call.problem;
+    problem.tensors[CudnnProblem::kLogSumExp].dtype = DType::kBFloat16;
+    EXPECT_ERROR(kExternal, "wrong type", EnginesFor(problem, h100_));
+  }
+}
+
+TEST_F(CudnnGraphs, WhatIsNotSupportedHasNoEngines) {
+  const Calls calls = AttentionCalls({DType::kBFloat16, {2, 1, 4, 64}}, 1, "causal=false");
+  EXPECT_TRUE(EnginesFor(calls.at(1).problem, h100_).empty());
+  EXPECT_TRUE(AttentionCalls({DType::kBFloat16, {2, 8, 4, 264}}, 8, "causal=false").empty());
+}
+
+TEST_F(CudnnGraphs, EveryTensorGetsAnAlignedAddress) {
+  alignas(256) std::array<std::byte, 8192> memory{};
+  for (const Calls& calls : {SmallConv(), SmallAttention()}) {
+    for (const CudnnCall& call : calls) {
+      const CudnnEngine engine = EnginesFor(call.problem, h100_).at(0);
+      const auto& arguments = engine.graph->arguments;
+      std::vector<std::byte*> tensors;
+      for (int i = 0; i < std::ssize(call.slots); ++i) {
+        EXPECT_EQ(std::ranges::count(arguments, i, &LoweredGraph::Argument::tensor), 1);
+        tensors.push_back(&memory.at(i * kCudnnAlignment));
+      }
+      EXPECT_NE(PackAddresses(engine, tensors, &memory[256]), nullptr);
+      tensors.back() += 2;
+      EXPECT_ERROR(kExternal, "multiples of 16", PackAddresses(engine, tensors, &memory[256]));
+    }
+  }
+}
+
+TEST_F(CudnnGraphs, AnEngineKeepsTheScaleOfTheScores) {
+  for (const CudnnCall& call : SmallAttention()) {
+    const CudnnEngine engine = EnginesFor(call.problem, h100_).at(0);
+    EXPECT_TRUE(std::ranges::any_of(engine.graph->arguments, [](const auto& argument) {
+      return argument.scalar != nullptr && *static_cast<const float*>(argument.scalar) == 0.125F;
+    }));
+  }
+}
+
+TEST(CudnnStatus, HasAClass) {
+  EXPECT_TRUE(CudnnSupports(CUDNN_STATUS_SUCCESS, "testing"));
+  EXPECT_FALSE(CudnnSupports(CUDNN_STATUS_NOT_SUPPORTED_SHAPE, "testing"));
+  EXPECT_ERROR(kExternal, "while testing", CheckCudnn(CUDNN_STATUS_NOT_SUPPORTED, "testing"));
+  const std::vector<std::pair<cudnnStatus_t, ErrorType>> classes = {
+      {CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED, ErrorType::kResourceExhausted},
+      {CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED, ErrorType::kResourceExhausted},
+      {CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH, ErrorType::kUnavailable},
+      {CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE, ErrorType::kUnavailable},
+      {CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER, ErrorType::kUnavailable},
+      {CUDNN_STATUS_BAD_PARAM, ErrorType::kExternal}};
+  for (const auto& each : classes) {
+    EXPECT_TRUE(Throws(each.second, "why", [&] { CudnnSupports(each.first, "testing", "why"); }));
+  }
+}
+
+TEST(CudnnVersion, IsTheLibrarys) {
+  std::array<int, 3> parts{};
+  for (const libraryPropertyType part : {MAJOR_VERSION, MINOR_VERSION, PATCH_LEVEL}) {
+    ASSERT_EQ(cudnnGetProperty(part, &parts.at(part)), CUDNN_STATUS_SUCCESS);
+  }
+  EXPECT_EQ(CudnnVersion(), fmt::format("{}.{}.{}", parts[0], parts[1], parts[2]));
+}
+
+}  // namespace
+}  // namespace shakedown::cuda

@@ -1,0 +1,88 @@
+#include "tuner/trial/step_loop.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+namespace shakedown {
+
+StepLoop::StepLoop(const WorkerJob& job, Executor& executor, ProgressBoard& board,
+                   const RankLog& log, const Descriptor& progress, bool awaits_peers)
+    : job_(job),
+      executor_(executor),
+      board_(board),
+      log_(log),
+      progress_(progress),
+      awaits_peers_(awaits_peers),
+      loss_(job.context.loss_variable.empty() ? kNoValue
+                                              : executor.main().program().outputs.back()),
+      meter_(executor.Meter(loss_)) {}
+
+void StepLoop::Run(const ObserversOf& observers_of) {
+  const int64_t steps = job_.settings.profile_end_step;
+  for (int64_t step = 0; step < steps; ++step) {
+    Start(step, observers_of(step));
+    ReportUpTo(step + 2 - meter_->depth());
+  }
+  ReportUpTo(steps);
+}
+
+void StepLoop::Start(int64_t step, std::span<Observer* const> observers) {
+  // A watched step waits for the device anyway.
+  if (!observers.empty()) ReportUpTo(step);
+  board_.BeginStep(step);
+  try {
+    meter_->Begin();
+    executor_.RunStep(step, observers);
+    meter_->End();
+  } catch (const Error& error) {
+    // The steps in flight may have failed first. After these two errors their collectives have been
+    // aborted, so their numbers mean nothing.
+    if (error.type() != ErrorType::kExecutionTimeout && error.type() != ErrorType::kUnavailable) {
+      ReportUpTo(step);
+      board_.BeginStep(step);
+    }
+    throw;
+  }
+}
+
+void StepLoop::ReportUpTo(int64_t end) {
+  for (; reported_ < end; ++reported_) {
+    board_.BeginStep(reported_);
+    if (awaits_peers_) board_.AwaitCollectives();
+    const StepMeter::Reading reading = meter_->Take();
+    if (awaits_peers_) board_.position() = -1;
+    const std::optional<double> loss = LossIn(reading);
+    if (loss) board_.AddLoss(*loss);
+    if (reported_ >= job_.settings.profile_start_step) board_.AddStepSeconds(reading.seconds);
+    Announce(reported_, loss, reading.seconds);
+  }
+}
+
+std::optional<double> StepLoop::LossIn(const StepMeter::Reading& reading) const {
+  if (loss_ == kNoValue) return std::nullopt;
+  const double loss = executor_.NumberIn(reading, loss_);
+  if (std::isfinite(loss)) return loss;
+  Fail(ErrorType::kPreconditionNotMet,
+       "the loss (variable {}) is {}, which is not finite; --check_numerics finds the first bad "
+       "value",
+       job_.context.loss_variable, std::isnan(loss) ? "NaN" : "infinity");
+}
+
+// Formats on the stack, so that the loop over steps allocates nothing either.
+void StepLoop::Announce(int64_t step, std::optional<double> loss, double seconds) const {
+  fmt::memory_buffer line;
+  const auto end = std::back_inserter(line);
+  fmt::format_to(end, "step {}: ", step);
+  if (loss) fmt::format_to(end, "loss {:.6f}, ", *loss);
+  fmt::format_to(end, "{:.3f} ms", seconds * 1e3);
+  log_.Line({line.data(), line.size()});
+
+  if (progress_.number() < 0) return;
+  line.clear();
+  fmt::format_to(end, R"({{"version": 1, "step": {}, "seconds": {}, "loss": )", step, seconds);
+  loss ? fmt::format_to(end, "{}}}\n", *loss) : fmt::format_to(end, "null}}\n");
+  progress_.Write({line.data(), line.size()}, job_.settings.progress_file);
+}
+
+}  // namespace shakedown

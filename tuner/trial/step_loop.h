@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "runtime/executor.h"
+#include "tuner/trial/worker.h"
+
+namespace shakedown {
+
+// Runs a trial's steps and reports each as it ends. On a GPU the host runs a few steps ahead of the
+// one that it reports, so that reading a loss never leaves the device idle.
+class StepLoop {
+ public:
+  using ObserversOf = std::function<std::span<Observer* const>(int64_t step)>;
+
+  // `progress` need not be open. With `awaits_peers`, to wait for the device is to wait for them.
+  StepLoop(const WorkerJob& job, Executor& executor, ProgressBoard& board, const RankLog& log,
+           const Descriptor& progress, bool awaits_peers);
+
+  // When it throws, the board shows the step that failed.
+  void Run(const ObserversOf& observers_of);
+
+ private:
+  void Start(int64_t step, std::span<Observer* const> observers);
+  void ReportUpTo(int64_t end);
+  std::optional<double> LossIn(const StepMeter::Reading& reading) const;
+  void Announce(int64_t step, std::optional<double> loss, double seconds) const;
+
+  const WorkerJob& job_;
+  Executor& executor_;
+  ProgressBoard& board_;
+  const RankLog& log_;
+  const Descriptor& progress_;
+  bool awaits_peers_;
+  ValueId loss_;
+  std::unique_ptr<StepMeter> meter_;
+  int64_t reported_ = 0;
+};
+
+}  // namespace shakedown
