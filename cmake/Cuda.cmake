@@ -28,11 +28,16 @@ set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)
-# The same in every configuration, so that they share compiled kernels. CMake 3.25 ignores
-# CUDA_STANDARD 20. No kernel uses an instruction that sm_80 lacks, so one PTX serves all.
+# CMake 3.25.1 does not know this flag.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_EXTENSIONS OFF)
+# The same in every configuration, so that they share compiled kernels. No kernel uses an
+# instruction that sm_80 lacks, so one PTX serves all.
 string(TOUPPER ${CMAKE_BUILD_TYPE} configuration)
 set(CMAKE_CUDA_FLAGS_${configuration} "-O2 -DNDEBUG")
-set(SHAKEDOWN_NVCC_OPTIONS -std=c++20 --expt-relaxed-constexpr --Werror=all-warnings
+# Without FMT_USE_CONSTEXPR, fmt 9 does not compile as C++20 under nvcc.
+set(SHAKEDOWN_NVCC_OPTIONS -DFMT_USE_CONSTEXPR=1 --expt-relaxed-constexpr --Werror=all-warnings
   -gencode=arch=compute_80,code=[sm_80,sm_90,compute_80] -Xptxas=--warn-on-spills
   -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers,-Wno-restrict)
 
@@ -40,11 +45,16 @@ file(GLOB_RECURSE SHAKEDOWN_KERNEL_SOURCES CONFIGURE_DEPENDS runtime/*.cu ops/*.
 file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS runtime/*.cc comm/*.cc ops/*.cc)
 list(FILTER host_sources INCLUDE REGEX ${SHAKEDOWN_MODULE_SOURCE})
 
-add_library(shakedown_cuda_host OBJECT ${host_sources})
+add_library(shakedown_cuda_host STATIC ${host_sources})
 target_include_directories(shakedown_cuda_host SYSTEM PUBLIC
   ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
 target_include_directories(shakedown_cuda_host PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(shakedown_cuda_host PUBLIC shakedown_ops CUDA::cudart CUDA::cublasLt
+  ${CUDNN_LIBRARY} ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
+target_link_options(shakedown_cuda_host INTERFACE LINKER:--as-needed,--gc-sections)
 target_compile_definitions(shakedown_cuda_host PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+# Lets the linker drop the parts of cuDNN's frontend that we never call, which would need NVRTC.
+target_compile_options(shakedown_cuda_host PRIVATE -ffunction-sections -fdata-sections)
 
 add_library(shakedown_cuda_kernels OBJECT ${SHAKEDOWN_KERNEL_SOURCES})
 target_include_directories(shakedown_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR})
@@ -52,10 +62,9 @@ target_compile_options(shakedown_cuda_kernels PRIVATE ${SHAKEDOWN_NVCC_OPTIONS})
 
 # It has its own copy of what it uses from the folders' libraries, and shows only its entry point.
 add_library(shakedown_cuda MODULE)
-target_link_libraries(shakedown_cuda PRIVATE shakedown_cuda_host shakedown_cuda_kernels shakedown_ops
-  CUDA::cudart CUDA::cublasLt ${CUDNN_LIBRARY} ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
+target_link_libraries(shakedown_cuda PRIVATE shakedown_cuda_kernels shakedown_cuda_host)
 file(CONFIGURE OUTPUT cuda_module.map CONTENT "{ global: ShakedownCudaModule; local: *; };\n")
 target_link_options(shakedown_cuda PRIVATE
-  LINKER:-z,defs,--as-needed,--version-script=${PROJECT_BINARY_DIR}/cuda_module.map)
+  LINKER:-z,defs,--undefined=ShakedownCudaModule,--version-script=${PROJECT_BINARY_DIR}/cuda_module.map)
 set_target_properties(shakedown_cuda PROPERTIES
   LINKER_LANGUAGE CXX LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -1,6 +1,7 @@
 #include "ops/backend.h"
 
 #include <dlfcn.h>
+#include <oneapi/dnnl/dnnl.h>
 
 #include "ops/registries.h"
 #include "runtime/cpu/cpu_device.h"
@@ -39,6 +40,11 @@ const CudaModule& LoadModule() {
 
 Backend CpuBackend(int local_ranks) {
   return {std::make_unique<CpuDevice>(local_ranks), CpuKernels()};
+}
+
+Libraries CpuLibraries() {
+  const dnnl_version_t* const onednn = dnnl_version();
+  return {{"oneDNN", fmt::format("{}.{}.{}", onednn->major, onednn->minor, onednn->patch)}};
 }
 
 Backend CudaBackend(const GpuOptions& options) {

@@ -19,16 +19,19 @@ struct Backend {
   Transport transport;
 };
 
+// Names and versions.
+using Libraries = std::vector<std::pair<std::string, std::string>>;
+
 // The host's memory is divided among `local_ranks` processes.
 Backend CpuBackend(int local_ranks = 1);
+Libraries CpuLibraries();
 
 // The three below load the CUDA module when first called. They throw UnavailableError, naming what
 // is missing, unless there is a driver, the module, its libraries and a GPU.
 Backend CudaBackend(const GpuOptions& options);
 // A line for each visible GPU.
 Strings ListGpus();
-// Names and versions, the driver's first.
-using Libraries = std::vector<std::pair<std::string, std::string>>;
+// This one needs no GPU.
 Libraries CudaLibraries();
 
 // What the module's one entry point, ShakedownCudaModule, returns.

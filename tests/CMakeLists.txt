@@ -7,10 +7,11 @@ add_compile_options(-O0)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(shakedown_test_support STATIC ${support_sources})
 target_link_libraries(shakedown_test_support PUBLIC shakedown_cli GTest::gtest highway)
-set_property(SOURCE support/assertions.cc support/op_table.cc APPEND PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE support/assertions.cc APPEND PROPERTY COMPILE_DEFINITIONS
   SHAKEDOWN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
+list(FILTER test_sources EXCLUDE REGEX "tests/(emulator|ops/cuda)/")
 add_executable(shakedown_tests ${test_sources})
 target_link_libraries(shakedown_tests PRIVATE shakedown_test_support GTest::gtest_main
   nlohmann_json::nlohmann_json)
@@ -19,3 +20,22 @@ gtest_discover_tests(shakedown_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 6
 
 add_executable(export_op_cases export_op_cases.cc)
 target_link_libraries(export_op_cases PRIVATE shakedown_test_support)
+
+if(NOT SHAKEDOWN_HAS_CUDA)
+  return()
+endif()
+add_subdirectory(emulator)
+
+# Our kernels' own source, built for the host. The stand-in for the runtime finds it beside itself.
+set_source_files_properties(${SHAKEDOWN_KERNEL_SOURCES} PROPERTIES LANGUAGE CXX)
+add_library(host_kernels MODULE ${SHAKEDOWN_KERNEL_SOURCES})
+target_link_libraries(host_kernels PRIVATE emulator_host_kernel)
+set_target_properties(host_kernels PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_LIBRARIES})
+add_dependencies(shakedown_tests host_kernels emulator_driver emulator_cublas emulator_cudnn emulator_nccl)
+
+# Apart from the rest, since these tests link the real cuDNN.
+add_executable(cudnn_graphs_tests ops/cuda/cudnn_graphs_test.cc)
+target_link_libraries(cudnn_graphs_tests PRIVATE shakedown_cuda_host shakedown_test_support
+  GTest::gtest_main)
+target_compile_definitions(cudnn_graphs_tests PRIVATE SHAKEDOWN_CUDA_STUB="${CUDA_cuda_driver_LIBRARY}")
+gtest_discover_tests(cudnn_graphs_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)

@@ -3,7 +3,8 @@
 
 #include "dataloader/npy.h"
 #include "graph/export.h"
-#include "tests/support/op_table.h"
+#include "tests/support/recorded_outputs.h"
+#include "tests/support/runner.h"
 
 int main(int argc, char** argv) {
   using namespace shakedown;
@@ -12,11 +13,11 @@ int main(int argc, char** argv) {
     return 2;
   }
   int index = 0;
-  for (const OpRow& row : ReadOpTable()) {
+  for (const OpRow& row : OpTable()) {
     if (row.must_be_refused || !row.values_suite.empty()) continue;
     const fs::path folder = fs::path(argv[1]) / fmt::format("{:04}", index++);
     fs::create_directories(folder);
-    const Program program = row.Build();
+    const Program program = row.Build(Ops());
     WriteFileAtomically(folder / "row", row.text);
     WriteFileAtomically(folder / "program", Serialize(Export(program)));
 

@@ -19,14 +19,17 @@ Commands:
   pack      Write a saved trial, from a built-in model or from Paddle files
   replay    Run a saved trial, leaving it untouched
   inspect   Show a saved trial's programs, data and memory plan
+  doctor    List devices and libraries, and test every kernel on this machine
 
 `shakedown COMMAND --help` explains a command, and `shakedown --version` names this build.
 Exit status: 0 done, 1 the work failed, 2 wrong usage.
 )";
 
 int Main(const std::string& command, const Strings& arguments) {
-  const std::map<std::string, int (*)(const Strings&)> commands = {
-      {"pack", PackCommand}, {"replay", ReplayCommand}, {"inspect", InspectCommand}};
+  const std::map<std::string, int (*)(const Strings&)> commands = {{"pack", PackCommand},
+                                                                   {"replay", ReplayCommand},
+                                                                   {"inspect", InspectCommand},
+                                                                   {"doctor", DoctorCommand}};
   if (command == "--help" || command == "-h" || command == "help" || command == "--version") {
     std::cout << (command == "--version" ? BuildDescription() + "\n" : kHelp);
     return 0;

@@ -25,29 +25,25 @@ constexpr int ThreadsOf() {
   }
 }
 
+// Without the second bound, ptxas spills registers to fit one more block on a multiprocessor.
 template <typename Body>
-__global__ void __launch_bounds__(ThreadsOf<Body>()) Run(const __grid_constant__ Body body) {
+__global__ void __launch_bounds__(ThreadsOf<Body>(), 1) Run(const __grid_constant__ Body body) {
   body();
 }
 
 template <typename Body>
-void LaunchBlocks(const Gpu& gpu, const Body& body, int64_t blocks, int shared_bytes = 0) {
+void LaunchBlocks(const Gpu& gpu, const Body& body, int64_t blocks) {
   static_assert(std::is_trivially_copyable_v<Body> && sizeof(Body) <= 4096);
   void* argument = const_cast<Body*>(&body);
-  Check(cudaLaunchKernel(&Run<Body>, dim3(blocks), dim3(ThreadsOf<Body>()), &argument, shared_bytes,
+  Check(cudaLaunchKernel(&Run<Body>, dim3(blocks), dim3(ThreadsOf<Body>()), &argument, 0,
                          gpu.stream()),
         "launching a kernel");
 }
 
 template <typename Body>
-Launch BindBlocks(Gpu& gpu, const Body& body, int64_t blocks, int shared_bytes = 0) {
+Launch BindBlocks(Gpu& gpu, const Body& body, int64_t blocks) {
   if (blocks > INT32_MAX) Fail(ErrorType::kUnimplemented, "{} blocks are too many", blocks);
-  if (shared_bytes > 0) {
-    Check(cudaFuncSetAttribute(&Run<Body>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               shared_bytes),
-          "reserving shared memory");
-  }
-  return [=, &gpu] { LaunchBlocks(gpu, body, blocks, shared_bytes); };
+  return [=, &gpu] { LaunchBlocks(gpu, body, blocks); };
 }
 
 // For a kernel that loops over its work, and has enough for this many threads. A few waves of

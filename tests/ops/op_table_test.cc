@@ -3,25 +3,25 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "graph/backward.h"
 #include "graph/export.h"
 #include "graph/import.h"
 #include "ops/axis.h"
 #include "runtime/cpu/parallel.h"
 #include "tests/support/allocations.h"
 #include "tests/support/assertions.h"
-#include "tests/support/op_table.h"
+#include "tests/support/recorded_outputs.h"
+#include "tests/support/runner.h"
 
 namespace shakedown {
 namespace {
 
 // Runs `check` on each row that can run alone.
 void ForEachRow(const std::function<void(const OpRow&, const Program&, const OpView&)>& check) {
-  for (const OpRow& row : ReadOpTable()) {
+  for (const OpRow& row : OpTable()) {
     if (row.must_be_refused) continue;
     SCOPED_TRACE(row.text);
     try {
-      const Program program = row.Build();
+      const Program program = row.Build(Ops());
       const OpView op(program, program.ops.back());
       if (!op.def().collective && op.def().name != "read") check(row, program, op);
     } catch (const std::exception& error) {
@@ -84,51 +84,6 @@ TEST(OpTable, ValuesMatchPaddle) {
   });
 }
 
-// A row with a loss: the sum of its differentiable outputs, each times a tensor of weights.
-struct Differentiated {
-  // Its feeds are the row's and then the weights; its outputs are the gradients.
-  Program program;
-  Tensors feeds;
-  // Positions among the row's feeds, and among its outputs.
-  std::vector<size_t> sources;
-  std::vector<size_t> weighted;
-
-  Differentiated(const OpRow& row, const Program& forward) : feeds(row.Inputs()) {
-    const OpView op(forward, forward.ops.back());
-    if (!op.def().gradient) return;
-    // Running statistics are inputs, but get no gradient.
-    const auto is_statistic = [&](ValueId value) {
-      return op.Operands("Mean") == Values{value} || op.Operands("Variance") == Values{value};
-    };
-    Builder builder(Ops(), forward);
-    Values wanted;
-    for (size_t i = 0; i < forward.feeds.size(); ++i) {
-      if (forward.type(forward.feeds[i]).dtype != DType::kFloat32 || is_statistic(forward.feeds[i]))
-        continue;
-      sources.push_back(i);
-      wanted.push_back(forward.feeds[i]);
-    }
-    Values terms;
-    for (ValueId output : op.op().outputs.front()) {
-      if (wanted.empty() || !IsFloat(forward.type(output).dtype)) continue;
-      weighted.push_back(terms.size());
-      feeds.push_back(RandomTensor({DType::kFloat32, forward.type(output).shape},
-                                   100 + terms.size(), 0.5, 1.5));
-      const ValueId weights =
-          builder.Feed(fmt::format("weights{}", terms.size()), feeds.back().type);
-      output = builder.Emit("cast", {{"X", output}}, {{"out_dtype", Code(DType::kFloat32)}});
-      const ValueId product = builder.Emit("elementwise_mul", {{"X", output}, {"Y", weights}});
-      terms.push_back(builder.Emit("reduce_sum", {{"X", product}}, {{"reduce_all", true}}));
-    }
-    if (terms.empty()) return;
-    const Values gradients = AppendBackward(builder, builder.Emit("sum", {{"X", terms}}), wanted);
-    program = std::move(builder).Finish();
-    program.outputs = gradients;
-  }
-
-  bool exists() const { return !program.outputs.empty(); }
-};
-
 // The slopes of the loss to the left and to the right of one input element.
 std::pair<double, double> Slopes(const Program& forward, const Differentiated& row, size_t source,
                                  int64_t element) {
@@ -161,7 +116,7 @@ std::pair<double, double> Slopes(const Program& forward, const Differentiated& r
 
 TEST(OpTable, GradientsMatchFiniteDifferences) {
   ForEachRow([](const OpRow& row, const Program& forward, const OpView& /*op*/) {
-    const Differentiated differentiated(row, forward);
+    const Differentiated differentiated(Ops(), {forward, row.Inputs()});
     if (!differentiated.exists()) return;
     const Tensors gradients = Runner(differentiated.program).Step(differentiated.feeds);
     for (size_t i = 0; i < gradients.size(); ++i) {
@@ -192,14 +147,6 @@ TEST(OpTable, GradientsMatchFiniteDifferences) {
   });
 }
 
-// A row's program and, if it has one, its gradient's, each with its feeds.
-std::vector<std::pair<Program, Tensors>> Variants(const OpRow& row, const Program& forward) {
-  std::vector<std::pair<Program, Tensors>> variants = {{forward, row.Inputs()}};
-  const Differentiated differentiated(row, forward);
-  if (differentiated.exists()) variants.emplace_back(differentiated.program, differentiated.feeds);
-  return variants;
-}
-
 void ExpectSame(const Tensors& actual, const Tensors& expected, bool exactly) {
   ASSERT_EQ(actual.size(), expected.size());
   for (size_t i = 0; i < actual.size(); ++i) {
@@ -211,16 +158,16 @@ void ExpectSame(const Tensors& actual, const Tensors& expected, bool exactly) {
 }
 
 TEST(OpTable, ResultsDoNotDependOnThreadsReuseOrInstructionSet) {
-  ForEachRow([](const OpRow& row, const Program& forward, const OpView& op) {
-    for (const auto& variant : Variants(row, forward)) {
+  ForEachRow([](const OpRow& row, const Program& /*forward*/, const OpView& op) {
+    for (const auto& variant : row.Variants(Ops())) {
       SetThreadCount(1);
-      const Tensors expected = Runner(variant.first, {.in_place = false}).Step(variant.second);
+      const Tensors expected = Runner(variant.program, {.in_place = false}).Step(variant.feeds);
       SetThreadCount(3);
       // oneDNN divides a sum among its threads.
-      ExpectSame(Runner(variant.first).Step(variant.second), expected, op.def().name != "conv2d");
+      ExpectSame(Runner(variant.program).Step(variant.feeds), expected, op.def().name != "conv2d");
       ForEachInstructionSet([&](const std::string& name, const KernelRegistry& kernels) {
         SCOPED_TRACE(name);
-        ExpectSame(Runner(variant.first, {.kernels = &kernels}).Step(variant.second), expected,
+        ExpectSame(Runner(variant.program, {.kernels = &kernels}).Step(variant.feeds), expected,
                    false);
       });
     }
@@ -228,9 +175,9 @@ TEST(OpTable, ResultsDoNotDependOnThreadsReuseOrInstructionSet) {
 }
 
 TEST(OpTable, RowsSurviveBothFileForms) {
-  ForEachRow([](const OpRow& row, const Program& forward, const OpView& /*op*/) {
-    for (const auto& variant : Variants(row, forward)) {
-      const Program& program = variant.first;
+  ForEachRow([](const OpRow& row, const Program& /*forward*/, const OpView& /*op*/) {
+    for (const auto& variant : row.Variants(Ops())) {
+      const Program& program = variant.program;
       EXPECT_EQ(ToText(Parse(ToText(program))), ToText(program));
       const Program loaded = Import(ParseProgramDesc(Serialize(Export(program))), Ops());
       ASSERT_EQ(loaded.ops.size(), program.ops.size());
@@ -246,11 +193,11 @@ TEST(OpTable, LaunchesAllocateNothing) {
   if (!CanCountAllocations()) GTEST_SKIP() << "the sanitizer owns the allocator";
   SetThreadCount(2);
   ParallelFor(2, 1, [](int64_t /*begin*/, int64_t /*end*/) {});
-  ForEachRow([](const OpRow& row, const Program& forward, const OpView& /*op*/) {
-    for (const auto& variant : Variants(row, forward)) {
-      Runner runner(variant.first);
-      runner.Step(variant.second);
-      runner.Feed(variant.second);
+  ForEachRow([](const OpRow& row, const Program& /*forward*/, const OpView& /*op*/) {
+    for (const auto& variant : row.Variants(Ops())) {
+      Runner runner(variant.program);
+      runner.Step(variant.feeds);
+      runner.Feed(variant.feeds);
       EXPECT_EQ(CountAllocations([&] { runner.executor().RunStep(1); }), 0);
     }
   });
@@ -350,14 +297,14 @@ bool CheckHalves(const OpView& op, const Labels& labels, char label,
 
 TEST(OpTable, LabelsSayHowOpsSplit) {
   std::set<std::string> checked;
-  ForEachRow([&](const OpRow& row, const Program& forward, const OpView& /*op*/) {
-    const auto variant = Variants(row, forward).back();
-    const Program& program = variant.first;
+  ForEachRow([&](const OpRow& row, const Program& /*forward*/, const OpView& /*op*/) {
+    const auto variant = row.Variants(Ops()).back();
+    const Program& program = variant.program;
     Recorder recorder;
     for (size_t i = 0; i < program.feeds.size(); ++i)
-      recorder.tensors[program.feeds[i]] = variant.second[i];
+      recorder.tensors[program.feeds[i]] = variant.feeds[i];
     Runner runner(program);
-    runner.Feed(variant.second);
+    runner.Feed(variant.feeds);
     runner.executor().RunStep(0, std::vector<Observer*>{&recorder});
 
     for (const Op& each : program.ops) {
@@ -381,7 +328,7 @@ TEST(OpTable, LabelsSayHowOpsSplit) {
 void ExpectRefused(const OpRow& row, const std::string& attribute) {
   OnRanks(1, [&](int /*rank*/, const Resources& resources) {
     try {
-      const Runner runner(row.Build(attribute), {.resources = resources});
+      const Runner runner(row.Build(Ops(), attribute), {.resources = resources});
       ADD_FAILURE() << row.text << " accepted " << attribute;
     } catch (const Error& error) {
       const std::set allowed = {ErrorType::kInvalidArgument, ErrorType::kUnimplemented,
@@ -394,14 +341,14 @@ void ExpectRefused(const OpRow& row, const std::string& attribute) {
 }
 
 TEST(OpTable, BadAttributesAndInputsAreRefused) {
-  for (const OpRow& row : ReadOpTable()) {
+  for (const OpRow& row : OpTable()) {
     if (row.must_be_refused) {
       ExpectRefused(row, "");
       continue;
     }
     for (const std::string& attribute : row.bad_attributes) ExpectRefused(row, attribute);
     ExpectRefused(row, "no_such_attribute=1");
-    const Program program = row.Build();
+    const Program program = row.Build(Ops());
     for (const auto& [name, value] : program.ops.back().def->defaults) {
       ExpectRefused(row, name + (std::holds_alternative<std::string>(value) ? "=1" : "=\"text\""));
     }
@@ -420,7 +367,8 @@ TEST(OpTable, ExtremeAttributesNeverCrash) {
         const Attribute changed =
             list != nullptr ? Attribute(Ints(std::max<size_t>(list->size(), 1), extreme)) : extreme;
         try {
-          const Tensors outputs = Runner(row.Build(name + "=" + ToString(changed))).Step(inputs);
+          const Tensors outputs =
+              Runner(row.Build(Ops(), name + "=" + ToString(changed))).Step(inputs);
           EXPECT_EQ(outputs.empty(), program.outputs.empty());
         } catch (const Error& error) {
           EXPECT_NE(error.type(), ErrorType::kFatal)
@@ -437,14 +385,14 @@ TEST(OpTable, EveryOpHasARow) {
     suites.insert(testing::UnitTest::GetInstance()->GetTestSuite(i)->name());
   }
   std::set<std::string> covered;
-  for (const OpRow& row : ReadOpTable()) {
+  for (const OpRow& row : OpTable()) {
     if (row.must_be_refused) continue;
     EXPECT_TRUE(row.values_suite.empty() || suites.contains(row.values_suite)) << row.text;
-    const Program program = row.Build();
+    const Program program = row.Build(Ops());
     const std::string& name = program.ops.back().def->name;
     covered.insert(name);
     // A gradient op is covered by the finite differences of its forward op's row.
-    if (Differentiated(row, program).exists()) covered.insert(name + "_grad");
+    if (Differentiated(Ops(), {program, row.Inputs()}).exists()) covered.insert(name + "_grad");
   }
   for (const auto& [name, def] : Ops().all()) EXPECT_TRUE(covered.contains(name)) << name;
 }

@@ -18,8 +18,10 @@
 
 namespace shakedown {
 
+fs::path BuildFolder() { return fs::read_symlink("/proc/self/exe").parent_path().parent_path(); }
+
 Command::Command(const fs::path& folder, Strings words, bool unprivileged) {
-  words.front() = fs::read_symlink("/proc/self/exe").parent_path() / words.front();
+  words.front() = BuildFolder() / "bin" / words.front();
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
@@ -99,6 +101,23 @@ std::map<std::string, std::string> Snapshot(const fs::path& folder) {
   return files;
 }
 
+CommandTest::CommandTest() {
+  SetVariable("CUDA_VISIBLE_DEVICES", "");
+  SetVariable("XDG_CACHE_HOME", Path("cache"));
+}
+
+CommandTest::~CommandTest() {
+  for (const auto& [name, value] : saved_variables_) {
+    value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
+  }
+}
+
+void CommandTest::SetVariable(const std::string& name, const std::string& value) {
+  const char* const old = std::getenv(name.c_str());
+  saved_variables_.emplace(name, old == nullptr ? std::nullopt : std::optional<std::string>(old));
+  setenv(name.c_str(), value.c_str(), 1);
+}
+
 Strings CommandTest::Words(const std::string& line) {
   Strings words = Split(line, ' ');
   std::erase(words, "");
@@ -120,6 +139,12 @@ TrialResult CommandTest::Replay(const std::string& arguments) const {
   TrialResult result = ParseResult(ending.out);
   EXPECT_EQ(ending.status, result.error_type ? 1 : 0) << ending.err;
   return result;
+}
+
+std::string CommandTest::FirstOutputOf(const fs::path& trial) const {
+  const Program main =
+      LoadTrial(LoadContext(Path(trial) / ContextFileName(0)), Path(trial), Ops()).main;
+  return main.name(main.outputs.at(0));
 }
 
 void CommandTest::SaveNpy(const fs::path& name, const HostTensor& tensor) const {

@@ -19,8 +19,8 @@ class Command {
     std::string err;
   };
 
-  // The first word names a program of this build. With `unprivileged`, file permissions bind even
-  // if the tests run as root.
+  // The first word names a program of this build, or is a full path. With `unprivileged`, file
+  // permissions bind even if the tests run as root.
   Command(const fs::path& folder, Strings words, bool unprivileged = false);
   ~Command();
 
@@ -31,6 +31,8 @@ class Command {
   ScratchFolder capture_;
   pid_t pid_;
 };
+
+fs::path BuildFolder();
 
 // Waits until the process has a child, and returns that.
 pid_t AwaitChildOf(pid_t parent);
@@ -49,6 +51,12 @@ class CommandTest : public testing::Test {
       "--model gpt2 --layers 2 --dimension 16 --heads 2 --seq_len 9 --vocab_size 37 --batch_size 4";
   static constexpr const char* kFewSteps = " --profile_start_step 1 --profile_end_step 4";
 
+  // Commands see no GPU, and a cache folder of the test's own.
+  CommandTest();
+  ~CommandTest() override;
+
+  // In the environment, until the test ends.
+  void SetVariable(const std::string& name, const std::string& value);
   fs::path Path(const fs::path& name) const { return folder_.path() / name; }
   static Strings Words(const std::string& line);
   Command::Ending Run(const std::string& line) const {
@@ -61,11 +69,13 @@ class CommandTest : public testing::Test {
   TrialResult ResultIn(const fs::path& trial) const {
     return ParseResult(ReadFile(Path(trial) / "result.json"));
   }
+  std::string FirstOutputOf(const fs::path& trial) const;
   void SaveNpy(const fs::path& name, const HostTensor& tensor) const;
   std::vector<double> LoadNpy(const fs::path& name) const;
 
  private:
   ScratchFolder folder_;
+  std::map<std::string, std::optional<std::string>> saved_variables_;
 };
 
 testing::AssertionResult Succeeded(const TrialResult& result);

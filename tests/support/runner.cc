@@ -2,14 +2,12 @@
 
 #include <hwy/targets.h>
 
-#include <cmath>
 #include <cstring>
 #include <future>
 
 #include "comm/group_map.h"
 #include "ops/registries.h"
 #include "runtime/cpu/parallel.h"
-#include "runtime/random.h"
 #include "tests/support/plan_checker.h"
 
 namespace shakedown {
@@ -22,34 +20,6 @@ const OpRegistry& Ops() {
 const KernelRegistry& Kernels() {
   static const KernelRegistry kernels = CpuKernels();
   return kernels;
-}
-
-HostTensor Tensor(const TensorType& type, const std::vector<double>& numbers) {
-  HostTensor tensor(type);
-  Require(std::ssize(numbers) == type.elements(), "wrong number of elements for {}",
-          ToString(type));
-  VisitDType(type.dtype, [&](auto zero) {
-    using T = decltype(zero);
-    for (size_t i = 0; i < numbers.size(); ++i) tensor.As<T>()[i] = static_cast<T>(numbers[i]);
-  });
-  return tensor;
-}
-
-HostTensor RandomTensor(const TensorType& type, uint64_t seed, double low, double high) {
-  std::vector<double> numbers(type.elements());
-  for (size_t i = 0; i < numbers.size(); ++i) {
-    const double number =
-        low + (high - low) * UnitFloat(Threefry(SplitWords(seed), SplitWords(i)).first);
-    numbers[i] = IsFloat(type.dtype) ? number : std::floor(number);
-  }
-  return Tensor(type, numbers);
-}
-
-std::vector<double> Numbers(const HostTensor& tensor) {
-  return VisitDType(tensor.type.dtype, [&](auto zero) {
-    const auto elements = tensor.As<decltype(zero)>();
-    return std::vector<double>(elements.begin(), elements.end());
-  });
 }
 
 std::shared_ptr<std::byte> Runner::PoisonedDevice::Allocate(int64_t bytes) {
@@ -65,7 +35,8 @@ Runner::Runner(Program main, Options options)
       plan_(PlanExecution(std::move(options.startup), std::move(main),
                           options.kernels != nullptr ? *options.kernels : Kernels(),
                           options.in_place)),
-      executor_(plan_, device_, resources_, options.seed) {
+      executor_(plan_, options.device != nullptr ? *options.device : device_, resources_,
+                options.seed) {
   const std::string fault = FaultInPlan(plan_);
   if (!fault.empty()) throw std::logic_error("the memory plan is wrong: " + fault);
   executor_.RunStartup();

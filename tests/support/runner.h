@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/text_form.h"
+#include "ops/op_table.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/executor.h"
 
@@ -13,15 +14,9 @@ const OpRegistry& Ops();
 const KernelRegistry& Kernels();
 inline Program Parse(std::string_view text) { return ParseText(text, Ops()); }
 
-using Tensors = std::vector<HostTensor>;
-
-HostTensor Tensor(const TensorType& type, const std::vector<double>& numbers);
 inline HostTensor Floats(const Shape& shape, const std::vector<double>& numbers) {
   return Tensor({DType::kFloat32, shape}, numbers);
 }
-// Uniform in [low, high), rounded down for integers. The same on every machine.
-HostTensor RandomTensor(const TensorType& type, uint64_t seed, double low = -1, double high = 1);
-std::vector<double> Numbers(const HostTensor& tensor);
 
 // Plans programs, has the independent checker accept the plan, and runs them in an arena that
 // starts out full of NaN.
@@ -33,6 +28,8 @@ class Runner {
     bool in_place = true;
     uint64_t seed = 0;
     Resources resources;
+    // In place of the CPU.
+    Device* device = nullptr;
   };
 
   explicit Runner(Program main, Options options);

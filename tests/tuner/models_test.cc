@@ -144,11 +144,15 @@ TEST(Step, AllocatesNothing) {
     resources.Add(kReaderQueue, queue);
     Runner runner(WithReader(model.main, Ops()),
                   {.startup = model.startup, .resources = resources});
+    const ValueId output = runner.plan().main.program.outputs[0];
+    const std::unique_ptr<StepMeter> meter = runner.executor().Meter(output);
     double loss = 0;
     const std::function<void()> train = [&] {
       for (int step = 0; step < kSteps; ++step) {
+        meter->Begin();
         runner.executor().RunStep(step);
-        loss = runner.executor().ReadNumber(runner.plan().main.program.outputs[0]);
+        meter->End();
+        loss = runner.executor().NumberIn(meter->Take(), output);
       }
     };
     EXPECT_EQ(CountAllocations(train), 0) << name;

@@ -4,7 +4,7 @@
 #include "tests/support/assertions.h"
 #include "tests/support/command.h"
 #include "tests/support/runner.h"
-#include "tuner/trial/loaded_trial.h"
+#include "tuner/trial/context.h"
 
 namespace shakedown {
 namespace {
@@ -19,9 +19,7 @@ class SavedPrograms : public CommandTest {
   // Returns the name of the program's first output.
   std::string PackProgram(const std::string& flags) const {
     Pack("trial", "--overwrite " + flags);
-    const LoadedTrial trial =
-        LoadTrial(LoadContext(Path("trial/profile_ctx.0")), Path("trial"), Ops());
-    return trial.main.name(trial.main.outputs.at(0));
+    return FirstOutputOf("trial");
   }
 };
 

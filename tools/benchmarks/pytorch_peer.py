@@ -6,6 +6,7 @@ import json
 import resource
 import sys
 import time
+from collections.abc import Callable
 
 import torch
 
@@ -13,14 +14,37 @@ from reference.pytorch_models import decay_groups, make_loss, make_parameters
 from reference.sizes import Sizes
 
 
+def time_on_cpu(step: Callable[[], None], count: int) -> list[float]:
+    ends = [time.perf_counter()]
+    for _ in range(count):
+        step()
+        ends.append(time.perf_counter())
+    return [end - start for start, end in itertools.pairwise(ends)]
+
+
+def time_on_gpu(step: Callable[[], None], count: int) -> list[float]:
+    """With events, as ours are, so that the host can run ahead."""
+    ends = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
+    ends[0].record()
+    for end in ends[1:]:
+        step()
+        end.record()
+    torch.cuda.synchronize()
+    # Shakedown takes its turn on the same GPU.
+    torch.cuda.empty_cache()
+    return [start.elapsed_time(end) / 1e3 for start, end in itertools.pairwise(ends)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", type=lambda text: Sizes(**json.loads(text)))
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
     sizes = arguments.sizes
     torch.set_num_threads(arguments.threads)
+    torch.set_default_device(arguments.device)
 
     parameters = make_parameters(sizes)
     optimizer = torch.optim.AdamW(decay_groups(parameters, 0.01), lr=1e-3, fused=True)
@@ -33,17 +57,14 @@ def main() -> None:
     batches = itertools.cycle([(x.clone(), y.clone()) for x, y in data])
     del data
 
-    def timed_step() -> float:
-        start = time.perf_counter()
-        loss = loss_of(parameters, *next(batches))
-        loss.backward()
+    def step() -> None:
+        loss_of(parameters, *next(batches)).backward()
         optimizer.step()
         optimizer.zero_grad()
-        loss.item()
-        return time.perf_counter() - start
 
+    time_steps = time_on_gpu if arguments.device == "cuda" else time_on_cpu
     for line in sys.stdin:
-        seconds = [timed_step() for _ in range(int(line))]
+        seconds = time_steps(step, int(line))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         answer = {"step_seconds": seconds, "host_peak_bytes": peak, "version": torch.__version__}
         print(json.dumps(answer), flush=True)

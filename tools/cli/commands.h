@@ -8,5 +8,6 @@ namespace shakedown {
 int PackCommand(const Strings& arguments);
 int ReplayCommand(const Strings& arguments);
 int InspectCommand(const Strings& arguments);
+int DoctorCommand(const Strings& arguments);
 
 }  // namespace shakedown

@@ -25,15 +25,13 @@ if(NOT SHAKEDOWN_SANITIZERS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   file(CONFIGURE OUTPUT ${hook_options} CONTENT "*cc1plus:
 + --param=tsan-instrument-func-entry-exit=0 -fno-tree-loop-im -fno-hoist-adjacent-loads\n\n")
   target_compile_options(emulator_host_kernel INTERFACE
-    -fsanitize=thread,alignment -specs=${hook_options})
+    -fsanitize=thread,alignment -specs=${hook_options} -Wno-unused-command-line-argument)
 endif()
 
 set(test_kernels ${CMAKE_CURRENT_LIST_DIR}/fixture/kernels.cu)
 set_source_files_properties(${test_kernels} PROPERTIES LANGUAGE CXX)
 add_library(emulator_test_kernels MODULE ${test_kernels})
 target_link_libraries(emulator_test_kernels PRIVATE emulator_host_kernel)
-# For clang-tidy, which has no use for -specs.
-target_compile_options(emulator_test_kernels PRIVATE -Wno-unused-command-line-argument)
 add_dependencies(${target}_tests emulator_test_kernels)
 target_compile_definitions(${target}_tests PRIVATE
   EMULATOR_TEST_KERNELS="$<TARGET_FILE:emulator_test_kernels>")

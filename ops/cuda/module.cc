@@ -1,0 +1,64 @@
+
+#include "comm/nccl/nccl_group.h"
+#include "ops/attention/family.h"
+#include "ops/backend.h"
+#include "ops/constant/family.h"
+#include "ops/conv/family.h"
+#include "ops/cuda/cudnn_version.h"
+#include "ops/elementwise/family.h"
+#include "ops/embedding/family.h"
+#include "ops/metric/family.h"
+#include "ops/norm/family.h"
+#include "ops/optimizer/family.h"
+#include "ops/product/cuda/cublas_lt.h"
+#include "ops/product/family.h"
+#include "ops/random/family.h"
+#include "ops/reader/family.h"
+#include "ops/reduce/family.h"
+#include "ops/softmax/family.h"
+
+namespace shakedown::cuda {
+namespace {
+
+KernelRegistry AllKernels() {
+  KernelRegistry kernels("cuda");
+  for (const KernelList& family :
+       {AttentionKernels(), ConstantKernels(), ConvKernels(), ElementwiseKernels(),
+        EmbeddingKernels(), MetricKernels(), NormKernels(), OptimizerKernels(), ProductKernels(),
+        RandomKernels(), ReaderKernels(), ReduceKernels(), SoftmaxKernels()}) {
+    for (const auto add : family) add(kernels);
+  }
+  return kernels;
+}
+
+Backend Open(const GpuOptions& options) {
+  auto owned = std::make_unique<Gpu>(options);
+  Gpu* const gpu = owned.get();
+  return {std::move(owned), AllKernels(),
+          [gpu](const std::string& key, int index, int size, Store& store) {
+            return JoinNcclGroup(*gpu, key, index, size, store);
+          }};
+}
+
+std::string VersionFrom(cudaError_t (*ask)(int*)) {
+  int version = 0;
+  Check(ask(&version), "asking for its version");
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+Libraries Versions() {
+  return {{"CUDA driver", VersionFrom(cudaDriverGetVersion)},
+          {"CUDA runtime", VersionFrom(cudaRuntimeGetVersion)},
+          {"cuBLASLt", CublasVersion()},
+          {"cuDNN", CudnnVersion()},
+          {"NCCL", NcclVersion()}};
+}
+
+}  // namespace
+
+extern "C" const CudaModule* ShakedownCudaModule() {
+  static constexpr CudaModule kModule{SHAKEDOWN_VERSION, Open, Gpu::List, Versions};
+  return &kModule;
+}
+
+}  // namespace shakedown::cuda

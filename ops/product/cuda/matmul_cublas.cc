@@ -1,0 +1,111 @@
+#include "ops/product/cuda/matmul_cublas.h"
+
+#include <algorithm>
+
+#include "graph/narrow_float.h"
+#include "ops/product/cuda/cublas_lt.h"
+
+namespace shakedown::cuda {
+namespace {
+
+// cuBLASLt's matrices are column-major, so it sees ours transposed, and computes Out^T = Y^T X^T.
+LtProduct ProductOf(const Binding& op) {
+  const ProductShape shape = ProductShape::Of(op);
+  const StridedShape stacks = StacksOf(shape);
+  const StridedShape::Offsets& strides = stacks.strides[0];
+  LtProduct product{.dtype = op.Type("X").dtype,
+                    .a = {shape.y.back(), shape.y.end()[-2], strides[1], shape.transpose_y},
+                    .b = {shape.x.back(), shape.x.end()[-2], strides[0], shape.transpose_x},
+                    .d = {shape.n, shape.m, strides[2]},
+                    .batch = stacks.sizes[0],
+                    .alpha = shape.alpha,
+                    .workspace = {op.Workspace<std::byte>(), size_t(CublasWorkspace(op))}};
+  // A call takes one evenly strided dimension, so a batch that broadcasts may need several.
+  for (int64_t first = 0; first < stacks.elements; first += product.batch) {
+    const StridedShape::Offsets offsets = stacks.OffsetsOf(first);
+    const auto at = [&](const char* slot, int64_t offset) {
+      return op.Data<std::byte>(slot) + offset * SizeOf(product.dtype);
+    };
+    product.calls.push_back({at("Y", offsets[1]), at("X", offsets[0]), at("Out", offsets[2])});
+  }
+  return product;
+}
+
+bool Follows(const Binding& op, std::string_view name, const Binding& earlier) {
+  return op.def().name == name && op.Data<std::byte>("X") == earlier.Data<std::byte>("Out") &&
+         op.Size("X") == earlier.Size("Out") && op.Type("X").dtype == earlier.Type("Out").dtype;
+}
+
+bool InPlace(const Binding& op) { return op.Data<std::byte>("X") == op.Data<std::byte>("Out"); }
+
+// The bare product is never stored, so the sum must have been about to replace it.
+bool AddsBias(const Binding& add, const Binding& product, int64_t features) {
+  if (!Follows(add, "elementwise_add", product) || !InPlace(add)) return false;
+  const int64_t axis = add.Int("axis");
+  return add.Dims("Y") == Shape{features} && add.Rank("X") > 0 &&
+         add.Dims("X").back() == features && (axis == -1 || axis == add.Rank("X") - 1) &&
+         !Overlap(add.Bytes("Y"), add.Bytes("Out"));
+}
+
+// The epilogue has the tanh form, and a quick tanh that is not good to fp32's last bits.
+bool AppliesGelu(const Binding& gelu, const Binding& add, const Binding& product) {
+  if (!Follows(gelu, "gelu", add) || !gelu.Bool("approximate")) return false;
+  if (!IsNarrowFloat(gelu.Type("X").dtype) && !Gpu::Of(gelu).options().tf32) return false;
+  // The plan may give its result the bytes of an operand that the product has finished with.
+  return std::ranges::none_of(std::array{product.Bytes("X"), product.Bytes("Y"), add.Bytes("Y")},
+                              [&](ByteRange read) { return Overlap(read, gelu.Bytes("Out")); });
+}
+
+}  // namespace
+
+StridedShape StacksOf(const ProductShape& shape) {
+  const auto strides = [](const Shape& batch, int64_t matrix) {
+    Strides scaled = StridesOf(batch);
+    for (int64_t& stride : scaled) stride *= matrix;
+    return scaled;
+  };
+  return {shape.batch,
+          {strides(shape.BatchOf(shape.x), shape.m * shape.k),
+           strides(shape.BatchOf(shape.y), shape.k * shape.n),
+           strides(shape.batch, shape.m * shape.n)}};
+}
+
+// Room to split the sum into parts, up to the 32 MiB that NVIDIA recommends for Hopper.
+int64_t CublasWorkspace(const OpView& op) {
+  constexpr int64_t kMostParts = 32;
+  constexpr int64_t kLeastTermsInPart = 128;
+  constexpr int64_t kLeast = 64 << 10;
+  constexpr int64_t kMost = 32 << 20;
+  const int64_t parts = std::min(CeilDiv(ProductShape::Of(op).k, kLeastTermsInPart), kMostParts);
+  const int64_t bytes = std::min(op.Size("Out"), kMost) * parts * SizeOf(DType::kFloat32);
+  return RoundUp(std::min(bytes + kLeast, kMost), kArenaAlignment);
+}
+
+Launch BindCublasProduct(const Binding& op) {
+  return BindLtProduct(Gpu::Of(op), ProductOf(op), op.tunes());
+}
+
+// A ReLU stays apart, since nothing says that its epilogue keeps a NaN.
+Merged MergeEpilogue(std::span<const Binding> ops) {
+  Gpu& gpu = Gpu::Of(ops[0]);
+  if (ops.size() < 2 || gpu.options().plain_kernels) return {};
+  LtProduct product = ProductOf(ops[0]);
+  if (product.batch * std::ssize(product.calls) > 1 || !AddsBias(ops[1], ops[0], product.d.rows)) {
+    return {};
+  }
+  product.bias = ops[1].Data<std::byte>("Y");
+
+  // The input is stored in rows of whole groups of 8.
+  if (ops.size() > 2 && AppliesGelu(ops[2], ops[1], ops[0]) &&
+      (InPlace(ops[2]) || product.d.rows % 8 == 0)) {
+    LtProduct activated = product;
+    activated.gelu = true;
+    activated.gelu_input = InPlace(ops[2]) ? nullptr : product.calls[0].d;
+    activated.calls[0].d = ops[2].Data<std::byte>("Out");
+    if (Launch launch = BindLtProduct(gpu, activated, ops[0].tunes())) return {3, launch};
+  }
+  const Launch launch = BindLtProduct(gpu, product, ops[0].tunes());
+  return {launch ? 2 : 0, launch};
+}
+
+}  // namespace shakedown::cuda

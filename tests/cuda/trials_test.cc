@@ -1,0 +1,215 @@
+#include <csignal>
+
+#include "graph/export.h"
+#include "tests/support/emulated_gpu.h"
+#include "tests/support/runner.h"
+
+namespace shakedown {
+namespace {
+
+class EmulatedTrials : public EmulatedGpuTest {
+ protected:
+  static constexpr const char* kSteps = " --profile_start_step 1 --profile_end_step 6";
+
+  // Step 0 runs op by op under --digest, so the losses come from a run without it.
+  void ExpectCpuResults(const std::string& flags, const std::string& reference = "trial") const {
+    const TrialResult cpu = Replay(reference + " --device cpu --digest" + kSteps);
+    const TrialResult gpu = Replay("trial --device cuda " + flags + kSteps);
+    ASSERT_TRUE(Succeeded(gpu)) << flags;
+    EXPECT_EQ(gpu.device, "cuda");
+    EXPECT_TRUE(Close(gpu.losses, cpu.losses, 1e-5, 0)) << flags;
+    const Digest digest =
+        Replay("trial --device cuda --digest --profile_start_step 0 --profile_end_step 1 " + flags)
+            .digest;
+    for (const auto& [name, summary] : cpu.digest) {
+      EXPECT_TRUE(Close({digest.at(name).norm}, {summary.norm}, 1e-4, 1e-3)) << name;
+    }
+  }
+
+  TrialResult FailingWith(const std::string& failure) {
+    SetVariable("EMULATOR_FAIL", failure);
+    return Replay("trial --device cuda --timeout 20" + std::string(kSteps));
+  }
+};
+
+constexpr const char* kRecipe =
+    " --overwrite --dropout 0.2 --clip_norm 0.5 --lr_warmup_steps 4 --learning_rate 0.03";
+
+TEST_F(EmulatedTrials, GiveTheCpusLossesHoweverTheyAreLaunched) {
+  for (const std::string model : {kTinyMlp, kTinyGpt2}) {
+    Pack("trial", model + kRecipe);
+    for (const char* flags :
+         {"", "--no_graph", "--single_stream", "--plain_kernels", "--check_numerics"}) {
+      ExpectCpuResults(flags);
+    }
+  }
+}
+
+TEST_F(EmulatedTrials, EveryOptimizerGivesTheCpusLosses) {
+  for (const char* optimizer : {"adam --weight_decay 0.1", "momentum", "sgd"}) {
+    Pack("trial", fmt::format("{} --overwrite --layers 30 --optimizer {}", kTinyMlp, optimizer));
+    ExpectCpuResults("");
+  }
+}
+
+TEST_F(EmulatedTrials, DataParallelismOverNcclGivesTheSerialLosses) {
+  for (const std::string model : {kTinyMlp, kTinyGpt2}) {
+    Pack("serial", model + kRecipe);
+    Pack("trial", model + kRecipe + " --strategy dp=2");
+    for (const char* flags : {"", "--no_graph", "--single_stream"})
+      ExpectCpuResults(flags, "serial");
+  }
+  EXPECT_GT(Calls("ncclAllReduce"), 0);
+  EXPECT_EQ(Calls("ncclCommDestroy"), Calls("ncclCommInitRankConfig"));
+  EXPECT_EQ(Calls("ncclCommAbort"), 0);
+}
+
+TEST_F(EmulatedTrials, WhatTheLibrariesRefuseRunsOnOurOwnKernels) {
+  Pack("trial", kTinyGpt2);
+  SetVariable("EMULATOR_REFUSE", "cublas,cudnn");
+  ExpectCpuResults("");
+  EXPECT_EQ(Calls("cublasLtMatmul "), 0);
+  const Command::Ending convolutions = Run("shakedown doctor --device cuda --op conv2d");
+  EXPECT_EQ(convolutions.status, 0) << convolutions.out;
+  EXPECT_EQ(Calls("cudnnBackendExecute"), 0);
+}
+
+TEST_F(EmulatedTrials, AStepIsOneGraphLaunchAndAlgorithmsAreTimedOnce) {
+  Pack("trial", kTinyGpt2);
+  const auto calls_in = [&](int steps) {
+    ClearLog();
+    EXPECT_TRUE(Succeeded(
+        Replay(fmt::format("trial --profile_start_step 1 --profile_end_step {}", steps))));
+    return std::array{Calls("cudaGraphLaunch"), Calls("cublasLtMatmul "), Calls("cudaMalloc"),
+                      Calls("cudaLaunchKernel")};
+  };
+  const std::array first = calls_in(3);
+  const std::array cached = calls_in(3);
+  const std::array longer = calls_in(13);
+  EXPECT_LT(cached[1], first[1]);
+  // Beside the graph, one small kernel sets the step and one hands over the loss.
+  EXPECT_EQ(longer, (std::array{cached[0] + 10, cached[1], cached[2], cached[3] + 20}));
+
+  for (const auto& [file, text] : Snapshot(Path("cache"))) {
+    if (!text.empty()) WriteFileAtomically(Path("cache") / file, text.substr(0, text.size() / 2));
+  }
+  EXPECT_GT(calls_in(3)[1], cached[1]);
+}
+
+TEST_F(EmulatedTrials, TheResultHasTheMemoryOutsideTheArena) {
+  Pack("trial", kTinyMlp);
+  const TrialResult result = Replay("trial --trace trace.json" + std::string(kSteps));
+  EXPECT_EQ(result.device, "cuda");
+  EXPECT_GT(result.memory.outside_arena, 0);
+  EXPECT_TRUE(Contains(ReadFile(Path("trace.json")), "matmul_v2"));
+}
+
+TEST_F(EmulatedTrials, AMissingGpuIsNamed) {
+  Pack("trial", kTinyMlp + std::string(" --strategy dp=2"));
+  SetVariable("CUDA_VISIBLE_DEVICES", "3");
+  EXPECT_TRUE(Failed(Replay("trial"), ErrorType::kUnavailable,
+                     "no CUDA device 1: this host shows 1 GPU(s) with CUDA_VISIBLE_DEVICES='3'"));
+  SetVariable("CUDA_VISIBLE_DEVICES", "");
+  EXPECT_TRUE(Failed(Replay("trial --device cuda"), ErrorType::kUnavailable, "cudaErrorNoDevice"));
+  EXPECT_EQ(Replay("trial").device, "cpu");
+}
+
+TEST_F(EmulatedTrials, AMissingLibraryIsNamed) {
+  Pack("trial", kTinyMlp);
+  fs::create_directory(Path("broken"));
+  WriteFileAtomically(Path("broken/libcudnn.so.9"), "");
+  SetVariable("LD_LIBRARY_PATH", Path("broken").string() + ":" + std::getenv("LD_LIBRARY_PATH"));
+  EXPECT_TRUE(Failed(Replay("trial --device cuda"), ErrorType::kUnavailable, "libcudnn.so.9"));
+}
+
+TEST_F(EmulatedTrials, EachLibrarysStatusHasAClass) {
+  Pack("trial", kTinyMlp + std::string(" --strategy dp=2"));
+  const std::vector<std::tuple<std::string, ErrorType, std::string>> cases = {
+      {"cudaMalloc=2@3", ErrorType::kResourceExhausted, "cudaErrorMemoryAllocation"},
+      {"cudaHostAlloc=2", ErrorType::kResourceExhausted, "pinned"},
+      {"cudaGraphInstantiate=2", ErrorType::kResourceExhausted, "graph"},
+      {"cudaGraphLaunch=700@3", ErrorType::kFatal, "step 2"},
+      {"cudaLaunchKernel=209", ErrorType::kUnavailable, "launching a kernel"},
+      {"cublasLtCreate=3", ErrorType::kResourceExhausted, "CUBLAS_STATUS_ALLOC_FAILED"},
+      {"cublasLtMatmul=13", ErrorType::kExternal, "op matmul_v2"},
+      {"ncclCommInitRankConfig=2", ErrorType::kUnavailable, "joining a group"},
+      {"ncclAllReduce=3@12", ErrorType::kExternal, "op c_allreduce_sum"}};
+  for (const auto& [failure, type, text] : cases) {
+    EXPECT_TRUE(Failed(FailingWith(failure), type, text)) << failure;
+  }
+}
+
+TEST_F(EmulatedTrials, AModelTooBigForTheGpuIsRefused) {
+  Pack("trial", "--model mlp --dimension 4096");
+  SetVariable("EMULATOR_MEMORY", std::to_string(700 << 20));
+  EXPECT_TRUE(Failed(Replay("trial"), ErrorType::kResourceExhausted, "the device has room for"));
+}
+
+TEST_F(EmulatedTrials, ALabelOutOfRangeNamesItsStepOpAndVariable) {
+  SaveNpy("labels.npy", Tensor({DType::kInt64, {6}}, {0, 1, 2, 1, 0, 3}));
+  WriteFileAtomically(Path("main"),
+                      Serialize(Export(Parse(R"(feed %x: f32[2,3]  feed %label: i64[2,1]
+      softmax_with_cross_entropy(Logits=%x, Label=%label) -> (Loss=%each)  mean(X=%each) -> (Out=%loss))"))));
+  Pack("trial", "--main main --loss loss --feed label=labels.npy");
+  const TrialResult result = Replay("trial --device cuda");
+  EXPECT_TRUE(Failed(result, ErrorType::kOutOfRange,
+                     "(writes each): element 1 of label is 3, outside the range [0, 3)"));
+  EXPECT_EQ(result.error_step, 2);
+  EXPECT_EQ(result.losses.size(), 2U);
+}
+
+TEST_F(EmulatedTrials, ALostOrStalledPeerEndsEveryRank) {
+  Pack("trial", kTinyMlp + std::string(" --strategy dp=2 --learning_rate 0"));
+  for (const int signal : {SIGKILL, SIGSTOP}) {
+    fs::remove(Path("progress"));
+    const auto start = [&](int rank) {
+      return Words(fmt::format(
+          "shakedown-trial --rank {0} --device_id {0} --ctx_filename "
+          "trial/profile_ctx.{0} --progress progress --profile_end_step 10000000 --timeout 4",
+          rank));
+    };
+    Command first(Path(""), start(0));
+    Command second(Path(""), start(1));
+    Await([&] { return fs::exists(Path("progress")) && fs::file_size(Path("progress")) > 500; });
+    kill(AwaitChildOf(second.pid()), signal);
+    EXPECT_EQ(first.Wait().status, 1);
+    EXPECT_EQ(second.Wait().status, 1);
+    const TrialResult result = ResultIn("trial");
+    EXPECT_TRUE(Failed(result, signal == SIGKILL ? ErrorType::kFatal : ErrorType::kExecutionTimeout,
+                       "in step"));
+    EXPECT_EQ(result.error_rank, 1) << result.error_message;
+  }
+}
+
+TEST_F(EmulatedTrials, SavedProgramsGiveTheirExpectedOutputs) {
+  SKIP_WITHOUT_SHARED_PROGRAMS();
+  fs::create_directory_symlink(SharedPrograms(), Path("programs"));
+  for (const auto& [name, feed] : {std::pair("uci_housing", "x"), std::pair("mnist_conv", "img")}) {
+    Pack("trial", fmt::format("--overwrite --main programs/{0}/__model__ --params programs/{0} "
+                              "--feed {1}=programs/{0}/input.npy",
+                              name, feed));
+    EXPECT_TRUE(Succeeded(Replay(fmt::format("trial --device cuda --fetch {}=out.npy {}",
+                                             FirstOutputOf("trial"), kFewSteps))));
+    EXPECT_TRUE(
+        Close(LoadNpy("out.npy"), LoadNpy(fmt::format("programs/{}/expected.npy", name)), 1e-4, 0));
+  }
+}
+
+// A fresh ResNet amplifies rounding, so only the first losses can be compared.
+TEST_F(EmulatedTrials, SlowResNet50GivesTheCpusLosses) {
+  SKIP_WITHOUT_SHARED_PROGRAMS();
+  if (std::getenv("SHAKEDOWN_SLOW_TESTS") == nullptr) GTEST_SKIP() << "tools/test --full runs it";
+  fs::create_directory_symlink(SharedPrograms(), Path("programs"));
+  Pack("trial",
+       "--main programs/resnet50_train/trainer_0_main_program.desc --batch_size 2 --samples 2 "
+       "--startup programs/resnet50_train/trainer_0_startup_program.desc --loss mean_0.tmp_0");
+  const std::string steps = " --profile_start_step 1 --profile_end_step 2 --timeout 3000";
+  const TrialResult cpu = Replay("trial --device cpu" + steps);
+  const TrialResult gpu = Replay("trial --device cuda" + steps);
+  ASSERT_TRUE(Succeeded(gpu));
+  EXPECT_TRUE(Close({gpu.losses[0]}, {cpu.losses[0]}, 1e-4, 0));
+  EXPECT_TRUE(Close(gpu.losses, cpu.losses, 5e-2, 0));
+}
+
+}  // namespace
+}  // namespace shakedown

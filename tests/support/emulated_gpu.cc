@@ -1,0 +1,37 @@
+#include "tests/support/emulated_gpu.h"
+
+#include <dlfcn.h>
+#include <algorithm>
+
+#include "graph/strings.h"
+
+namespace shakedown {
+
+void EmulatedGpuTest::SetUp() {
+  const fs::path libraries = BuildFolder() / "emulator";
+  if (!fs::exists(libraries / "libhost_kernels.so"))
+    GTEST_SKIP() << "this build has no CUDA module";
+  SetVariable("LD_LIBRARY_PATH", libraries);
+  SetVariable("CUDA_VISIBLE_DEVICES", "0,1,2,3");
+  SetVariable("EMULATOR_DEVICES", "4");
+  SetVariable("EMULATOR_LOG", Path("calls"));
+  // This process has read its library path already, but it reuses what is loaded under a name.
+  for (const char* name :
+       {"libcuda.so.1", "libcudart.so.13", "libcublasLt.so.13", "libcudnn.so.9", "libnccl.so.2"}) {
+    ASSERT_NE(dlopen((libraries / name).c_str(), RTLD_NOW), nullptr) << dlerror();
+  }
+  ClearLog();
+}
+
+int EmulatedGpuTest::Calls(std::string_view start) const {
+  return static_cast<int>(
+      std::ranges::count_if(Split(ReadFile(Path("calls")), '\n'),
+                            [&](const std::string& line) { return line.starts_with(start); }));
+}
+
+void EmulatedGpuTest::ClearLog() const {
+  if (!fs::exists(Path("calls"))) WriteFileAtomically(Path("calls"), "");
+  fs::resize_file(Path("calls"), 0);
+}
+
+}  // namespace shakedown
