@@ -163,8 +163,12 @@ std::vector<FedProgram> OpRow::Variants(const OpRegistry& ops, DType precision) 
     forward.feeds[i] =
         Narrowed(std::move(forward.feeds[i]), forward.program.type(forward.program.feeds[i]).dtype);
   }
-  const Differentiated differentiated(ops, forward);
+  Differentiated differentiated(ops, forward);
   if (!differentiated.exists()) return {forward};
+  // Weights of one sign would mostly cancel in a softmax's gradient, which 16 bits cannot follow.
+  for (size_t i = forward.feeds.size(); i < differentiated.feeds.size(); ++i) {
+    differentiated.feeds[i] = RandomTensor(differentiated.feeds[i].type, 100 + i);
+  }
   return {forward, {differentiated.program, differentiated.feeds}};
 }
 

@@ -39,3 +39,10 @@ target_link_libraries(cudnn_graphs_tests PRIVATE shakedown_cuda_host shakedown_t
   GTest::gtest_main)
 target_compile_definitions(cudnn_graphs_tests PRIVATE SHAKEDOWN_CUDA_STUB="${CUDA_cuda_driver_LIBRARY}")
 gtest_discover_tests(cudnn_graphs_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+
+find_program(CUOBJDUMP cuobjdump HINTS ${CUDAToolkit_BIN_DIR})
+add_test(NAME MachineCode.HasWideAccessesAndNoSpills COMMAND python3
+  ${CMAKE_CURRENT_SOURCE_DIR}/cuda/machine_code.py ${CUOBJDUMP} $<TARGET_FILE:shakedown_cuda>)
+if(NOT CUOBJDUMP)
+  set_tests_properties(MachineCode.HasWideAccessesAndNoSpills PROPERTIES DISABLED ON)
+endif()

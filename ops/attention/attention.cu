@@ -199,12 +199,12 @@ struct Gradients {
   }
 };
 
-// A warp for each row.
 template <typename T>
 struct FindExpected : Gradients<T> {
+  Team team;
+
   __device__ void operator()() const {
     const Heads<T>& sizes = this->h;
-    const Team team{kWarp};
     team.ForEach(sizes.batch * sizes.heads * sizes.queries, [&](int64_t index) {
       const T* const row =
           sizes.Queries(sizes.out, index / sizes.queries).From(index % sizes.queries, 0).data;
@@ -279,7 +279,7 @@ Launch BindAttention(const Binding& op) {
                          op.Data<T>("K@GRAD"),
                          op.Data<T>("V@GRAD"),
                          op.Workspace()};
-    return InSequence({BindThreads(gpu, FindExpected<T>{g}, op.Size("LogSumExp") * kWarp),
+    return InSequence({BindThreads(gpu, FindExpected<T>{g, {kWarp}}, op.Size("LogSumExp") * kWarp),
                        BindBlocks(gpu, QueryGradient<T>{g}, h.Blocks(h.queries)),
                        BindBlocks(gpu, KeyAndValueGradients<T>{g}, h.Blocks(h.keys))});
   });

@@ -85,9 +85,11 @@ class Tile {
 #pragma unroll
     for (int line = 0; line < kPatch; ++line) {
       const int row = kTransposed ? Patch::Column(line) : Patch::Row(line);
-      At<kPatch>{kTransposed ? Patch::Row(0) : Patch::Column(0)}.Store(numbers_[row], [&](int i) {
+      const int column = kTransposed ? Patch::Row(0) : Patch::Column(0);
+      const auto at = [&](int i) {
         return kTransposed ? from.patch.at[i][line] : from.patch.at[line][i];
-      });
+      };
+      *reinterpret_cast<float4*>(&numbers_[row][column]) = {at(0), at(1), at(2), at(3)};
     }
   }
 

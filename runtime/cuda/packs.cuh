@@ -62,7 +62,7 @@ struct At {
     return Make([&](int i) { return static_cast<float>(elements[i]); });
   }
 
-  // Stores make(0), make(1) and so on.
+  // Stores make(0), make(1) and so on, in global memory.
   template <typename T, typename Maker>
   __device__ void Store(T* tensor, const Maker& make) const {
     const auto elements = Make([&](int i) { return static_cast<T>(make(i)); });
@@ -71,7 +71,13 @@ struct At {
     memcpy(static_cast<void*>(&pieces), &elements, sizeof(pieces));
 #pragma unroll
     for (size_t i = 0; i < pieces.size(); ++i) {
-      reinterpret_cast<Piece*>(tensor + index)[i] = pieces[i];
+      Piece* const to = reinterpret_cast<Piece*>(tensor + index) + i;
+      if constexpr (sizeof(Piece) == 16) {
+        // nvcc may split a plain assignment into four stores.
+        __stwb(to, pieces[i]);
+      } else {
+        *to = pieces[i];
+      }
     }
   }
 };

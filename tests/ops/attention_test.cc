@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "tests/support/assertions.h"
-#include "tests/support/op_table.h"
+#include "tests/support/runner.h"
 
 namespace shakedown {
 namespace {
@@ -41,10 +41,10 @@ std::vector<double> PlainAttention(const Tensors& qkv, bool causal,
 
 TEST(Attention, MatchesItsDefinition) {
   int rows = 0;
-  for (const OpRow& row : ReadOpTable()) {
+  for (const OpRow& row : OpTable()) {
     if (row.values_suite != "Attention") continue;
     ++rows;
-    const Program program = row.Build();
+    const Program program = row.Build(Ops());
     const OpView op(program, program.ops.back());
     const Shape& q = op.Dims("Q");
     const Program mask = Parse(fmt::format(

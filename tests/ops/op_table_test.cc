@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "graph/builder.h"
 #include "graph/export.h"
 #include "graph/import.h"
 #include "ops/axis.h"

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "tests/support/assertions.h"
-#include "tests/support/op_table.h"
+#include "tests/support/runner.h"
 
 namespace shakedown {
 namespace {
@@ -37,9 +37,9 @@ TEST(SpecialValues, ElementaryFunctionsAreRightAtTheEndsOfTheirRange) {
 
 // A diverged run must show in its loss, so no op may turn a NaN into a number.
 TEST(SpecialValues, NoOpHidesANaN) {
-  for (const OpRow& row : ReadOpTable()) {
+  for (const OpRow& row : OpTable()) {
     if (row.must_be_refused) continue;
-    const Program program = row.Build();
+    const Program program = row.Build(Ops());
     const OpView op(program, program.ops.back());
     Tensors inputs = row.Inputs();
     // These select, so they may rightly leave the element out.

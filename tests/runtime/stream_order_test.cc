@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <algorithm>
 #include <random>
 
 #include "runtime/stream_order.h"

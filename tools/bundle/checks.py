@@ -41,7 +41,9 @@ def trial(host: Host, model: str, strategy: str, flags: list[str], tolerance: fl
 
 
 def sanitizer(host: Host, tool: str, ops: list[str]) -> str:
-    program = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
+    program = shutil.which("compute-sanitizer") or shutil.which(
+        "/usr/local/cuda/bin/compute-sanitizer"
+    )
     if program is None:
         raise CheckSkipped("compute-sanitizer is not installed")
 

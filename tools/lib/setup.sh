@@ -60,12 +60,13 @@ need_conda() {
   echo "${*:2}" >"$CACHE/$1/requirements"
 }
 
-# cuDNN's header-only frontend, which only its makers' wheel packages. Where there is no CUDA
-# toolkit the module is not built, and this installs nothing.
-need_cudnn_frontend() {
+# cuDNN's header-only frontend, which only its makers' wheel packages, and the disassembler that the
+# tests read our kernels with. Where there is no CUDA toolkit this installs nothing.
+need_cuda_wheels() {
   command -v nvcc >/dev/null || [[ -x ${CUDAToolkit_ROOT:-/usr/local/cuda}/bin/nvcc ]] || return 0
-  need_wheels cudnn-frontend nvidia-cudnn-frontend==1.23.0
+  need_wheels cudnn-frontend nvidia-cudnn-frontend==1.23.0 nvidia-cuda-{cuobjdump,nvdisasm}==13.2.86
   export CMAKE_INCLUDE_PATH=$(echo "$CACHE"/cudnn-frontend/lib/*/site-packages/include)
+  export CMAKE_PROGRAM_PATH=$(echo "$CACHE"/cudnn-frontend/lib/*/site-packages/nvidia/cu13/bin)
 }
 
 need_paddle() { need_wheels paddle paddlepaddle==2.6.2 'numpy<2' setuptools; }
@@ -81,7 +82,7 @@ build() {
   shift
   [[ $preset == release ]] || folder+=-$preset
   need_build_packages
-  need_cudnn_frontend
+  need_cuda_wheels
   mkdir -p "$folder"
   (
     # Two builds in one folder would corrupt it.

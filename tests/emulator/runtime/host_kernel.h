@@ -158,6 +158,11 @@ T __ldg(const T* data) {
   return *data;
 }
 
+template <typename T>
+void __stwb(T* data, T value) {
+  *data = value;
+}
+
 inline int __popc(unsigned x) { return std::popcount(x); }
 inline int __clz(int x) { return std::countl_zero(static_cast<unsigned>(x)); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
