@@ -167,7 +167,7 @@ std::vector<FedProgram> OpRow::Variants(const OpRegistry& ops, DType precision) 
   if (!differentiated.exists()) return {forward};
   // Weights of one sign would mostly cancel in a softmax's gradient, which 16 bits cannot follow.
   for (size_t i = forward.feeds.size(); i < differentiated.feeds.size(); ++i) {
-    differentiated.feeds[i] = RandomTensor(differentiated.feeds[i].type, 100 + i);
+    differentiated.feeds[i] = RandomTensor(differentiated.feeds[i].type, 100 + i, -0.5, 1.5);
   }
   return {forward, {differentiated.program, differentiated.feeds}};
 }

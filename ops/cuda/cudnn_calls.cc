@@ -35,7 +35,8 @@ bool HasEmptyTensor(const CudnnProblem& problem) {
 }
 
 // The fast engines copy each tensor to the layout that they want, with its channels padded to
-// whole vectors. A filter's gradient is also summed in parts, which are kept apart in fp32.
+// whole vectors. A small result is also summed in parts, which are kept apart in fp32; a filter's
+// gradient in many.
 int64_t ConvWorkspace(const CudnnProblem& problem) {
   constexpr int64_t kVector = 8;
   constexpr int64_t kMostParts = 256;
@@ -51,7 +52,11 @@ int64_t ConvWorkspace(const CudnnProblem& problem) {
 
   const int64_t copies =
       (padded(input.dims) + padded(filter) + padded(output)) * SizeOf(input.dtype);
-  if (problem.kind != Kind::kConvFilterGradient) return copies + kSlackBytes;
+  if (problem.kind != Kind::kConvFilterGradient) {
+    const int64_t result = padded(problem.kind == Kind::kConv ? output : input.dims);
+    return copies + std::min(8 * result * SizeOf(DType::kFloat32), kMostBytesOfParts / 4) +
+           kSlackBytes;
+  }
   const int64_t places = output[0] * output[2] * output[3];
   const int64_t parts = std::min(CeilDiv(places, kLeastPlacesInPart), kMostParts);
   const int64_t part_bytes = padded(filter) * SizeOf(DType::kFloat32);

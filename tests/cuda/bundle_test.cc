@@ -18,7 +18,7 @@ TEST_F(Linking, TheProgramsLoadNoCudaLibraryOfTheirOwn) {
 using Bundle = EmulatedGpuTest;
 
 TEST_F(Bundle, RunsFromAnotherFolderOnItsOwnLibraries) {
-  const fs::path make = TestFile("") / "../../tools/bundle/make";
+  const fs::path make = TestFile("") / "../tools/bundle/make";
   ASSERT_EQ(Command(Path(""), {make, BuildFolder(), "made"}).Wait().status, 0);
   fs::rename(Path("made"), Path("moved here"));
   const Strings run = {Path("moved here/run"), "--op=mul", "--only=op table", "--only=dp=2"};

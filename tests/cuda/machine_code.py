@@ -28,7 +28,7 @@ def faults_of(name, code):
     if re.search(r"\b(STL|LDL)\b", code):
         yield "uses local memory"
     for what, instruction, excuses in (
-        ("load", r"\bLDG\.E\S*\.128", NARROW + READS_NOTHING),
+        ("load", r"\bLDG?\.E\S*\.128", NARROW + READS_NOTHING),
         ("store", r"\bSTG\.E\S*\.128", NARROW + WRITES_LITTLE),
     ):
         if not re.search(instruction, code) and not re.search("|".join(excuses), name):

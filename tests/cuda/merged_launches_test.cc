@@ -45,7 +45,7 @@ TEST_F(EmulatedSteps, ABiasAndAGeluBecomeTheProductsEpilogue) {
   };
   const Backend gpu = CudaBackend({});
   for (const Case& each : {Case{DType::kBFloat16, "true", "%active", 0},
-                           {DType::kFloat16, "true", "%active, %sum", 0},
+                           {DType::kFloat16, "true", "%active, %sum, %x, %w, %b", 0},
                            {DType::kBFloat16, "false", "%active", 1},
                            {DType::kFloat32, "true", "%active", 1},
                            {DType::kBFloat16, "true", "%active, %product", 2}}) {

@@ -68,7 +68,7 @@ TEST_F(EmulatedTrials, WhatTheLibrariesRefuseRunsOnOurOwnKernels) {
   Pack("trial", kTinyGpt2);
   SetVariable("EMULATOR_REFUSE", "cublas,cudnn");
   ExpectCpuResults("");
-  EXPECT_EQ(Calls("cublasLtMatmul "), 0);
+  EXPECT_EQ(Calls("cublasLtMatmul"), 0);
   const Command::Ending convolutions = Run("shakedown doctor --device cuda --op conv2d");
   EXPECT_EQ(convolutions.status, 0) << convolutions.out;
   EXPECT_EQ(Calls("cudnnBackendExecute"), 0);
@@ -80,7 +80,7 @@ TEST_F(EmulatedTrials, AStepIsOneGraphLaunchAndAlgorithmsAreTimedOnce) {
     ClearLog();
     EXPECT_TRUE(Succeeded(
         Replay(fmt::format("trial --profile_start_step 1 --profile_end_step {}", steps))));
-    return std::array{Calls("cudaGraphLaunch"), Calls("cublasLtMatmul "), Calls("cudaMalloc"),
+    return std::array{Calls("cudaGraphLaunch"), Calls("cublasLtMatmul"), Calls("cudaMalloc"),
                       Calls("cudaLaunchKernel")};
   };
   const std::array first = calls_in(3);
@@ -133,7 +133,7 @@ TEST_F(EmulatedTrials, EachLibrarysStatusHasAClass) {
       {"cublasLtCreate=3", ErrorType::kResourceExhausted, "CUBLAS_STATUS_ALLOC_FAILED"},
       {"cublasLtMatmul=13", ErrorType::kExternal, "op matmul_v2"},
       {"ncclCommInitRankConfig=2", ErrorType::kUnavailable, "joining a group"},
-      {"ncclAllReduce=3@12", ErrorType::kExternal, "op c_allreduce_sum"}};
+      {"ncclAllReduce=3@7", ErrorType::kExternal, "op c_allreduce_sum"}};
   for (const auto& [failure, type, text] : cases) {
     EXPECT_TRUE(Failed(FailingWith(failure), type, text)) << failure;
   }

@@ -23,10 +23,10 @@ void EmulatedGpuTest::SetUp() {
   ClearLog();
 }
 
-int EmulatedGpuTest::Calls(std::string_view start) const {
-  return static_cast<int>(
-      std::ranges::count_if(Split(ReadFile(Path("calls")), '\n'),
-                            [&](const std::string& line) { return line.starts_with(start); }));
+int EmulatedGpuTest::Calls(const std::string& function) const {
+  return static_cast<int>(std::ranges::count_if(
+      Split(ReadFile(Path("calls")), '\n'),
+      [&](const std::string& line) { return (line + " ").starts_with(function + " "); }));
 }
 
 void EmulatedGpuTest::ClearLog() const {

@@ -9,8 +9,8 @@ class EmulatedGpuTest : public CommandTest {
  protected:
   void SetUp() override;
 
-  // How often the stand-ins were called with a line that starts so, since the last ClearLog.
-  int Calls(std::string_view start) const;
+  // How often a function of the stand-ins was called since the last ClearLog.
+  int Calls(const std::string& function) const;
   void ClearLog() const;
 };
 

@@ -41,7 +41,7 @@ TEST_F(EmulatedDoctor, TheOpTableGivesTheCpusAnswers) {
   for (const char* line : {"GPU 3", "cuBLASLt", "cuDNN", "NCCL", "Kernels on cuda"}) {
     EXPECT_TRUE(Contains(ending.out, line));
   }
-  for (const char* call : {"cublasLtMatmul ", "cudnnBackendExecute", "ncclAllReduce"}) {
+  for (const char* call : {"cublasLtMatmul", "cudnnBackendExecute", "ncclAllReduce"}) {
     EXPECT_GT(Calls(call), 0) << call;
   }
 }

@@ -123,7 +123,11 @@ TEST_F(Results, AVersion1TrialStillReplaysAsRecorded) {
   const TrialResult recorded = ResultIn("trial");
   EXPECT_EQ(recorded.world_size, 2);
   EXPECT_EQ(recorded.digest.size(), 4U);
-  EXPECT_EQ(Json::parse(ToJson(recorded)), Json::parse(ReadFile(Path("trial/result.json"))));
+  // Keys may have been added since, but none is lost or changed.
+  const Json saved = Json::parse(ReadFile(Path("trial/result.json")));
+  for (const Json& change : Json::diff(saved, Json::parse(ToJson(recorded)))) {
+    EXPECT_EQ(change["op"], "add") << change;
+  }
   const TrialResult replayed = Replay("trial --as_recorded --digest");
   EXPECT_TRUE(Close(replayed.losses, recorded.losses, 1e-5, 0));
   for (const auto& [name, digest] : recorded.digest) {

@@ -78,6 +78,12 @@ const std::optional<ChildProcess::Exit>& ChildProcess::Poll() {
   return exit_;
 }
 
+bool ChildProcess::IsSuspended() const {
+  siginfo_t info{};
+  return !exit_ && waitid(P_PID, pid_, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+         info.si_pid != 0;
+}
+
 void ChildProcess::Signal(int signal) const {
   if (!exit_) kill(pid_, signal);
 }

@@ -53,6 +53,8 @@ class ChildProcess {
   pid_t pid() const { return pid_; }
   // How it ended; nothing while it runs.
   const std::optional<Exit>& Poll();
+  // Stopped by a signal or a debugger.
+  bool IsSuspended() const;
   void Signal(int signal) const;
   // Ends it, if it has not ended, and waits for that.
   Exit Kill();

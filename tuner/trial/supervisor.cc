@@ -158,6 +158,8 @@ class Supervisor {
       return 0;
     });
     const std::optional<Interruption> interruption = AwaitWorker(worker, board);
+    // Wherever it stood, it is not the others that hold it up.
+    const bool suspended = worker.IsSuspended();
     const ChildProcess::Exit exit = worker.Kill();
 
     RankReport report{.rank = context_.rank};
@@ -172,7 +174,7 @@ class Supervisor {
       report.SetFailure(Crash(exit, OutOfMemoryKills() > kills_before, board.Where()));
     }
     report.error_step = board.step();
-    report.was_waiting = board.WaitsForPeers() && (interruption || !crashed);
+    report.was_waiting = board.WaitsForPeers() && !suspended && (interruption || !crashed);
     report.losses = board.Losses();
     report.step_seconds = board.StepSeconds();
     report.host_peak_bytes = exit.peak_bytes;

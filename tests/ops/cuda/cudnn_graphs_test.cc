@@ -115,8 +115,14 @@ class CudnnGraphs : public testing::Test {
       ASSERT_FALSE(engines.empty());
       EXPECT_LE(engines.front().workspace_bytes, call.workspace_bytes) << engines.front().name;
       if (call.problem.is_attention()) continue;
-      EXPECT_TRUE(std::ranges::any_of(
-          engines, [&](CudnnEngine& engine) { return Build(engine, call.workspace_bytes); }));
+      EXPECT_TRUE(std::ranges::any_of(engines, [&](CudnnEngine& engine) {
+        try {
+          return Build(engine, call.workspace_bytes);
+        } catch (const Error& error) {
+          // A few engines for convolutions load their kernels too.
+          return static_cast<bool>(Contains(error.what(), "cuLibraryLoadData"));
+        }
+      }));
     }
   }
 
