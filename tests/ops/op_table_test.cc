@@ -85,9 +85,10 @@ TEST(OpTable, ValuesMatchPaddle) {
   });
 }
 
-// The slopes of the loss to the left and to the right of one input element.
-std::pair<double, double> Slopes(const Program& forward, const Differentiated& row, size_t source,
-                                 int64_t element) {
+// The slopes of the loss to the left and to the right of one input element, and how far the
+// rounding of the outputs that moved can put them off.
+std::array<double, 3> Slopes(const Program& forward, const Differentiated& row, size_t source,
+                             int64_t element) {
   constexpr float kStep = 1.0F / 128;
   Runner runner(forward);
   const auto outputs_at = [&](float offset) {
@@ -102,17 +103,20 @@ std::pair<double, double> Slopes(const Program& forward, const Differentiated& r
     return outputs;
   };
   const auto middle = outputs_at(0);
+  double rounding = 0;
   const auto slope = [&](float offset) {
     const auto moved = outputs_at(offset);
     double change = 0;
     for (size_t i = 0; i < moved.size(); ++i) {
       const std::span weights = row.feeds[forward.feeds.size() + i].As<float>();
-      for (size_t j = 0; j < weights.size(); ++j)
+      for (size_t j = 0; j < weights.size(); ++j) {
         change += weights[j] * (moved[i][j] - middle[i][j]);
+        if (moved[i][j] != middle[i][j]) rounding += weights[j] * std::abs(middle[i][j]) * 0x1p-24;
+      }
     }
     return change / offset;
   };
-  return {slope(-kStep), slope(kStep)};
+  return {slope(-kStep), slope(kStep), rounding / kStep};
 }
 
 TEST(OpTable, GradientsMatchFiniteDifferences) {
@@ -135,12 +139,13 @@ TEST(OpTable, GradientsMatchFiniteDifferences) {
       }
       size_t kinks = 0;
       for (const int64_t element : elements) {
-        const auto [left, right] = Slopes(forward, differentiated, source, element);
+        const auto [left, right, rounding] = Slopes(forward, differentiated, source, element);
         if (std::abs(left - right) > 0.1 * (std::abs(left) + std::abs(right) + typical)) {
           ++kinks;
           continue;
         }
-        EXPECT_TRUE(Close({gradient[element]}, {(left + right) / 2}, 5e-3, typical))
+        EXPECT_TRUE(
+            Close({gradient[element]}, {(left + right) / 2}, 5e-3, typical + rounding / 5e-3))
             << "element " << element << " of input " << source;
       }
       EXPECT_LE(kinks, elements.size() / 3) << "input " << source;

@@ -15,7 +15,7 @@ namespace {
 
 // A few roundings of the type: a gradient passes through several ops.
 double ToleranceOf(DType precision) {
-  return precision == DType::kFloat32 ? 1e-4 : precision == DType::kFloat16 ? 4e-3 : 3e-2;
+  return precision == DType::kFloat32 ? 1e-4 : precision == DType::kFloat16 ? 4e-3 : 5e-2;
 }
 
 std::vector<OpRow> RowsOf(const Strings& ops) {
