@@ -38,7 +38,7 @@ string(TOUPPER ${CMAKE_BUILD_TYPE} configuration)
 set(CMAKE_CUDA_FLAGS_${configuration} "-O2 -DNDEBUG")
 # Without FMT_USE_CONSTEXPR, fmt 9 does not compile as C++20 under nvcc.
 set(SHAKEDOWN_NVCC_OPTIONS -DFMT_USE_CONSTEXPR=1 --expt-relaxed-constexpr --Werror=all-warnings
-  -gencode=arch=compute_80,code=[sm_80,sm_90,compute_80] -Xptxas=--warn-on-spills
+  -gencode=arch=compute_80,code=[sm_80,sm_90,compute_80] -Xptxas=--warn-on-spills -Xfatbin=-compress-all
   -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers,-Wno-restrict)
 
 file(GLOB_RECURSE SHAKEDOWN_KERNEL_SOURCES CONFIGURE_DEPENDS runtime/*.cu ops/*.cu)

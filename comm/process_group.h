@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <span>
 
 #include "graph/tensor_type.h"
 
@@ -10,10 +12,11 @@ enum class Reduction { kSum, kMax, kMin };
 
 // Ranks that run the same collectives in the same order. Every member gets the same bits. On the
 // host a call waits as long as it must: whoever launches the ranks owns the deadline. On a device
-// with streams it is a launch like any other.
+// with streams it is a launch like any other. A `root` or `peer` is a position among the members.
 class ProcessGroup {
  public:
   static constexpr const char* kResourceName = "process group with ring id";
+  using Messages = std::span<const std::span<std::byte>>;
 
   virtual ~ProcessGroup() = default;
 
@@ -21,12 +24,25 @@ class ProcessGroup {
   virtual int index() const = 0;
   virtual int size() const = 0;
 
-  // `in` and `out` may be the same.
+  // In these three, `in` and `out` may be the same.
   virtual void AllReduce(const void* in, void* out, int64_t count, DType dtype,
                          Reduction reduction) = 0;
-  // `root` is a position in the list of members. Only its `in` is read.
+  // Sums into the root's `out`, and leaves the others' alone.
+  virtual void Reduce(const void* in, void* out, int64_t count, DType dtype, int root) = 0;
+  // Only the root's `in` is read.
   virtual void Broadcast(const void* in, void* out, int64_t bytes, int root) = 0;
+
+  // In these three the size is that of one member's part, and `in` and `out` do not overlap.
+  virtual void AllGather(const void* in, void* out, int64_t bytes) = 0;
+  virtual void ReduceScatter(const void* in, void* out, int64_t count, DType dtype) = 0;
+  virtual void AllToAll(const void* in, void* out, int64_t bytes) = 0;
+
+  // Only this member and the peer take part. A send ends once the peer has received it, so both
+  // directions go on at once.
+  virtual void SendReceive(int peer, Messages sent, Messages received) = 0;
   virtual void Barrier() = 0;
+  // Makes several calls that do not depend on each other, as one where that is cheaper.
+  virtual void Together(const std::function<void()>& calls) { calls(); }
   // Ends the group in good order, once every member has finished with it. A group that is destroyed
   // without this does not wait for the others.
   virtual void Close() {}

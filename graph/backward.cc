@@ -37,11 +37,14 @@ class BackwardPass {
         depends_(DependentValues(builder.program(), sources)),
         terms_(depends_.size()) {}
 
-  void Run(ValueId loss) {
+  void Run(ValueId loss, ValueId scale) {
     const auto forward_ops = std::ssize(builder_.program().ops);
     const TensorType type = builder_.TypeOf(loss);
-    terms_[loss] = {builder_.Emit(
-        "fill_constant", {}, {{"shape", type.shape}, {"dtype", Code(type.dtype)}, {"value", 1}})};
+    terms_[loss] = {
+        scale != kNoValue
+            ? builder_.Emit("reshape2", {{"X", scale}}, {{"shape", type.shape}})
+            : builder_.Emit("fill_constant", {},
+                            {{"shape", type.shape}, {"dtype", Code(type.dtype)}, {"value", 1}})};
     for (auto i = forward_ops - 1; i >= 0; --i) {
       // A copy, since adding ops moves them.
       const Op op = builder_.program().ops[i];
@@ -62,6 +65,7 @@ class BackwardPass {
     const auto flows = [&](ValueId output) { return depends_[output] && !terms_[output].empty(); };
     if (std::ranges::none_of(Flatten(op.outputs), flows)) return;
     builder_.SetCallStack(op.call_stack);
+    builder_.SetStage(op.stage);
 
     GradientBuilder::Slots known;
     GradientBuilder::Wanted wanted;
@@ -95,13 +99,17 @@ class BackwardPass {
 
 }  // namespace
 
-Values AppendBackward(Builder& builder, ValueId loss, const Values& sources) {
+Values AppendBackward(Builder& builder, ValueId loss, const Values& sources, ValueId scale,
+                      Role last_role) {
   const TensorType type = builder.TypeOf(loss);
   Require(IsFloat(type.dtype) && type.elements() == 1, "the loss {} must be one number, not {}",
           builder.program().name(loss), ToString(type));
   builder.SetRole(Role::kBackward);
+  builder.SetStage(kAnyStage);
   BackwardPass pass(builder, sources);
-  pass.Run(loss);
+  pass.Run(loss, scale);
+  builder.SetRole(last_role);
+  builder.SetStage(kAnyStage);
   builder.SetCallStack(nullptr);
 
   Values gradients;

@@ -34,6 +34,12 @@ Builder::Builder(const OpRegistry& registry, Program start)
   });
 }
 
+void Builder::Follow(const Op& op) {
+  role_ = op.role;
+  call_stack_ = op.call_stack;
+  stage_ = op.stage;
+}
+
 ValueId Builder::AddValue(Value value) {
   program_.values.push_back(std::move(value));
   return static_cast<ValueId>(program_.values.size()) - 1;
@@ -131,6 +137,7 @@ OpView Builder::Append(Op op, const Strings& optional_outputs) {
     }
   }
   op.role = role_;
+  op.stage = stage_;
   op.call_stack = call_stack_;
   std::vector<Op>& block = open_bodies_.empty() ? program_.ops : open_bodies_.back();
   return {program_, block.emplace_back(std::move(op))};

@@ -31,9 +31,12 @@ class Builder {
   // A copy, since adding an op moves the values.
   TensorType TypeOf(ValueId value) const { return program_.type(value); }
 
-  // These two apply to the ops added from here on.
+  // These apply to the ops added from here on.
   void SetRole(Role role) { role_ = role; }
   void SetCallStack(CallStack call_stack) { call_stack_ = std::move(call_stack); }
+  void SetStage(int stage) { stage_ = stage; }
+  // Takes all three from an op.
+  void Follow(const Op& op);
 
   ValueId Feed(std::string name, TensorType type);
   // The value that a persistable variable has when a run starts.
@@ -76,6 +79,7 @@ class Builder {
   std::unordered_map<std::string, size_t> state_index_;
   Role role_ = Role::kForward;
   CallStack call_stack_;
+  int stage_ = kAnyStage;
   int64_t next_random_id_ = 0;
 };
 

@@ -59,7 +59,14 @@ void OpRegistry::Add(OpDef def) {
   if (Find(def.name) != nullptr) {
     Fail(ErrorType::kAlreadyExists, "op {} is defined twice", def.name);
   }
-  if (def.random) def.defaults.insert({{"random_id", -1}, {"split_ring", -1}});
+  if (def.random) {
+    // `split_ring` is the older way to say that the first dimension is split.
+    def.defaults.insert({{"random_id", -1},
+                         {"global_shape", Ints()},
+                         {"split_rings", Ints()},
+                         {"split_steps", Ints()},
+                         {"split_ring", -1}});
+  }
   for (const std::string& older : def.older_names) current_names_[older] = def.name;
   std::string name = def.name;
   defs_.emplace(std::move(name), std::move(def));

@@ -60,12 +60,15 @@ struct Labels {
   bool averages = false;
   // op(a + b) = op(a) + op(b) over all inputs together, so partial sums pass through.
   bool linear = false;
+  // It takes statistics over the first dimension. Replicas and micro-batches each take their own.
+  bool mixes_samples = false;
 };
 
 // "abc" for rank 3.
 std::string Letters(int rank);
 
-// The output may be given the input's bytes when nothing reads the input afterwards.
+// The output may be given the input's bytes when nothing reads the input afterwards. An output
+// slot with several tensors goes by position.
 struct Overwrite {
   std::string output;
   std::string input;
@@ -95,8 +98,15 @@ struct OpDef {
   std::vector<Overwrite> overwrites;
   // The first output is the first input's bytes, so the op needs no kernel.
   bool view = false;
-  // Draws random numbers. The registry adds the attributes `random_id` and `split_ring`.
+  // Zeros that pad a labelled dimension of its inputs come out as zeros, and change no other
+  // result.
+  bool keeps_zeros = false;
+  // Draws random numbers. The registry adds the attribute `random_id`, and those that say which
+  // part of a global tensor this rank has: it starts at the sum of each of `split_steps` times the
+  // rank's position in the matching one of `split_rings`, where ring -1 counts as position 1.
   bool random = false;
+  // The slot whose elements the draws are numbered by.
+  std::string drawn_like = "Out";
   // Waits for the other ranks of the group `ring_id`.
   bool collective = false;
 };

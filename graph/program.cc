@@ -38,6 +38,31 @@ Values Flatten(const std::vector<Values>& slots) {
   return all;
 }
 
+namespace {
+
+void AddInputs(const Op& op, bool data_only, Values& inputs) {
+  for (size_t slot = 0; slot < op.inputs.size(); ++slot) {
+    if (data_only && op.def->inputs[slot].shape_only) continue;
+    inputs.insert(inputs.end(), op.inputs[slot].begin(), op.inputs[slot].end());
+  }
+  for (const Op& inner : op.body) AddInputs(inner, data_only, inputs);
+  inputs.insert(inputs.end(), op.yields.begin(), op.yields.end());
+}
+
+}  // namespace
+
+Values AllInputs(const Op& op) {
+  Values inputs;
+  AddInputs(op, false, inputs);
+  return inputs;
+}
+
+Values DataInputs(const Op& op) {
+  Values inputs;
+  AddInputs(op, true, inputs);
+  return inputs;
+}
+
 std::string Describe(const Program& program, const Op& op) {
   for (const Values& slot : op.outputs) {
     if (!slot.empty())

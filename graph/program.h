@@ -28,6 +28,9 @@ struct Value {
 
 enum class Role { kForward, kBackward, kOptimize };
 
+// An op that belongs to no one stage of a pipeline runs in each that needs it.
+constexpr int kAnyStage = -1;
+
 // The Python frames that made an op, as Paddle saved them.
 using CallStack = std::shared_ptr<const Strings>;
 
@@ -43,6 +46,8 @@ struct Op {
   // For a conditional block: what runs when `Cond` holds, and what `Out` then becomes.
   std::vector<Op> body;
   Values yields;
+  // Only for the passes that divide a program; it is not saved.
+  int stage = kAnyStage;
 };
 
 // Inputs `Cond` and `Old`, output `Out`. `Out` is `Old` when the body is skipped.
@@ -58,6 +63,8 @@ struct State {
   // Its value when a run ends; kNoValue if the program only reads it.
   ValueId out = kNoValue;
   bool is_parameter = false;
+  // Kept in host memory, which the device reaches over its bus.
+  bool on_host = false;
 
   ValueId last() const { return out == kNoValue ? in : out; }
 };
@@ -82,6 +89,9 @@ struct Program {
 void ForEachOp(const std::vector<Op>& ops, const std::function<void(const Op&)>& visit);
 
 Values Flatten(const std::vector<Values>& slots);
+// What an op reads, in its body too; and those of them whose bytes it needs.
+Values AllInputs(const Op& op);
+Values DataInputs(const Op& op);
 
 // The variable or slot that holds the gradient of another: "w" -> "w@GRAD".
 constexpr std::string_view kGradSuffix = "@GRAD";

@@ -7,31 +7,44 @@
 namespace shakedown {
 
 // Rebuilds a program op by op. A pass says what each op becomes; the rewriter carries over the
-// state, outputs, names and roles, infers the new types, and verifies the result.
+// state, outputs, names, roles and stages, infers the new types, and verifies the result.
 class Rewriter {
  public:
-  // Must Copy the op, or Replace each of its outputs. It sees the bodies of conditional blocks,
-  // but not the blocks themselves.
+  // Must Copy the op, or Replace each of its outputs. A conditional block is one op to it.
   using Rule = std::function<void(const Op&)>;
 
-  Rewriter(const OpRegistry& registry, const Program& source);
+  struct Options {
+    // The program to append to. Variables of the same name are the same.
+    Program start;
+    // The new type of a variable, given its old first value. Empty keeps the types.
+    std::function<TensorType(ValueId)> state_type;
+  };
+
+  Rewriter(const OpRegistry& registry, const Program& source, Options options = {});
 
   Builder& builder() { return builder_; }
   // The new value that stands for an old one.
   ValueId Mapped(ValueId old) const { return mapped_.at(old); }
+  Values Mapped(Values old) const;
   // From here on `replacement` stands for `old`, and has its name.
   void Replace(ValueId old, ValueId replacement);
-  // Adds the op on the new values, with `changes` laid over its attributes.
-  void Copy(const Op& op, const Attributes& changes = {});
+  // The same, for a value that keeps its own name.
+  void Alias(ValueId old, ValueId existing) { mapped_.at(old) = existing; }
+
+  // The op's inputs by slot, each given by `value_for`, or else Mapped.
+  Arguments InputsOf(const Op& op,
+                     const std::function<ValueId(const Slot&, ValueId)>& value_for = {}) const;
+  // Adds the op on these inputs, with `changes` laid over its attributes, and returns its outputs.
+  Values Clone(const Op& op, const Arguments& inputs, const Attributes& changes = {});
+  // Clone, with the new outputs replacing the old.
+  void Copy(const Op& op, const Arguments& inputs, const Attributes& changes = {});
+  void Copy(const Op& op);
 
   // Feeds that were not replaced beforehand stay feeds. `finish` runs after the last op.
   // Call it once.
   Program Run(const Rule& rule, const std::function<void()>& finish = {});
 
  private:
-  Values Mapped(Values old) const;
-  void RewriteBlock(const std::vector<Op>& ops, const Rule& rule);
-
   const Program& source_;
   Builder builder_;
   Values mapped_;

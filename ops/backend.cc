@@ -38,8 +38,8 @@ const CudaModule& LoadModule() {
 
 }  // namespace
 
-Backend CpuBackend(int local_ranks) {
-  return {std::make_unique<CpuDevice>(local_ranks), CpuKernels()};
+Backend CpuBackend(int local_ranks, Overlapping overlapping) {
+  return {std::make_unique<CpuDevice>(local_ranks, overlapping), CpuKernels()};
 }
 
 Libraries CpuLibraries() {

@@ -23,7 +23,7 @@ struct Backend {
 using Libraries = std::vector<std::pair<std::string, std::string>>;
 
 // The host's memory is divided among `local_ranks` processes.
-Backend CpuBackend(int local_ranks = 1);
+Backend CpuBackend(int local_ranks = 1, Overlapping overlapping = Overlapping::kOff);
 Libraries CpuLibraries();
 
 // The three below load the CUDA module when first called. They throw UnavailableError, naming what

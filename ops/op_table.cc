@@ -57,12 +57,17 @@ Program InPrecision(const OpRegistry& ops, const Program& program, DType precisi
   Arguments inputs;
   for (const Slot& slot : op.def().inputs) inputs.emplace_back(slot.name, op.Operands(slot.name));
   Attributes attributes = op.attributes();
+  if (op.Has("X") && attributes.contains("dtypes")) attributes["dtypes"] = Ints{Code(precision)};
   for (const char* name : {"dtype", "out_dtype"}) {
     if (attributes.contains(name) && op.Int(name) == Code(DType::kFloat32)) {
       attributes[name] = Code(precision);
     }
   }
-  builder.Add(op.def().name, inputs, attributes);
+  Strings outputs;
+  for (const Slot& slot : op.def().outputs) {
+    if (op.Has(slot.name)) outputs.push_back(slot.name);
+  }
+  builder.Add(op.def().name, inputs, attributes, outputs);
   return std::move(builder).Finish();
 }
 

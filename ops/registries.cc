@@ -15,6 +15,7 @@
 #include "ops/reduce/family.h"
 #include "ops/shape/family.h"
 #include "ops/softmax/family.h"
+#include "runtime/cpu/widened.h"
 
 namespace shakedown {
 namespace {
@@ -41,6 +42,7 @@ KernelRegistry CpuKernels() {
   for (const Family& family : Families()) {
     for (const auto add : family.cpu_kernels) add(kernels);
   }
+  AddWidenedKernels(kernels);
   AddPortableKernels(kernels);
   return kernels;
 }

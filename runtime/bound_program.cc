@@ -2,12 +2,10 @@
 
 namespace shakedown {
 
-BoundProgram::BoundProgram(const PlannedProgram& planned, std::byte* arena,
+BoundProgram::BoundProgram(const PlannedProgram& planned, Arenas arenas,
                            Binding::Environment environment)
-    : planned_(planned), device_(*environment.device), arena_(arena) {
-  for (const int64_t offset : planned.memory.offsets) {
-    addresses_.push_back(offset == kNoOffset ? nullptr : arena + offset);
-  }
+    : planned_(planned), device_(*environment.device), arenas_(arenas) {
+  for (const int64_t offset : planned.memory.offsets) addresses_.push_back(arenas.At(offset));
   environment.addresses = addresses_;
   if (environment.tunes && device_.streams() != nullptr) {
     BindForStreams(environment);
@@ -16,13 +14,13 @@ BoundProgram::BoundProgram(const PlannedProgram& planned, std::byte* arena,
   for (size_t index = 0; index < planned.tasks.size(); ++index) {
     launches_.push_back(BindTask(index, environment));
   }
+  if (environment.tunes) BindForHost(environment);
 }
 
 Binding BoundProgram::BindingOf(size_t index, const Binding::Environment& environment) const {
-  const int64_t storage = planned_.storage_offsets[index];
   return {{program(), *planned_.tasks[index].op},
           environment,
-          storage == kNoOffset ? nullptr : arena_ + storage};
+          arenas_.At(planned_.storage_offsets[index])};
 }
 
 Launch BoundProgram::BindTask(size_t index, const Binding::Environment& environment) const {
@@ -40,6 +38,39 @@ Launch BoundProgram::BindTask(size_t index, const Binding::Environment& environm
                           program().type(task.source).bytes());
 }
 
+Laps BoundProgram::BindLaps(const Binding::Environment& environment) const {
+  Laps laps;
+  for (size_t phase = 0; phase < laps.by_phase.size() && environment.clock != nullptr; ++phase) {
+    laps.by_phase[phase] =
+        device_.BindLap(environment.clock, environment.step_state, static_cast<Phase>(phase));
+  }
+  return laps;
+}
+
+StreamWork BoundProgram::WorkOf(size_t index, const Binding::Environment& environment) const {
+  const Task& task = planned_.tasks[index];
+  StreamWork work{.phase = task.op == nullptr ? Phase::kOptimizer : PhaseOf(task.op->role)};
+  if (const Kernel* kernel = planned_.kernels[index]) {
+    work.stream = kernel->stream;
+    work.footprint = BindingOf(index, environment).footprint();
+  } else {
+    work.footprint = {{Bytes(task.source)}, {Bytes(task.target)}};
+  }
+  return work;
+}
+
+void BoundProgram::BindForHost(const Binding::Environment& environment) {
+  std::vector<StreamWork> work(launches_.size());
+  for (size_t index = 0; index < work.size(); ++index) {
+    if (!launches_[index]) continue;
+    work[index] = WorkOf(index, environment);
+    work[index].launch = std::cref(launches_[index]);
+  }
+  host_run_ = std::make_unique<HostRun>(planned_, std::move(work), BindLaps(environment),
+                                        device_.overlapping(),
+                                        [this](ValueId condition) { return Holds(condition); });
+}
+
 void BoundProgram::BindForStreams(const Binding::Environment& environment) {
   std::vector<StreamWork> work(planned_.tasks.size());
   const std::vector<bool> merged = Merge(environment, work);
@@ -51,19 +82,15 @@ void BoundProgram::BindForStreams(const Binding::Environment& environment) {
     Launch& launch =
         launches_.emplace_back(BindTask(index, merged[index] ? only_when_watched : environment));
     if (!launch || merged[index]) continue;
-    if (const Kernel* kernel = planned_.kernels[index]) {
-      work[index] = {kernel->stream, BindingOf(index, environment).footprint()};
-      // Both ways of running must share the state that such a launch keeps on the host.
-      launch = [shared = std::make_shared<Launch>(std::move(launch))] { (*shared)(); };
-    } else {
-      work[index].footprint = {{Bytes(task.source)}, {Bytes(task.target)}};
-    }
+    work[index] = WorkOf(index, environment);
+    // Both ways of running must share the state that a launch keeps on the host.
+    launch = [shared = std::make_shared<Launch>(std::move(launch))] { (*shared)(); };
     work[index].launch = Described(index, launch);
     // NCCL connects to its peers in a collective's first call, which must not be in a timed step.
     if (task.op != nullptr && task.op->def->collective) work[index].launch();
   }
   device_.streams()->Synchronize();
-  segments_ = CaptureSegments(planned_, std::move(work), *device_.streams());
+  segments_ = CaptureSegments(planned_, std::move(work), *device_.streams(), BindLaps(environment));
 }
 
 std::vector<bool> BoundProgram::Merge(const Binding::Environment& environment,
@@ -87,6 +114,7 @@ std::vector<bool> BoundProgram::Merge(const Binding::Environment& environment,
                             [&] { return merge(std::span(ops).subspan(first)); });
       if (group.ops < 2) continue;
       StreamWork& whole = work[indices[first]];
+      whole.phase = PhaseOf(ops[first].op().role);
       whole.launch = Described(indices[first], std::move(group.launch));
       for (size_t member = first; member < first + group.ops; ++member) {
         whole.footprint.Add(ops[member].footprint());
@@ -128,6 +156,7 @@ bool BoundProgram::Holds(ValueId condition) const {
 }
 
 void BoundProgram::Run(std::span<Observer* const> observers, std::atomic<int>& position) const {
+  if (host_run_ && observers.empty()) return host_run_->Run(position);
   if (segments_.empty() || !observers.empty()) return RunTasks(observers, position);
   for (size_t index = 0; index < segments_.size();) {
     const Segment& segment = segments_[index];

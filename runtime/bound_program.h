@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "graph/host_tensor.h"
-#include "runtime/segments.h"
+#include "runtime/host_run.h"
 
 namespace shakedown {
 
@@ -19,12 +19,23 @@ class Observer {
   virtual void AfterOp(const BoundProgram& program, const Op& op) = 0;
 };
 
+struct Arenas {
+  std::byte* device = nullptr;
+  std::byte* host = nullptr;
+
+  std::byte* At(int64_t offset) const {
+    if (offset == kNoOffset) return nullptr;
+    return offset < kHostOffset ? device + offset : host + (offset - kHostOffset);
+  }
+};
+
 // A program whose launches are ready.
 class BoundProgram {
  public:
-  // If the environment `tunes` and the device has streams, the program is also bound a second way,
-  // for runs that nobody watches: with ops merged, on several streams, and captured.
-  BoundProgram(const PlannedProgram& planned, std::byte* arena, Binding::Environment environment);
+  // If the environment `tunes`, the program is also bound a second way, for runs that nobody
+  // watches: with collectives overlapped and phases timed, and on a device with streams merged and
+  // captured.
+  BoundProgram(const PlannedProgram& planned, Arenas arenas, Binding::Environment environment);
 
   const Program& program() const { return planned_.program; }
   ByteRange Bytes(ValueId value) const;
@@ -39,6 +50,10 @@ class BoundProgram {
  private:
   Binding BindingOf(size_t index, const Binding::Environment& environment) const;
   Launch BindTask(size_t index, const Binding::Environment& environment) const;
+  Laps BindLaps(const Binding::Environment& environment) const;
+  // With no launch.
+  StreamWork WorkOf(size_t index, const Binding::Environment& environment) const;
+  void BindForHost(const Binding::Environment& environment);
   void BindForStreams(const Binding::Environment& environment);
   // Returns, by task, whether a merged launch in `work` covers it.
   std::vector<bool> Merge(const Binding::Environment& environment,
@@ -49,11 +64,12 @@ class BoundProgram {
 
   const PlannedProgram& planned_;
   Device& device_;
-  std::byte* arena_;
+  Arenas arenas_;
   std::vector<std::byte*> addresses_;
   // By task; empty where nothing runs.
   std::vector<Launch> launches_;
   std::vector<Segment> segments_;
+  std::unique_ptr<HostRun> host_run_;
 };
 
 }  // namespace shakedown

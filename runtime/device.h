@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/phases.h"
 #include "runtime/region.h"
 
 namespace shakedown {
@@ -55,6 +56,13 @@ class Streams {
   virtual Launch Named(std::string name, Launch launch) = 0;
 };
 
+// When a device without streams runs its collectives.
+enum class Overlapping {
+  kOff,   // in their turn
+  kOn,    // on a thread of their own, from their turn on
+  kLate,  // only once their bytes are needed, which tests that nothing relies on it being sooner
+};
+
 // Times steps and reads one number that each leaves behind, without holding the device up.
 class StepMeter {
  public:
@@ -89,6 +97,8 @@ class Device {
   virtual int64_t OverheadBytes() const { return 0; }
   // Resident memory, aligned to kArenaAlignment. It must not outlive the device.
   virtual std::shared_ptr<std::byte> Allocate(int64_t bytes) = 0;
+  // Host memory that the device's kernels can reach.
+  virtual std::shared_ptr<std::byte> AllocateOnHost(int64_t bytes) { return Allocate(bytes); }
 
   // These two wait for earlier launches.
   virtual void Write(std::byte* to, std::span<const std::byte> from) = 0;
@@ -100,11 +110,14 @@ class Device {
   virtual Launch BindCopy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   // Copies a region of the given type to another.
   virtual Launch BindStridedCopy(const TensorType& type, const Region& to, const Region& from) = 0;
+  // Laps the clock when its turn comes.
+  virtual Launch BindLap(PhaseClock* clock, const StepState* state, Phase ended) = 0;
 
   // `number` is in device memory. It has at most 8 bytes, and may have none.
   virtual std::unique_ptr<StepMeter> Meter(std::span<const std::byte> number) = 0;
   // Null where a launch has finished when it returns.
   virtual Streams* streams() { return nullptr; }
+  virtual Overlapping overlapping() const { return Overlapping::kOff; }
 };
 
 }  // namespace shakedown

@@ -14,7 +14,8 @@ PlannedProgram PlanProgram(Program program, const StateLayout& layout,
   planned.tasks = Lower(planned.program);
   for (const Task& task : planned.tasks) {
     const Kernel*& kernel = planned.kernels.emplace_back();
-    if (task.kind != Task::Kind::kKernel || Writes(task).empty()) continue;
+    if (task.kind != Task::Kind::kKernel || (Writes(task).empty() && !task.op->def->collective))
+      continue;
     const OpView op(planned.program, *task.op);
     try {
       kernel = &kernels.Choose(op);
@@ -42,10 +43,11 @@ void PlaceStorage(PlannedProgram& planned, int64_t& end) {
 }  // namespace
 
 std::string Describe(const MemoryBreakdown& memory) {
-  return fmt::format("{} (parameters {}, other state {}, temporaries {}, workspace {})",
-                     FormatBytes(memory.total), FormatBytes(memory.parameters),
-                     FormatBytes(memory.other_state), FormatBytes(memory.temporaries),
-                     FormatBytes(memory.workspace));
+  return fmt::format(
+      "{} (parameters {}, other state {}, temporaries {}, workspace {}){}",
+      FormatBytes(memory.total), FormatBytes(memory.parameters), FormatBytes(memory.other_state),
+      FormatBytes(memory.temporaries), FormatBytes(memory.workspace),
+      memory.on_host > 0 ? fmt::format(", and {} on the host", FormatBytes(memory.on_host)) : "");
 }
 
 ExecutionPlan PlanExecution(Program startup, Program main, const KernelRegistry& kernels,
@@ -59,8 +61,10 @@ ExecutionPlan PlanExecution(Program startup, Program main, const KernelRegistry&
 
   MemoryBreakdown& memory = plan.memory;
   for (const auto& [name, place] : plan.layout.places) {
-    if (place.is_parameter) memory.parameters += RoundUp(place.type.bytes(), kArenaAlignment);
+    if (place.is_parameter && place.offset < kHostOffset)
+      memory.parameters += RoundUp(place.type.bytes(), kArenaAlignment);
   }
+  memory.on_host = plan.layout.host_bytes;
   memory.other_state = plan.layout.end - memory.parameters;
   for (const PlannedProgram* planned : {&plan.startup, &plan.main}) {
     memory.temporaries = std::max(memory.temporaries, planned->memory.temporary_bytes);

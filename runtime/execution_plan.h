@@ -36,6 +36,8 @@ struct MemoryBreakdown {
   int64_t total = 0;
   // The lower bound for `temporaries`.
   int64_t live_temporaries = 0;
+  // Variables that are kept on the host, outside the arena.
+  int64_t on_host = 0;
   // Measured, not planned: what else is in use on the device, such as by its driver and libraries.
   int64_t outside_arena = 0;
 };
@@ -43,9 +45,9 @@ struct MemoryBreakdown {
 // Such as "12.0 MiB (parameters 1.0 MiB, ...)".
 std::string Describe(const MemoryBreakdown& memory);
 
-// All that is decided before a device is touched. The arena holds, in order, the StepState, the
-// persistable variables, the temporaries of whichever program is running, the workspace, and the
-// kernels' storage.
+// All that is decided before a device is touched. The arena holds, in order, the StepState and the
+// clock, the persistable variables, the temporaries of whichever program is running, the workspace,
+// and the kernels' storage.
 struct ExecutionPlan {
   StateLayout layout;
   PlannedProgram startup;

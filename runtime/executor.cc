@@ -8,20 +8,38 @@
 namespace shakedown {
 
 Executor::Executor(const ExecutionPlan& plan, Device& device, const Resources& resources,
-                   uint64_t seed)
+                   uint64_t seed, std::optional<int64_t> first_timed_step)
     : plan_(plan),
       device_(device),
       seed_(seed),
       arena_(device.Allocate(plan.memory.total)),
-      startup_(plan.startup, arena_.get(), EnvironmentFor(resources, false)),
-      main_(plan.main, arena_.get(), EnvironmentFor(resources, true)) {}
+      host_arena_(plan.memory.on_host > 0 ? device.AllocateOnHost(plan.memory.on_host) : nullptr),
+      arenas_{arena_.get(), host_arena_.get()},
+      startup_(plan.startup, arenas_, EnvironmentFor(resources, false, false)),
+      main_(plan.main, arenas_, EnvironmentFor(resources, true, first_timed_step.has_value())) {
+  const PhaseClock zero{.first_step = first_timed_step.value_or(0)};
+  device.Write(reinterpret_cast<std::byte*>(clock()), std::as_bytes(std::span(&zero, 1)));
+}
 
-Binding::Environment Executor::EnvironmentFor(const Resources& resources, bool tunes) const {
+PhaseClock* Executor::clock() const {
+  static_assert(sizeof(StepState) + sizeof(PhaseClock) <= kArenaAlignment);
+  return reinterpret_cast<PhaseClock*>(arena_.get() + sizeof(StepState));
+}
+
+PhaseClock Executor::ReadClock() const {
+  PhaseClock read;
+  device_.Read(std::as_writable_bytes(std::span(&read, 1)), reinterpret_cast<std::byte*>(clock()));
+  return read;
+}
+
+Binding::Environment Executor::EnvironmentFor(const Resources& resources, bool tunes,
+                                              bool timed) const {
   return {.workspace = arena_.get() + plan_.memory.total - plan_.memory.workspace,
           .step_state = reinterpret_cast<const StepState*>(arena_.get()),
           .resources = &resources,
           .device = &device_,
-          .tunes = tunes};
+          .tunes = tunes,
+          .clock = timed ? clock() : nullptr};
 }
 
 void Executor::Run(const BoundProgram& program, int64_t step,
@@ -50,7 +68,7 @@ const StateLayout::Place& Executor::PlaceOf(std::string_view variable) const {
 HostTensor Executor::ReadState(std::string_view variable) const {
   const StateLayout::Place& place = PlaceOf(variable);
   HostTensor tensor(place.type);
-  device_.Read(tensor.bytes, arena_.get() + place.offset);
+  device_.Read(tensor.bytes, arenas_.At(place.offset));
   return tensor;
 }
 
@@ -60,7 +78,7 @@ void Executor::WriteState(std::string_view variable, const TensorType& type,
   Require(place.type.Holds(type) && std::ssize(data) == type.bytes(),
           "variable {} is {} in the program, not {}", variable, ToString(place.type),
           ToString(type));
-  device_.Write(arena_.get() + place.offset, data);
+  device_.Write(arenas_.At(place.offset), data);
 }
 
 std::unique_ptr<StepMeter> Executor::Meter(ValueId output) {

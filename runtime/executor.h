@@ -9,8 +9,10 @@ namespace shakedown {
 // Allocates the arena and binds both programs. After that, running allocates nothing.
 class Executor {
  public:
-  // The arguments must outlive it.
-  Executor(const ExecutionPlan& plan, Device& device, const Resources& resources, uint64_t seed);
+  // The arguments must outlive it. The phases of steps that nobody watches are timed from
+  // `first_timed_step` on, if that is given.
+  Executor(const ExecutionPlan& plan, Device& device, const Resources& resources, uint64_t seed,
+           std::optional<int64_t> first_timed_step = std::nullopt);
 
   void ReportPositionTo(std::atomic<int>& position) { position_ = &position; }
 
@@ -25,9 +27,11 @@ class Executor {
   // For the steps, with `output` as its number. That is a single float, or kNoValue.
   std::unique_ptr<StepMeter> Meter(ValueId output);
   double NumberIn(const StepMeter::Reading& reading, ValueId output) const;
+  PhaseClock ReadClock() const;
 
  private:
-  Binding::Environment EnvironmentFor(const Resources& resources, bool tunes) const;
+  PhaseClock* clock() const;
+  Binding::Environment EnvironmentFor(const Resources& resources, bool tunes, bool timed) const;
   const StateLayout::Place& PlaceOf(std::string_view variable) const;
   void Run(const BoundProgram& program, int64_t step, std::span<Observer* const> observers);
 
@@ -35,6 +39,8 @@ class Executor {
   Device& device_;
   uint64_t seed_;
   std::shared_ptr<std::byte> arena_;
+  std::shared_ptr<std::byte> host_arena_;
+  Arenas arenas_;
   BoundProgram startup_;
   BoundProgram main_;
   std::atomic<int> own_position_ = 0;

@@ -42,12 +42,23 @@ Footprint Binding::footprint() const {
   return {ranges(def().inputs), ranges(def().outputs)};
 }
 
-const Kernel& KernelRegistry::Choose(const OpView& op) const {
+Strings KernelRegistry::ops() const {
+  Strings names;
+  for (const auto& [name, kernels] : kernels_) names.push_back(name);
+  return names;
+}
+
+const Kernel* KernelRegistry::Find(const OpView& op) const {
   if (const auto found = kernels_.find(op.def().name); found != kernels_.end()) {
     for (const Kernel& kernel : found->second) {
-      if (!kernel.supports || kernel.supports(op)) return kernel;
+      if (!kernel.supports || kernel.supports(op)) return &kernel;
     }
   }
+  return nullptr;
+}
+
+const Kernel& KernelRegistry::Choose(const OpView& op) const {
+  if (const Kernel* kernel = Find(op)) return *kernel;
   const auto types = [&](const std::vector<Values>& slots) {
     Strings names;
     for (const ValueId value : Flatten(slots)) names.push_back(ToString(op.program().type(value)));

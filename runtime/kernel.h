@@ -27,6 +27,8 @@ class Binding : public OpView {
     Device* device = nullptr;
     // Whether the launch runs in timed steps, so that it pays to search for the fastest algorithm.
     bool tunes = false;
+    // Null where the phases of a step are not timed.
+    PhaseClock* clock = nullptr;
   };
 
   Binding(const OpView& op, const Environment& environment, std::byte* storage = nullptr)
@@ -41,6 +43,7 @@ class Binding : public OpView {
   T* Workspace() const {
     return reinterpret_cast<T*>(environment_.workspace);
   }
+  const Environment& environment() const { return environment_; }
   std::byte* storage() const { return storage_; }
   const StepState* step_state() const { return environment_.step_state; }
   const Resources& resources() const { return *environment_.resources; }
@@ -73,7 +76,7 @@ struct Kernel {
   // Scratch bytes for one launch. Empty means none.
   std::function<int64_t(const OpView&)> workspace;
 
-  // The rest matters only on a device with streams.
+  // Of the rest, only `stream` matters on a device without streams.
   // Bytes that are this op's alone, and last from binding to the end. Empty means none.
   std::function<int64_t(const OpView&)> storage;
   // Gets this kernel's op and those that follow it, and takes as many as one launch can do. It
@@ -100,8 +103,10 @@ class KernelRegistry {
 
   const std::string& device_kind() const { return device_kind_; }
   void Add(const std::string& op, Kernel kernel) { kernels_[op].push_back(std::move(kernel)); }
-  bool Has(std::string_view op) const { return kernels_.contains(op); }
-  // The first kernel added that supports the op.
+  Strings ops() const;
+  // The first kernel added that supports the op, or null.
+  const Kernel* Find(const OpView& op) const;
+  // The same, or an UnimplementedError.
   const Kernel& Choose(const OpView& op) const;
 
  private:

@@ -36,6 +36,7 @@ class Planner {
     }
     for (int time = 0; time < end_; ++time) AssignOutputs(time);
     for (const State& state : program_.state) WriteStateDirectly(state);
+    KeepInputsOfCollectives();
     return Place(layout);
   }
 
@@ -81,7 +82,8 @@ class Planner {
     if (task.kind == Task::Kind::kKernel && in_place_) {
       const OpView op(program_, *task.op);
       for (const Overwrite& overwrite : op.def().overwrites) {
-        if (!op.Has(overwrite.output)) continue;
+        if (op.Count(overwrite.output) > 1) OverwriteByPosition(op, overwrite, time);
+        if (op.Count(overwrite.output) != 1) continue;
         for (const ValueId input : op.Operands(overwrite.input)) {
           if (buffer_of_[op.Operand(overwrite.output)] != kNoBuffer) break;
           if (IsAlsoReadElsewhere(op, overwrite.output, input)) continue;
@@ -92,6 +94,40 @@ class Planner {
     for (const ValueId value : Writes(task)) {
       if (buffer_of_[value] == kNoBuffer) NewBuffer(value, time);
     }
+  }
+
+  void OverwriteByPosition(const OpView& op, const Overwrite& overwrite, int time) {
+    const Values& inputs = op.Operands(overwrite.input);
+    std::map<ValueId, int> uses;
+    for (const ValueId input : inputs) ++uses[owner_[input]];
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      if (uses[owner_[inputs[i]]] == 1)
+        TryOverwrite(op.Operand(overwrite.output, i), inputs[i], time);
+    }
+  }
+
+  // A collective runs beside the ops after it, which would have to wait for it if they reused its
+  // inputs' bytes. So those stay until a result is read, or the next collective starts.
+  void KeepInputsOfCollectives() {
+    const Task* running = nullptr;
+    for (int time = 0; time < end_; ++time) {
+      const Task& task = tasks_[time];
+      const bool collective = task.kind == Task::Kind::kKernel && task.op->def->collective;
+      if (running != nullptr && task.kind != Task::Kind::kView &&
+          (collective || ReadsFrom(task, *running))) {
+        for (const ValueId input : Reads(*std::exchange(running, nullptr))) {
+          BufferOf(input).interval.last = std::max(BufferOf(input).interval.last, time - 1);
+        }
+      }
+      if (collective) running = &task;
+    }
+  }
+
+  bool ReadsFrom(const Task& reader, const Task& writer) const {
+    const Values written = Writes(writer);
+    return std::ranges::any_of(Reads(reader), [&](ValueId value) {
+      return std::ranges::count(written, owner_[value]) > 0;
+    });
   }
 
   // Whether the same bytes also reach the op through a slot that `output` may not overwrite.
@@ -174,10 +210,12 @@ class Planner {
 void StateLayout::Add(const Program& program) {
   for (const State& state : program.state) {
     const TensorType& type = program.type(state.in == kNoValue ? state.out : state.in);
-    const auto [entry, is_new] = places.try_emplace(state.name, Place{type, end});
+    int64_t& used = state.on_host ? host_bytes : end;
+    const auto [entry, is_new] =
+        places.try_emplace(state.name, Place{type, used + (state.on_host ? kHostOffset : 0)});
     Place& place = entry->second;
     place.is_parameter |= state.is_parameter;
-    if (is_new) RequireCountable(end += RoundUp(type.bytes(), kArenaAlignment));
+    if (is_new) RequireCountable(used += RoundUp(type.bytes(), kArenaAlignment));
     Require(place.type.Holds(type), "variable {} is {} in one program and {} in the other",
             state.name, ToString(place.type), ToString(type));
   }

@@ -10,6 +10,9 @@
 
 namespace shakedown {
 
+// Offsets from here on are in the arena on the host.
+constexpr int64_t kHostOffset = int64_t{1} << 61;
+
 // The fixed places of the persistable variables, which the startup and main programs share.
 struct StateLayout {
   struct Place {
@@ -21,6 +24,7 @@ struct StateLayout {
   std::map<std::string, Place, std::less<>> places;
   // The first offset after them.
   int64_t end = 0;
+  int64_t host_bytes = 0;
 
   // Gives a place to each of the program's variables that has none yet.
   void Add(const Program& program);

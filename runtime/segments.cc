@@ -5,12 +5,12 @@
 namespace shakedown {
 
 std::vector<Segment> CaptureSegments(const PlannedProgram& planned, std::vector<StreamWork> work,
-                                     Streams& streams) {
+                                     Streams& streams, const Laps& laps) {
   std::vector<Segment> segments;
   std::vector<StreamWork> pending;
   const auto close = [&] {
     if (pending.empty()) return;
-    segments.push_back({streams.Capture(OnStreams(std::exchange(pending, {}), streams))});
+    segments.push_back({streams.Capture(OnStreams(std::exchange(pending, {}), streams, laps))});
   };
   std::vector<size_t> open_branches;
   for (int index = 0; index < std::ssize(work); ++index) {

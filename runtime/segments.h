@@ -21,6 +21,6 @@ struct Segment {
 
 // `work` is by task, with no launch where nothing runs.
 std::vector<Segment> CaptureSegments(const PlannedProgram& planned, std::vector<StreamWork> work,
-                                     Streams& streams);
+                                     Streams& streams, const Laps& laps);
 
 }  // namespace shakedown

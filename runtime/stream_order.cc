@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 namespace shakedown {
 namespace {
@@ -52,6 +53,7 @@ struct Ordered {
   Stream stream;
   std::vector<int> awaited;
   Launch launch;
+  Phase phase = Phase::kIdle;
   int recorded = kNone;
 };
 
@@ -76,7 +78,7 @@ std::vector<std::vector<int>> WaitsOf(const std::vector<StreamWork>& work) {
   return waits;
 }
 
-Launch OnStreams(std::vector<StreamWork> work, Streams& streams) {
+Launch OnStreams(std::vector<StreamWork> work, Streams& streams, const Laps& laps) {
   const std::vector<std::vector<int>> waits = WaitsOf(work);
   // The first entry is where the other streams fork from, and the last where they join.
   std::vector<Ordered> list = {{Stream::kCompute}};
@@ -86,7 +88,7 @@ Launch OnStreams(std::vector<StreamWork> work, Streams& streams) {
   };
   std::map<Stream, size_t> last_of_side_stream;
   for (size_t i = 0; i < work.size(); ++i) {
-    Ordered ordered{work[i].stream, {}, std::move(work[i].launch)};
+    Ordered ordered{work[i].stream, {}, std::move(work[i].launch), work[i].phase};
     if (ordered.stream != Stream::kCompute) {
       if (!last_of_side_stream.contains(ordered.stream)) ordered.awaited.push_back(event_after(0));
       last_of_side_stream[ordered.stream] = list.size();
@@ -98,11 +100,18 @@ Launch OnStreams(std::vector<StreamWork> work, Streams& streams) {
   for (const auto& [stream, last] : last_of_side_stream) join.awaited.push_back(event_after(last));
   list.push_back(std::move(join));
 
-  return [&streams, list = std::move(list)] {
+  return [&streams, laps, list = std::move(list)] {
+    Phase phase = Phase::kIdle;
+    const auto enter = [&](Phase next) {
+      if (next != phase) laps(std::exchange(phase, next));
+    };
     try {
       for (const Ordered& ordered : list) {
+        const bool computes = ordered.stream == Stream::kCompute;
         streams.Select(ordered.stream);
+        if (computes && !ordered.awaited.empty()) enter(Phase::kCommunication);
         for (const int event : ordered.awaited) streams.Await(event);
+        if (computes) enter(ordered.phase);
         if (ordered.launch) ordered.launch();
         if (ordered.recorded != kNone) streams.Record(ordered.recorded);
       }

@@ -11,6 +11,16 @@ struct StreamWork {
   Stream stream = Stream::kCompute;
   Footprint footprint;
   Launch launch;
+  Phase phase = Phase::kForward;
+};
+
+// Ends a phase on the compute stream, where phases are timed.
+struct Laps {
+  std::array<Launch, kTimedPhases + 1> by_phase;
+
+  void operator()(Phase ended) const {
+    if (const Launch& lap = by_phase[static_cast<int>(ended)]) lap();
+  }
 };
 
 // For each piece of work, the earlier ones on other streams that it must wait for, so that the
@@ -19,6 +29,6 @@ struct StreamWork {
 std::vector<std::vector<int>> WaitsOf(const std::vector<StreamWork>& work);
 
 // One launch of all the work, which starts and ends on kCompute.
-Launch OnStreams(std::vector<StreamWork> work, Streams& streams);
+Launch OnStreams(std::vector<StreamWork> work, Streams& streams, const Laps& laps);
 
 }  // namespace shakedown

@@ -107,6 +107,52 @@ class NcclGroup final : public ProcessGroup, public PeerLink {
              "starting a broadcast");
   }
 
+  void Reduce(const void* in, void* out, int64_t count, DType dtype, int root) override {
+    Complete(ncclReduce(in, out, count, TypeOf(dtype), OperationOf(Reduction::kSum, dtype), root,
+                        Open(), gpu_.stream()),
+             "starting a reduction");
+  }
+
+  void AllGather(const void* in, void* out, int64_t bytes) override {
+    Complete(ncclAllGather(in, out, bytes, ncclUint8, Open(), gpu_.stream()),
+             "starting an all-gather");
+  }
+
+  void ReduceScatter(const void* in, void* out, int64_t count, DType dtype) override {
+    Complete(ncclReduceScatter(in, out, count, TypeOf(dtype), OperationOf(Reduction::kSum, dtype),
+                               Open(), gpu_.stream()),
+             "starting a reduce-scatter");
+  }
+
+  // As sends and receives, since ncclAlltoAll is newer than the NCCL in some of PyTorch's wheels.
+  void AllToAll(const void* in, void* out, int64_t bytes) override {
+    Together([&] {
+      for (int peer = 0; peer < size_; ++peer) {
+        Send(static_cast<const std::byte*>(in) + peer * bytes, bytes, peer);
+        Receive(static_cast<std::byte*>(out) + peer * bytes, bytes, peer);
+      }
+    });
+  }
+
+  void SendReceive(int peer, Messages sent, Messages received) override {
+    Together([&] {
+      for (const auto message : sent) Send(message.data(), message.size(), peer);
+      for (const auto message : received) Receive(message.data(), message.size(), peer);
+    });
+  }
+
+  void Together(const std::function<void()>& calls) override {
+    CheckNccl(ncclGroupStart(), "starting a group of calls");
+    try {
+      calls();
+    } catch (...) {
+      // NCCL counts the open groups of each thread.
+      ncclGroupEnd();
+      throw;
+    }
+    Complete(ncclGroupEnd(), "starting a group of calls");
+  }
+
   void Barrier() override {
     AllReduce(token_.get(), token_.get(), 1, DType::kUint8, Reduction::kMax);
   }
@@ -131,6 +177,14 @@ class NcclGroup final : public ProcessGroup, public PeerLink {
       Fail(ErrorType::kPreconditionNotMet, "the process group has been closed");
     }
     return communicator_;
+  }
+
+  void Send(const std::byte* data, size_t bytes, int peer) {
+    CheckNccl(ncclSend(data, bytes, ncclUint8, peer, Open(), gpu_.stream()), "starting a send");
+  }
+
+  void Receive(std::byte* data, size_t bytes, int peer) {
+    CheckNccl(ncclRecv(data, bytes, ncclUint8, peer, Open(), gpu_.stream()), "starting a receive");
   }
 
   ncclResult_t State() const {

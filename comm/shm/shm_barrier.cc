@@ -20,21 +20,26 @@ void Futex(std::atomic<uint32_t>& word, int operation, uint32_t value) {
 
 }  // namespace
 
-void ShmBarrier::Wait(int members, bool spin) {
-  const uint32_t generation = generation_;
-  if (++arrived_ == static_cast<uint32_t>(members)) {
-    arrived_ = 0;
-    ++generation_;
-    if (sleepers_ > 0) Futex(generation_, FUTEX_WAKE, INT_MAX);
-    return;
-  }
+void Doorbell::Ring() {
+  ++rings_;
+  if (sleepers_ > 0) Futex(rings_, FUTEX_WAKE, INT_MAX);
+}
+
+void Doorbell::Wait(uint32_t heard, bool spin) {
   const auto stop = std::chrono::steady_clock::now() + kSpinTime;
   while (spin && std::chrono::steady_clock::now() < stop) {
-    if (generation_ != generation) return;
+    if (rings_ != heard) return;
   }
   ++sleepers_;
-  while (generation_ == generation) Futex(generation_, FUTEX_WAIT, generation);
+  while (rings_ == heard) Futex(rings_, FUTEX_WAIT, heard);
   --sleepers_;
+}
+
+void ShmBarrier::Wait(int members, bool spin) {
+  const uint32_t heard = opened_.rings();
+  if (++arrived_ < static_cast<uint32_t>(members)) return opened_.Wait(heard, spin);
+  arrived_ = 0;
+  opened_.Ring();
 }
 
 }  // namespace shakedown

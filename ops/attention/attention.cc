@@ -59,7 +59,8 @@ void DefineAttention(OpRegistry& ops) {
             .labels = LabelsOf,
             .flops = Flops,
             .precision = Precision::kLow,
-            .random = true};
+            .random = true,
+            .drawn_like = "LogSumExp"};
   ops.Add(def);
 
   def.name += "_grad";

@@ -23,7 +23,7 @@ struct Heads {
         causal(op.Bool("causal")),
         dropout(op.Float("dropout_prob")),
         scale(1 / std::sqrt(static_cast<float>(width))),
-        stream(op, op.Size("LogSumExp") * keys),
+        stream(op),
         q(op.Data<T>("Q")),
         k(op.Data<T>("K")),
         v(op.Data<T>("V")),
@@ -69,12 +69,16 @@ struct Heads {
     return key < keys && (!causal || key <= query);
   }
 
-  // What dropout multiplies a weight by. The mask is the one that the dropout op would draw for a
-  // tensor [batch, heads, queries, keys].
-  __device__ float Kept(RandomKey random, int64_t head, int64_t query, int64_t key) const {
-    if (dropout == 0) return 1;
-    const int64_t index = stream.first() + (head * queries + query) * keys + key;
-    return UnitDraw(random, index) >= dropout ? 1 / (1 - dropout) : 0;
+  // For each row of this thread's patch, where its draws start. The mask is the one that the
+  // dropout op would draw for the global tensor [batch, heads, queries, keys].
+  __device__ std::array<int64_t, kPatch> FirstDraws(int64_t head, int64_t query) const {
+    return At<kPatch>::Make([&](int i) {
+      return dropout == 0 ? 0 : stream.Global(head * queries + query + Patch::Row(i)) * keys;
+    });
+  }
+  // What dropout multiplies a weight by.
+  __device__ float Kept(RandomKey random, int64_t draw) const {
+    return dropout == 0 ? 1 : UnitDraw(random, draw) >= dropout ? 1 / (1 - dropout) : 0;
   }
 
   int64_t batch;
@@ -132,6 +136,7 @@ struct Attend {
     __shared__ TilePair pair;
     const typename Heads<T>::Place place = h.PlaceOfBlock(h.queries);
     const RandomKey random = h.stream.Key();
+    const auto draws = h.FirstDraws(place.head, place.position);
     RunningSoftmax rows[kPatch];
     Patch result;
     for (int64_t key = 0; key < h.KeysSeenByTile(place.position); key += kTile) {
@@ -143,8 +148,7 @@ struct Attend {
       const auto shrinks = At<kPatch>::Make([&](int i) { return rows[i].Take(weights.at[i]); });
       Patch::Each([&](int i, int j) {
         result.at[i][j] *= shrinks[i];
-        weights.at[i][j] *=
-            h.Kept(random, place.head, place.position + Patch::Row(i), key + Patch::Column(j));
+        weights.at[i][j] *= h.Kept(random, draws[i] + key + Patch::Column(j));
       });
       pair.MultiplyAdd(result, Patches<true>{weights},
                        h.Keys(h.v, place.head).From(key, place.column), h.keys - key);
@@ -181,6 +185,7 @@ struct Gradients {
     Recomputed tile{h.Compare(pair, h.q, h.k, head, first_query, first_key),
                     h.Compare(pair, dout, h.v, head, first_query, first_key)};
     const RandomKey random = h.stream.Key();
+    const auto draws = h.FirstDraws(head, first_query);
     Patch::Each([&](int i, int j) {
       const int64_t query = first_query + Patch::Row(i);
       const int64_t key = first_key + Patch::Column(j);
@@ -190,7 +195,7 @@ struct Gradients {
         weight = grad = 0;
         return;
       }
-      const float kept = h.Kept(random, head, query, key);
+      const float kept = h.Kept(random, draws[i] + key);
       weight = __expf(weight * h.scale - h.log_sum_exp[head * h.queries + query]);
       grad = weight * h.scale * (grad * kept - expected[head * h.queries + query]);
       weight *= kept;

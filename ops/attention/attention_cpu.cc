@@ -124,7 +124,7 @@ struct Block {
   const float* DropoutFactors(int64_t row) const {
     if (sizes.dropout == 0) return nullptr;
     const std::span factors(Weights(2 * kBlockQueries), RoundUp(KeysSeenBy(row), kLanes));
-    FillUniform(stream.Key(), stream.first() + Index(row) * sizes.keys, 0, 1, factors);
+    FillUniform(stream.Key(), stream.Global(Index(row)) * sizes.keys, 0, 1, factors);
     const Vec chance = Splat(sizes.dropout);
     const Vec boost = Splat(1 / (1 - sizes.dropout));
     for (WholeLanes at{0}; at.at < std::ssize(factors); at.at += kLanes) {
@@ -206,8 +206,7 @@ void Differentiate(const Block& block, const Tensors& t) {
 Kernel BlockKernel(void (*process)(const Block&, const Tensors&)) {
   const auto bind = [=](const Binding& op) -> Launch {
     const Sizes sizes(op);
-    return [=, tensors = Tensors(op), stream = RandomStream(op, op.Size("LogSumExp") * sizes.keys),
-            workspace = op.Workspace()] {
+    return [=, tensors = Tensors(op), stream = RandomStream(op), workspace = op.Workspace()] {
       const int64_t grain = GrainFor(sizes.queries * sizes.keys * 4);
       ParallelFor(sizes.batch * sizes.heads, grain, [&](int64_t begin, int64_t end) {
         float* const scratch = workspace + ThreadIndex() * sizes.ScratchFloats();

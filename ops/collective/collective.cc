@@ -1,36 +1,170 @@
+#include "ops/collective/collective.h"
+
 #include "ops/collective/family.h"
+#include "ops/listed_types.h"
 
 namespace shakedown {
 namespace {
 
-OpDef Collective(std::string name, Attributes defaults = {}) {
+// The number of parts that the first dimension of each tensor is, or becomes.
+int64_t RanksOf(const OpView& op) {
+  Require(op.Int("nranks") >= 1 && op.Int("nranks") <= INT32_MAX, "nranks must be positive");
+  return op.Int("nranks");
+}
+
+TensorType Same(const OpView& /*op*/, TensorType type) { return type; }
+
+TensorType Gathered(const OpView& op, TensorType type) {
+  if (type.shape.empty()) type.shape = {1};
+  type.shape[0] = Elements(Shape{type.shape[0], RanksOf(op)});
+  return type;
+}
+
+TensorType Scattered(const OpView& op, TensorType type) {
+  Require(type.rank() > 0 && type.shape[0] % RanksOf(op) == 0, "{} does not divide into {} parts",
+          ToString(type), RanksOf(op));
+  type.shape[0] /= RanksOf(op);
+  return type;
+}
+
+// Several tensors in one op are a bucket, which travels as one call.
+OpDef Collective(std::string name, Attributes defaults = {},
+                 TensorType (*result)(const OpView&, TensorType) = Same) {
   defaults.emplace("ring_id", 0);
+  return {.name = std::move(name),
+          .inputs = {Slot("X").Variadic()},
+          .outputs = {Slot("Out").Variadic()},
+          .defaults = std::move(defaults),
+          .infer =
+              [=](Inference& op) {
+                for (const char* attribute : {"ring_id", "root", "root_id"}) {
+                  Require(!op.attributes().contains(attribute) || op.Int(attribute) >= 0,
+                          "{} must not be negative", attribute);
+                }
+                for (int i = 0; i < op.Count("X"); ++i) op.Set("Out", result(op, op.Type("X", i)));
+              },
+          .collective = true};
+}
+
+OpDef InPlace(OpDef def) {
+  def.overwrites = {{"Out", "X"}};
+  return def;
+}
+
+Labels LinearLabels(const OpView& op) {
+  Labels labels = op.Count("X") == 1 ? SameLabels(op, {"X", "Out"}) : Labels();
+  labels.linear = true;
+  return labels;
+}
+
+// Sends X to the member `peer`, and receives from it the tensors that the attributes list.
+OpDef SendReceive() {
+  Attributes defaults = ListedTypeAttributes({});
+  defaults.insert({{"ring_id", 0}, {"peer", 0}});
+  return {.name = "send_recv",
+          .inputs = {Slot("X").Variadic().Optional()},
+          .outputs = {Slot("Out").Variadic()},
+          .defaults = defaults,
+          .infer =
+              [](Inference& op) {
+                Require(op.Int("ring_id") >= 0 && op.Int("peer") >= 0,
+                        "ring_id and peer must not be negative");
+                for (const TensorType& type : ListedTypes(op)) op.Set("Out", type);
+              },
+          .collective = true};
+}
+
+// One of `parts` equal runs along an axis: this rank's in the ring or, without one, run `part`.
+OpDef TakePart() {
+  return {.name = "take_part",
+          .inputs = {"X"},
+          .outputs = {"Out"},
+          .defaults = {{"axis", 0}, {"parts", 1}, {"part", 0}, {"ring_id", -1}},
+          .infer =
+              [](Inference& op) {
+                TensorType type = op.Type("X");
+                int64_t& size = type.shape[NormalizeAxis(op.Int("axis"), type.rank())];
+                Require(op.Int("part") >= 0 && op.Int("part") < op.Int("parts") &&
+                            size % op.Int("parts") == 0,
+                        "{} has no part {} of {}", size, op.Int("part"), op.Int("parts"));
+                size /= op.Int("parts");
+                op.Set("Out", type);
+              },
+          .labels =
+              [](const OpView& op) {
+                std::string letters = Letters(op.Rank("X"));
+                letters[NormalizeAxis(op.Int("axis"), op.Rank("X"))] = '.';
+                return Labels{.of_slot = {{"X", letters}, {"Out", letters}}, .linear = true};
+              }};
+}
+
+OpDef Unchanged(std::string name) {
   return {.name = std::move(name),
           .inputs = {"X"},
           .outputs = {"Out"},
-          .defaults = std::move(defaults),
-          .infer =
-              [](Inference& op) {
-                for (const auto& [attribute, value] : op.attributes()) {
-                  Require(op.Int(attribute) >= 0, "{} must not be negative", attribute);
-                }
-                op.Set("Out", op.Type("X"));
-              },
-          .overwrites = {{"Out", "X"}},
-          .collective = true};
+          .infer = [](Inference& op) { op.Set("Out", op.Type("X")); },
+          .labels = LinearLabels};
 }
 
 }  // namespace
 
 void DefineCollectives(OpRegistry& ops) {
-  for (const char* name : {"c_allreduce_sum", "c_allreduce_max", "c_allreduce_min", "barrier"}) {
-    ops.Add(Collective(name));
+  OpDef sum = InPlace(Collective("c_allreduce_sum"));
+  sum.labels = LinearLabels;
+  ops.Add(sum);
+  for (const char* name : {"c_allreduce_max", "c_allreduce_min", "barrier"}) {
+    ops.Add(InPlace(Collective(name)));
   }
-  // `root` is a position in the group, not a global rank.
-  ops.Add(Collective("c_broadcast", {{"root", 0}}));
+  // A root is a position in the group, not a global rank. Away from it, the reduction gives X.
+  ops.Add(InPlace(Collective("c_broadcast", {{"root", 0}})));
+  ops.Add(InPlace(Collective("c_reduce_sum", {{"root_id", 0}})));
+  // `once` lets micro-batches share the result.
+  ops.Add(Collective("c_allgather", {{"nranks", 1}, {"once", false}}, Gathered));
+  ops.Add(Collective("c_reducescatter", {{"nranks", 1}}, Scattered));
+  ops.Add(Collective("alltoall"));
+  ops.Add(SendReceive());
+  ops.Add(TakePart());
+
+  // The sum of X over a step's micro-batches, which unrolling writes out.
+  OpDef accumulation = Unchanged("sum_micro_batches");
+  accumulation.view = true;
+  ops.Add(accumulation);
+  // A copy on the device of a variable that is kept on the host.
+  ops.Add(Unchanged("memcpy_h2d"));
 
   // The trial makes its groups from the context's group map, so these must open no socket.
   for (const char* name : {"gen_nccl_id", "c_gen_nccl_id", "c_comm_init"}) ops.Ignore(name);
+}
+
+Traffic TrafficOf(const Program& program, const std::function<int64_t(int64_t)>& size_of) {
+  struct Kind {
+    const char* name;
+    // For each byte of the result, among n members.
+    double (*received)(double n);
+  };
+  const Kind all_reduce{"all_reduce", [](double n) { return 2 * (n - 1) / n; }};
+  const std::map<std::string, Kind> kinds = {
+      {"c_allreduce_sum", all_reduce},
+      {"c_allreduce_max", all_reduce},
+      {"c_allreduce_min", all_reduce},
+      {"c_broadcast", {"broadcast", [](double n) { return n > 1 ? 1.0 : 0.0; }}},
+      {"c_reduce_sum", {"reduce", [](double n) { return n > 1 ? 1.0 : 0.0; }}},
+      {"c_allgather", {"all_gather", [](double n) { return (n - 1) / n; }}},
+      {"c_reducescatter", {"reduce_scatter", [](double n) { return n - 1; }}},
+      {"alltoall", {"all_to_all", [](double n) { return (n - 1) / n; }}},
+      {"send_recv", {"send_recv", [](double /*n*/) { return 1.0; }}}};
+  Traffic traffic;
+  for (const auto& [op, kind] : kinds) traffic[kind.name] = 0;
+  ForEachOp(program.ops, [&](const Op& op) {
+    const auto kind = kinds.find(op.def->name);
+    if (kind == kinds.end()) return;
+    const auto members = static_cast<double>(size_of(OpView(program, op).Int("ring_id")));
+    for (const ValueId result : Flatten(op.outputs)) {
+      traffic[kind->second.name] += static_cast<int64_t>(
+          0.5 + static_cast<double>(program.type(result).bytes()) * kind->second.received(members));
+    }
+  });
+  return traffic;
 }
 
 }  // namespace shakedown

@@ -1,61 +1,151 @@
+
 #include "comm/process_group.h"
+#include "ops/axis.h"
+#include "ops/collective/collective.h"
 #include "ops/collective/family.h"
 
 namespace shakedown {
 namespace {
 
-struct Call {
-  explicit Call(const Binding& op)
-      : group(&op.resources().Get<ProcessGroup>(op.Int("ring_id"))),
-        in(op.Data<void>("X")),
-        out(op.Data<void>("Out")),
-        dtype(op.Type("X").dtype),
-        count(op.Size("X")),
-        bytes(op.Type("X").bytes()) {}
+ProcessGroup& GroupOf(const Binding& op) {
+  return op.resources().Get<ProcessGroup>(op.Int("ring_id"));
+}
 
+// An attribute that names a member.
+int MemberIn(const Binding& op, const char* attribute) {
+  Require(op.Int(attribute) < GroupOf(op).size(), "{} {} is outside a group of {}", attribute,
+          op.Int(attribute), GroupOf(op).size());
+  return static_cast<int>(op.Int(attribute));
+}
+
+// One tensor of a bucket.
+struct Call {
   ProcessGroup* group;
-  const void* in;
-  void* out;
+  std::byte* in;
+  std::byte* out;
   DType dtype;
+  // Of the input.
   int64_t count;
   int64_t bytes;
 };
 
+template <typename Run>
+Launch BindBucket(const Binding& op, const Run& run) {
+  ProcessGroup& group = GroupOf(op);
+  if (op.attributes().contains("nranks")) {
+    Require(op.Int("nranks") == group.size(), "nranks is {}, but the group has {} member(s)",
+            op.Int("nranks"), group.size());
+  }
+  std::vector<Launch> calls;
+  for (int i = 0; i < op.Count("X"); ++i) {
+    const TensorType& type = op.Type("X", i);
+    const Call call{&group,
+                    op.Data<std::byte>("X", i),
+                    op.Data<std::byte>("Out", i),
+                    type.dtype,
+                    type.elements(),
+                    type.bytes()};
+    calls.emplace_back([=] { run(call); });
+  }
+  if (calls.size() == 1) return calls.front();
+  return [&group, all = InSequence(std::move(calls))] { group.Together(all); };
+}
+
+// Gives each output its input, for the collectives that may write nothing.
+Launch BindPassOn(const Binding& op) {
+  std::vector<Launch> copies(op.Count("X"));
+  for (int i = 0; i < op.Count("X"); ++i) {
+    copies[i] = op.device().BindCopy(op.Data<std::byte>("Out", i), op.Data<std::byte>("X", i),
+                                     op.Type("X", i).bytes());
+  }
+  return InSequence(std::move(copies));
+}
+
 template <Reduction Kind>
 Launch BindAllReduce(const Binding& op) {
-  return [c = Call(op)] { c.group->AllReduce(c.in, c.out, c.count, c.dtype, Kind); };
+  return BindBucket(op,
+                    [](const Call& c) { c.group->AllReduce(c.in, c.out, c.count, c.dtype, Kind); });
+}
+
+Launch BindReduce(const Binding& op) {
+  const int root = MemberIn(op, "root_id");
+  const Launch reduce =
+      BindBucket(op, [=](const Call& c) { c.group->Reduce(c.in, c.out, c.count, c.dtype, root); });
+  return root == GroupOf(op).index() ? reduce : InSequence({reduce, BindPassOn(op)});
 }
 
 Launch BindBroadcast(const Binding& op) {
-  const Call c(op);
-  Require(op.Int("root") < c.group->size(), "root {} is outside a group of {}", op.Int("root"),
-          c.group->size());
-  return [c, root = static_cast<int>(op.Int("root"))] {
+  return BindBucket(op, [root = MemberIn(op, "root")](const Call& c) {
     c.group->Broadcast(c.in, c.out, c.bytes, root);
+  });
+}
+
+Launch BindAllGather(const Binding& op) {
+  return BindBucket(op, [](const Call& c) { c.group->AllGather(c.in, c.out, c.bytes); });
+}
+
+Launch BindReduceScatter(const Binding& op) {
+  return BindBucket(op, [](const Call& c) {
+    c.group->ReduceScatter(c.in, c.out, c.count / c.group->size(), c.dtype);
+  });
+}
+
+Launch BindAllToAll(const Binding& op) {
+  for (int i = 0; i < op.Count("X"); ++i) {
+    Require(op.Type("X", i).elements() % GroupOf(op).size() == 0,
+            "{} does not divide into {} parts", ToString(op.Type("X", i)), GroupOf(op).size());
+  }
+  return BindBucket(
+      op, [](const Call& c) { c.group->AllToAll(c.in, c.out, c.bytes / c.group->size()); });
+}
+
+Launch BindSendReceive(const Binding& op) {
+  const auto messages = [&](const char* slot) {
+    std::vector<std::span<std::byte>> list(op.Count(slot));
+    for (int i = 0; i < op.Count(slot); ++i) {
+      list[i] = {op.Data<std::byte>(slot, i), static_cast<size_t>(op.Type(slot, i).bytes())};
+    }
+    return list;
   };
+  return [&group = GroupOf(op), peer = MemberIn(op, "peer"), sent = messages("X"),
+          received = messages("Out")] { group.SendReceive(peer, sent, received); };
 }
 
 Launch BindBarrier(const Binding& op) {
-  const Call c(op);
-  return InSequence(
-      {[c] { c.group->Barrier(); },
-       op.device().BindCopy(op.Data<std::byte>("Out"), op.Data<std::byte>("X"), c.bytes)});
+  return InSequence({[&group = GroupOf(op)] { group.Barrier(); }, BindPassOn(op)});
+}
+
+Launch BindTakePart(const Binding& op) {
+  Require(op.Int("ring_id") != kMicroBatchRing, "it needs the schedule of micro-batches");
+  const int64_t part = op.Int("ring_id") < 0 ? op.Int("part") : GroupOf(op).index();
+  Require(part < op.Int("parts"), "there is no part {} of {}", part, op.Int("parts"));
+  const DType dtype = op.Type("X").dtype;
+  const AroundAxis shape = AroundAxis::Of(op.Dims("Out"), op.Int("axis"));
+  const int64_t run = shape.length * shape.inner;
+  return op.device().BindStridedCopy(
+      {dtype, {shape.outer, run}}, {op.Data<std::byte>("Out"), {run, 1}},
+      {op.Data<std::byte>("X") + part * run * SizeOf(dtype), {run * op.Int("parts"), 1}});
 }
 
 }  // namespace
 
 void AddCollectiveKernels(KernelRegistry& kernels) {
-  // The shared-memory transport has no 16-bit arithmetic.
-  const auto reduces = kernels.device_kind() == "cpu" ? AllNative : AllNativeOrNarrow;
   const auto add = [&](const char* name, Launch (*bind)(const Binding&),
                        const std::function<bool(const OpView&)>& supports = {}) {
     kernels.Add(name, {.bind = bind, .supports = supports, .stream = Stream::kCommunication});
   };
-  add("c_allreduce_sum", BindAllReduce<Reduction::kSum>, reduces);
-  add("c_allreduce_max", BindAllReduce<Reduction::kMax>, reduces);
-  add("c_allreduce_min", BindAllReduce<Reduction::kMin>, reduces);
+  add("c_allreduce_sum", BindAllReduce<Reduction::kSum>, AllNativeOrNarrow);
+  add("c_allreduce_max", BindAllReduce<Reduction::kMax>, AllNativeOrNarrow);
+  add("c_allreduce_min", BindAllReduce<Reduction::kMin>, AllNativeOrNarrow);
+  add("c_reduce_sum", BindReduce, AllNativeOrNarrow);
+  add("c_reducescatter", BindReduceScatter, AllNativeOrNarrow);
   add("c_broadcast", BindBroadcast);
+  add("c_allgather", BindAllGather);
+  add("alltoall", BindAllToAll);
+  add("send_recv", BindSendReceive);
   add("barrier", BindBarrier);
+  kernels.Add("take_part", {BindTakePart});
+  kernels.Add("memcpy_h2d", {.bind = BindPassOn, .stream = Stream::kCopy});
 }
 
 }  // namespace shakedown

@@ -11,6 +11,7 @@ struct Activation {
   Precision precision = Precision::kFollow;
   Attributes defaults;
   Attributes fixed;
+  bool keeps_zeros = false;
 };
 
 void Define(OpRegistry& ops, const Activation& activation) {
@@ -30,7 +31,8 @@ void Define(OpRegistry& ops, const Activation& activation) {
                   return SameLabels(op, {"X", "Out"});
                 },
             .precision = activation.precision,
-            .overwrites = {{"Out", "X"}}};
+            .overwrites = {{"Out", "X"}},
+            .keeps_zeros = activation.keeps_zeros};
   ops.Add(def);
 
   const std::string& saved = activation.saved;
@@ -53,13 +55,14 @@ void Define(OpRegistry& ops, const Activation& activation) {
 }  // namespace
 
 void DefineActivations(OpRegistry& ops) {
-  Define(ops, {"relu", "Out"});
-  Define(ops, {.name = "gelu", .saved = "X", .defaults = {{"approximate", false}}});
+  Define(ops, {.name = "relu", .saved = "Out", .keeps_zeros = true});
+  Define(ops,
+         {.name = "gelu", .saved = "X", .defaults = {{"approximate", false}}, .keeps_zeros = true});
   Define(ops, {.name = "hard_swish",
                .saved = "X",
                .fixed = {{"threshold", 6.0}, {"scale", 6.0}, {"offset", 3.0}}});
   Define(ops, {"sigmoid", "Out"});
-  Define(ops, {"tanh", "Out"});
+  Define(ops, {.name = "tanh", .saved = "Out", .keeps_zeros = true});
   Define(ops, {"abs", "X"});
   Define(ops, {"square", "X", Precision::kFull});
   Define(ops, {"sqrt", "Out"});

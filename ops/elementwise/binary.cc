@@ -18,9 +18,10 @@ Shape ResultShape(const OpView& op) {
 
 Labels BinaryLabels(const OpView& op) {
   const Shape& out = op.Dims("Out");
-  return {{{"X", BroadcastLabels(op.Dims("X"), out, op.Int("axis"))},
-           {"Y", BroadcastLabels(op.Dims("Y"), out, op.Int("axis"))},
-           {"Out", Letters(op.Rank("Out"))}}};
+  return {.of_slot = {{"X", BroadcastLabels(op.Dims("X"), out, op.Int("axis"))},
+                      {"Y", BroadcastLabels(op.Dims("Y"), out, op.Int("axis"))},
+                      {"Out", Letters(op.Rank("Out"))}},
+          .linear = op.def().name == "elementwise_add" || op.def().name == "elementwise_sub"};
 }
 
 OpDef Binary(std::string name, std::function<void(Inference&)> infer) {
@@ -78,6 +79,7 @@ OpDef Arithmetic(std::string name, Term for_x, Term for_y) {
     Require(op.Type("X").dtype != DType::kBool, "it needs numbers, not bools");
     op.Set("Out", {op.Type("X").dtype, ResultShape(op)});
   });
+  def.keeps_zeros = def.name == "elementwise_mul";
   if (for_x == nullptr) return def;
   def.gradient = [=](GradientBuilder& g) {
     Terms terms(g);

@@ -23,7 +23,9 @@ void DefineCast(OpRegistry& ops) {
                },
            .labels =
                [](const OpView& op) {
-                 return SameLabels(op, {"X", "Out"});
+                 Labels labels = SameLabels(op, {"X", "Out"});
+                 labels.linear = IsFloat(op.Type("X").dtype) && IsFloat(op.Type("Out").dtype);
+                 return labels;
                },
            .overwrites = {{"Out", "X"}}});
 }

@@ -1,4 +1,5 @@
 #include "graph/gradient_builder.h"
+#include "ops/class_range.h"
 #include "ops/embedding/family.h"
 
 namespace shakedown {
@@ -7,13 +8,14 @@ namespace {
 // The older op wants its ids with a last dimension of 1, which the rows replace.
 bool DropsLastDimension(const OpView& op) { return !op.def().name.starts_with("lookup_table_v2"); }
 
+int64_t RowsOf(const OpView& op) { return ClassRange::Classes(op, op.Dims("W")[0]); }
+
 TensorType OutputType(const Inference& op) {
   op.RequireIndices("Ids");
   op.RequireFloat("W");
   op.RequireRank("W", 2);
   const int64_t padding = op.Int("padding_idx");
-  Require(padding >= -1 && padding < op.Dims("W")[0], "padding_idx {} is outside the table",
-          padding);
+  Require(padding >= -1 && padding < RowsOf(op), "padding_idx {} is outside the table", padding);
   TensorType type{op.Type("W").dtype, op.Dims("Ids")};
   if (DropsLastDimension(op)) {
     Require(type.rank() > 0 && type.shape.back() == 1, "the last dimension of Ids must be 1");
@@ -36,7 +38,7 @@ Labels LabelsOf(const OpView& op) {
 }  // namespace
 
 void DefineLookupTable(OpRegistry& ops) {
-  const Slot ids = Slot("Ids").IndexesUpTo([](const OpView& op) { return op.Dims("W")[0]; });
+  const Slot ids = Slot("Ids").IndexesUpTo(RowsOf);
   for (const char* name : {"lookup_table_v2", "lookup_table"}) {
     OpDef def{.name = name,
               .inputs = {ids, "W"},
@@ -45,7 +47,9 @@ void DefineLookupTable(OpRegistry& ops) {
               .fixed = {{"is_distributed", false}},
               .infer = [](Inference& op) { op.Set("Out", OutputType(op)); },
               .gradient = UseGradOp,
-              .labels = LabelsOf};
+              .labels = LabelsOf,
+              .keeps_zeros = true};
+    def.defaults.merge(ClassRange::Defaults());
     ops.Add(def);
 
     def.name += "_grad";

@@ -1,4 +1,5 @@
 
+#include "ops/class_range.h"
 #include "ops/cuda/indices.cuh"
 #include "ops/embedding/family.h"
 #include "runtime/cuda/packs.cuh"
@@ -6,13 +7,21 @@
 namespace shakedown::cuda {
 namespace {
 
-Indices IdsOf(const Binding& op) {
-  return {op, "Ids", op.Dims("W")[0], op.Int("padding_idx"), false};
-}
+// The table's row for each position, or Indices::kSkipped.
+struct TableRows {
+  explicit TableRows(const Binding& op)
+      : range(ClassRange::Of(op, op.Dims("W")[0])),
+        ids(op, "Ids", range.classes, op.Int("padding_idx"), false) {}
+
+  __device__ int64_t operator[](int64_t position) const { return range.Local(ids[position]); }
+
+  ClassRange range;
+  Indices ids;
+};
 
 template <typename T>
 struct LookUp {
-  Indices ids;
+  TableRows ids;
   const T* table;
   T* out;
   int64_t size;
@@ -31,7 +40,7 @@ struct LookUp {
 
 Launch BindLookup(const Binding& op) {
   return VisitFloat(op.Type("W").dtype, [&]<typename T>(T) {
-    const LookUp<T> body{IdsOf(op), op.Data<T>("W"), op.Data<T>("Out"), op.Size("Out"),
+    const LookUp<T> body{TableRows(op), op.Data<T>("W"), op.Data<T>("Out"), op.Size("Out"),
                          op.Dims("W")[1]};
     return BindPacks<kPack<T>>(op, body, body.size, body.width % kPack<T> == 0);
   });
@@ -41,7 +50,7 @@ Launch BindLookup(const Binding& op) {
 // bucket in order. Atomics touch only integers, so every run gives the same bits.
 struct Buckets {
   explicit Buckets(const Binding& op)
-      : ids(IdsOf(op)),
+      : ids(op),
         positions(op.Size("Ids")),
         rows(op.Dims("W")[0]),
         used(op.Workspace<int>()),
@@ -64,7 +73,7 @@ struct Buckets {
     });
   }
 
-  Indices ids;
+  TableRows ids;
   int64_t positions;
   int64_t rows;
   int* used;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ops/class_range.h"
 #include "ops/embedding/family.h"
 #include "ops/indices_cpu.h"
 #include "runtime/cpu/parallel.h"
@@ -12,21 +13,26 @@ struct Table {
       : ids(op, "Ids"),
         rows(op.Dims("W")[0]),
         width(op.Dims("W")[1]),
-        padding(op.Int("padding_idx")) {}
+        padding(op.Int("padding_idx")),
+        range(ClassRange::Of(op, rows)) {}
+
+  // -1 where this rank has nothing for the id.
+  int64_t RowAt(int64_t i) const { return ids[i] == padding ? -1 : range.Local(ids[i]); }
 
   Indices ids;
   int64_t rows;
   int64_t width;
   int64_t padding;
+  ClassRange range;
 };
 
 Launch BindLookup(const Binding& op) {
   return [t = Table(op), table = op.Data("W"), out = op.Data("Out")] {
-    t.ids.CheckBelow(t.rows);
+    t.ids.CheckBelow(t.range.classes);
     ParallelFor(t.ids.size(), GrainFor(t.width), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        t.ids[i] == t.padding ? std::fill_n(out + i * t.width, t.width, 0.0F)
-                              : std::copy_n(table + t.ids[i] * t.width, t.width, out + i * t.width);
+        t.RowAt(i) < 0 ? std::fill_n(out + i * t.width, t.width, 0.0F)
+                       : std::copy_n(table + t.RowAt(i) * t.width, t.width, out + i * t.width);
       }
     });
   };
@@ -35,13 +41,13 @@ Launch BindLookup(const Binding& op) {
 // Each thread owns some rows of the table and adds to them in order, so the sum is deterministic.
 Launch BindLookupGrad(const Binding& op) {
   return [t = Table(op), upstream = op.Data("Out@GRAD"), out = op.Data("W@GRAD")] {
-    t.ids.CheckBelow(t.rows);
+    t.ids.CheckBelow(t.range.classes);
     ParallelFor(t.rows, GrainFor(t.width), [&](int64_t begin, int64_t end) {
       const int64_t width = t.width;
       std::fill(out + begin * width, out + end * width, 0.0F);
       for (int64_t i = 0; i < t.ids.size(); ++i) {
-        const int64_t id = t.ids[i];
-        if (id < begin || id >= end || id == t.padding) continue;
+        const int64_t id = t.RowAt(i);
+        if (id < begin || id >= end) continue;
         float* const row = out + id * width;
         const float* const term = upstream + i * width;
 #pragma omp simd

@@ -40,7 +40,7 @@ void InferGrad(Inference& op) {
 Labels LabelsOf(const OpView& op) {
   std::string whole(op.Rank("X"), '.');
   whole[ChannelAxis(op)] = 'c';
-  Labels labels;
+  Labels labels{.mixes_samples = true};
   for (const auto* slots : {&op.def().inputs, &op.def().outputs}) {
     for (const Slot& slot : *slots) {
       if (slot.name == "ReserveSpace" || !op.Has(slot.name)) continue;

@@ -13,6 +13,7 @@ struct Adam {
   Adam() = default;
   explicit Adam(const Binding& op)
       : size(op.Size("Param")),
+        skips(op.Data<bool>("SkipUpdate")),
         rate(op.Data("LearningRate")),
         grad(op.Data<T>("Grad")),
         param(op, "Param"),
@@ -42,12 +43,21 @@ struct Adam {
     };
   }
 
+  template <int N>
+  __device__ void Keep(At<N> at) const {
+    param.Keep(at);
+    first.Keep(at);
+    second.Keep(at);
+  }
+
   __device__ void End() const {
-    *power1.out = *power1.in * beta1;
-    *power2.out = *power2.in * beta2;
+    const bool skipped = skips != nullptr && *skips;
+    *power1.out = *power1.in * (skipped ? 1 : beta1);
+    *power2.out = *power2.in * (skipped ? 1 : beta2);
   }
 
   int64_t size;
+  const bool* skips;
   const float* rate;
   const T* grad;
   Updated<T> param;

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "ops/optimizer/family.h"
+#include "ops/optimizer/optimizer.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/optimizer/adam_cpu.cc"
@@ -25,11 +26,12 @@ struct Updated {
 Launch BindAdam(const Binding& op) {
   const bool decays = op.def().name == "adamw" && op.Bool("with_decay");
   const float decay = decays ? op.Float("coeff") : 0;
-  return [=, size = op.Size("Param"), rate = op.Data("LearningRate"), grad = op.Data("Grad"),
-          beta1 = op.Float("beta1"), beta2 = op.Float("beta2"), epsilon = op.Float("epsilon"),
-          param = Updated(op, "Param"), first = Updated(op, "Moment1"),
-          second = Updated(op, "Moment2"), power1 = Updated(op, "Beta1Pow"),
-          power2 = Updated(op, "Beta2Pow")] {
+  return UnlessSkipped(op, [=, size = op.Size("Param"), rate = op.Data("LearningRate"),
+                            grad = op.Data("Grad"), beta1 = op.Float("beta1"),
+                            beta2 = op.Float("beta2"), epsilon = op.Float("epsilon"),
+                            param = Updated(op, "Param"), first = Updated(op, "Moment1"),
+                            second = Updated(op, "Moment2"), power1 = Updated(op, "Beta1Pow"),
+                            power2 = Updated(op, "Beta2Pow")] {
     const float root = std::sqrt(1 - *power2.in);
     const float step = *rate * root / (1 - *power1.in);
     const float kept = 1 - *rate * decay;
@@ -44,7 +46,7 @@ Launch BindAdam(const Binding& op) {
     });
     *power1.out = *power1.in * beta1;
     *power2.out = *power2.in * beta2;
-  };
+  });
 }
 
 void AddKernels(KernelRegistry& kernels) {

@@ -10,6 +10,7 @@ namespace shakedown::cuda {
 // One launch updates many parameters. An `Update<T>` is made from one op's Binding and has:
 //   kCount, size   elements in a pack, and in the parameter
 //   Begin()        reads the scalars, and returns what updates an At
+//   skips, Keep(at)  the op's SkipUpdate or null, and what to do instead if it is true
 //   End()          if present: runs on one thread, once no other needs the scalars
 
 // A tensor that an op updates. The two are the same bytes unless the old value is still needed.
@@ -18,6 +19,13 @@ struct Updated {
   Updated() = default;
   Updated(const Binding& op, const std::string& slot)
       : in(op.Data<T>(slot)), out(op.Data<T>(slot + "Out")) {}
+
+  template <int N>
+  __device__ void Keep(At<N> at) const {
+    if (in == out) return;
+    const auto old = at.Load(in);
+    at.Store(out, [&](int i) { return old[i]; });
+  }
 
   const T* in;
   T* out;
@@ -47,9 +55,15 @@ struct UpdateMany : UpdateTable<Update> {
     const int64_t end = std::min(begin + this->kBlockElements, update.size);
     const int64_t packed_end = end / N * N;
 
-    const auto apply = update.Begin();
-    for (int64_t i = begin + threadIdx.x * N; i < packed_end; i += kThreads * N) apply(At<N>{i});
-    if (packed_end + threadIdx.x < end) apply(At<1>{packed_end + threadIdx.x});
+    const auto each = [&](const auto& apply) {
+      for (int64_t i = begin + threadIdx.x * N; i < packed_end; i += kThreads * N) apply(At<N>{i});
+      if (packed_end + threadIdx.x < end) apply(At<1>{packed_end + threadIdx.x});
+    };
+    if (update.skips != nullptr && *update.skips) {
+      each([&](auto at) { update.Keep(at); });
+    } else {
+      each(update.Begin());
+    }
   }
 };
 

@@ -10,7 +10,8 @@ OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scal
   OpDef def{.name = std::move(name),
             .inputs = {"Param", "Grad", Slot("LearningRate").Wide().Typically(1e-3, 1e-3)},
             .defaults = std::move(defaults),
-            .precision = Precision::kFull};
+            .precision = Precision::kFull,
+            .keeps_zeros = true};
   Strings updated = {"Param"};
   Strings like_param = {"Param", "ParamOut", "Grad"};
   for (const std::string& moment : moments) {
@@ -27,9 +28,11 @@ OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scal
     def.overwrites.push_back({slot + "Out", slot});
   }
 
+  def.inputs.push_back(Slot("SkipUpdate").Optional());
   def.infer = [=](Inference& op) {
     for (const char* slot : {"Param", "LearningRate"}) op.RequireFloat(slot);
     op.RequireSize("LearningRate", 1);
+    op.RequireType("SkipUpdate", {DType::kBool, {1}});
     Require(op.Type("Param").Holds(op.Type("Grad")), "Grad ({}) is {} but Param is {}",
             op.NameOf("Grad"), ToString(op.Type("Grad")), ToString(op.Type("Param")));
     for (const std::string& moment : moments) {
@@ -43,6 +46,17 @@ OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scal
   };
   def.labels = [=](const OpView& op) { return SameLabels(op, like_param); };
   return def;
+}
+
+Launch UnlessSkipped(const Binding& op, Launch update) {
+  if (!op.Has("SkipUpdate")) return update;
+  std::vector<Launch> copies;
+  for (const auto& [output, input] : op.def().overwrites) {
+    copies.push_back(op.device().BindCopy(op.Data<std::byte>(output), op.Data<std::byte>(input),
+                                          op.Type(input).bytes()));
+  }
+  return [skips = op.Data<bool>("SkipUpdate"), update = std::move(update),
+          keep = InSequence(std::move(copies))] { *skips ? keep() : update(); };
 }
 
 }  // namespace shakedown

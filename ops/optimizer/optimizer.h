@@ -1,12 +1,16 @@
 #pragma once
 
-#include "graph/op_def.h"
+#include "runtime/kernel.h"
 
 namespace shakedown {
 
 // What the optimizers share: the inputs Param, Grad and LearningRate, then `moments`, shaped like
-// Param, and `scalars`. Param and each of those is updated through an output "<name>Out".
+// Param, and `scalars`. Param and each of those is updated through an output "<name>Out",
+// unless the optional input SkipUpdate is true.
 OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scalars,
                    Attributes defaults);
+
+// For the CPU, which can read SkipUpdate before it launches anything.
+Launch UnlessSkipped(const Binding& op, Launch update);
 
 }  // namespace shakedown

@@ -12,6 +12,7 @@ struct Sgd {
   Sgd() = default;
   explicit Sgd(const Binding& op)
       : size(op.Size("Param")),
+        skips(op.Data<bool>("SkipUpdate")),
         rate(op.Data("LearningRate")),
         grad(op.Data<T>("Grad")),
         param(op, "Param") {}
@@ -24,7 +25,13 @@ struct Sgd {
     };
   }
 
+  template <int N>
+  __device__ void Keep(At<N> at) const {
+    param.Keep(at);
+  }
+
   int64_t size;
+  const bool* skips;
   const float* rate;
   const T* grad;
   Updated<T> param;
@@ -51,6 +58,12 @@ struct Momentum : Sgd<T> {
       at.Store(this->param.out,
                [&](int i) { return weight[i] - step * (nesterov ? mu * v[i] + g[i] : v[i]); });
     };
+  }
+
+  template <int N>
+  __device__ void Keep(At<N> at) const {
+    this->param.Keep(at);
+    velocity.Keep(at);
   }
 
   Updated<float> velocity;

@@ -93,7 +93,8 @@ OpDef Product(std::string name, Attributes defaults, Labels (*labels)(const OpVi
                 return 2.0 * static_cast<double>(op.Size("Out")) *
                        static_cast<double>(ProductShape::Of(op).k);
               },
-          .precision = Precision::kLow};
+          .precision = Precision::kLow,
+          .keeps_zeros = true};
 }
 
 }  // namespace

@@ -38,6 +38,7 @@ void DefineDropout(OpRegistry& ops) {
                  return SameLabels(op, {"X", "Out", "Mask"});
                },
            .overwrites = {{"Out", "X"}},
+           .keeps_zeros = true,
            .random = true});
 
   ops.Add({.name = "dropout_grad",
@@ -55,7 +56,8 @@ void DefineDropout(OpRegistry& ops) {
                [](const OpView& op) {
                  return SameLabels(op, {"Mask", "Out@GRAD", "X@GRAD"});
                },
-           .overwrites = {{"X@GRAD", "Out@GRAD"}}});
+           .overwrites = {{"X@GRAD", "Out@GRAD"}},
+           .keeps_zeros = true});
 }
 
 }  // namespace shakedown

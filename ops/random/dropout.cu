@@ -17,13 +17,15 @@ struct Dropout {
   uint8_t* mask;
   int64_t size;
 
+  constexpr bool packed() const { return stream.run() == size || stream.run() % kPack<T> == 0; }
+
   __device__ void operator()() const {
     const RandomKey key = stream.Key();
-    ForPacks<kPack<T>>(size, true, [&](auto at) {
+    ForPacks<kPack<T>>(size, packed(), [&](auto at) {
+      const int64_t first = stream.Global(at.index);
       const auto values = at.Load(x);
-      const auto kept = at.Make([&](int i) {
-        return rule.chance == 0 || UnitDraw(key, stream.first() + at.index + i) >= rule.chance;
-      });
+      const auto kept = at.Make(
+          [&](int i) { return rule.chance == 0 || UnitDraw(key, first + i) >= rule.chance; });
       at.Store(mask, [&](int i) { return kept[i]; });
       at.Store(out, [&](int i) { return values[i] * (kept[i] ? rule.factor : 0); });
     });
@@ -48,11 +50,11 @@ struct DropoutGradient {
 };
 
 Launch BindDropout(const Binding& op) {
-  const RandomStream stream(op, op.Size("X"), op.Bool("fix_seed") ? op.Int("seed") : 0);
+  const RandomStream stream(op, op.Bool("fix_seed") ? op.Int("seed") : 0);
   return VisitFloat(op.Type("X").dtype, [&]<typename T>(T) {
     const Dropout<T> body{DropoutRule::Of(op),      stream,      op.Data<T>("X"), op.Data<T>("Out"),
                           op.Data<uint8_t>("Mask"), op.Size("X")};
-    return BindPacks<kPack<T>>(op, body, body.size);
+    return BindPacks<kPack<T>>(op, body, body.size, body.packed());
   });
 }
 

@@ -20,16 +20,16 @@ void ApplyMask(const float* in, const uint8_t* mask, float factor, float* out, i
 }
 
 Launch BindDropout(const Binding& op) {
-  const RandomStream stream(op, op.Size("X"), op.Bool("fix_seed") ? op.Int("seed") : 0);
+  const RandomStream stream(op, op.Bool("fix_seed") ? op.Int("seed") : 0);
   return [=, rule = DropoutRule::Of(op), x = op.Data("X"), out = op.Data("Out"),
           mask = op.Data<uint8_t>("Mask"), size = op.Size("X")] {
     ParallelFor(size, GrainFor(4), [&](int64_t begin, int64_t end) {
       const RandomKey key = stream.Key();
       const float chance = rule.chance;
       std::array<float, 1024> draws{};
-      for (int64_t at = begin; at < end; at += std::ssize(draws)) {
-        const int64_t count = std::min(std::ssize(draws), end - at);
-        if (chance > 0) FillUniform(key, stream.first() + at, 0, 1, std::span(draws).first(count));
+      for (int64_t at = begin, count = 0; at < end; at += count) {
+        count = std::min({std::ssize(draws), end - at, stream.run() - at % stream.run()});
+        if (chance > 0) FillUniform(key, stream.Global(at), 0, 1, std::span(draws).first(count));
         uint8_t* const kept = mask + at;
 #pragma omp simd
         for (int64_t i = 0; i < count; ++i) kept[i] = draws[i] >= chance ? 1 : 0;

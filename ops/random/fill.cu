@@ -34,9 +34,10 @@ struct Draw {
 
   __device__ void operator()() const {
     const RandomKey key = stream.Key();
+    const int64_t first = stream.Global(0);
     ForPacks<kPack<T>>(size, true, [&](auto at) {
       at.Store(out, [&](int i) {
-        return distribution(Threefry(key, SplitWords(stream.first() + at.index + i)));
+        return distribution(Threefry(key, SplitWords(first + at.index + i)));
       });
     });
   }
@@ -46,7 +47,7 @@ template <typename Distribution>
 Kernel DrawKernel(const char* first_name, const char* second_name) {
   const auto bind = [=](const Binding& op) {
     const Distribution distribution{op.Float(first_name), op.Float(second_name)};
-    const RandomStream stream(op, op.Size("Out"), op.Int("seed"));
+    const RandomStream stream(op, op.Int("seed"));
     return VisitFloat(op.Type("Out").dtype, [&]<typename T>(T) {
       const Draw<T, Distribution> body{distribution, stream, op.Data<T>("Out"), op.Size("Out")};
       return BindPacks<kPack<T>>(op, body, body.size);

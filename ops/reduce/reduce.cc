@@ -79,7 +79,8 @@ OpDef Reduction(std::string name, Parts parts, std::function<void(GradientBuilde
           .infer = Infer,
           .gradient = std::move(gradient),
           .labels = labels,
-          .precision = parts == Parts::kDoNotCombine ? Precision::kFollow : Precision::kFull};
+          .precision = parts == Parts::kDoNotCombine ? Precision::kFollow : Precision::kFull,
+          .keeps_zeros = parts == Parts::kAdd};
 }
 
 OpDef AlongDimensions(OpDef def) {

@@ -9,6 +9,7 @@ void DefineTranspose(OpRegistry& ops);
 void DefineSlice(OpRegistry& ops);
 void DefineConcat(OpRegistry& ops);
 void DefineExpand(OpRegistry& ops);
+void DefinePad(OpRegistry& ops);
 
 void AddTransposeKernels(KernelRegistry& kernels);
 void AddSliceKernels(KernelRegistry& kernels);
@@ -16,7 +17,7 @@ void AddConcatKernels(KernelRegistry& kernels);
 void AddExpandKernels(KernelRegistry& kernels);
 
 inline Family ShapeFamily() {
-  return {{DefineViews, DefineTranspose, DefineSlice, DefineConcat, DefineExpand},
+  return {{DefineViews, DefineTranspose, DefineSlice, DefineConcat, DefineExpand, DefinePad},
           {},
           {AddTransposeKernels, AddSliceKernels, AddConcatKernels, AddExpandKernels}};
 }

@@ -42,7 +42,8 @@ Labels LabelsOf(const OpView& op) {
   std::string whole = Letters(op.Rank("Input"));
   for (const int64_t axis : op.IntList("axes")) whole[NormalizeAxis(axis, op.Rank("Input"))] = '.';
   const std::string part = Decreased(op, whole);
-  return {{{"Input", whole}, {"Out", part}, {"Out@GRAD", part}, {"Input@GRAD", whole}}};
+  return {.of_slot = {{"Input", whole}, {"Out", part}, {"Out@GRAD", part}, {"Input@GRAD", whole}},
+          .linear = true};
 }
 
 }  // namespace

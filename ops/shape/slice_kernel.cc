@@ -20,13 +20,23 @@ Launch BindSlice(const Binding& op) {
                                      Inside(op, "Input", box));
 }
 
-Launch BindSliceGrad(const Binding& op) {
-  const SliceBox box = SliceBox::Of(op);
-  const TensorType& whole = op.Type("Input@GRAD");
+// Copies `part` into a box of `whole`, with zeros around it.
+Launch BindSurrounded(const Binding& op, const char* part, const char* whole, const SliceBox& box) {
+  const TensorType& type = op.Type(whole);
   return InSequence(
-      {op.device().BindZero(op.Data<std::byte>("Input@GRAD"), whole.bytes()),
-       op.device().BindStridedCopy({whole.dtype, box.sizes}, Inside(op, "Input@GRAD", box),
-                                   {op.Data<std::byte>("Out@GRAD"), StridesOf(box.sizes)})});
+      {op.device().BindZero(op.Data<std::byte>(whole), type.bytes()),
+       op.device().BindStridedCopy({type.dtype, box.sizes}, Inside(op, whole, box),
+                                   {op.Data<std::byte>(part), StridesOf(box.sizes)})});
+}
+
+Launch BindSliceGrad(const Binding& op) {
+  return BindSurrounded(op, "Out@GRAD", "Input@GRAD", SliceBox::Of(op));
+}
+
+Launch BindPad(const Binding& op) {
+  SliceBox box{.sizes = op.Dims("X")};
+  for (size_t i = 0; i < box.sizes.size(); ++i) box.starts.push_back(op.IntList("paddings")[2 * i]);
+  return BindSurrounded(op, "X", "Out", box);
 }
 
 }  // namespace
@@ -34,6 +44,7 @@ Launch BindSliceGrad(const Binding& op) {
 void AddSliceKernels(KernelRegistry& kernels) {
   kernels.Add("slice", {BindSlice});
   kernels.Add("slice_grad", {BindSliceGrad});
+  kernels.Add("pad", {BindPad});
 }
 
 }  // namespace shakedown

@@ -1,3 +1,4 @@
+#include "ops/class_range.h"
 #include "ops/cuda/indices.cuh"
 #include "ops/softmax/family.h"
 #include "ops/softmax/softmax.cuh"
@@ -11,9 +12,11 @@ struct LabelledRows {
 
   explicit LabelledRows(const Binding& op)
       : rows(AroundAxis::Of(op.Dims("Softmax"), -1), kThreads),
-        labels(op, "Label", rows.shape.length, op.Int("ignore_index"), true) {}
+        range(ClassRange::Of(op, rows.shape.length)),
+        labels(op, "Label", range.classes, op.Int("ignore_index"), true) {}
 
   Lines rows;
+  ClassRange range;
   Indices labels;
 };
 
@@ -47,7 +50,7 @@ struct CrossEntropyGradient : LabelledRows {
       const float factor = label < 0 ? 0 : static_cast<float>(upstream[index]);
       row.Each<kPack<T>>([&](auto at) {
         const auto weights = at.Load(softmax);
-        const int64_t hit = row.begin + label - at.index;
+        const int64_t hit = row.begin + range.Local(label) - at.index;
         at.Store(out, [&](int i) { return (weights[i] - (i == hit ? 1.0F : 0.0F)) * factor; });
       });
     });

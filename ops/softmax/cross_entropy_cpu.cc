@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ops/class_range.h"
 #include "ops/indices_cpu.h"
 #include "ops/softmax/family.h"
 
@@ -17,8 +18,9 @@ namespace {
 template <typename Row>
 Launch BindRows(const Binding& op, const Row& row) {
   return [row, labels = Indices(op, "Label"), classes = op.Dims("Softmax").back(),
+          limit = ClassRange::Classes(op, op.Dims("Softmax").back()),
           ignored = op.Int("ignore_index")] {
-    labels.CheckBelow(classes, ignored);
+    labels.CheckBelow(limit, ignored);
     ParallelFor(labels.size(), GrainFor(4 * classes), [&](int64_t begin, int64_t end) HWY_ATTR {
       for (int64_t i = begin; i < end; ++i) {
         row(ContiguousLine{i, classes}, labels[i] == ignored ? -1 : labels[i]);
@@ -39,11 +41,12 @@ Launch BindCrossEntropy(const Binding& op) {
 }
 
 Launch BindCrossEntropyGrad(const Binding& op) {
-  return BindRows(op, [softmax = op.Data("Softmax"), upstream = op.Data("Loss@GRAD"),
+  return BindRows(op, [range = ClassRange::Of(op, op.Dims("Softmax").back()),
+                       softmax = op.Data("Softmax"), upstream = op.Data("Loss@GRAD"),
                        out = op.Data("Logits@GRAD")](ContiguousLine row, int64_t label) HWY_ATTR {
     const float factor = label < 0 ? 0 : upstream[row.index];
     row.Each([=](auto at) SIMD_LAMBDA { at.Store(at.Load(softmax) * Splat(factor), out); });
-    if (label >= 0) out[row.index * row.length + label] -= factor;
+    if (range.Local(label) >= 0) out[row.index * row.length + range.Local(label)] -= factor;
   });
 }
 

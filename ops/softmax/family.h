@@ -9,17 +9,20 @@ void DefineCrossEntropy(OpRegistry& ops);
 
 void AddSoftmaxCpu(KernelRegistry& kernels);
 void AddCrossEntropyCpu(KernelRegistry& kernels);
+void AddSplitCrossEntropyCpu(KernelRegistry& kernels);
 
 inline Family SoftmaxFamily() {
-  return {{DefineSoftmax, DefineCrossEntropy}, {AddSoftmaxCpu, AddCrossEntropyCpu}};
+  return {{DefineSoftmax, DefineCrossEntropy},
+          {AddSoftmaxCpu, AddCrossEntropyCpu, AddSplitCrossEntropyCpu}};
 }
 
 namespace cuda {
 
 void AddSoftmax(KernelRegistry& kernels);
 void AddCrossEntropy(KernelRegistry& kernels);
+void AddSplitCrossEntropy(KernelRegistry& kernels);
 
-inline KernelList SoftmaxKernels() { return {AddSoftmax, AddCrossEntropy}; }
+inline KernelList SoftmaxKernels() { return {AddSoftmax, AddCrossEntropy, AddSplitCrossEntropy}; }
 
 }  // namespace cuda
 }  // namespace shakedown

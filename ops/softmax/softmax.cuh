@@ -21,16 +21,21 @@ struct SoftmaxFold {
   }
 };
 
-// `out` may be `x`. The second read of the line comes from the cache.
 template <typename T>
-__device__ SoftmaxFold::State SoftmaxOfLine(const Line& line, const T* x, T* out) {
-  const SoftmaxFold::State sums = line.Reduce<SoftmaxFold, kPack<T>>([&](auto at) {
+__device__ SoftmaxFold::State SoftmaxSumsOf(const Line& line, const T* x) {
+  return line.Reduce<SoftmaxFold, kPack<T>>([&](auto at) {
     const auto values = at.Load(x);
     SoftmaxFold::State state = SoftmaxFold::Identity();
     for (const float value : values) state.max = fmaxf(state.max, value);
     for (const float value : values) state.total += __expf(value - state.max);
     return state;
   });
+}
+
+// `out` may be `x`. The second read of the line comes from the cache.
+template <typename T>
+__device__ SoftmaxFold::State SoftmaxOfLine(const Line& line, const T* x, T* out) {
+  const SoftmaxFold::State sums = SoftmaxSumsOf(line, x);
   const float inverse = 1 / sums.total;
   line.Each<kPack<T>>([&](auto at) {
     const auto values = at.Load(x);

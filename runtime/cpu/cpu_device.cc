@@ -103,6 +103,13 @@ std::unique_ptr<StepMeter> CpuDevice::Meter(std::span<const std::byte> number) {
   return std::make_unique<HostMeter>(number);
 }
 
+Launch CpuDevice::BindLap(PhaseClock* clock, const StepState* state, Phase ended) {
+  return [=] {
+    const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+    clock->Lap(ended, state->step, now.count());
+  };
+}
+
 Launch CpuDevice::BindZero(std::byte* to, int64_t bytes) {
   return [=] { ParallelZero(to, bytes); };
 }

@@ -7,7 +7,8 @@ namespace shakedown {
 class CpuDevice : public Device {
  public:
   // The host's memory is divided among `local_ranks` processes.
-  explicit CpuDevice(int local_ranks = 1) : local_ranks_(local_ranks) {}
+  explicit CpuDevice(int local_ranks = 1, Overlapping overlapping = Overlapping::kOff)
+      : local_ranks_(local_ranks), overlapping_(overlapping) {}
 
   std::string Kind() const override { return "cpu"; }
   std::string Description() const override;
@@ -20,9 +21,12 @@ class CpuDevice : public Device {
   Launch BindCopy(std::byte* to, const std::byte* from, int64_t bytes) override;
   Launch BindStridedCopy(const TensorType& type, const Region& to, const Region& from) override;
   std::unique_ptr<StepMeter> Meter(std::span<const std::byte> number) override;
+  Launch BindLap(PhaseClock* clock, const StepState* state, Phase ended) override;
+  Overlapping overlapping() const override { return overlapping_; }
 
  private:
   int local_ranks_;
+  Overlapping overlapping_;
 };
 
 // memcpy on all threads; nothing if the two are the same.

@@ -115,17 +115,21 @@ std::byte* Gpu::AllocatePinned(int64_t bytes) {
   return pinned_.emplace_back(static_cast<std::byte*>(memory)).get();
 }
 
+std::shared_ptr<std::byte> Gpu::AllocateOnHost(int64_t bytes) {
+  return {std::shared_ptr<void>(), AllocatePinned(bytes)};
+}
+
 // A copy to or from pageable memory may block, so the waits that can time out come first.
 void Gpu::Write(std::byte* to, std::span<const std::byte> from) {
   WaitForStream();
-  Check(cudaMemcpyAsync(to, from.data(), from.size(), cudaMemcpyHostToDevice, stream()),
+  Check(cudaMemcpyAsync(to, from.data(), from.size(), cudaMemcpyDefault, stream()),
         "copying to the GPU");
   WaitForStream();
 }
 
 void Gpu::Read(std::span<std::byte> to, const std::byte* from) {
   WaitForStream();
-  Check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, stream()),
+  Check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDefault, stream()),
         "copying from the GPU");
   WaitForStream();
 }
@@ -137,7 +141,7 @@ Launch Gpu::BindZero(std::byte* to, int64_t bytes) {
 Launch Gpu::BindCopy(std::byte* to, const std::byte* from, int64_t bytes) {
   return [=, this] {
     if (to == from) return;
-    Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream()), "copying memory");
+    Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()), "copying memory");
   };
 }
 

@@ -36,12 +36,14 @@ class Gpu final : public Device, public Streams {
   int64_t FreeBytes() const override;
   int64_t OverheadBytes() const override;
   std::shared_ptr<std::byte> Allocate(int64_t bytes) override;
+  std::shared_ptr<std::byte> AllocateOnHost(int64_t bytes) override;
   void Write(std::byte* to, std::span<const std::byte> from) override;
   void Read(std::span<std::byte> to, const std::byte* from) override;
   void Post(StepState* to, const StepState& state) override;
   Launch BindZero(std::byte* to, int64_t bytes) override;
   Launch BindCopy(std::byte* to, const std::byte* from, int64_t bytes) override;
   Launch BindStridedCopy(const TensorType& type, const Region& to, const Region& from) override;
+  Launch BindLap(PhaseClock* clock, const StepState* state, Phase ended) override;
   std::unique_ptr<StepMeter> Meter(std::span<const std::byte> number) override;
   Streams* streams() override { return this; }
 

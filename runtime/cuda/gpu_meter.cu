@@ -1,5 +1,7 @@
 #include "runtime/cuda/gpu_meter.h"
 
+#include <chrono>
+
 #include "runtime/cuda/launch.cuh"
 
 namespace shakedown::cuda {
@@ -31,6 +33,24 @@ struct WriteStepState {
   StepState state;
 
   __device__ void operator()() const { *to = state; }
+};
+
+// Events cannot add up their own times, and a step has one wait for each collective.
+struct WriteLap {
+  static constexpr int kThreads = 1;
+  PhaseClock* clock;
+  const StepState* state;
+  Phase ended;
+
+  __device__ void operator()() const {
+    int64_t now = 0;
+#ifdef __CUDACC__
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+#else
+    now = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+#endif
+    clock->Lap(ended, state->step, now);
+  }
 };
 
 class GpuMeter : public StepMeter {
@@ -87,6 +107,10 @@ class GpuMeter : public StepMeter {
 
 std::unique_ptr<StepMeter> MakeGpuMeter(Gpu& gpu, std::span<const std::byte> number) {
   return std::make_unique<GpuMeter>(gpu, number);
+}
+
+Launch Gpu::BindLap(PhaseClock* clock, const StepState* state, Phase ended) {
+  return BindBlocks(*this, WriteLap{clock, state, ended}, 1);
 }
 
 // The state travels as a kernel's argument, which is copied at the call. So there is no buffer for

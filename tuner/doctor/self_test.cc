@@ -49,10 +49,7 @@ class Tester {
     result_.device = backend_.device->Kind();
     result_.description = backend_.device->Description();
     if (precisions_.empty()) precisions_ = {DType::kFloat32, DType::kBFloat16, DType::kFloat16};
-    if (!options.gpu) {
-      precisions_ = {DType::kFloat32};
-      return;
-    }
+    if (!options.gpu) return;
     GpuOptions plain = *options.gpu;
     plain.plain_kernels = true;
     plain_ = CudaBackend(plain);

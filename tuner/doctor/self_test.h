@@ -28,7 +28,7 @@ struct SelfTest {
 struct SelfTestOptions {
   // Empty for every op.
   Strings ops;
-  // Empty for all that the device has.
+  // Empty for all.
   std::vector<DType> precisions;
   // Unset for the CPU.
   std::optional<GpuOptions> gpu;
@@ -36,7 +36,7 @@ struct SelfTestOptions {
   std::function<void(size_t done, size_t rows)> progress;
 };
 
-// Compares every kernel, in each precision that the device has, with the CPU's fp32 answer from one
+// Compares every kernel, in each precision, with the CPU's fp32 answer from one
 // thread and the processor's baseline instructions.
 SelfTest RunSelfTest(const SelfTestOptions& options);
 

@@ -1,0 +1,70 @@
+#include "comm/shm/combine.h"
+
+#include <algorithm>
+#include <array>
+
+#include "graph/narrow_float.h"
+
+namespace shakedown {
+namespace {
+
+template <typename T>
+struct Unchanged {
+  static T Widen(T number) { return number; }
+  static T Narrow(T number) { return number; }
+};
+
+template <typename Stored, typename Format, typename Operation>
+void CombineWith(std::span<const std::byte* const> terms, Stored* out, int64_t count,
+                 const Operation& operation) {
+  const auto term = [&](size_t i) { return reinterpret_cast<const Stored*>(terms[i]); };
+  if (terms.size() == 1) return static_cast<void>(std::copy_n(term(0), count, out));
+  constexpr int64_t kRun = 1024;
+  std::array<decltype(Format::Widen(*out)), kRun> partial{};
+  for (int64_t begin = 0; begin < count; begin += kRun) {
+    const int64_t run = std::min(kRun, count - begin);
+    const Stored* next = term(0) + begin;
+#pragma omp simd
+    for (int64_t i = 0; i < run; ++i) partial[i] = Format::Widen(next[i]);
+    for (size_t member = 1; member + 1 < terms.size(); ++member) {
+      next = term(member) + begin;
+#pragma omp simd
+      for (int64_t i = 0; i < run; ++i) partial[i] = operation(partial[i], Format::Widen(next[i]));
+    }
+    next = term(terms.size() - 1) + begin;
+#pragma omp simd
+    for (int64_t i = 0; i < run; ++i) {
+      out[begin + i] = Format::Narrow(operation(partial[i], Format::Widen(next[i])));
+    }
+  }
+}
+
+template <typename Stored, typename Format>
+void CombineAs(std::span<const std::byte* const> terms, std::byte* out, int64_t count,
+               Reduction reduction) {
+  using T = decltype(Format::Widen(Stored()));
+  const auto with = [&](auto operation) {
+    CombineWith<Stored, Format>(terms, reinterpret_cast<Stored*>(out), count, operation);
+  };
+  // `x != x` keeps a NaN.
+  // NOLINTBEGIN(misc-redundant-expression)
+  if (reduction == Reduction::kSum) with([](T x, T y) { return static_cast<T>(x + y); });
+  if (reduction == Reduction::kMax) with([](T x, T y) { return x > y || x != x ? x : y; });
+  if (reduction == Reduction::kMin) with([](T x, T y) { return x < y || x != x ? x : y; });
+  // NOLINTEND(misc-redundant-expression)
+}
+
+}  // namespace
+
+void Combine(std::span<const std::byte* const> terms, std::byte* out, int64_t count, DType dtype,
+             Reduction reduction) {
+  if (IsNarrowFloat(dtype)) {
+    return VisitNarrow(dtype, [&]<typename Format>(Format) {
+      CombineAs<uint16_t, Format>(terms, out, count, reduction);
+    });
+  }
+  VisitDType(dtype,
+             [&]<typename T>(T) { CombineAs<T, Unchanged<T>>(terms, out, count, reduction); });
+}
+
+}  // namespace shakedown

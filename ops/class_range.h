@@ -1,0 +1,42 @@
+#pragma once
+
+#include <algorithm>
+
+#include "comm/process_group.h"
+#include "runtime/kernel.h"
+
+namespace shakedown {
+
+// The rows of an embedding table, or the columns of scores, that this rank has. With the attributes
+// `split_ring` and `classes` they are its equal run of that many, padded at the end. Else it has
+// all.
+struct ClassRange {
+  int64_t first = 0;
+  // Without the padding.
+  int64_t count = 0;
+  // Of all ranks.
+  int64_t classes = 0;
+
+  static Attributes Defaults() { return {{"split_ring", -1}, {"classes", 0}}; }
+
+  // `held` includes the padding.
+  static int64_t Classes(const OpView& op, int64_t held) {
+    if (!op.attributes().contains("classes")) return held;
+    Require(op.Int("classes") >= 0, "classes must not be negative");
+    return op.Int("classes") > 0 ? op.Int("classes") : held;
+  }
+
+  static ClassRange Of(const Binding& op, int64_t held) {
+    const int64_t ring = op.attributes().contains("split_ring") ? op.Int("split_ring") : -1;
+    const int64_t first = ring < 0 ? 0 : op.resources().Get<ProcessGroup>(ring).index() * held;
+    const int64_t classes = Classes(op, held);
+    return {first, std::clamp<int64_t>(classes - first, 0, held), classes};
+  }
+
+  // Its position here, or -1 if another rank has it.
+  constexpr int64_t Local(int64_t id) const {
+    return id >= first && id < first + count ? id - first : -1;
+  }
+};
+
+}  // namespace shakedown

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "graph/op_view.h"
+
+namespace shakedown {
+
+// The ring of the axis along which micro-batches divide a batch. No group has it: unrolling puts
+// each micro-batch's number in its place.
+constexpr int64_t kMicroBatchRing = -2;
+
+// Bytes that a rank receives in one run of the program, by kind of collective, if each goes around
+// a ring. `size_of` gives the members of a ring id.
+using Traffic = std::map<std::string, int64_t>;
+Traffic TrafficOf(const Program& program, const std::function<int64_t(int64_t)>& size_of);
+
+}  // namespace shakedown

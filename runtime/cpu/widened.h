@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/kernel.h"
+
+namespace shakedown {
+
+// Gives each op that has a kernel for fp32 one for 16 bits too, which widens the inputs into the
+// workspace, runs that kernel, and rounds its outputs. Tensors then have a GPU's size and rounding.
+void AddWidenedKernels(KernelRegistry& kernels);
+
+}  // namespace shakedown
