@@ -68,24 +68,25 @@ void AddModelFlags(Flags& flags, PackRequest& request) {
   ModelSpec& spec = request.model.spec;
   Recipe& recipe = request.model.recipe;
   flags.Section(kModelSection);
-  flags.Add("model,m", "mlp|gpt2", "The model", [&](const std::string& text) {
-    spec.name = OneOf(text, {"mlp", "gpt2"});
-  });
+  flags.Add("model,m", "NAME", Join(BuiltInModels()),
+            [&](const std::string& text) { spec.name = OneOf(text, BuiltInModels()); });
   flags.Add("strategy", "dp=N", "How to divide the work (default dp=1)", SetText(request.strategy));
   flags.Add("devices,gpus,num_gpus,g", "N", "Ranks; without --strategy the same as dp=N",
             SetWhole(request.devices, 1, kMaxRanks));
-  flags.Add("layers,l", "N", "Default: mlp 4, gpt2 12", SetWhole(spec.layers, 1));
-  flags.Add("dimension,d", "N", "Hidden size. Default: mlp 1024, gpt2 768",
+  flags.Add("layers,l", "N", "Default: mlp 4, ffn 2, others 12", SetWhole(spec.layers, 1));
+  flags.Add("dimension,d", "N", "Hidden size. Default: mlp and ffn 1024, others 768",
             SetWhole(spec.dimension, 1));
   flags.Add("heads", "N", "Attention heads (default dimension / 64)", SetWhole(spec.heads, 1));
-  flags.Add("seq_len,s", "N", "Default: mlp none, gpt2 1024", SetWhole(spec.seq_len, 1));
-  flags.Add("vocab_size", "N", "Default 50257", SetWhole(spec.vocab_size, 1));
+  flags.Add("seq_len,s", "N", "Default: gpt2 and llama 1024, bert and albert 512, others none",
+            SetWhole(spec.seq_len, 1));
+  flags.Add("vocab_size", "N", "Default: gpt2 50257, bert 30522, albert 30000, llama 32000",
+            SetWhole(spec.vocab_size, 1));
   flags.Add("dropout", "P", "Default 0", [&](const std::string& text) {
     spec.dropout = NonNegativeNumber(text);
     Require(spec.dropout < 1, "it must be less than 1");
   });
   flags.Add("data", "FILE",
-            "For gpt2 a flat token file, as nanoGPT writes; for mlp a .npy of inputs",
+            "A flat token file, as nanoGPT writes; for mlp and ffn a .npy of inputs",
             SetText(request.model.data));
   flags.Add("token_type", "uint16|uint32", "Of --data (default: from the vocabulary and the file)",
             [&](const std::string& text) {

@@ -1,94 +1,66 @@
 #include <cmath>
 
-#include "tuner/models/model_builder.h"
+#include "tuner/models/catalog.h"
+#include "tuner/models/transformer.h"
 
 namespace shakedown {
 namespace {
 
-constexpr double kDeviation = 0.02;
+// Those of GPT-2 124M.
+constexpr TransformerDefaults kDefaults = {
+    .length = 1024, .vocabulary = 50257, .activation = Activation::kTanhGelu, .norm_epsilon = 1e-5};
 
-// The defaults are those of GPT-2 124M.
-struct Sizes {
-  explicit Sizes(const ModelSpec& spec)
-      : layers(spec.layers.value_or(12)),
-        width(spec.dimension.value_or(768)),
-        heads(spec.heads.value_or(width % 64 == 0 ? width / 64 : 1)),
-        length(spec.seq_len.value_or(1024)),
-        vocabulary(spec.vocab_size.value_or(50257)),
-        dropout(spec.dropout) {
-    Require(width % heads == 0, "dimension {} is not divisible by {} heads", width, heads);
-  }
-
-  int64_t layers;
-  int64_t width;
-  int64_t heads;
-  int64_t length;
-  int64_t vocabulary;
-  double dropout;
-
-  // Projections into the residual stream start smaller, the more of them there are.
-  double residual_deviation() const { return kDeviation / std::sqrt(2 * layers); }
-};
-
-// Queries, keys and values have a projection each, so that each splits by heads.
-ValueId Attention(ModelBuilder& model, const Sizes& sizes, const std::string& name, ValueId x) {
-  const auto project = [&](const char* part) {
-    return model.Reshape(model.Linear(name + part, x, sizes.width, kDeviation),
-                         {0, 0, sizes.heads, sizes.width / sizes.heads});
-  };
-  const ValueId heads =
-      model.main().Emit("scaled_dot_product_attention",
-                        {{"Q", project(".q")}, {"K", project(".k")}, {"V", project(".v")}},
-                        {{"causal", true}, {"dropout_prob", static_cast<float>(sizes.dropout)}});
-  return model.Linear(name + ".proj", model.Reshape(heads, {0, 0, sizes.width}), sizes.width,
-                      sizes.residual_deviation());
+// Projections into the residual stream start smaller, the more of them there are.
+ValueId IntoResidual(ModelBuilder& model, const TransformerSizes& sizes, const std::string& name,
+                     ValueId x) {
+  const double deviation = sizes.deviation / std::sqrt(2 * sizes.layers);
+  return model.Dropout(model.Linear(name + ".proj", x, sizes.width, deviation),
+                       sizes.residual_dropout);
 }
 
-ValueId FeedForward(ModelBuilder& model, const Sizes& sizes, const std::string& name, ValueId x) {
-  const ValueId wide = model.Linear(name + ".fc", x, 4 * sizes.width, kDeviation);
-  const ValueId active = model.main().Emit("gelu", {{"X", wide}}, {{"approximate", true}});
-  return model.Linear(name + ".proj", active, sizes.width, sizes.residual_deviation());
+// Queries, keys and values have a projection each, so that each splits by heads.
+ValueId Attention(ModelBuilder& model, const TransformerSizes& sizes, const std::string& name,
+                  ValueId x) {
+  const auto project = [&](const char* part) {
+    return SplitHeads(model, sizes, model.Linear(name + part, x, sizes.width, sizes.deviation));
+  };
+  const ValueId queries = project(".q");
+  const ValueId keys = project(".k");
+  return IntoResidual(model, sizes, name,
+                      Attend(model, sizes, queries, keys, project(".v"), /*causal=*/true));
+}
+
+ValueId FeedForward(ModelBuilder& model, const TransformerSizes& sizes, const std::string& name,
+                    ValueId x) {
+  const ValueId wide = model.Linear(name + ".fc", x, sizes.inner_width, sizes.deviation);
+  return IntoResidual(model, sizes, name, Activate(model, sizes.activation, wide));
 }
 
 }  // namespace
 
 ForwardPass BuildGpt2(ModelBuilder& model, const ModelSpec& spec) {
-  const Sizes sizes(spec);
-  const auto tokens = [&](const char* name, int64_t shift) {
-    return model.Input({.name = name,
-                        .type = {DType::kInt64, {spec.batch_size, sizes.length}},
-                        .shift = shift,
-                        .high = static_cast<double>(sizes.vocabulary)});
-  };
-  const ValueId ids = tokens("input_ids", 0);
-  const ValueId labels = tokens("labels", 1);
+  const TransformerSizes sizes(spec, kDefaults);
+  const ValueId ids = TokenInput(model, sizes, "input_ids", 0);
+  const ValueId labels = TokenInput(model, sizes, "labels", 1);
 
   Builder& main = model.main();
-  const ValueId words = model.NormalParameter("wte", {sizes.vocabulary, sizes.width}, kDeviation);
-  const ValueId positions = model.NormalParameter("wpe", {sizes.length, sizes.width}, kDeviation);
+  const ValueId words =
+      model.NormalParameter("wte", {sizes.vocabulary, sizes.width}, sizes.deviation);
+  const ValueId positions =
+      model.NormalParameter("wpe", {sizes.length, sizes.width}, sizes.deviation);
   ValueId x = model.Add(main.Emit("lookup_table_v2", {{"Ids", ids}, {"W", words}}), positions);
-  x = model.Dropout(x, sizes.dropout);
+  x = model.Dropout(x, sizes.embedding_dropout);
+  const auto normed = [&](const std::string& name) {
+    return model.LayerNorm(name, x, sizes.norm_epsilon);
+  };
   for (int64_t layer = 0; layer < sizes.layers; ++layer) {
     const std::string name = fmt::format("h.{}", layer);
-    const ValueId attended =
-        Attention(model, sizes, name + ".attn", model.LayerNorm(name + ".ln_1", x));
-    x = model.Add(x, model.Dropout(attended, sizes.dropout));
-    const ValueId mixed =
-        FeedForward(model, sizes, name + ".mlp", model.LayerNorm(name + ".ln_2", x));
-    x = main.Name(model.Add(x, model.Dropout(mixed, sizes.dropout)), name + ".out");
+    x = model.Add(x, Attention(model, sizes, name + ".attn", normed(name + ".ln_1")));
+    x = model.Add(x, FeedForward(model, sizes, name + ".mlp", normed(name + ".ln_2")));
+    main.Name(x, name + ".out");
   }
-
-  // The output layer shares the word embeddings.
-  const ValueId logits =
-      main.Name(main.Emit("matmul_v2", {{"X", model.LayerNorm("ln_f", x)}, {"Y", words}},
-                          {{"trans_y", true}}),
-                "logits");
-  const ValueId losses =
-      main.Emit("softmax_with_cross_entropy",
-                {{"Logits", logits}, {"Label", model.Reshape(labels, {0, 0, 1})}});
-  return {main.Emit("mean", {{"X", losses}}),
-          fmt::format("gpt2: {} layer(s), dimension {}, {} heads, sequence {}, vocabulary {}",
-                      sizes.layers, sizes.width, sizes.heads, sizes.length, sizes.vocabulary)};
+  const ValueId tied = spec.architecture.tied_head.value_or(true) ? words : kNoValue;
+  return {NextTokenLoss(model, sizes, normed("ln_f"), tied, labels), sizes.Describe()};
 }
 
 }  // namespace shakedown

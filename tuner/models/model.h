@@ -8,6 +8,30 @@
 
 namespace shakedown {
 
+enum class Activation { kGelu, kTanhGelu, kRelu, kSilu };
+
+// What a Hugging Face configuration settles and no size flag does. Whatever is left empty takes the
+// model's default.
+struct Architecture {
+  std::optional<int64_t> key_value_heads;
+  std::optional<int64_t> head_dimension;
+  // Of the feed-forward layer.
+  std::optional<int64_t> inner_dimension;
+  std::optional<int64_t> embedding_dimension;
+  std::optional<Activation> activation;
+  std::optional<double> norm_epsilon;
+  // Whether the output layer shares the word embeddings.
+  std::optional<bool> tied_head;
+  int64_t classes = 2;
+  double rotary_base = 10'000;
+  // Of the initial weights.
+  double deviation = 0.02;
+  double embedding_dropout = 0;
+  double attention_dropout = 0;
+  double residual_dropout = 0;
+  double classifier_dropout = 0;
+};
+
 // A built-in model and its sizes. Those left empty take the model's defaults.
 struct ModelSpec {
   std::string name;
@@ -16,9 +40,11 @@ struct ModelSpec {
   std::optional<int64_t> heads;
   std::optional<int64_t> seq_len;
   std::optional<int64_t> vocab_size;
-  double dropout = 0;
+  // Replaces all of the architecture's rates.
+  std::optional<double> dropout;
   // Global.
   int64_t batch_size = 8;
+  Architecture architecture;
 };
 
 // How to train it.
@@ -44,6 +70,8 @@ struct TrainingModel {
 };
 
 constexpr const char* kLossVariable = "loss";
+
+Strings BuiltInModels();
 
 TrainingModel BuildModel(const ModelSpec& spec, const Recipe& recipe, const OpRegistry& registry);
 

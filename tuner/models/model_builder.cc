@@ -9,11 +9,17 @@ ValueId ModelBuilder::Input(FieldSpec field) {
 
 ValueId ModelBuilder::Variable(const std::string& name, const Shape& shape, bool is_parameter,
                                std::string_view initializer, Attributes attributes) {
+  if (is_parameter && parameters_by_name_.contains(name)) return parameters_by_name_[name];
   attributes["shape"] = shape;
   startup_.Store(name, startup_.Emit(initializer, {}, attributes), is_parameter);
   const ValueId value = main_.Load(name, {DType::kFloat32, shape}, is_parameter);
-  if (is_parameter) parameters_.push_back(value);
+  if (is_parameter) parameters_.push_back(parameters_by_name_[name] = value);
   return value;
+}
+
+ValueId ModelBuilder::NameOnce(ValueId value, const std::string& name) {
+  const int earlier = name_uses_[name]++;
+  return main_.Name(value, earlier == 0 ? name : fmt::format("{}.{}", name, earlier));
 }
 
 ValueId ModelBuilder::NormalParameter(const std::string& name, const Shape& shape,
@@ -31,20 +37,25 @@ ValueId ModelBuilder::FilledState(const std::string& name, const Shape& shape, d
 
 ValueId ModelBuilder::Linear(const std::string& name, ValueId x, int64_t outputs,
                              double deviation) {
-  const ValueId weight =
-      NormalParameter(name + ".weight", {main_.TypeOf(x).shape.back(), outputs}, deviation);
-  const ValueId bias = FilledParameter(name + ".bias", {outputs}, 0);
-  const ValueId product = main_.Emit("matmul_v2", {{"X", x}, {"Y", weight}});
-  return main_.Name(Add(main_.Name(product, name + ".product"), bias), name + ".out");
+  const ValueId product = Project(name, x, outputs, deviation);
+  return NameOnce(Add(product, FilledParameter(name + ".bias", {outputs}, 0)), name + ".out");
 }
 
-ValueId ModelBuilder::LayerNorm(const std::string& name, ValueId x) {
+ValueId ModelBuilder::Project(const std::string& name, ValueId x, int64_t outputs,
+                              double deviation) {
+  const ValueId weight =
+      NormalParameter(name + ".weight", {main_.TypeOf(x).shape.back(), outputs}, deviation);
+  return NameOnce(main_.Emit("matmul_v2", {{"X", x}, {"Y", weight}}), name + ".product");
+}
+
+ValueId ModelBuilder::LayerNorm(const std::string& name, ValueId x, double epsilon) {
   const TensorType type = main_.TypeOf(x);
   const ValueId scale = FilledParameter(name + ".weight", {type.shape.back()}, 1);
   const ValueId bias = FilledParameter(name + ".bias", {type.shape.back()}, 0);
-  return main_.Name(main_.Emit("layer_norm", {{"X", x}, {"Scale", scale}, {"Bias", bias}},
-                               {{"begin_norm_axis", type.rank() - 1}}),
-                    name + ".out");
+  return NameOnce(
+      main_.Emit("layer_norm", {{"X", x}, {"Scale", scale}, {"Bias", bias}},
+                 {{"begin_norm_axis", type.rank() - 1}, {"epsilon", static_cast<float>(epsilon)}}),
+      name + ".out");
 }
 
 ValueId ModelBuilder::Dropout(ValueId x, double chance) {

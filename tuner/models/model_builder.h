@@ -14,6 +14,7 @@ class ModelBuilder {
   const Values& parameters() const { return parameters_; }
 
   ValueId Input(FieldSpec field);
+  // A name that is used again gives the same parameter, which is how layers share weights.
   ValueId NormalParameter(const std::string& name, const Shape& shape, double deviation);
   ValueId FilledParameter(const std::string& name, const Shape& shape, double value);
   // State that is not trained, such as an optimizer's.
@@ -21,8 +22,10 @@ class ModelBuilder {
 
   // x W + b, with the parameters "<name>.weight" [inputs, outputs] and "<name>.bias".
   ValueId Linear(const std::string& name, ValueId x, int64_t outputs, double deviation);
+  // The same without a bias.
+  ValueId Project(const std::string& name, ValueId x, int64_t outputs, double deviation);
   // Over the last dimension.
-  ValueId LayerNorm(const std::string& name, ValueId x);
+  ValueId LayerNorm(const std::string& name, ValueId x, double epsilon);
   ValueId Dropout(ValueId x, double chance);
   ValueId Add(ValueId x, ValueId y) { return main_.Emit("elementwise_add", {{"X", x}, {"Y", y}}); }
   ValueId Reshape(ValueId x, const Shape& shape) {
@@ -34,10 +37,14 @@ class ModelBuilder {
  private:
   ValueId Variable(const std::string& name, const Shape& shape, bool is_parameter,
                    std::string_view initializer, Attributes attributes);
+  // A layer that is applied again has its values numbered: "<name>.1" and so on.
+  ValueId NameOnce(ValueId value, const std::string& name);
 
   Builder startup_;
   Builder main_;
   Values parameters_;
+  std::map<std::string, ValueId> parameters_by_name_;
+  std::map<std::string, int> name_uses_;
   std::vector<FieldSpec> fields_;
 };
 
@@ -47,8 +54,8 @@ struct ForwardPass {
   std::string description;
 };
 
-ForwardPass BuildMlp(ModelBuilder& model, const ModelSpec& spec);
-ForwardPass BuildGpt2(ModelBuilder& model, const ModelSpec& spec);
+// Checks the spec and builds the model that it names.
+ForwardPass BuildForwardPass(ModelBuilder& model, const ModelSpec& spec);
 
 // Appends backward, clipping and the optimizer.
 void AppendTraining(ModelBuilder& model, ValueId loss, const Recipe& recipe);

@@ -1,0 +1,48 @@
+#include "tuner/models/catalog.h"
+
+#include <algorithm>
+#include <array>
+
+#include "graph/strings.h"
+
+namespace shakedown {
+namespace {
+
+struct Entry {
+  const char* name;
+  ForwardPass (*build)(ModelBuilder&, const ModelSpec&);
+};
+
+constexpr std::array<Entry, 6> kModels = {{{"mlp", BuildMlp},
+                                           {"ffn", BuildFfn},
+                                           {"gpt2", BuildGpt2},
+                                           {"bert", BuildBert},
+                                           {"albert", BuildAlbert},
+                                           {"llama", BuildLlama}}};
+
+}  // namespace
+
+Strings BuiltInModels() {
+  Strings names;
+  for (const Entry& entry : kModels) names.emplace_back(entry.name);
+  return names;
+}
+
+ForwardPass BuildForwardPass(ModelBuilder& model, const ModelSpec& spec) {
+  constexpr int64_t kMaxLayers = 10'000;
+  const auto* entry = std::ranges::find(kModels, spec.name, &Entry::name);
+  Require(entry != kModels.end(), "there is no built-in model '{}'; there are {}", spec.name,
+          Join(BuiltInModels()));
+  Require(spec.layers.value_or(1) <= kMaxLayers, "--layers is past the limit of {}", kMaxLayers);
+  const Architecture& rates = spec.architecture;
+  const double dropout =
+      spec.dropout.value_or(std::max({rates.embedding_dropout, rates.attention_dropout,
+                                      rates.residual_dropout, rates.classifier_dropout}));
+  Require(dropout >= 0 && dropout < 1, "--dropout must be in [0, 1), not {}", dropout);
+
+  ForwardPass forward = entry->build(model, spec);
+  if (dropout > 0) forward.description += fmt::format(", dropout {}", dropout);
+  return forward;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,81 @@
+#include "tuner/models/transformer.h"
+
+namespace shakedown {
+
+TransformerSizes::TransformerSizes(const ModelSpec& spec, const TransformerDefaults& defaults)
+    : model(spec.name),
+      batch(spec.batch_size),
+      layers(spec.layers.value_or(12)),
+      width(spec.dimension.value_or(768)),
+      heads(spec.heads.value_or(width % 64 == 0 ? width / 64 : 1)),
+      key_value_heads(spec.architecture.key_value_heads.value_or(heads)),
+      head_width(spec.architecture.head_dimension.value_or(width / heads)),
+      inner_width(spec.architecture.inner_dimension.value_or(defaults.expansion * width)),
+      length(spec.seq_len.value_or(defaults.length)),
+      vocabulary(spec.vocab_size.value_or(defaults.vocabulary)),
+      activation(spec.architecture.activation.value_or(defaults.activation)),
+      norm_epsilon(spec.architecture.norm_epsilon.value_or(defaults.norm_epsilon)),
+      deviation(spec.architecture.deviation),
+      embedding_dropout(spec.dropout.value_or(spec.architecture.embedding_dropout)),
+      attention_dropout(spec.dropout.value_or(spec.architecture.attention_dropout)),
+      residual_dropout(spec.dropout.value_or(spec.architecture.residual_dropout)) {
+  Require(spec.architecture.head_dimension || width % heads == 0,
+          "dimension {} is not divisible by {} heads", width, heads);
+  Require(heads % key_value_heads == 0, "{} heads are not divisible by {} key/value heads", heads,
+          key_value_heads);
+}
+
+std::string TransformerSizes::Describe() const {
+  const std::string grouped =
+      key_value_heads == heads ? "" : fmt::format(" ({} for keys and values)", key_value_heads);
+  return fmt::format("{}: {} layer(s), dimension {}, {} heads{}, sequence {}, vocabulary {}", model,
+                     layers, width, heads, grouped, length, vocabulary);
+}
+
+ValueId TokenInput(ModelBuilder& model, const TransformerSizes& sizes, const std::string& name,
+                   int64_t shift) {
+  return model.Input({.name = name,
+                      .type = {DType::kInt64, {sizes.batch, sizes.length}},
+                      .shift = shift,
+                      .high = static_cast<double>(sizes.vocabulary)});
+}
+
+ValueId Activate(ModelBuilder& model, Activation activation, ValueId x) {
+  Builder& main = model.main();
+  if (activation == Activation::kRelu) return main.Emit("relu", {{"X", x}});
+  if (activation == Activation::kSilu) {
+    return main.Emit("elementwise_mul", {{"X", x}, {"Y", main.Emit("sigmoid", {{"X", x}})}});
+  }
+  return main.Emit("gelu", {{"X", x}}, {{"approximate", activation == Activation::kTanhGelu}});
+}
+
+ValueId SplitHeads(ModelBuilder& model, const TransformerSizes& sizes, ValueId x) {
+  const int64_t heads = model.main().TypeOf(x).shape.back() / sizes.head_width;
+  return model.Reshape(x, {0, 0, heads, sizes.head_width});
+}
+
+ValueId Attend(ModelBuilder& model, const TransformerSizes& sizes, ValueId queries, ValueId keys,
+               ValueId values, bool causal) {
+  const ValueId heads = model.main().Emit(
+      "scaled_dot_product_attention", {{"Q", queries}, {"K", keys}, {"V", values}},
+      {{"causal", causal}, {"dropout_prob", static_cast<float>(sizes.attention_dropout)}});
+  return model.Reshape(heads, {0, 0, sizes.heads * sizes.head_width});
+}
+
+ValueId MeanCrossEntropy(ModelBuilder& model, ValueId logits, ValueId labels) {
+  Builder& main = model.main();
+  const ValueId losses = main.Emit("softmax_with_cross_entropy",
+                                   {{"Logits", main.Name(logits, "logits")}, {"Label", labels}});
+  return main.Emit("mean", {{"X", losses}});
+}
+
+ValueId NextTokenLoss(ModelBuilder& model, const TransformerSizes& sizes, ValueId x,
+                      ValueId tied_words, ValueId labels) {
+  const ValueId logits =
+      tied_words == kNoValue
+          ? model.Project("lm_head", x, sizes.vocabulary, sizes.deviation)
+          : model.main().Emit("matmul_v2", {{"X", x}, {"Y", tied_words}}, {{"trans_y", true}});
+  return MeanCrossEntropy(model, logits, model.Reshape(labels, {0, 0, 1}));
+}
+
+}  // namespace shakedown
