@@ -5,6 +5,7 @@
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/flags.h"
+#include "tuner/models/hugging_face/config.h"
 #include "tuner/pack/pack.h"
 #include "tuner/trial/run_settings.h"
 
@@ -68,8 +69,11 @@ void AddModelFlags(Flags& flags, PackRequest& request) {
   ModelSpec& spec = request.model.spec;
   Recipe& recipe = request.model.recipe;
   flags.Section(kModelSection);
-  flags.Add("model,m", "NAME", Join(BuiltInModels()),
-            [&](const std::string& text) { spec.name = OneOf(text, BuiltInModels()); });
+  flags.Add("model,m", "NAME|PATH",
+            Join(BuiltInModels()) + ", or a Hugging Face config.json or its folder",
+            [&](const std::string& text) {
+              spec.name = IsModelPath(text) ? text : OneOf(text, BuiltInModels());
+            });
   flags.Add("strategy", "dp=N", "How to divide the work (default dp=1)", SetText(request.strategy));
   flags.Add("devices,gpus,num_gpus,g", "N", "Ranks; without --strategy the same as dp=N",
             SetWhole(request.devices, 1, kMaxRanks));
@@ -81,9 +85,9 @@ void AddModelFlags(Flags& flags, PackRequest& request) {
             SetWhole(spec.seq_len, 1));
   flags.Add("vocab_size", "N", "Default: gpt2 50257, bert 30522, albert 30000, llama 32000",
             SetWhole(spec.vocab_size, 1));
-  flags.Add("dropout", "P", "Default 0", [&](const std::string& text) {
+  flags.Add("dropout", "P", "Default 0, or the rates in config.json", [&](const std::string& text) {
     spec.dropout = NonNegativeNumber(text);
-    Require(spec.dropout < 1, "it must be less than 1");
+    Require(*spec.dropout < 1, "it must be less than 1");
   });
   flags.Add("data", "FILE",
             "A flat token file, as nanoGPT writes; for mlp and ffn a .npy of inputs",
@@ -171,6 +175,7 @@ int PackCommand(const Strings& arguments) {
   const TrialDraft draft = Draft(flags, request, ops);
   const std::optional<std::string> obstacle = SaveTrial(draft, request.out, request.overwrite, ops);
   const TrialContext& context = draft.context;
+  for (const std::string& note : draft.notes) std::cerr << "shakedown: note: " << note << "\n";
   if (obstacle) std::cerr << "shakedown: warning: this trial will not run: " << *obstacle << "\n";
   if (request.json) {
     using Json = nlohmann::ordered_json;

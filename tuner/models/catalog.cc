@@ -4,6 +4,7 @@
 #include <array>
 
 #include "graph/strings.h"
+#include "tuner/models/hugging_face/config.h"
 
 namespace shakedown {
 namespace {
@@ -28,8 +29,9 @@ Strings BuiltInModels() {
   return names;
 }
 
-ForwardPass BuildForwardPass(ModelBuilder& model, const ModelSpec& spec) {
+ForwardPass BuildForwardPass(ModelBuilder& model, const ModelSpec& given) {
   constexpr int64_t kMaxLayers = 10'000;
+  const ModelSpec spec = WithConfig(given);
   const auto* entry = std::ranges::find(kModels, spec.name, &Entry::name);
   Require(entry != kModels.end(), "there is no built-in model '{}'; there are {}", spec.name,
           Join(BuiltInModels()));

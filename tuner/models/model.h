@@ -34,6 +34,7 @@ struct Architecture {
 
 // A built-in model and its sizes. Those left empty take the model's defaults.
 struct ModelSpec {
+  // Or the path of a Hugging Face config.json, or of its folder.
   std::string name;
   std::optional<int64_t> layers;
   std::optional<int64_t> dimension;

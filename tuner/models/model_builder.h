@@ -55,7 +55,7 @@ struct ForwardPass {
 };
 
 // Checks the spec and builds the model that it names.
-ForwardPass BuildForwardPass(ModelBuilder& model, const ModelSpec& spec);
+ForwardPass BuildForwardPass(ModelBuilder& model, const ModelSpec& given);
 
 // Appends backward, clipping and the optimizer.
 void AppendTraining(ModelBuilder& model, ValueId loss, const Recipe& recipe);

@@ -6,6 +6,7 @@
 #include "graph/import.h"
 #include "graph/strings.h"
 #include "tuner/pack/pack.h"
+#include "tuner/pack/published_weights.h"
 #include "tuner/strategy/partitioner.h"
 #include "tuner/trial/weights.h"
 
@@ -181,6 +182,7 @@ TrialDraft DraftFromModel(const ModelSource& source, const PackOptions& options,
       UseTokens(source, draft);
     }
   }
+  if (options.params.empty()) AddPublishedWeights(source.spec, model.main, draft);
   ApplyOptions(with_data, main, draft);
   return draft;
 }

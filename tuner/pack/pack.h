@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 
@@ -48,6 +49,10 @@ struct TrialDraft {
   TrialContext context;
   // Files to copy in, by their path inside the trial.
   std::map<std::string, fs::path> files;
+  // Files that are made one at a time as the trial is written, by the same kind of path.
+  std::map<std::string, std::function<std::string()>> made_files;
+  // For standard error.
+  Strings notes;
 };
 
 TrialDraft DraftFromModel(const ModelSource& source, const PackOptions& options,

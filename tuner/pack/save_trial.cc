@@ -52,6 +52,11 @@ std::optional<std::string> WriteInto(const TrialDraft& draft, const fs::path& fo
   for (const auto& [name, from] : draft.files) {
     CopyIn(from, PathInside(staged.path(), names.emplace_back(name)));
   }
+  for (const auto& [name, make] : draft.made_files) {
+    const fs::path file = PathInside(staged.path(), names.emplace_back(name));
+    fs::create_directories(file.parent_path());
+    WriteFileAtomically(file, make());
+  }
   std::optional<std::string> obstacle = WhyItCannotRun(draft, staged.path(), registry);
 
   // Rank 0's context is installed last, so a folder that has it is complete.

@@ -1,0 +1,171 @@
+#include "tuner/models/hugging_face/checkpoint.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "graph/narrow_float.h"
+#include "graph/strings.h"
+#include "tuner/models/hugging_face/config.h"
+#include "tuner/models/hugging_face/safetensors.h"
+
+namespace shakedown {
+namespace {
+
+// Where a parameter lies in a checkpoint.
+struct Origin {
+  std::string name;
+  // nn.Linear keeps its weight as [outputs, inputs].
+  bool transposed = false;
+  // The stored table may have more rows than are used.
+  bool first_rows = false;
+  // The stored tensor's columns are `parts` equal runs, and this is run `part`.
+  int64_t parts = 1;
+  int64_t part = 0;
+};
+
+bool Replace(std::string& text, std::string_view from, std::string_view to) {
+  const size_t at = text.find(from);
+  if (at != std::string::npos) text.replace(at, from.size(), to);
+  return at != std::string::npos;
+}
+
+// GPT-2's Conv1D layers are [inputs, outputs] already, and one holds queries, keys and values.
+Origin Gpt2Origin(std::string name) {
+  if (name == "wte" || name == "wpe") return {name + ".weight", false, name == "wpe"};
+  for (const int part : {0, 1, 2}) {
+    if (Replace(name, fmt::format(".attn.{}.", "qkv"[part]), ".attn.c_attn.")) {
+      return {.name = name, .parts = 3, .part = part};
+    }
+  }
+  Replace(name, ".proj.", ".c_proj.");
+  Replace(name, ".fc.", ".c_fc.");
+  return {name, name == "lm_head.weight"};
+}
+
+Origin OriginOf(const std::string& model, const std::string& name, const Shape& shape) {
+  if (model == "gpt2") return Gpt2Origin(name);
+  const bool table = name.starts_with("embeddings.") || name.starts_with("embed_tokens.");
+  return {name, shape.size() == 2 && !table,
+          name.starts_with("embeddings.position_") || name.starts_with("embeddings.token_type_")};
+}
+
+// A model with a head prefixes its base's names, and TensorFlow called a norm's gamma and beta.
+StoredTensors ByPlainName(const StoredTensors& stored) {
+  StoredTensors tensors;
+  for (const auto& [given, tensor] : stored) {
+    std::string name = given;
+    for (const std::string_view prefix : {"transformer.", "bert.", "albert.", "model."}) {
+      if (name.starts_with(prefix)) name.erase(0, prefix.size());
+    }
+    Replace(name, "LayerNorm.gamma", "LayerNorm.weight");
+    Replace(name, "LayerNorm.beta", "LayerNorm.bias");
+    Require(tensors.emplace(name, tensor).second, "{} is there under two names", name);
+  }
+  return tensors;
+}
+
+// Of two tied tensors only one is saved, which may be the output layer's.
+void RestoreTiedWords(const ModelSpec& spec, StoredTensors& tensors) {
+  const auto head = tensors.find("lm_head.weight");
+  if (head == tensors.end() || !spec.architecture.tied_head.value_or(false)) return;
+  tensors.emplace(spec.name == "gpt2" ? "wte.weight" : "embed_tokens.weight", head->second);
+}
+
+// A model that was trained for another task has no classifier, and may have no pooler.
+bool IsOfAbsentHead(const std::string& name, const StoredTensors& tensors) {
+  const std::string layer = name.substr(0, name.rfind('.'));
+  return (layer == "classifier" || layer.starts_with("pooler")) &&
+         !tensors.contains(layer + ".weight") && !tensors.contains(layer + ".bias");
+}
+
+void RequireShape(const StoredTensor& stored, const Origin& origin, Shape shape) {
+  if (origin.transposed) std::ranges::reverse(shape);
+  shape.back() *= origin.parts;
+  Shape used = stored.shape;
+  if (origin.first_rows && !used.empty()) used[0] = std::min(used[0], shape[0]);
+  Require(used == shape,
+          "its shape is {}, but the model needs {}; for other sizes with random weights, copy the "
+          "configuration to a folder of its own",
+          ToString(stored.shape), ToString(shape));
+}
+
+template <typename Element, typename ToFloat>
+HostTensor Gather(const StoredTensor& stored, const Origin& origin, const Shape& shape,
+                  const ToFloat& to_float) {
+  // A transpose goes by strips this wide, so that the lines that it reads stay in the cache.
+  constexpr int64_t kStrip = 64;
+  HostTensor tensor({DType::kFloat32, shape});
+  const std::span<float> out = tensor.As<float>();
+  const int64_t columns = shape.back();
+  const int64_t rows = Elements(shape) / columns;
+  const int64_t row_step = origin.transposed ? 1 : stored.shape.back();
+  const int64_t column_step = origin.transposed ? stored.shape.back() : 1;
+  const int64_t strip = origin.transposed ? kStrip : columns;
+  for (int64_t first = 0; first < columns; first += strip) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = first; column < std::min(first + strip, columns); ++column) {
+        const int64_t index = row * row_step + (origin.part * columns + column) * column_step;
+        Element element{};
+        std::memcpy(&element, stored.bytes.data() + index * sizeof element, sizeof element);
+        out[row * columns + column] = to_float(element);
+      }
+    }
+  }
+  return tensor;
+}
+
+HostTensor Converted(const StoredTensor& stored, DType dtype, const Origin& origin,
+                     const Shape& shape) {
+  if (!IsNarrowFloat(dtype)) return Gather<float>(stored, origin, shape, std::identity());
+  std::vector<float> widened(1 << 16);
+  for (size_t bits = 0; bits < widened.size(); ++bits) widened[bits] = Widen(bits, dtype);
+  return Gather<uint16_t>(stored, origin, shape, [&](uint16_t bits) { return widened[bits]; });
+}
+
+Checkpoint Match(const ModelSpec& spec, const Program& main, const StoredTensors& stored) {
+  StoredTensors tensors = ByPlainName(stored);
+  RestoreTiedWords(spec, tensors);
+  Checkpoint checkpoint;
+  Strings absent;
+  for (const State& state : main.state) {
+    if (!state.is_parameter) continue;
+    if (IsOfAbsentHead(state.name, tensors)) {
+      absent.push_back(state.name);
+      continue;
+    }
+    const Shape& shape = main.type(state.in).shape;
+    const Origin origin = OriginOf(spec.name, state.name, shape);
+    if (!tensors.contains(origin.name)) {
+      Fail(ErrorType::kNotFound, "there is no tensor {}, which the model needs", origin.name);
+    }
+    const StoredTensor& tensor = tensors.at(origin.name);
+    const DType dtype = Within(origin.name, [&] { return tensor.CheckedFloatType(); });
+    Within(origin.name, [&] { RequireShape(tensor, origin, shape); });
+    checkpoint.parameters[state.name] = [=] { return Converted(tensor, dtype, origin, shape); };
+  }
+  if (!absent.empty()) {
+    checkpoint.notes.push_back(
+        fmt::format("the checkpoint has no {}, so those keep their random start", Join(absent)));
+  }
+  return checkpoint;
+}
+
+}  // namespace
+
+Checkpoint OpenCheckpoint(const ModelSpec& spec, const Program& main) {
+  if (!IsModelPath(spec.name)) return {};
+  const fs::path config = ConfigFile(spec.name);
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
+    const fs::path file = FolderOf(config) / name;
+    // A link whose target is gone is an error, not a model without weights.
+    if (!fs::exists(fs::symlink_status(file))) continue;
+    const ModelSpec model = WithConfig(spec);
+    const StoredTensors stored = OpenSafetensors(file);
+    return Within(file.string(), [&] { return Match(model, main, stored); });
+  }
+  return {
+      .notes = {fmt::format("there is no model.safetensors beside {}, so the weights are random",
+                            config.string())}};
+}
+
+}  // namespace shakedown

@@ -1,0 +1,17 @@
+#include "tuner/pack/published_weights.h"
+
+#include "graph/weight_file.h"
+#include "tuner/models/hugging_face/checkpoint.h"
+
+namespace shakedown {
+
+void AddPublishedWeights(const ModelSpec& spec, const Program& main, TrialDraft& draft) {
+  const Checkpoint checkpoint = OpenCheckpoint(spec, main);
+  draft.notes.insert(draft.notes.end(), checkpoint.notes.begin(), checkpoint.notes.end());
+  if (!checkpoint.parameters.empty()) draft.context.weights = "weights";
+  for (const auto& [name, convert] : checkpoint.parameters) {
+    draft.made_files["weights/" + name] = [tensor = convert] { return SerializeWeight(tensor()); };
+  }
+}
+
+}  // namespace shakedown
