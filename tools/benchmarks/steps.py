@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import select
 import statistics
 import subprocess
 import sys
@@ -22,12 +23,19 @@ class Workload:
     # In each turn: steps that warm the caches, then steps that count.
     warm_steps: int
     timed_steps: int
+    # Data-parallel, with one thread each if there are several. The batch is global.
+    ranks: int = 1
+
+    def threads(self, options: argparse.Namespace) -> int:
+        return options.threads if self.ranks == 1 else 1
 
 
+GPT_MINI = Sizes("gpt2", 8, 4, 256, heads=4, seq_len=128, vocab_size=8192)
 WORKLOADS = {
     "mlp-tiny": Workload(Sizes("mlp", 16, 4, 64), 100, 500),
     "mlp": Workload(Sizes("mlp", 256, 4, 1024), 3, 12),
-    "gpt-mini": Workload(Sizes("gpt2", 8, 4, 256, heads=4, seq_len=128, vocab_size=8192), 1, 4),
+    "gpt-mini": Workload(GPT_MINI, 1, 4),
+    "gpt-mini-dp2": Workload(GPT_MINI, 1, 4, ranks=2),
     "gpt2-124m": Workload(Sizes("gpt2", 2, 12, 768, heads=12, seq_len=256, vocab_size=50257), 1, 1),
 }
 
@@ -67,7 +75,11 @@ class Measurements:
         return 1e3 * statistics.median(self.seconds)
 
 
-def start_peer(peer: Peer, sizes: Sizes, options: argparse.Namespace) -> subprocess.Popen[str]:
+def start_peer(
+    peer: Peer, workload: Workload, options: argparse.Namespace, stack: ExitStack
+) -> list[subprocess.Popen[str]]:
+    """Returns a process for each rank."""
+    threads = workload.threads(options)
     programs = options.environments / f"pytorch-{peer.build}" / "bin"
     # These two variables would hold OpenBLAS to kernels for older processors.
     environment = {
@@ -75,21 +87,44 @@ def start_peer(peer: Peer, sizes: Sizes, options: argparse.Namespace) -> subproc
         for name, value in os.environ.items()
         if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
     }
-    environment |= {"CXX": str(programs / "g++"), "OMP_NUM_THREADS": str(options.threads)}
+    environment |= {"CXX": str(programs / "g++"), "OMP_NUM_THREADS": str(threads)}
     if peer.tuned_malloc:
         environment |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
     command = [programs / "python", "-B", "-m", "benchmarks.pytorch_peer"]
-    command += [json.dumps(asdict(sizes)), f"--threads={options.threads}"]
+    command += [json.dumps(asdict(workload.sizes)), f"--threads={threads}"]
     command += ["--compile"] if peer.compiled else []
-    return subprocess.Popen(
-        command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    )
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
+    command += [f"--ranks={workload.ranks}", f"--rendezvous={folder}/store"]
+    processes = []
+    for rank in range(workload.ranks):
+        process = subprocess.Popen(
+            [*command, f"--rank={rank}"],
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        processes.append(stack.enter_context(process))
+        # A rank whose peer failed would wait for it for half an hour.
+        stack.callback(process.kill)
+    return processes
 
 
-def run_peer(process: subprocess.Popen[str], steps: int) -> Any:
-    assert process.stdin is not None and process.stdout is not None
-    print(steps, file=process.stdin, flush=True)
-    return json.loads(process.stdout.readline() or sys.exit("PyTorch failed; its error is above"))
+def run_peer(processes: list[subprocess.Popen[str]], steps: int) -> Any:
+    """As in our results, a step is the slowest rank's, and the memory the hungriest's."""
+    for process in processes:
+        print(steps, file=process.stdin, flush=True)
+    answers = []
+    waiting = [process.stdout for process in processes if process.stdout]
+    while waiting:
+        output = select.select(waiting, [], [])[0][0]
+        waiting.remove(output)
+        answers.append(
+            json.loads(output.readline() or sys.exit("PyTorch failed; its error is above"))
+        )
+    each_step = zip(*(answer["step_seconds"] for answer in answers), strict=True)
+    hungriest = max(answers, key=lambda answer: answer["host_peak_bytes"])
+    return hungriest | {"step_seconds": [max(seconds) for seconds in each_step]}
 
 
 def run_shakedown(options: argparse.Namespace, *arguments: str | Path) -> Any:
@@ -105,21 +140,22 @@ def measure(name: str, options: argparse.Namespace) -> tuple[str, str]:
     workload = WORKLOADS[name]
     steps = workload.warm_steps + workload.timed_steps
     flags = [f"--profile_start_step={workload.warm_steps}", f"--profile_end_step={steps}"]
-    flags += [f"--threads={options.threads}", "--device=cpu"]
+    flags += [f"--threads={workload.threads(options)}", "--device=cpu"]
     ours = Measurements()
     theirs = {peer: Measurements() for peer in PEERS}
     with ExitStack() as stack:
         trial = stack.enter_context(tempfile.TemporaryDirectory())
-        run_shakedown(options, "pack", "--out", trial, *workload.sizes.flags())
+        strategy = f"--strategy=dp={workload.ranks}"
+        run_shakedown(options, "pack", "--out", trial, strategy, *workload.sizes.flags())
         processes = {}
         for peer in PEERS:
             print(f"{name}: starting PyTorch ({peer})", file=sys.stderr)
-            processes[peer] = stack.enter_context(start_peer(peer, workload.sizes, options))
+            processes[peer] = start_peer(peer, workload, options, stack)
             run_peer(processes[peer], 2)
         for turn in range(options.turns):
             print(f"{name}: turn {turn + 1} of {options.turns}", file=sys.stderr)
-            for peer, process in processes.items():
-                answer = run_peer(process, steps)
+            for peer, ranks in processes.items():
+                answer = run_peer(ranks, steps)
                 timed = answer["step_seconds"][workload.warm_steps :]
                 theirs[peer].add(timed, answer["host_peak_bytes"])
             result = run_shakedown(options, "replay", trial, *flags)
@@ -140,7 +176,8 @@ def measure(name: str, options: argparse.Namespace) -> tuple[str, str]:
         f"{leanest >> 20}",
     ]
     hardware = result["reproduce"]["hardware"]
-    setting = f"{hardware}, {options.threads} threads, PyTorch {answer['version']}"
+    threads = workload.ranks * workload.threads(options)
+    setting = f"{hardware}, {threads} threads, PyTorch {answer['version']}"
     return f"| {' | '.join(cells)} |", setting
 
 
@@ -148,7 +185,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
     parser.add_argument("--only", action="append", choices=WORKLOADS, help="run just this workload")
     parser.add_argument("--turns", type=int, default=5, help="how often each runner is timed")
-    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--threads", type=int, default=2, help="for the workloads of one rank")
     parser.add_argument("--binaries", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--environments", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
