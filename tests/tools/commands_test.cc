@@ -161,7 +161,7 @@ TEST_F(Commands, PackReplacesATrialOnlyWhenTold) {
 
 TEST_F(Commands, PackNamesWhatIsWrong) {
   ExpectRefusal("", 2, "give --model or --main");
-  ExpectRefusal("--model gtp2", 2, "'gtp2' is not one of mlp, gpt2");
+  ExpectRefusal("--model gtp2", 2, "'gtp2' is not one of mlp, ffn, gpt2");
   ExpectRefusal("--model mlp --layers 0", 2, "--layers: it must be at least 1");
   ExpectRefusal("--model mlp --loss x", 2, "--loss cannot go with --model");
   ExpectRefusal("--model mlp --strategy dp=2 --devices 4", 2,

@@ -111,6 +111,17 @@ TEST_F(Training, DataParallelismMatchesTheSerialRunWithDropoutOn) {
   }
 }
 
+TEST_F(Training, EveryModelDividesAtOddSizes) {
+  for (const std::string& model : BuiltInModels()) {
+    const std::string flags = "--model " + model +
+                              " --layers 2 --dimension 12 --heads 3 --seq_len 5 --vocab_size 37 "
+                              "--batch_size 6 --dropout 0.2 --overwrite";
+    Pack("serial", flags);
+    Pack("split", flags + " --strategy dp=3");
+    EXPECT_TRUE(SameGradients(GradientsOf("split"), GradientsOf("serial"))) << model;
+  }
+}
+
 TEST_F(Training, LossesAreTheSameOnAnyNumberOfThreads) {
   Pack("trial",
        "--model gpt2 --layers 1 --dimension 96 --heads 3 --seq_len 70 --vocab_size 301 --dropout "

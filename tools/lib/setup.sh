@@ -75,6 +75,9 @@ need_pytorch_mkl() { need_conda pytorch-mkl python=3.12 pytorch-cpu numpy gxx=14
 need_pytorch_openblas() {
   need_conda pytorch-openblas python=3.12 'pytorch=*=cpu_generic*' 'libblas=*=*openblas' numpy gxx=14
 }
+need_transformers() {
+  need_conda transformers python=3.12 'pytorch=*=cpu_generic*' 'libblas=*=*openblas' transformers=5
+}
 
 # build PRESET [TARGET...]
 build() {

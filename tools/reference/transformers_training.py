@@ -1,0 +1,65 @@
+"""A few steps of Shakedown's default recipe in transformers."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from reference.pytorch_models import decay_groups
+
+STEPS = 3
+
+
+def is_classifier(config: Any) -> bool:
+    return config.model_type in ("bert", "albert")
+
+
+def model_class(config: Any) -> Any:
+    if is_classifier(config):
+        return transformers.AutoModelForSequenceClassification
+    return transformers.AutoModelForCausalLM
+
+
+def load(folder: Path) -> Any:
+    """In fp32, and in evaluation mode, which turns dropout off."""
+    config = transformers.AutoConfig.from_pretrained(folder)
+    return model_class(config).from_pretrained(folder, dtype=torch.float32).eval()
+
+
+def save_data(
+    config: Any, tokens: torch.Tensor, batch_size: int, seq_len: int, folder: Path
+) -> tuple[list[dict[str, torch.Tensor]], list[str]]:
+    """Returns each step's inputs, and the flags that give Shakedown the same in `folder`."""
+    tokens = tokens[: STEPS * batch_size * seq_len + 1]
+    tokens.numpy().astype("uint16").tofile(folder / "tokens.bin")
+    flags = ["--data=tokens.bin", f"--batch_size={batch_size}", f"--seq_len={seq_len}"]
+    inputs = tokens[:-1].view(STEPS, batch_size, seq_len)
+    if not is_classifier(config):
+        # transformers would shift `labels` itself and drop the last position; it ignores them
+        # when given `shift_labels`.
+        following = tokens[1:].view_as(inputs)
+        pairs = zip(inputs, following, strict=True)
+        return [{"input_ids": x, "labels": x, "shift_labels": y} for x, y in pairs], flags
+    labels = torch.randint(config.num_labels, (STEPS, batch_size))
+    np.save(folder / "labels.npy", labels.flatten().numpy())
+    batches = [{"input_ids": x, "labels": y} for x, y in zip(inputs, labels, strict=True)]
+    return batches, [*flags, "--feed=labels=labels.npy"]
+
+
+def train(
+    model: Any, batches: list[dict[str, torch.Tensor]], learning_rate: float, weight_decay: float
+) -> tuple[list[float], list[str]]:
+    """Returns the losses, and the flags that give Shakedown the same recipe."""
+    groups = decay_groups(dict(model.named_parameters()), weight_decay)
+    optimizer = torch.optim.AdamW(groups, lr=learning_rate, fused=True)
+    losses = []
+    for batch in batches:
+        optimizer.zero_grad()
+        loss = model(**batch).loss
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    flags = ["--dropout=0", f"--learning_rate={learning_rate}", f"--weight_decay={weight_decay}"]
+    return losses, flags
