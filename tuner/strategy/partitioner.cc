@@ -1,183 +1,273 @@
 #include "tuner/strategy/partitioner.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "graph/rewriter.h"
+#include "ops/broadcast.h"
+#include "runtime/region.h"
+#include "tuner/strategy/interim_ops.h"
+#include "tuner/strategy/propagation.h"
 
 namespace shakedown {
 namespace {
 
-using Kind = Placement::Kind;
-
-constexpr char kWhole = '.';
-
 class Partitioner {
  public:
-  Partitioner(const Program& global, const OpRegistry& registry, MeshAxis axis)
-      : global_(global),
+  Partitioner(const Program& program, const OpRegistry& registry, const MeshAxis& axis, AxisPlan plan)
+      : source_(program),
         axis_(axis),
-        rewriter_(registry, global),
-        placements_(global.values.size()),
-        roles_(global.values.size()) {}
+        plan_(std::move(plan)),
+        rewriter_(registry, program, {.state_type = [this](ValueId value) { return LocalType(value); }}),
+        builder_(rewriter_.builder()),
+        producers_(program.values.size()),
+        needs_all_micro_batches_(program.values.size()) {}
 
-  PartitionedProgram Run(const Placements& seeds) && {
-    if (std::ranges::any_of(global_.ops, IsConditional)) {
-      Fail(ErrorType::kUnimplemented, "a program with conditional blocks cannot be divided");
-    }
-    for (const ValueId feed : global_.feeds) {
-      const auto seed = seeds.find(global_.name(feed));
-      if (seed != seeds.end()) placements_[feed] = seed->second;
-      rewriter_.Replace(feed, rewriter_.builder().Feed("", LocalType(feed)));
-    }
-    const auto divide = [&](const Op& op) {
-      Within(Describe(global_, op), [&] { Divide({global_, op}); });
-    };
-    PartitionedProgram result{rewriter_.Run(divide, [&] { ReplicateResults(); })};
-    for (size_t value = 0; value < placements_.size(); ++value) {
-      result.placements[global_.values[value].name] = placements_[value];
-    }
-    std::erase_if(result.placements,
-                  [](const auto& entry) { return entry.second.kind == Kind::kReplicated; });
+  Program Run(Layouts& layouts) && {
+    for (const ValueId feed : source_.feeds) Feed(feed);
+    Program result = rewriter_.Run(
+        [&](const Op& op) { Within(Describe(source_, op), [&] { Divide(op); }); }, [&] { Finish(); });
+    Record(layouts);
     return result;
   }
 
  private:
-  TensorType LocalType(ValueId value) const {
-    TensorType type = global_.type(value);
-    if (placements_[value].kind != Kind::kSplit) return type;
-    int64_t& size = type.shape.at(placements_[value].dimension);
-    Require(size % axis_.size == 0, "dimension {} of {} is {}, which is not divisible by {}",
-            placements_[value].dimension, global_.name(value), size, axis_.size);
-    size /= axis_.size;
+  bool over_time() const { return axis_.style == AxisStyle::kMicroBatch; }
+
+  Cut CutOf(const Shape& shape, int dimension) const {
+    return {dimension, axis_.ring_id, axis_.size, CeilDiv(shape.at(dimension), axis_.size)};
+  }
+
+  TensorType LocalType(ValueId value, Placement placement) const {
+    TensorType type = source_.type(value);
+    if (placement.is_split()) type.shape[placement.dimension] = CutOf(type.shape, placement.dimension).size;
     return type;
   }
+  TensorType LocalType(ValueId value) const { return LocalType(value, plan_.placements[value]); }
 
-  // The all-reduce belongs to the part of the step that made the terms.
-  void SumIfPartial(ValueId value) {
-    if (placements_[value].kind != Kind::kPartial) return;
-    rewriter_.builder().SetRole(roles_[value]);
-    Apply("c_allreduce_sum", value, {{"ring_id", axis_.ring_id}});
-    placements_[value] = {};
+  // A rank reads all its micro-batches at once.
+  void Feed(ValueId feed) {
+    const Placement placement = plan_.placements[feed];
+    if (!over_time() || !placement.is_split()) return rewriter_.Replace(feed, builder_.Feed("", LocalType(feed)));
+    const ValueId all = builder_.Feed(source_.name(feed), source_.type(feed));
+    rewriter_.Alias(feed, builder_.Name(Convert(all, source_.type(feed).shape, {}, placement), source_.name(feed) + "@part"));
+    plan_.placements[feed] = placement;
   }
 
-  void Apply(std::string_view type, ValueId value, const Attributes& attributes) {
-    rewriter_.Replace(value,
-                      rewriter_.builder().Emit(type, {{"X", rewriter_.Mapped(value)}}, attributes));
+  ValueId Along(const char* op, ValueId value, Attributes attributes) {
+    attributes.insert({{"ring_id", axis_.ring_id}, {"parts", axis_.size}});
+    return builder_.Emit(op, {{"X", value}}, attributes);
   }
 
-  void ReplicateResults() {
-    Values results = global_.outputs;
-    for (const State& state : global_.state) results.push_back(state.last());
-    for (const ValueId value : results) {
-      SumIfPartial(value);
-      if (placements_[value].kind == Kind::kReplicated) continue;
-      Fail(ErrorType::kUnimplemented, "{} would end up split", global_.name(value));
+  // `whole` is the shape before this axis splits it.
+  ValueId Convert(ValueId value, const Shape& whole, Placement from, Placement to) {
+    if (from == to) return value;
+    if (from.is_split()) {
+      if (over_time()) {
+        Fail(ErrorType::kUnimplemented, "it needs the whole batch at once, so micro_batch cannot apply");
+      }
+      if (to.is_split() && whole[from.dimension] % axis_.size == 0 && whole[to.dimension] % axis_.size == 0) {
+        return Along("exchange_along", value, {{"split", to.dimension}, {"join", from.dimension}});
+      }
+      value = Along("gather_along", value, {{"join", from.dimension}});
+      value = TrimmedTo(builder_, value, from.dimension, whole[from.dimension]);
+    } else if (from.is_partial() && over_time()) {
+      value = builder_.Emit("sum_micro_batches", {{"X", value}});
+    } else if (from.is_partial() && to.is_split()) {
+      value = PaddedTo(builder_, value, to.dimension, RoundUp(whole[to.dimension], axis_.size));
+      return Along("scatter_along", value, {{"split", to.dimension}});
+    } else if (from.is_partial()) {
+      value = builder_.Emit("c_allreduce_sum", {{"X", value}}, {{"ring_id", axis_.ring_id}});
     }
+    return to.is_split() ? EmitCut(builder_, value, CutOf(whole, to.dimension)) : value;
   }
 
-  // Where the op's labels put a slot's tensor when the op is split along `label`.
-  static Placement Wanted(const Labels& labels, const std::string& slot, char label) {
-    const auto found = labels.of_slot.find(slot);
-    if (label == kWhole || found == labels.of_slot.end()) return {};
-    const size_t dimension = found->second.find(label);
-    if (dimension == std::string::npos) return {};
-    return {Kind::kSplit, static_cast<int>(dimension)};
+  // Users in one stage share a conversion. On a 2D grid backward gathers again, as SUMMA does.
+  using Key = std::tuple<ValueId, Placement, int, Role>;
+  Key KeyOf(ValueId value, Placement placement, const Op& user) const {
+    return {value, placement, user.stage, axis_.style == AxisStyle::kColumns ? user.role : Role::kForward};
   }
 
-  // The label that the op's split inputs are split along, or kWhole if there are none.
-  char SplitLabel(const OpView& op, const Labels& labels) const {
-    char label = kWhole;
-    for (const Slot& slot : op.def().inputs) {
-      const auto found = labels.of_slot.find(slot.name);
-      for (const ValueId value : op.Operands(slot.name)) {
-        if (placements_[value].kind != Kind::kSplit || found == labels.of_slot.end()) continue;
-        label = found->second.at(placements_[value].dimension);
+  // The whole value, if that or what it is a view of has been put together already.
+  ValueId WholeAtHand(ValueId value, const Op& user) {
+    if (const auto found = converted_.find(KeyOf(value, {}, user)); found != converted_.end()) return found->second;
+    const Op* const producer = producers_[value];
+    if (producer == nullptr || !producer->def->view || producer->def->name == "sum_micro_batches") return kNoValue;
+    const ValueId viewed = WholeAtHand(producer->inputs[0][0], user);
+    return viewed == kNoValue ? kNoValue : Reshaped(builder_, viewed, source_.type(value).shape);
+  }
+
+  ValueId Placed(ValueId value, Placement wanted, const Op& user) {
+    const Placement has = plan_.placements[value];
+    if (has == wanted) return rewriter_.Mapped(value);
+    const Key key = KeyOf(value, wanted, user);
+    if (const auto found = converted_.find(key); found != converted_.end()) return found->second;
+    // The terms of a sum are added in the part of the step that makes them.
+    if (has.is_partial() && over_time()) builder_.Follow(*producers_[value]);
+    const Shape& shape = source_.type(value).shape;
+    const ValueId whole = WholeAtHand(value, user);
+    const ValueId result = whole != kNoValue ? Convert(whole, shape, {}, wanted) : Convert(rewriter_.Mapped(value), shape, has, wanted);
+    builder_.Follow(user);
+    if (result != whole) builder_.Name(result, source_.name(value) + (wanted.is_split() ? "@part" : "@whole"));
+    return converted_[key] = result;
+  }
+
+  ValueId OfType(ValueId value, Placement wanted) {
+    const TensorType type = LocalType(value, wanted);
+    if (type == LocalType(value)) return rewriter_.Mapped(value);
+    return builder_.Emit("fill_constant", {}, {{"shape", type.shape}, {"dtype", Code(type.dtype)}});
+  }
+
+  void Divide(const Op& op) {
+    const char label = plan_.labels[&op - source_.ops.data()];
+    for (const ValueId output : Flatten(op.outputs)) producers_[output] = &op;
+    if (IsConditional(op)) return CopyBlock(op);
+    const OpView view(source_, op);
+    const SplitRules rules(view, axis_);
+    if (over_time()) CheckOrderInTime(op, label);
+    if (op.def->name == kParameterGradient && plan_.placements[view.Operand("Out@GRAD")].is_partial() && label == kWhole) {
+      Ints rings = view.IntList("rings");
+      rings.push_back(axis_.ring_id);
+      return rewriter_.Copy(op, rewriter_.InputsOf(op), {{"rings", rings}});
+    }
+
+    const Values results = Apply(view, rules, label, InputsFor(view, rules, label));
+    auto result = results.begin();
+    for (size_t slot = 0; slot < op.outputs.size(); ++slot) {
+      for (const ValueId output : op.outputs[slot]) {
+        if (result == results.end()) return;
+        const Slot& kind = op.def->outputs[slot];
+        kind.shape_only ? rewriter_.Replace(output, *result++)
+                        : Keep(output, *result++, rules.OfOutput(kind.name, label), rules.labels().averages);
       }
     }
-    return label;
   }
 
-  void PrepareInputs(const OpView& op, const Labels& labels, char label) {
-    for (const Slot& slot : op.def().inputs) {
-      for (const ValueId value : op.Operands(slot.name)) {
-        if (!slot.shape_only) SumIfPartial(value);
-        // A partial sum has the whole shape.
-        const Placement has =
-            placements_[value].kind == Kind::kPartial ? Placement() : placements_[value];
-        if (has == Wanted(labels, slot.name, label)) continue;
-        Fail(ErrorType::kUnimplemented,
-             "its input {} would have to be {}, which is not supported yet", global_.name(value),
-             has.kind == Kind::kSplit ? "gathered" : "split");
-      }
+  void CopyBlock(const Op& op) {
+    for (const ValueId input : AllInputs(op)) {
+      if (plan_.placements[input] == Placement()) continue;
+      Fail(ErrorType::kUnimplemented, "a conditional block cannot read {}, which is divided", source_.name(input));
     }
+    rewriter_.Copy(op);
   }
 
-  void Divide(const OpView& op) {
-    const Labels labels = op.def().labels ? op.def().labels(op) : Labels();
-    const bool stays_partial =
-        labels.linear && std::ranges::all_of(Flatten(op.op().inputs), [&](ValueId value) {
-          return placements_[value].kind == Kind::kPartial;
-        });
-    const char label = SplitLabel(op, labels);
-    if (!stays_partial) PrepareInputs(op, labels, label);
-
-    for (const Slot& slot : op.def().outputs) {
-      Placement placement = Wanted(labels, slot.name, label);
-      const bool summed = label != kWhole && labels.of_slot.contains(slot.name);
-      if (placement.kind != Kind::kSplit && (summed || stays_partial)) placement = {Kind::kPartial};
-      for (const ValueId value : op.Operands(slot.name)) {
-        if (!slot.shape_only) placements_[value] = placement;
-        roles_[value] = op.op().role;
-      }
+  // A sum over micro-batches is there only after the last of them.
+  void CheckOrderInTime(const Op& op, char label) {
+    const bool late = std::ranges::any_of(DataInputs(op), [&](ValueId input) {
+      return needs_all_micro_batches_[input] || (plan_.placements[input].is_partial() && label != kOnPartialSums);
+    });
+    if (late && label != kWhole) {
+      Fail(ErrorType::kUnimplemented, "it needs a sum over the whole batch, so micro_batch cannot apply");
     }
-    rewriter_.builder().SetRole(op.op().role);
-    rewriter_.Copy(op.op(), label == kWhole ? Attributes() : LocalAttributes(op));
-    FinishOutputs(op, labels);
+    for (const ValueId output : Flatten(op.outputs)) needs_all_micro_batches_[output] = late;
   }
 
-  Attributes LocalAttributes(const OpView& op) const {
-    const ValueId first = Flatten(op.op().outputs).front();
+  Arguments InputsFor(const OpView& op, const SplitRules& rules, char label) {
+    if (op.def().name == "sum" && label != kOnPartialSums && !over_time()) return TermsFor(op, rules.OfInput("X", label));
+    return rewriter_.InputsOf(op.op(), [&](const Slot& slot, ValueId value) {
+      const Placement wanted = rules.OfInput(slot.name, label);
+      return slot.shape_only ? OfType(value, wanted) : Placed(value, wanted, op.op());
+    });
+  }
+
+  // The terms that are partial go in one collective.
+  Arguments TermsFor(const OpView& op, Placement wanted) {
+    Values terms;
+    Values partial;
+    for (const ValueId term : op.Operands("X")) {
+      plan_.placements[term].is_partial() ? partial.push_back(rewriter_.Mapped(term)) : terms.push_back(Placed(term, wanted, op.op()));
+    }
+    if (!partial.empty()) {
+      const ValueId total = partial.size() == 1 ? partial[0] : builder_.Emit("sum", {{"X", partial}});
+      terms.push_back(Convert(total, op.Dims("X"), Placement::Partial(), wanted));
+    }
+    return {{"X", terms}};
+  }
+
+  Values Apply(const OpView& op, const SplitRules& rules, char label, Arguments inputs) {
+    if (label == kWhole || label == kOnPartialSums) return rewriter_.Clone(op.op(), inputs);
+    const std::string& first = op.def().outputs[0].name;
+    const auto local_shape = [&] { return LocalType(op.Operand(first), rules.OfOutput(first, label)).shape; };
+    // Dimensions that have become 1 could change what a squeeze does.
+    if (op.def().view && op.Dims("X") != op.Dims(first)) {
+      return {builder_.Emit("reshape2", {inputs[0]}, {{"shape", local_shape()}})};
+    }
     Attributes changes;
-    if (!op.def().shape_attribute.empty())
-      changes[op.def().shape_attribute] = LocalType(first).shape;
-    if (op.def().random) {
-      // Each rank then draws its own run of the global tensor's random numbers.
-      if (placements_[first] != Placement{Kind::kSplit, 0}) {
-        Fail(ErrorType::kUnimplemented, "a random op can be split only along its first dimension");
-      }
-      changes["split_ring"] = axis_.ring_id;
-    }
-    return changes;
+    if (!op.def().shape_attribute.empty()) changes[op.def().shape_attribute] = local_shape();
+    if (op.def().random) changes = PartOfDraws(op, rules.OfInput(op.def().drawn_like, label).dimension);
+    if (label != kClasses) return rewriter_.Clone(op.op(), inputs, changes);
+
+    changes = {{"split_ring", axis_.ring_id}, {"classes", IsLookup(op.op()) ? op.Dims("W")[0] : op.Dims("Softmax").back()}};
+    if (!op.Has("Logits")) return rewriter_.Clone(op.op(), inputs, changes);
+    const ValueId own = builder_.Emit("split_log_sum_exp", {inputs[0]}, changes);
+    inputs.emplace_back("LogSumExps", Along("gather_along", own, {{"join", op.Rank("Logits") - 1}}));
+    changes.insert(op.attributes().begin(), op.attributes().end());
+    return Flatten(builder_.Add("split_cross_entropy", inputs, changes).op().outputs);
   }
 
-  void FinishOutputs(const OpView& op, const Labels& labels) {
-    for (const Slot& slot : op.def().outputs) {
-      for (const ValueId value : op.Operands(slot.name)) {
-        if (slot.shape_only) continue;
-        if (rewriter_.builder().TypeOf(rewriter_.Mapped(value)) != LocalType(value)) {
-          Fail(ErrorType::kUnimplemented, "it does not keep its meaning on a part of its input");
-        }
-        if (labels.averages && placements_[value].kind == Kind::kPartial) {
-          Apply("scale", value, {{"scale", 1 / static_cast<float>(axis_.size)}});
-        }
-      }
+  // Each rank then draws its own part of the global tensor's random numbers.
+  Attributes PartOfDraws(const OpView& op, int dimension) const {
+    const Shape& shape = op.Dims(op.def().drawn_like);
+    const Shape global = op.IntList("global_shape").empty() ? shape : op.IntList("global_shape");
+    Ints rings = op.IntList("split_rings");
+    Ints steps = op.IntList("split_steps");
+    rings.push_back(axis_.ring_id);
+    steps.push_back(CutOf(shape, dimension).size * StridesOf(global)[dimension]);
+    return {{"global_shape", global}, {"split_rings", rings}, {"split_steps", steps}};
+  }
+
+  void Keep(ValueId output, ValueId result, Placement made, bool averages) {
+    if (builder_.TypeOf(result) != LocalType(output, made)) {
+      Fail(ErrorType::kUnimplemented, "it does not keep its meaning on a part of its input");
+    }
+    if (averages && made.is_partial()) {
+      result = builder_.Emit("scale", {{"X", result}}, {{"scale", 1 / static_cast<float>(axis_.size)}});
+    }
+    rewriter_.Replace(output, Convert(result, source_.type(output).shape, made, plan_.placements[output]));
+  }
+
+  void Finish() {
+    const auto end_as = [&](ValueId value, Placement placement) {
+      if (plan_.placements[value] == placement) return;
+      const Op ending{.role = Role::kOptimize};
+      builder_.Follow(ending);
+      rewriter_.Replace(value, Placed(value, placement, ending));
+      plan_.placements[value] = placement;
+    };
+    for (const ValueId output : source_.outputs) end_as(output, {});
+    for (const State& state : source_.state) {
+      if (state.out != kNoValue) end_as(state.out, state.in == kNoValue ? Placement() : plan_.placements[state.in]);
     }
   }
 
-  const Program& global_;
-  MeshAxis axis_;
+  void Record(Layouts& layouts) const {
+    std::unordered_map<std::string_view, ValueId> last_versions;
+    for (ValueId value = 0; value < std::ssize(source_.values); ++value) last_versions[source_.name(value)] = value;
+    for (const ValueId feed : over_time() ? source_.feeds : Values()) last_versions.erase(source_.name(feed));
+    for (auto& [name, layout] : layouts) {
+      const auto found = last_versions.find(name);
+      if (found == last_versions.end()) continue;
+      const Placement placement = plan_.placements[found->second];
+      if (placement.is_split()) layout.cuts.push_back(CutOf(source_.type(found->second).shape, placement.dimension));
+      if (placement.is_partial()) layout.summed_rings.push_back(axis_.ring_id);
+    }
+  }
+
+  const Program& source_;
+  const MeshAxis& axis_;
+  AxisPlan plan_;
   Rewriter rewriter_;
-  // Both by the global program's values.
-  std::vector<Placement> placements_;
-  std::vector<Role> roles_;
+  Builder& builder_;
+  std::vector<const Op*> producers_;
+  std::vector<bool> needs_all_micro_batches_;
+  std::map<Key, ValueId> converted_;
 };
 
 }  // namespace
 
-PartitionedProgram Partition(const Program& global, const OpRegistry& registry, MeshAxis axis,
-                             const Placements& seeds) {
-  if (axis.size == 1) return {global};
-  return Partitioner(global, registry, axis).Run(seeds);
+Program Partition(const Program& program, const OpRegistry& registry, const MeshAxis& axis,
+                  int64_t batch_rows, Layouts& layouts) {
+  return Partitioner(program, registry, axis, Propagate(program, axis, batch_rows)).Run(layouts);
 }
 
 }  // namespace shakedown

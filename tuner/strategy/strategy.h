@@ -4,19 +4,39 @@
 #include <string>
 #include <string_view>
 
+#include "graph/tensor_type.h"
+
 namespace shakedown {
 
-// How to divide the training of a model.
+// How to divide the training of a model. docs/strategies.md explains the keys.
 struct Strategy {
-  // Data-parallel replicas.
-  int64_t dp = 1;
+  enum class TensorMode { k1d, k2d, k25d, k3d };
+  enum class Offload { kNone, kOptimizer, kAll };
+  static constexpr int64_t kEveryBlock = INT32_MAX;
 
-  int ranks() const { return static_cast<int>(dp); }
+  int64_t dp = 1;
+  int64_t tp = 1;
+  TensorMode tp_mode = TensorMode::k1d;
+  int64_t tp_depth = 1;
+  int64_t pp = 1;
+  int64_t zero = 0;
+  Offload offload = Offload::kNone;
+  // 0 for all of a replica's samples at once.
+  int64_t micro_batch = 0;
+  // The number of segments in each stage; 0 for none.
+  int64_t recompute = 0;
+  DType precision = DType::kFloat32;
+
+  int ranks() const { return static_cast<int>(dp * tp * pp); }
+  // Of the square or the cube that the tensor-parallel ranks form; in 1D, all of them.
+  int64_t side() const;
+
+  bool operator==(const Strategy&) const = default;
 };
 
-// Reads "key=value,...". The keys of strategies that are not built yet are accepted at their
-// defaults, and are otherwise an UnimplementedError.
+// Reads "key=value,...", and refuses settings that fit no model.
 Strategy ParseStrategy(std::string_view text);
+// With `dp`, and the other keys that are not at their defaults.
 std::string ToString(const Strategy& strategy);
 
 }  // namespace shakedown

@@ -4,39 +4,49 @@
 
 #include "dataloader/npy.h"
 #include "graph/narrow_float.h"
-#include "ops/axis.h"
+#include "ops/collective/collective.h"
+#include "tuner/strategy/mesh.h"
 
 namespace shakedown {
 namespace {
 
-// This rank's part in its place in the whole tensor, with zeros around it.
-HostTensor InPlaceInWhole(const HostTensor& part, int dimension, const ProcessGroup& ranks) {
-  const AroundAxis shape = AroundAxis::Of(part.type.shape, dimension);
-  TensorType type = part.type;
-  type.shape[NormalizeAxis(dimension, type.rank())] *= ranks.size();
-  HostTensor whole(type);
-  const int64_t run = part.type.bytes() / shape.outer;
-  for (int64_t i = 0; i < shape.outer; ++i) {
-    std::copy_n(&part.bytes[i * run], run, &whole.bytes[(i * ranks.size() + ranks.index()) * run]);
-  }
-  return whole;
+[[noreturn]] void FailToFind(const std::string& variable) {
+  Fail(ErrorType::kNotFound,
+       "--fetch: the program has no variable {}; `shakedown inspect` shows those that it has", variable);
+}
+
+void Add(const HostTensor& term, HostTensor& total) {
+  VisitDType(total.type.dtype, [&]<typename T>(T) {
+    std::ranges::transform(total.As<T>(), term.As<T>(), total.As<T>().begin(), std::plus<T>());
+  });
+}
+
+TensorType Broadcast(const TensorType& type, int root, ProcessGroup& ranks) {
+  std::array<int64_t, 2 + kMaxRank> words = {Code(type.dtype), type.rank()};
+  std::ranges::copy(type.shape, words.begin() + 2);
+  ranks.Broadcast(words.data(), words.data(), sizeof(words), root);
+  return {DTypeOfCode(words[0]), Shape(words.begin() + 2, words.begin() + 2 + words[1])};
 }
 
 }  // namespace
 
-Fetcher::Fetcher(const Program& program, const RunSettings& settings) {
+Fetcher::Fetcher(const Program& program, const TrialContext& context, const RunSettings& settings)
+    : context_(context), place_(context) {
   for (const auto& [variable, file] : settings.fetches) {
-    const ValueId value = program.Find(variable);
-    if (value == kNoValue) {
-      Fail(ErrorType::kNotFound,
-           "--fetch: the program has no variable {}; `shakedown inspect` shows those that it has",
-           variable);
-    }
     if (!fs::is_directory(FolderOf(file))) {
       Fail(ErrorType::kNotFound, "--fetch: there is no folder to write {} in", file);
     }
-    files_.emplace_back(value, file);
-    tensors_[value];
+    Request& request = requests_.emplace_back(Request{variable, file});
+    const ValueId last = program.Find(variable);
+    if (last == kNoValue && !context.groups.contains(Mesh::kPipelineRing)) FailToFind(variable);
+    if (last == kNoValue) continue;
+    const bool varies = place_.LayoutOf(variable).Names(kMicroBatchRing);
+    for (int64_t i = 0; varies && i + 1 < MicroBatchesIn(context.schedule); ++i) {
+      request.values.push_back(program.Find(NameInMicroBatch(variable, i)));
+      if (request.values.back() == kNoValue) FailToFind(variable);
+    }
+    request.values.push_back(last);
+    for (const ValueId value : request.values) tensors_[value];
   }
 }
 
@@ -46,27 +56,38 @@ void Fetcher::AfterOp(const BoundProgram& program, const Op& op) {
   }
 }
 
-void Fetcher::Save(const BoundProgram& program, const Placements& placements, ProcessGroup& ranks) {
-  const Program& ir = program.program();
-  for (const State& state : ir.state) {
-    if (tensors_.contains(state.last())) {
-      tensors_[state.last()] = Widened(program.Read(state.last()));
+HostTensor Fetcher::OwnTerm(const Request& request) const {
+  HostTensor total;
+  for (int64_t i = 0; i < std::ssize(request.values); ++i) {
+    const std::optional<HostTensor>& part = tensors_.at(request.values[i]);
+    if (!part) {
+      Fail(ErrorType::kPreconditionNotMet, "--fetch: the last step skipped the block that writes {}", request.variable);
     }
+    HostTensor term = place_.Term(request.variable, *part, i);
+    if (i > 0) Add(total, term);
+    total = std::move(term);
   }
-  for (const auto& [value, file] : files_) {
-    if (!tensors_[value]) {
-      Fail(ErrorType::kPreconditionNotMet,
-           "--fetch: the last step skipped the block that writes {}", ir.name(value));
-    }
-    HostTensor tensor = *tensors_[value];
-    if (const auto found = placements.find(ir.name(value)); found != placements.end()) {
-      if (found->second.kind == Placement::Kind::kSplit) {
-        tensor = InPlaceInWhole(tensor, found->second.dimension, ranks);
-      }
-      ranks.AllReduce(tensor.bytes.data(), tensor.bytes.data(), tensor.type.elements(),
-                      tensor.type.dtype, Reduction::kSum);
-    }
-    if (ranks.index() == 0) WriteFileAtomically(file, SerializeNpy(tensor));
+  return total;
+}
+
+void Fetcher::Save(const BoundProgram& program, ProcessGroup& ranks) {
+  for (const State& state : program.program().state) {
+    if (tensors_.contains(state.last())) tensors_[state.last()] = Widened(program.Read(state.last()));
+  }
+  const auto pipeline = context_.groups.find(Mesh::kPipelineRing);
+  const int stages = pipeline == context_.groups.end() ? 1 : static_cast<int>(pipeline->second.size());
+  const auto stage_of = [&](int rank) { return rank * stages / ranks.size(); };
+  for (const Request& request : requests_) {
+    // It comes from the last stage that has it.
+    int32_t holder = request.values.empty() ? -1 : ranks.index();
+    ranks.AllReduce(&holder, &holder, 1, DType::kInt32, Reduction::kMax);
+    if (holder < 0) FailToFind(request.variable);
+    HostTensor tensor = OwnTerm(request);
+    const TensorType type = Broadcast(tensor.type, holder, ranks);
+    const bool adds_nothing = stage_of(ranks.index()) != stage_of(holder) || place_.HasCopy(request.variable);
+    if (adds_nothing && ranks.size() > 1) tensor = HostTensor(type);
+    ranks.Reduce(tensor.bytes.data(), tensor.bytes.data(), type.elements(), type.dtype, 0);
+    if (ranks.index() == 0) WriteFileAtomically(request.file, SerializeNpy(tensor));
   }
 }
 

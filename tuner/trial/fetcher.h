@@ -1,27 +1,38 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "comm/process_group.h"
-#include "runtime/executor.h"
-#include "tuner/strategy/placement.h"
+#include "runtime/bound_program.h"
+#include "tuner/trial/rank_place.h"
 #include "tuner/trial/run_settings.h"
 
 namespace shakedown {
 
-// Keeps the last version of some variables in the step that it observes.
+// Saves the variables that --fetch names, as the last step leaves them.
 class Fetcher : public Observer {
  public:
-  // Refuses a variable that the program lacks.
-  Fetcher(const Program& program, const RunSettings& settings);
+  // Refuses a variable that the program does not have, unless another stage may have it.
+  Fetcher(const Program& program, const TrialContext& context, const RunSettings& settings);
 
   void AfterOp(const BoundProgram& program, const Op& op) override;
-
-  // All ranks call this. The first saves each variable whole, however it was divided.
-  void Save(const BoundProgram& program, const Placements& placements, ProcessGroup& ranks);
+  // Puts the ranks' parts together, so all must call it. The first rank writes the files.
+  void Save(const BoundProgram& program, ProcessGroup& ranks);
 
  private:
-  std::vector<std::pair<ValueId, std::string>> files_;
+  struct Request {
+    std::string variable;
+    std::string file;
+    // Its value in each micro-batch that has a part of it; none in a stage that lacks it.
+    Values values;
+  };
+
+  HostTensor OwnTerm(const Request& request) const;
+
+  const TrialContext& context_;
+  RankPlace place_;
+  std::vector<Request> requests_;
   std::map<ValueId, std::optional<HostTensor>> tensors_;
 };
 

@@ -1,0 +1,29 @@
+#pragma once
+
+
+#include "tuner/trial/context.h"
+
+namespace shakedown {
+
+// A rank's place in the mesh, and with that in each variable.
+class RankPlace {
+ public:
+  explicit RankPlace(const TrialContext& context) : context_(context) {}
+
+  // Its part of a whole variable.
+  HostTensor Part(const std::string& variable, HostTensor whole) const;
+  // Whether another rank of its stage, which comes first, has the same part.
+  bool HasCopy(const std::string& variable) const;
+  // Its part in place in the whole variable, with zeros around it. Over the ranks that have no mere
+  // copy, and over the micro-batches that differ, these add up to the variable.
+  HostTensor Term(const std::string& variable, HostTensor part, int64_t micro_batch = 0) const;
+  const Layout& LayoutOf(const std::string& variable) const;
+
+ private:
+  int64_t PositionIn(int64_t ring) const;
+
+  const TrialContext& context_;
+  const Layout whole_;
+};
+
+}  // namespace shakedown
