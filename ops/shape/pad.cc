@@ -1,4 +1,5 @@
 
+#include "graph/gradient_builder.h"
 #include "ops/shape/family.h"
 
 namespace shakedown {

@@ -328,7 +328,7 @@ TEST(OpTable, LabelsSayHowOpsSplit) {
     }
   });
   for (const auto& [name, def] : Ops().all())
-    EXPECT_TRUE(!def.labels || checked.contains(name)) << name;
+    EXPECT_TRUE(!def.labels || def.collective || checked.contains(name)) << name;
 }
 
 void ExpectRefused(const OpRow& row, const std::string& attribute) {

@@ -8,6 +8,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <set>
 #include <thread>
 
 #include "dataloader/npy.h"
@@ -128,10 +129,13 @@ void CommandTest::Pack(const std::string& out, const std::string& flags) const {
   const Command::Ending ending = Run("shakedown pack --out " + out + " " + flags);
   if (ending.status != 0) throw std::runtime_error("pack failed: " + ending.err);
   if (ending.err.find("will not run") != std::string::npos) return;
-  LoadedTrial trial = LoadTrial(LoadContext(Path(out) / ContextFileName(0)), Path(out), Ops());
-  EXPECT_EQ(FaultInPlan(PlanExecution(std::move(trial.startup), std::move(trial.main), Kernels())),
-            "")
-      << flags;
+  // The first and the last stage.
+  for (const int rank : std::set{0, CountContexts(Path(out)) - 1}) {
+    LoadedTrial trial = LoadTrial(LoadContext(Path(out) / ContextFileName(rank)), Path(out), Ops());
+    EXPECT_EQ(
+        FaultInPlan(PlanExecution(std::move(trial.startup), std::move(trial.main), Kernels())), "")
+        << flags;
+  }
 }
 
 TrialResult CommandTest::Replay(const std::string& arguments) const {

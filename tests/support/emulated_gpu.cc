@@ -12,8 +12,8 @@ void EmulatedGpuTest::SetUp() {
   if (!fs::exists(libraries / "libhost_kernels.so"))
     GTEST_SKIP() << "this build has no CUDA module";
   SetVariable("LD_LIBRARY_PATH", libraries);
-  SetVariable("CUDA_VISIBLE_DEVICES", "0,1,2,3");
-  SetVariable("EMULATOR_DEVICES", "4");
+  SetVariable("CUDA_VISIBLE_DEVICES", "0,1,2,3,4,5,6,7");
+  SetVariable("EMULATOR_DEVICES", "8");
   SetVariable("EMULATOR_LOG", Path("calls"));
   // This process has read its library path already, but it reuses what is loaded under a name.
   for (const char* name :

@@ -69,8 +69,10 @@ class Simulation {
   }
 
   void Write(ValueId value, ValueId contents) {
+    const int64_t limit = Offset(value) < kHostOffset ? plan_.memory.total - plan_.memory.workspace
+                                                      : kHostOffset + plan_.memory.on_host;
     Require(Offset(value) >= kArenaAlignment && Offset(value) % kArenaAlignment == 0 &&
-                End(value) <= plan_.memory.total - plan_.memory.workspace,
+                End(value) <= limit,
             "{} is misaligned or out of bounds", program_.name(value));
     auto first = held_.lower_bound(Offset(value));
     if (first != held_.begin() && std::prev(first)->second.end > Offset(value)) --first;

@@ -13,7 +13,8 @@ namespace {
 using Json = nlohmann::json;
 
 // The records have 2 layers, 4 heads (llama: 2 for keys and values) and batches of 4.
-constexpr std::array kStrategies = {"dp=1", "dp=2"};
+constexpr std::array kStrategies = {"dp=1", "dp=2,zero=3", "tp=2,pp=2,micro_batch=2", "tp=4",
+                                    "tp=4,tp_mode=2d"};
 
 class HuggingFace : public CommandTest {
  protected:
@@ -58,7 +59,7 @@ class HuggingFace : public CommandTest {
 
   Checkpoint Open(ModelSpec spec = {}) const {
     spec.name = Path("");
-    return OpenCheckpoint(spec, BuildModel(spec, {}, Ops()).main);
+    return OpenCheckpoint(spec, BuildModel(spec, Ops()).forward);
   }
 
   std::vector<double> Losses(const std::string& flags) const {

@@ -107,7 +107,11 @@ TEST(Context, EveryTruncationIsNoticed) {
                   4,
                   8},
       .seed = 5,
-      .placements = {{"x", {Placement::Kind::kSplit, 1}}, {"g", {Placement::Kind::kPartial}}}};
+      .layouts = {{"x", {{4, 2}, {{Cut::kFlat, 0, 2, 4}}}}, {"g", {{3}, {}, {0, -2}}}},
+      .schedule = OneForwardOneBackward(0, 2, 3),
+      .on_host = {"m"},
+      .borrowed = {"w"},
+      .parameter_count = 7};
   std::string bytes = Serialize(context);
   EXPECT_TRUE(ParseContext(bytes) == context);
   for (size_t size = 0; size < bytes.size(); ++size) {
@@ -118,8 +122,11 @@ TEST(Context, EveryTruncationIsNoticed) {
 }
 
 // The sample was written by the first release, and must open in every later one.
-TEST_F(Results, AVersion1TrialStillReplaysAsRecorded) {
-  fs::copy(TestFile("data/v1/trial"), Path("trial"), fs::copy_options::recursive);
+class OldTrials : public CommandTest, public testing::WithParamInterface<const char*> {};
+INSTANTIATE_TEST_SUITE_P(, OldTrials, testing::Values("v1", "v2"));
+
+TEST_P(OldTrials, StillReplayAsRecorded) {
+  fs::copy(TestFile("data") / GetParam() / "trial", Path("trial"), fs::copy_options::recursive);
   const TrialResult recorded = ResultIn("trial");
   EXPECT_EQ(recorded.world_size, 2);
   EXPECT_EQ(recorded.digest.size(), 4U);

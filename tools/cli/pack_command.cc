@@ -16,7 +16,7 @@ constexpr const char* kIntroduction =
     R"(Writes a saved trial: a folder with a context for each rank, and the data and weights they read.
 The folder can be moved. Run it with `shakedown replay DIR`.
 
-Usage: shakedown pack --out DIR --model NAME [options]     from a built-in model
+Usage: shakedown pack --out DIR --model NAME [options]     from a model
        shakedown pack --out DIR --main FILE [options]      from a program that Paddle saved
 
 Examples:
@@ -24,7 +24,9 @@ Examples:
   shakedown pack --out trial --main model.pdmodel --params model.pdiparams --feed image=cat.npy
 )";
 
-constexpr const char* kModelSection = "From a built-in model";
+constexpr const char* kModelSection = "From a model";
+constexpr const char* kRecipeSection =
+    "How to train it (with none of these, a saved trial keeps its own optimizer)";
 constexpr const char* kPaddleSection = "From Paddle files";
 
 struct PackRequest {
@@ -67,14 +69,23 @@ void AddCommonFlags(Flags& flags, PackRequest& request) {
 
 void AddModelFlags(Flags& flags, PackRequest& request) {
   ModelSpec& spec = request.model.spec;
-  Recipe& recipe = request.model.recipe;
   flags.Section(kModelSection);
   flags.Add("model,m", "NAME|PATH",
-            Join(BuiltInModels()) + ", or a Hugging Face config.json or its folder",
+            Join(BuiltInModels()) +
+                ", a Hugging Face config.json or its folder, or a saved one-rank trial",
             [&](const std::string& text) {
               spec.name = IsModelPath(text) ? text : OneOf(text, BuiltInModels());
             });
-  flags.Add("strategy", "dp=N", "How to divide the work (default dp=1)", SetText(request.strategy));
+  flags.Add("strategy", "KEY=VALUE,...",
+            "How to divide the work (default dp=1). Keys: dp, tp, tp_mode (1d|2d|2.5d|3d), "
+            "tp_depth, pp, zero (0 to 3), offload (none|optimizer|all), micro_batch, recompute "
+            "(none|full|N), precision (fp32|bf16|fp16)",
+            SetText(request.strategy));
+  flags.Add("loss_scale", "X", "What fp16 multiplies the loss by at first (default 4096)",
+            [&](const std::string& text) {
+              request.model.recipe.loss_scale = NonNegativeNumber(text);
+              Require(request.model.recipe.loss_scale >= 1, "it must be at least 1");
+            });
   flags.Add("devices,gpus,num_gpus,g", "N", "Ranks; without --strategy the same as dp=N",
             SetWhole(request.devices, 1, kMaxRanks));
   flags.Add("layers,l", "N", "Default: mlp 4, ffn 2, others 12", SetWhole(spec.layers, 1));
@@ -97,6 +108,10 @@ void AddModelFlags(Flags& flags, PackRequest& request) {
               const bool wide = OneOf(text, {"uint16", "uint32"}) == "uint32";
               request.model.token_type = wide ? SourceKind::kTokens32 : SourceKind::kTokens16;
             });
+}
+
+void AddRecipeFlags(Flags& flags, Recipe& recipe) {
+  flags.Section(kRecipeSection);
   flags.Add("optimizer", "NAME", "adamw (default), adam, momentum or sgd",
             [&](const std::string& text) {
               recipe.optimizer = OneOf(text, {"adamw", "adam", "momentum", "sgd"});
@@ -108,6 +123,8 @@ void AddModelFlags(Flags& flags, PackRequest& request) {
             SetNonNegative(recipe.clip_norm));
   flags.Add("lr_warmup_steps", "N", "Raise the learning rate linearly over these steps",
             SetWhole(recipe.lr_warmup_steps, 0));
+  flags.Add("lr_decay_steps", "N", "Then lower it linearly, to zero at this step",
+            SetWhole(recipe.lr_decay_steps, 0));
 }
 
 void AddPaddleFlags(Flags& flags, PaddleSource& paddle) {
@@ -146,7 +163,9 @@ TrialDraft Draft(const Flags& flags, PackRequest& request, const OpRegistry& ops
   const bool from_model = !request.model.spec.name.empty();
   if (request.out.empty()) throw UsageError("--out is missing");
   if (!from_model && request.paddle.main.empty()) throw UsageError("give --model or --main");
-  const Strings misplaced = flags.GivenIn(from_model ? kPaddleSection : kModelSection);
+  const Strings recipe = flags.GivenIn(kRecipeSection);
+  Strings misplaced = flags.GivenIn(from_model ? kPaddleSection : kModelSection);
+  if (!from_model) misplaced.insert(misplaced.end(), recipe.begin(), recipe.end());
   if (!misplaced.empty()) {
     throw UsageError(
         fmt::format("{} cannot go with {}", Join(misplaced), from_model ? "--model" : "--main"));
@@ -156,6 +175,8 @@ TrialDraft Draft(const Flags& flags, PackRequest& request, const OpRegistry& ops
     return DraftFromPaddle(request.paddle, request.options, ops);
   }
   if (request.batch_size) request.model.spec.batch_size = *request.batch_size;
+  request.model.replaces_batch_size = request.batch_size.has_value();
+  request.model.replaces_optimizer = !recipe.empty();
   request.model.strategy = StrategyOf(request);
   return DraftFromModel(request.model, request.options, ops);
 }
@@ -167,6 +188,7 @@ int PackCommand(const Strings& arguments) {
   Flags flags(kIntroduction);
   AddCommonFlags(flags, request);
   AddModelFlags(flags, request);
+  AddRecipeFlags(flags, request.model.recipe);
   AddPaddleFlags(flags, request.paddle);
   if (!flags.Parse(arguments)) return 0;
   request.options.packed_with = "shakedown pack " + ShellCommand(arguments);
@@ -189,10 +211,8 @@ int PackCommand(const Strings& arguments) {
   }
   std::cout << fmt::format("Packed {} for {} rank(s) in {}\n", context.model, context.world_size,
                            request.out);
-  for (FieldSpec field : context.dataset.fields) {
-    field.parts = 1;
+  for (const FieldSpec& field : context.dataset.fields)
     std::cout << "  input " << Describe(field) << "\n";
-  }
   std::cout << "  loss: " << (context.loss_variable.empty() ? "none" : context.loss_variable)
             << "\n";
   return 0;

@@ -27,6 +27,15 @@ void AddRunFlags(Flags& flags, RunSettings& settings) {
               Require(NonNegativeNumber(text) > 0, "it must be more than 0");
               settings.timeout = NonNegativeNumber(text);
             });
+  flags.Add("overlap", "auto|on|off|late",
+            "Whether the CPU runs collectives on a thread of their own (default auto: if there is "
+            "a core for it). late is for tests",
+            [&](const std::string& text) {
+              settings.overlap = OneOf(text, {"auto", "on", "off", "late"});
+            });
+  flags.Add("only_rank", "R",
+            "Run this rank alone. Its memory is real, but not its losses or speed",
+            SetWhole(settings.only_rank, 0));
 
   flags.Section("On a GPU");
   flags.AddSwitch("tf32", "Let fp32 products and convolutions round their inputs to TF32",

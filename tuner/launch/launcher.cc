@@ -48,15 +48,19 @@ TrialResult LaunchRanks(const fs::path& program, const std::vector<fs::path>& co
                         const RunSettings& settings, const fs::path& result_file) {
   if (access(program.c_str(), X_OK) != 0)
     throw SystemError(errno, "cannot run " + program.string());
+  Require(settings.only_rank < std::ssize(contexts),
+          "--only_rank is {}, but the trial has {} rank(s)", settings.only_rank, contexts.size());
   fs::remove(result_file);
   const SignalGate gate;
   std::deque<ChildProcess> ranks;
   for (size_t rank = 0; rank < contexts.size(); ++rank) {
-    Strings words = {program, fmt::format("--rank={}", rank), fmt::format("--device_id={}", rank),
-                     "--ctx_filename=" + contexts[rank].string(),
-                     "--result_filename=" + result_file.string()};
+    if (settings.only_rank >= 0 && static_cast<int64_t>(rank) != settings.only_rank) continue;
+    const size_t started = ranks.size();
+    Strings words = {
+        program, fmt::format("--rank={}", rank), fmt::format("--device_id={}", started),
+        "--ctx_filename=" + contexts[rank].string(), "--result_filename=" + result_file.string()};
     for (std::string& word : settings.ToArguments()) words.push_back(std::move(word));
-    ranks.emplace_back(gate, SIGTERM, [&] { return Execute(words, rank > 0); });
+    ranks.emplace_back(gate, SIGTERM, [&] { return Execute(words, started > 0); });
   }
   AwaitAll(ranks, gate);
 

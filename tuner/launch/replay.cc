@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/strings.h"
+#include "runtime/cpu/cpu_device.h"
 #include "tuner/launch/launcher.h"
+#include "tuner/report/inspection.h"
 #include "tuner/trial/context.h"
 
 namespace shakedown {
@@ -43,6 +46,23 @@ void RequireEvidenceIsSafe(const SavedTrial& trial, const RunSettings& settings,
           out.string());
 }
 
+// Ranks refuse for themselves too, but thousands of them could exhaust the host just by starting.
+void RequireRoomOnHost(const SavedTrial& trial, const RunSettings& settings) {
+  constexpr int64_t kLeastRanksToCheck = 16;
+  const int64_t ranks = settings.RunningRanks(static_cast<int>(trial.contexts.size()));
+  if (ranks < kLeastRanksToCheck) return;
+  const Inspection first = Inspect(trial.contexts.front(), settings);
+  const bool on_gpus =
+      settings.device == "cuda" || (settings.device == "auto" && first.context.device == "cuda");
+  if (on_gpus || !first.memory) return;
+  const int64_t each = first.memory->total + first.memory->on_host;
+  if (const int64_t free = CpuDevice().FreeBytes(); each > free / ranks) {
+    Fail(ErrorType::kResourceExhausted,
+         "{} ranks of {} each do not fit in the host's {}; --only_rank runs one alone", ranks,
+         FormatBytes(each), FormatBytes(free));
+  }
+}
+
 }  // namespace
 
 RunSettings RecordedSettings(const SavedTrial& trial) {
@@ -55,6 +75,9 @@ RunSettings RecordedSettings(const SavedTrial& trial) {
 }
 
 Recurrence Compare(const TrialResult& recorded, const TrialResult& replayed) {
+  if (!recorded.real || !replayed.real) {
+    return {.explanation = "A rank that ran alone cannot be compared with another run."};
+  }
   const bool same_step = !recorded.error_step || recorded.error_step == replayed.error_step;
   if (recorded.error_type != replayed.error_type || !same_step) {
     std::string text =
@@ -91,6 +114,7 @@ Recurrence Compare(const TrialResult& recorded, const TrialResult& replayed) {
 
 TrialResult Replay(const SavedTrial& trial, const RunSettings& settings, const fs::path& out) {
   RequireEvidenceIsSafe(trial, settings, out);
+  RequireRoomOnHost(trial, settings);
   std::optional<ScratchFolder> scratch;
   if (!out.empty()) fs::create_directories(out);
   const fs::path result_file = (out.empty() ? scratch.emplace().path() : out) / kDefaultResultFile;

@@ -4,12 +4,11 @@
 
 namespace shakedown {
 
-TrainingModel BuildModel(const ModelSpec& spec, const Recipe& recipe, const OpRegistry& registry) {
+Model BuildModel(const ModelSpec& spec, const OpRegistry& registry) {
   ModelBuilder model(registry);
   ForwardPass forward = BuildForwardPass(model, spec);
   model.main().Output(model.main().Name(forward.loss, kLossVariable));
-  AppendTraining(model, forward.loss, recipe);
-  return std::move(model).Finish(forward.description);
+  return std::move(model).Finish(spec.batch_size, forward.description);
 }
 
 }  // namespace shakedown

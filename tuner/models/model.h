@@ -57,23 +57,32 @@ struct Recipe {
   // 0 for no clipping.
   double clip_norm = 0;
   int64_t lr_warmup_steps = 0;
+  // The step by which the rate has fallen to zero; 0 for no decay.
+  int64_t lr_decay_steps = 0;
+  // What fp16 starts from.
+  double loss_scale = 4096;
 };
 
-// One step of training on the global batch, for one device.
-struct TrainingModel {
+// What is to be trained, on the global batch and for one device.
+struct Model {
   Program startup;
-  Program main;
+  // Its last output is the loss.
+  Program forward;
+  // A saved program's own optimizer, whose feeds are the gradients.
+  std::optional<Program> update;
+  int64_t batch_size = 1;
   // Synthetic data for each feed. The first is the input that `--data` replaces; if it holds
   // tokens, the fields that share its stream are read from the same file.
   std::vector<FieldSpec> fields;
   // The name and the sizes, for people.
   std::string description;
+  bool synthetic_weights = false;
 };
 
 constexpr const char* kLossVariable = "loss";
 
 Strings BuiltInModels();
 
-TrainingModel BuildModel(const ModelSpec& spec, const Recipe& recipe, const OpRegistry& registry);
+Model BuildModel(const ModelSpec& spec, const OpRegistry& registry);
 
 }  // namespace shakedown

@@ -7,14 +7,13 @@ ValueId ModelBuilder::Input(FieldSpec field) {
   return main_.Feed(kept.name, kept.type);
 }
 
-ValueId ModelBuilder::Variable(const std::string& name, const Shape& shape, bool is_parameter,
-                               std::string_view initializer, Attributes attributes) {
-  if (is_parameter && parameters_by_name_.contains(name)) return parameters_by_name_[name];
+ValueId ModelBuilder::Parameter(const std::string& name, const Shape& shape,
+                                std::string_view initializer, Attributes attributes) {
+  if (parameters_by_name_.contains(name)) return parameters_by_name_[name];
   attributes["shape"] = shape;
-  startup_.Store(name, startup_.Emit(initializer, {}, attributes), is_parameter);
-  const ValueId value = main_.Load(name, {DType::kFloat32, shape}, is_parameter);
-  if (is_parameter) parameters_.push_back(parameters_by_name_[name] = value);
-  return value;
+  startup_.Store(name, startup_.Emit(initializer, {}, attributes), true);
+  const ValueId value = main_.Load(name, {DType::kFloat32, shape}, true);
+  return parameters_by_name_[name] = value;
 }
 
 ValueId ModelBuilder::NameOnce(ValueId value, const std::string& name) {
@@ -24,15 +23,11 @@ ValueId ModelBuilder::NameOnce(ValueId value, const std::string& name) {
 
 ValueId ModelBuilder::NormalParameter(const std::string& name, const Shape& shape,
                                       double deviation) {
-  return Variable(name, shape, true, "gaussian_random", {{"std", static_cast<float>(deviation)}});
+  return Parameter(name, shape, "gaussian_random", {{"std", static_cast<float>(deviation)}});
 }
 
 ValueId ModelBuilder::FilledParameter(const std::string& name, const Shape& shape, double value) {
-  return Variable(name, shape, true, "fill_constant", {{"value", static_cast<float>(value)}});
-}
-
-ValueId ModelBuilder::FilledState(const std::string& name, const Shape& shape, double value) {
-  return Variable(name, shape, false, "fill_constant", {{"value", static_cast<float>(value)}});
+  return Parameter(name, shape, "fill_constant", {{"value", static_cast<float>(value)}});
 }
 
 ValueId ModelBuilder::Linear(const std::string& name, ValueId x, int64_t outputs,
@@ -65,9 +60,9 @@ ValueId ModelBuilder::Dropout(ValueId x, double chance) {
                      {"dropout_implementation", "upscale_in_train"}});
 }
 
-TrainingModel ModelBuilder::Finish(std::string description) && {
-  return {std::move(startup_).Finish(), std::move(main_).Finish(), std::move(fields_),
-          std::move(description)};
+Model ModelBuilder::Finish(int64_t batch_size, std::string description) && {
+  return {std::move(startup_).Finish(), std::move(main_).Finish(), std::nullopt, batch_size,
+          std::move(fields_),           std::move(description)};
 }
 
 }  // namespace shakedown

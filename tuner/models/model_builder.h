@@ -11,14 +11,11 @@ class ModelBuilder {
   explicit ModelBuilder(const OpRegistry& registry) : startup_(registry), main_(registry) {}
 
   Builder& main() { return main_; }
-  const Values& parameters() const { return parameters_; }
 
   ValueId Input(FieldSpec field);
   // A name that is used again gives the same parameter, which is how layers share weights.
   ValueId NormalParameter(const std::string& name, const Shape& shape, double deviation);
   ValueId FilledParameter(const std::string& name, const Shape& shape, double value);
-  // State that is not trained, such as an optimizer's.
-  ValueId FilledState(const std::string& name, const Shape& shape, double value);
 
   // x W + b, with the parameters "<name>.weight" [inputs, outputs] and "<name>.bias".
   ValueId Linear(const std::string& name, ValueId x, int64_t outputs, double deviation);
@@ -32,17 +29,16 @@ class ModelBuilder {
     return main_.Emit("reshape2", {{"X", x}}, {{"shape", shape}});
   }
 
-  TrainingModel Finish(std::string description) &&;
+  Model Finish(int64_t batch_size, std::string description) &&;
 
  private:
-  ValueId Variable(const std::string& name, const Shape& shape, bool is_parameter,
-                   std::string_view initializer, Attributes attributes);
+  ValueId Parameter(const std::string& name, const Shape& shape, std::string_view initializer,
+                    Attributes attributes);
   // A layer that is applied again has its values numbered: "<name>.1" and so on.
   ValueId NameOnce(ValueId value, const std::string& name);
 
   Builder startup_;
   Builder main_;
-  Values parameters_;
   std::map<std::string, ValueId> parameters_by_name_;
   std::map<std::string, int> name_uses_;
   std::vector<FieldSpec> fields_;
@@ -56,8 +52,5 @@ struct ForwardPass {
 
 // Checks the spec and builds the model that it names.
 ForwardPass BuildForwardPass(ModelBuilder& model, const ModelSpec& given);
-
-// Appends backward, clipping and the optimizer.
-void AppendTraining(ModelBuilder& model, ValueId loss, const Recipe& recipe);
 
 }  // namespace shakedown

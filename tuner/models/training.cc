@@ -1,7 +1,8 @@
 #include "tuner/models/training.h"
 
 #include <algorithm>
-#include <cmath>
+#include <limits>
+#include <set>
 
 #include "graph/backward.h"
 #include "graph/rewriter.h"
@@ -23,17 +24,20 @@ class Training {
     std::set<std::string> wanted;
     for (const ValueId feed : update ? update->feeds : Values()) wanted.insert(update->name(feed));
     for (const State& state : main_.program().state) {
-      if (state.is_parameter && (!update || wanted.contains(GradName(state.name)))) parameters_.push_back(state.in);
+      if (state.is_parameter && (!update || wanted.contains(GradName(state.name))))
+        parameters_.push_back(state.in);
     }
     Require(!parameters_.empty(), "the loss depends on no parameter");
     const ValueId scale = scales_loss ? Variable("loss_scale", {1}, recipe_.loss_scale) : kNoValue;
-    gradients_ = AppendBackward(main_, main_.program().outputs.back(), parameters_, scale, Role::kOptimize);
+    gradients_ =
+        AppendBackward(main_, main_.program().outputs.back(), parameters_, scale, Role::kOptimize);
     if (scales_loss) Unscale(scale);
   }
 
   void AppendRecipe() {
     const std::string& optimizer = recipe_.optimizer;
-    Require(optimizer == "adamw" || optimizer == "adam" || optimizer == "momentum" || optimizer == "sgd",
+    Require(optimizer == "adamw" || optimizer == "adam" || optimizer == "momentum" ||
+                optimizer == "sgd",
             "there is no optimizer '{}'; there are adamw, adam, momentum and sgd", optimizer);
     const ValueId rate = LearningRate();
     if (recipe_.clip_norm > 0) Clip();
@@ -50,44 +54,55 @@ class Training {
     Rewriter rewriter(registry, update, {.start = FinishMain()});
     for (const ValueId feed : update.feeds) {
       if (!gradients.contains(update.name(feed))) {
-        Fail(ErrorType::kUnimplemented, "the saved update reads {}, which is not a parameter's gradient; "
-             "give --optimizer to use ours", update.name(feed));
+        Fail(ErrorType::kUnimplemented,
+             "the saved update reads {}, which is not a parameter's gradient; "
+             "give --optimizer to use ours",
+             update.name(feed));
       }
       rewriter.Alias(feed, gradients[update.name(feed)]);
     }
     return rewriter.Run([&](const Op& op) {
       if (IsConditional(op)) return rewriter.Copy(op);
       Arguments inputs = rewriter.InputsOf(op);
-      if (!skips_.empty() && FindSlot(op.def->inputs, "SkipUpdate") >= 0) inputs.emplace_back("SkipUpdate", skips_);
+      if (!skips_.empty() && FindSlot(op.def->inputs, "SkipUpdate") >= 0)
+        inputs.emplace_back("SkipUpdate", skips_);
       rewriter.Copy(op, inputs);
       // The gradient's own name stays with it as backward left it.
       for (const ValueId output : Flatten(op.outputs)) {
-        if (gradients.contains(update.name(output))) rewriter.builder().Name(rewriter.Mapped(output), update.name(output) + "@changed");
+        if (gradients.contains(update.name(output)))
+          rewriter.builder().Name(rewriter.Mapped(output), update.name(output) + "@changed");
       }
     });
   }
 
  private:
   ValueId Variable(const std::string& name, const Shape& shape, double value) {
-    startup_.Store(name, startup_.Emit("fill_constant", {}, {{"shape", shape}, {"value", static_cast<float>(value)}}));
+    startup_.Store(name, startup_.Emit("fill_constant", {},
+                                       {{"shape", shape}, {"value", static_cast<float>(value)}}));
     return main_.Load(name, {DType::kFloat32, shape});
   }
 
   ValueId Constant(double value) {
-    return main_.Emit("fill_constant", {}, {{"shape", Ints{1}}, {"value", static_cast<float>(value)}});
+    return main_.Emit("fill_constant", {},
+                      {{"shape", Ints{1}}, {"value", static_cast<float>(value)}});
   }
-  ValueId Apply(std::string_view op, ValueId x, ValueId y) { return main_.Emit(op, {{"X", x}, {"Y", y}}); }
+  ValueId Apply(std::string_view op, ValueId x, ValueId y) {
+    return main_.Emit(op, {{"X", x}, {"Y", y}});
+  }
   ValueId Affine(ValueId x, double scale, double bias) {
-    return main_.Emit("scale", {{"X", x}}, {{"scale", static_cast<float>(scale)}, {"bias", static_cast<float>(bias)}});
+    return main_.Emit("scale", {{"X", x}},
+                      {{"scale", static_cast<float>(scale)}, {"bias", static_cast<float>(bias)}});
   }
   ValueId AsNumber(ValueId flag) {
-    return main_.Emit("cast", {{"X", flag}}, {{"in_dtype", Code(DType::kBool)}, {"out_dtype", Code(DType::kFloat32)}});
+    return main_.Emit("cast", {{"X", flag}},
+                      {{"in_dtype", Code(DType::kBool)}, {"out_dtype", Code(DType::kFloat32)}});
   }
 
   ValueId SquaredNorm() {
     if (squared_norm_ != kNoValue) return squared_norm_;
     Values squares;
-    for (const ValueId gradient : gradients_) squares.push_back(main_.Emit("squared_l2_norm", {{"X", gradient}}));
+    for (const ValueId gradient : gradients_)
+      squares.push_back(main_.Emit("squared_l2_norm", {{"X", gradient}}));
     return squared_norm_ = main_.Emit("sum", {{"X", squares}});
   }
 
@@ -95,18 +110,22 @@ class Training {
     const ValueId inverse = Apply("elementwise_div", Constant(1), scale);
     for (ValueId& gradient : gradients_) {
       const std::string name = main_.program().name(gradient);
-      gradient = main_.Name(Apply("elementwise_mul", main_.Name(gradient, name + "@scaled"), inverse), name);
+      gradient = main_.Name(
+          Apply("elementwise_mul", main_.Name(gradient, name + "@scaled"), inverse), name);
     }
     // The norm is finite only if every gradient is.
-    const ValueId finite = Apply("less_than", SquaredNorm(), Constant(std::numeric_limits<float>::max()));
+    const ValueId finite =
+        Apply("less_than", SquaredNorm(), Constant(std::numeric_limits<float>::max()));
     skips_ = {main_.Name(main_.Emit("logical_not", {{"X", finite}}), "overflowed")};
 
     const ValueId good = AsNumber(finite);
-    const ValueId streak = Apply("elementwise_mul", Affine(Variable("good_steps", {1}, 0), 1, 1), good);
+    const ValueId streak =
+        Apply("elementwise_mul", Affine(Variable("good_steps", {1}, 0), 1, 1), good);
     const ValueId grows = AsNumber(Apply("greater_equal", streak, Constant(kGrowthSteps)));
     main_.Store("good_steps", Apply("elementwise_mul", streak, Affine(grows, -1, 1)));
     const ValueId factor = Apply("elementwise_add", Affine(good, 0.5, 0.5), grows);
-    main_.Store("loss_scale", Apply("elementwise_max", Apply("elementwise_mul", scale, factor), Constant(1)));
+    main_.Store("loss_scale",
+                Apply("elementwise_max", Apply("elementwise_mul", scale, factor), Constant(1)));
   }
 
   // Step s, from 0, runs at (s + 1) / warm-up of the full rate, and from there falls in a line that
@@ -116,16 +135,20 @@ class Training {
     const auto warmup = static_cast<double>(recipe_.lr_warmup_steps);
     const auto decay = static_cast<double>(recipe_.lr_decay_steps);
     if (warmup == 0 && decay == 0) return rate;
-    Require(decay == 0 || decay > warmup, "--lr_decay_steps {} must be more than --lr_warmup_steps {}", decay, warmup);
+    Require(decay == 0 || decay > warmup,
+            "--lr_decay_steps {} must be more than --lr_warmup_steps {}", decay, warmup);
     const ValueId steps = main_.Emit("increment", {{"X", Variable("steps_taken", {1}, 0)}});
     main_.Store("steps_taken", steps);
     const auto times_share = [&](ValueId count, double of) {
       const ValueId whole = Constant(of);
-      rate = Apply("elementwise_mul", rate, Apply("elementwise_div", Apply("elementwise_min", count, whole), whole));
+      rate = Apply("elementwise_mul", rate,
+                   Apply("elementwise_div", Apply("elementwise_min", count, whole), whole));
     };
     if (warmup > 0) times_share(steps, warmup);
-    if (decay > 0) times_share(Apply("elementwise_max", Affine(steps, -1, decay + 1), Constant(0)), decay - warmup);
-    return rate;
+    if (decay > 0)
+      times_share(Apply("elementwise_max", Affine(steps, -1, decay + 1), Constant(0)),
+                  decay - warmup);
+    return main_.Name(rate, "scheduled_rate");
   }
 
   void Clip() {
@@ -139,7 +162,8 @@ class Training {
     const std::string name = main_.program().name(parameter);
     const Shape shape = main_.TypeOf(parameter).shape;
     const bool decoupled = recipe_.optimizer == "adamw";
-    const auto decay = static_cast<float>(shape.size() < 2 ? 0 : recipe_.weight_decay.value_or(decoupled ? 0.01 : 0));
+    const auto decay = static_cast<float>(
+        shape.size() < 2 ? 0 : recipe_.weight_decay.value_or(decoupled ? 0.01 : 0));
     Attributes attributes;
     if (decoupled) {
       attributes = {{"with_decay", decay > 0}, {"coeff", decay}};
@@ -147,7 +171,8 @@ class Training {
       gradient = main_.Emit("sum", {{"X", Values{gradient, Affine(parameter, decay, 0)}}});
     }
 
-    Arguments inputs = {{"Param", parameter}, {"Grad", gradient}, {"LearningRate", rate}, {"SkipUpdate", skips_}};
+    Arguments inputs = {
+        {"Param", parameter}, {"Grad", gradient}, {"LearningRate", rate}, {"SkipUpdate", skips_}};
     std::map<std::string, std::string> updated = {{"Param", name}};
     const auto keep = [&](const char* slot, const char* suffix, const Shape& size, double start) {
       updated[slot] = name + suffix;

@@ -18,7 +18,8 @@ struct PackOptions {
   std::map<std::string, fs::path> feeds;
   // Synthetic data starts over after this many samples; 0 for never.
   int64_t synthetic_samples = 0;
-  uint64_t seed = 0;
+  // Empty is 0, or a saved trial's own.
+  std::optional<uint64_t> seed;
   // "cuda" marks the trial as made for a GPU.
   std::string device;
   std::string packed_with;
@@ -27,6 +28,9 @@ struct PackOptions {
 struct ModelSource {
   ModelSpec spec;
   Recipe recipe;
+  // These two matter to a saved trial, which otherwise keeps its own.
+  bool replaces_optimizer = false;
+  bool replaces_batch_size = false;
   Strategy strategy;
   // Tokens for a language model, else a .npy of inputs.
   fs::path data;
@@ -45,14 +49,18 @@ struct PaddleSource {
 
 // A saved trial that is yet to be written.
 struct TrialDraft {
-  // For rank 0. The others differ in their rank and their part of the data.
+  // What all ranks have in common.
   TrialContext context;
+  // Fills in the rest, given the rank. Empty for a trial of one rank.
+  std::function<void(TrialContext&)> complete;
   // Files to copy in, by their path inside the trial.
   std::map<std::string, fs::path> files;
   // Files that are made one at a time as the trial is written, by the same kind of path.
   std::map<std::string, std::function<std::string()>> made_files;
   // For standard error.
   Strings notes;
+
+  TrialContext ContextOf(int rank) const;
 };
 
 TrialDraft DraftFromModel(const ModelSource& source, const PackOptions& options,

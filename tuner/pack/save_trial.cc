@@ -17,9 +17,14 @@ void CopyIn(const fs::path& from, const fs::path& to) {
 std::optional<std::string> WhyItCannotRun(const TrialDraft& draft, const fs::path& folder,
                                           const OpRegistry& registry) {
   try {
-    // Data is checked where the user keeps it, so that messages name their file.
-    const Dataset dataset(LoadTrial(draft.context, folder, registry).dataset, draft.context.seed,
-                          [&](const std::string& file) { return draft.files.at(file); });
+    std::string checked;
+    for (int rank = 0; rank < draft.context.world_size; ++rank) {
+      const TrialContext context = draft.ContextOf(rank);
+      if (std::exchange(checked, context.main_program) == context.main_program) continue;
+      // Data is checked where the user keeps it, so that messages name their file.
+      const Dataset dataset(LoadTrial(context, folder, registry).dataset, context.seed,
+                            [&](const std::string& file) { return draft.files.at(file); });
+    }
     return std::nullopt;
   } catch (const Error& error) {
     if (error.type() != ErrorType::kUnimplemented) throw;
@@ -60,17 +65,22 @@ std::optional<std::string> WriteInto(const TrialDraft& draft, const fs::path& fo
   std::optional<std::string> obstacle = WhyItCannotRun(draft, staged.path(), registry);
 
   // Rank 0's context is installed last, so a folder that has it is complete.
-  TrialContext context = draft.context;
-  for (context.rank = context.world_size - 1; context.rank >= 0; --context.rank) {
-    for (FieldSpec& field : context.dataset.fields) field.part = context.rank % field.parts;
-    WriteFileAtomically(staged.path() / names.emplace_back(ContextFileName(context.rank)),
-                        Serialize(context));
+  for (int rank = draft.context.world_size - 1; rank >= 0; --rank) {
+    WriteFileAtomically(staged.path() / names.emplace_back(ContextFileName(rank)),
+                        Serialize(draft.ContextOf(rank)));
   }
   Install(staged.path(), names, folder, overwrite);
   return obstacle;
 }
 
 }  // namespace
+
+TrialContext TrialDraft::ContextOf(int rank) const {
+  TrialContext own = context;
+  own.rank = rank;
+  if (complete) complete(own);
+  return own;
+}
 
 std::optional<std::string> SaveTrial(const TrialDraft& draft, const fs::path& folder,
                                      bool overwrite, const OpRegistry& registry) {

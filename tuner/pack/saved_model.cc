@@ -1,6 +1,7 @@
 #include "tuner/pack/saved_model.h"
 
 #include <algorithm>
+#include <set>
 
 #include "graph/rewriter.h"
 #include "graph/subprogram.h"
@@ -16,7 +17,9 @@ Program WithoutCollectives(const Program& program, const OpRegistry& registry) {
   return rewriter.Run([&](const Op& op) {
     if (!op.def->collective) return rewriter.Copy(op);
     for (size_t i = 0; i < op.outputs[0].size(); ++i) {
-      rewriter.Replace(op.outputs[0][i], rewriter.builder().Emit("assign", {{"X", rewriter.Mapped(op.inputs[0].at(i))}}));
+      rewriter.Replace(
+          op.outputs[0][i],
+          rewriter.builder().Emit("assign", {{"X", rewriter.Mapped(op.inputs[0].at(i))}}));
     }
   });
 }
@@ -40,15 +43,18 @@ std::optional<Program> UpdateOf(const Program& main, const Program& forward) {
   }
   Values roots;
   std::vector<bool> given(main.values.size());
-  const std::vector<bool> fed = Downstream(main, main.ops.front().def->name == "read" ? main.ops.front().outputs[0] : Values());
+  const std::vector<bool> fed = Downstream(
+      main, main.ops.front().def->name == "read" ? main.ops.front().outputs[0] : Values());
   bool optimizes = false;
   for (const Op& op : main.ops) {
-    for (const ValueId output : Flatten(op.outputs)) given[output] = op.role != Role::kOptimize && fed[output];
+    for (const ValueId output : Flatten(op.outputs))
+      given[output] = op.role != Role::kOptimize && fed[output];
     optimizes = optimizes || OpView(main, op).Has("Param");
   }
   if (!optimizes) return std::nullopt;
   for (const State& state : main.state) {
-    if (state.out != kNoValue && !given[state.out] && !updated_early.contains(state.name)) roots.push_back(state.out);
+    if (state.out != kNoValue && !given[state.out] && !updated_early.contains(state.name))
+      roots.push_back(state.out);
   }
   Program update = Subprogram(main, NeededOps(main, roots, given), {});
   for (Op& op : update.ops) op.role = Role::kOptimize;
@@ -57,10 +63,14 @@ std::optional<Program> UpdateOf(const Program& main, const Program& forward) {
 
 }  // namespace
 
-Model ModelOfTrial(const TrialContext& context, const fs::path& folder, const OpRegistry& registry) {
-  Require(context.world_size == 1 && (context.strategy.empty() || ParseStrategy(context.strategy) == Strategy()),
-          "a saved trial is a model only if it was packed with no strategy, and this one has {}", context.strategy);
-  Require(!context.loss_variable.empty(), "the saved trial has no loss to train on; pack it with --loss");
+Model ModelOfTrial(const TrialContext& context, const fs::path& folder,
+                   const OpRegistry& registry) {
+  Require(context.world_size == 1 &&
+              (context.strategy.empty() || ParseStrategy(context.strategy) == Strategy()),
+          "a saved trial is a model only if it was packed with no strategy, and this one has {}",
+          context.strategy);
+  Require(!context.loss_variable.empty(),
+          "the saved trial has no loss to train on; pack it with --loss");
   const LoadedTrial trial = LoadTrial(context, folder, registry);
   const Program main = WithoutCollectives(trial.main, registry);
   Model model{.startup = WithoutCollectives(trial.startup, registry),
@@ -70,7 +80,8 @@ Model ModelOfTrial(const TrialContext& context, const fs::path& folder, const Op
               .synthetic_weights = trial.synthetic_weights};
   model.update = UpdateOf(main, model.forward);
   for (const ValueId feed : model.forward.feeds) {
-    model.fields.push_back(*std::ranges::find(trial.dataset.fields, model.forward.name(feed), &FieldSpec::name));
+    model.fields.push_back(
+        *std::ranges::find(trial.dataset.fields, model.forward.name(feed), &FieldSpec::name));
   }
   return model;
 }

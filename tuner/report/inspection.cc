@@ -39,7 +39,8 @@ std::vector<Inspection::Temporary> LargestTemporaries(const ExecutionPlan& plan)
     for (const ValueId value : Writes(task)) {
       const int64_t offset = plan.main.memory.offsets[value];
       const Value& written = plan.main.program.values[value];
-      if (offset >= plan.layout.end) all.push_back({written.name, written.type, offset});
+      if (offset >= plan.layout.end && offset < kHostOffset)
+        all.push_back({written.name, written.type, offset});
     }
   }
   std::ranges::stable_sort(all, std::greater(),
@@ -61,7 +62,8 @@ Inspection Inspect(const fs::path& context_file, const RunSettings& settings) {
     found.context.dataset = trial.dataset;
     found.startup_text = ToText(trial.startup);
     found.main_text = ToText(trial.main);
-    found.parameter_count = ParameterCount(trial.main);
+    found.parameter_count = found.context.parameter_count > 0 ? found.context.parameter_count
+                                                              : ParameterCount(trial.main);
     const KernelRegistry kernels = CpuKernels();
     const ExecutionPlan plan =
         PlanExecution(std::move(trial.startup), std::move(trial.main), kernels);

@@ -38,7 +38,23 @@ std::string Summary(const TrialResult& result) {
         fmt::format("{:.3f} ms a step (median; 90% within {:.3f}), after {:.3f} s of set-up",
                     1e3 * result.StepSecondsPercentile(50), 1e3 * result.StepSecondsPercentile(90),
                     result.setup_seconds));
+    Strings parts;
+    for (const char* phase : {"forward", "backward", "optimizer", "communication"}) {
+      const auto seconds = result.phase_seconds.find(phase);
+      if (seconds != result.phase_seconds.end() && seconds->second > 0)
+        parts.push_back(fmt::format("{} {:.3f} ms", phase, 1e3 * seconds->second));
+    }
+    if (!parts.empty()) row("", Join(parts));
+    parts.clear();
+    for (const auto& [kind, bytes] : result.collective_bytes) {
+      if (bytes > 0) parts.push_back(kind + " " + FormatBytes(bytes));
+    }
+    if (!parts.empty()) row("Received", Join(parts) + " a step");
   }
+  if (!result.real)
+    row("Not real",
+        fmt::format("rank {} ran without its peers, so only the memory is as in a full run",
+                    origin.settings.only_rank));
   if (result.replay) text += result.replay->explanation + "\n";
   return text;
 }

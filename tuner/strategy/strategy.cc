@@ -6,6 +6,7 @@
 #include <set>
 
 #include "comm/group_map.h"
+#include "graph/attribute.h"
 #include "graph/strings.h"
 
 namespace shakedown {
@@ -31,7 +32,8 @@ Key Number(const char* name, int64_t Strategy::*member, int64_t least, int64_t m
 }
 
 template <typename T>
-Key Choice(const char* name, T Strategy::*member, const Strings& words, const std::vector<T>& values) {
+Key Choice(const char* name, T Strategy::*member, const Strings& words,
+           const std::vector<T>& values) {
   return {name,
           [=](Strategy& strategy, const std::string& text) {
             const auto found = std::ranges::find(words, text);
@@ -49,11 +51,13 @@ Key Recompute() {
             const int64_t segments = text == "none"   ? 0
                                      : text == "full" ? Strategy::kEveryBlock
                                                       : ParseInt(text).value_or(-1);
-            Require(segments >= 0, "recompute must be none, full or a number of segments, not {}", text);
+            Require(segments >= 0, "recompute must be none, full or a number of segments, not {}",
+                    text);
             strategy.recompute = std::min(segments, Strategy::kEveryBlock);
           },
           [](const Strategy& strategy) {
-            return strategy.recompute == Strategy::kEveryBlock ? "full" : std::to_string(strategy.recompute);
+            return strategy.recompute == Strategy::kEveryBlock ? "full"
+                                                               : std::to_string(strategy.recompute);
           }};
 }
 
@@ -80,13 +84,14 @@ void CheckGrid(const Strategy& s) {
   Require(s.tp_depth == 1 || s.tp_mode == TensorMode::k25d, "tp_depth goes only with tp_mode=2.5d");
   const int64_t side = s.side();
   if (s.tp_mode == TensorMode::k3d) {
-    Require(side * side * side == s.tp, "tp_mode=3d needs a cube of ranks, and tp {} is not one", s.tp);
+    Require(side * side * side == s.tp, "tp_mode=3d needs a cube of ranks, and tp {} is not one",
+            s.tp);
   } else if (s.tp_mode == TensorMode::k2d) {
     Require(side * side == s.tp, "tp_mode=2d needs a square of ranks, and tp {} is not one", s.tp);
   } else if (s.tp_mode == TensorMode::k25d) {
     Require(s.tp_depth * side * side == s.tp,
-            "tp_mode=2.5d needs tp_depth squares of ranks, and tp {} is not {} times a square", s.tp,
-            s.tp_depth);
+            "tp_mode=2.5d needs tp_depth squares of ranks, and tp {} is not {} times a square",
+            s.tp, s.tp_depth);
   }
 }
 
@@ -112,7 +117,8 @@ Strategy ParseStrategy(std::string_view text) {
             setting);
     std::ranges::replace(sides[0], '-', '_');
     const auto key = std::ranges::find(keys, sides[0], &Key::name);
-    Require(key != keys.end(), "there is no strategy key '{}'; there are {}", sides[0], Join(names));
+    Require(key != keys.end(), "there is no strategy key '{}'; there are {}", sides[0],
+            Join(names));
     Require(seen.insert(key->name).second, "{} is given twice", key->name);
     key->read(strategy, sides[1]);
   }

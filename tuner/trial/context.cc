@@ -40,6 +40,56 @@ FieldSpec FromWire(const wire::Field& saved) {
           .high = saved.high()};
 }
 
+void DivisionToWire(const TrialContext& context, wire::TrialContext& saved) {
+  for (const auto& [variable, layout] : context.layouts) {
+    wire::Layout& entry = *saved.add_layouts();
+    entry.set_variable(variable);
+    entry.mutable_shape()->Add(layout.shape.begin(), layout.shape.end());
+    entry.mutable_summed_rings()->Add(layout.summed_rings.begin(), layout.summed_rings.end());
+    for (const Cut& cut : layout.cuts) {
+      wire::Layout::Cut& written = *entry.add_cuts();
+      written.set_dimension(cut.dimension);
+      written.set_ring_id(cut.ring_id);
+      written.set_parts(cut.parts);
+      written.set_size(cut.size);
+    }
+  }
+  for (const Turn& turn : context.schedule) {
+    wire::Turn& entry = *saved.add_schedule();
+    entry.set_backward(turn.section == Role::kBackward);
+    entry.set_micro_batch(turn.micro_batch);
+  }
+  for (const std::string& name : context.on_host) saved.add_on_host(name);
+  for (const std::string& name : context.borrowed) saved.add_borrowed(name);
+  saved.set_parameter_count(context.parameter_count);
+  saved.set_synthetic_weights(context.synthetic_weights);
+}
+
+void DivisionFromWire(const wire::TrialContext& saved, TrialContext& context) {
+  for (const wire::Placement& entry : saved.placements()) {
+    Layout& layout = context.layouts[entry.variable()];
+    entry.has_split_dimension()
+        ? layout.cuts.push_back({entry.split_dimension(), 0, context.world_size})
+        : layout.summed_rings.push_back(0);
+  }
+  for (const wire::Layout& entry : saved.layouts()) {
+    Layout& layout = context.layouts[entry.variable()];
+    layout.shape.assign(entry.shape().begin(), entry.shape().end());
+    layout.summed_rings.assign(entry.summed_rings().begin(), entry.summed_rings().end());
+    for (const wire::Layout::Cut& cut : entry.cuts()) {
+      layout.cuts.push_back({cut.dimension(), cut.ring_id(), cut.parts(), cut.size()});
+    }
+  }
+  for (const wire::Turn& turn : saved.schedule()) {
+    context.schedule.push_back(
+        {turn.backward() ? Role::kBackward : Role::kForward, turn.micro_batch()});
+  }
+  context.on_host.assign(saved.on_host().begin(), saved.on_host().end());
+  context.borrowed.assign(saved.borrowed().begin(), saved.borrowed().end());
+  context.parameter_count = saved.parameter_count();
+  context.synthetic_weights = saved.synthetic_weights();
+}
+
 void RequireOurFormat(std::string_view bytes) {
   Require(!bytes.empty(), "the file is empty");
   Require(!bytes.starts_with('\x80'),
@@ -76,11 +126,7 @@ std::string Serialize(const TrialContext& context) {
   saved.set_result_file(context.result_file);
   saved.set_weights(context.weights);
   saved.set_seed(context.seed);
-  for (const auto& [variable, placement] : context.placements) {
-    wire::Placement& entry = *saved.add_placements();
-    entry.set_variable(variable);
-    if (placement.kind == Placement::Kind::kSplit) entry.set_split_dimension(placement.dimension);
-  }
+  DivisionToWire(context, saved);
   saved.set_model(context.model);
   saved.set_strategy(context.strategy);
   saved.set_packed_with(context.packed_with);
@@ -121,11 +167,7 @@ TrialContext ParseContext(std::string_view bytes) {
   for (const wire::Field& field : saved.dataset().fields()) {
     context.dataset.fields.push_back(FromWire(field));
   }
-  for (const wire::Placement& entry : saved.placements()) {
-    context.placements[entry.variable()] = {
-        entry.has_split_dimension() ? Placement::Kind::kSplit : Placement::Kind::kPartial,
-        entry.split_dimension()};
-  }
+  DivisionFromWire(saved, context);
   CheckGroups(context.groups, context.world_size);
   Require(context.rank >= 0 && context.rank < context.world_size, "there is no rank {} among {}",
           context.rank, context.world_size);

@@ -5,11 +5,12 @@
 #include "comm/group_map.h"
 #include "dataloader/dataset_spec.h"
 #include "graph/files.h"
-#include "tuner/strategy/placement.h"
+#include "tuner/strategy/layout.h"
+#include "tuner/strategy/schedule.h"
 
 namespace shakedown {
 
-constexpr int kContextVersion = 1;
+constexpr int kContextVersion = 2;
 constexpr const char* kDefaultResultFile = "result.json";
 
 // All that one rank needs to run. context.proto explains the fields.
@@ -25,10 +26,15 @@ struct TrialContext {
   std::string result_file = kDefaultResultFile;
   std::string weights;
   uint64_t seed = 0;
-  Placements placements;
+  Layouts layouts;
   std::string model;
   std::string strategy;
   std::string packed_with;
+  Schedule schedule;
+  Strings on_host;
+  Strings borrowed;
+  int64_t parameter_count = 0;
+  bool synthetic_weights = false;
 
   bool operator==(const TrialContext&) const = default;
 };

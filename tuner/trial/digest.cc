@@ -1,5 +1,6 @@
 #include "tuner/trial/digest.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "graph/narrow_float.h"
@@ -18,6 +19,9 @@ GradientDigest DigestOf(const HostTensor& gradient) {
       for (size_t first = 0; first < elements.size(); first += direction.size()) {
         const auto part =
             std::span(direction).first(std::min(direction.size(), elements.size() - first));
+        // Other ranks' parts are zeros here.
+        if (std::ranges::count(elements.subspan(first, part.size()), 0) == std::ssize(part))
+          continue;
         FillUniform(MakeRandomKey(0, i, kDigestStep), static_cast<int64_t>(first), -1, 1, part);
         for (size_t j = 0; j < part.size(); ++j) {
           digest.projections[i] += static_cast<double>(elements[first + j]) * part[j];
@@ -29,14 +33,21 @@ GradientDigest DigestOf(const HostTensor& gradient) {
   return digest;
 }
 
-DigestTaker::DigestTaker(const Program& program, Digest& digest) : digest_(digest) {
+DigestTaker::DigestTaker(const Program& program, const TrialContext& context, Digest& digest)
+    : place_(context), digest_(digest) {
   std::unordered_map<std::string_view, ValueId> last_version;
   ForEachOp(program.ops, [&](const Op& op) {
-    if (op.role != Role::kBackward) return;
-    for (const ValueId value : Flatten(op.outputs)) last_version[program.name(value)] = value;
+    // Our update completes some gradients, and Paddle's may change them under the same name.
+    for (const ValueId value : Flatten(op.outputs)) {
+      if (op.role == Role::kBackward) last_version[program.name(value)] = value;
+      if (op.role == Role::kOptimize) last_version.emplace(program.name(value), value);
+    }
   });
   for (const State& state : program.state) {
     const auto gradient = last_version.find(GradName(state.name));
+    if (place_.HasCopy(GradName(state.name)) ||
+        std::ranges::count(context.borrowed, state.name) > 0)
+      continue;
     if (state.is_parameter && gradient != last_version.end())
       parameter_of_[gradient->second] = state.name;
   }
@@ -46,7 +57,8 @@ void DigestTaker::AfterOp(const BoundProgram& program, const Op& op) {
   for (const ValueId value : Flatten(op.outputs)) {
     const auto parameter = parameter_of_.find(value);
     if (parameter != parameter_of_.end())
-      digest_[parameter->second] = DigestOf(Widened(program.Read(value)));
+      digest_[parameter->second] =
+          DigestOf(place_.Term(GradName(parameter->second), Widened(program.Read(value))));
   }
 }
 

@@ -8,6 +8,7 @@
 #include "graph/op_view.h"
 #include "graph/strings.h"
 #include "ops/reader/read.h"
+#include "tuner/strategy/mesh.h"
 
 namespace shakedown {
 namespace {
@@ -97,6 +98,14 @@ DatasetSpec DatasetFor(const Program& main, const DatasetSpec& saved) {
   return dataset;
 }
 
+ProgramDesc WithWholeShapes(ProgramDesc program, const Layouts& layouts) {
+  for (VarDesc& variable : program.blocks.front().vars) {
+    const auto layout = layouts.find(variable.name);
+    if (variable.persistable && layout != layouts.end()) variable.dims = layout->second.shape;
+  }
+  return program;
+}
+
 void RequireInitialized(const LoadedTrial& trial) {
   std::unordered_set<std::string_view> initialized;
   for (const State& state : trial.startup.state) {
@@ -150,15 +159,21 @@ LoadedTrial LoadTrial(const TrialContext& context, const fs::path& folder,
   MarkParameters(main);
 
   LoadedTrial trial{
-      .main = WithReader(main, registry),
+      .main = WithReader(Unroll(main, registry, context.schedule), registry),
       .dataset = DatasetFor(main, context.dataset),
       .synthetic_weights = context.startup_program.empty() && context.weights.empty()};
   trial.startup = trial.synthetic_weights ? SyntheticStartup(main, registry)
                                           : Within("the startup program",
                                                    [&] { return Import(descs.startup, registry); });
   if (!context.weights.empty()) {
-    trial.weights = SavedWeights(PathInside(folder, context.weights), descs.main);
+    // A stage may have none of the variables that were saved.
+    trial.weights = SavedWeights(PathInside(folder, context.weights),
+                                 WithWholeShapes(descs.main, context.layouts),
+                                 context.groups.contains(Mesh::kPipelineRing));
   }
+  trial.synthetic_weights |= context.synthetic_weights;
+  const std::unordered_set<std::string> on_host(context.on_host.begin(), context.on_host.end());
+  for (State& state : trial.main.state) state.on_host = on_host.contains(state.name);
   RequireInitialized(trial);
   return trial;
 }

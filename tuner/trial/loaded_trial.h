@@ -9,7 +9,7 @@ namespace shakedown {
 // A context turned into verified programs, with the data and weights that they read.
 struct LoadedTrial {
   Program startup;
-  // It starts with a `read` op. If there is a loss, that is its last output.
+  // A whole step, which starts with a `read` op. If there is a loss, that is its last output.
   Program main;
   // One field for each output of `read`, in order, with every range filled in.
   DatasetSpec dataset;

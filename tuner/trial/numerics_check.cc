@@ -48,6 +48,7 @@ std::string FirstReader(const Program& program, ValueId value) {
 void NumericsCheck::AfterOp(const BoundProgram& program, const Op& op) {
   // A block's body has been checked op by op, and its inputs may be gone by now.
   if (IsConditional(op)) return;
+  if (only_forward_ && op.role != Role::kForward) return;
   const Program& ir = program.program();
   Strings findings;
   ValueId culprit = kNoValue;

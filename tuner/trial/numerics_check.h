@@ -13,6 +13,8 @@ class NumericsCheck : public Observer {
   // On a find, fills in `found` and saves the op's inputs in `folder`.
   NumericsCheck(fs::path folder, BadValue& found) : folder_(std::move(folder)), found_(found) {}
 
+  // Loss scaling deals with what overflows after the forward pass.
+  void CheckOnlyForward() { only_forward_ = true; }
   void AfterOp(const BoundProgram& program, const Op& op) override;
 
  private:
@@ -21,6 +23,7 @@ class NumericsCheck : public Observer {
 
   fs::path folder_;
   BadValue& found_;
+  bool only_forward_ = false;
 };
 
 }  // namespace shakedown

@@ -8,12 +8,12 @@ namespace shakedown {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GradientDigest, norm, projections)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BadValue, op, variable, call_stack, saved_inputs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MemoryBreakdown, parameters, other_state, temporaries, workspace,
-                                   total, live_temporaries, outside_arena)
+                                   total, live_temporaries, on_host, outside_arena)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankReport, rank, ending, error_type, error_message, error_step,
                                    bad_value, ended_at, was_waiting, device, hardware, threads,
                                    memory, parameter_count, product_flops, synthetic_inputs,
                                    synthetic_weights, setup_seconds, host_peak_bytes, losses,
-                                   step_seconds, digest)
+                                   step_seconds, digest, phase_seconds, collective_bytes)
 
 void RankReport::SetFailure(const Error& error, Ending how) {
   ending = how;

@@ -61,6 +61,9 @@ struct RankReport {
   std::vector<double> losses;
   std::vector<double> step_seconds;
   Digest digest;
+  // For one step.
+  std::map<std::string, double> phase_seconds;
+  std::map<std::string, int64_t> collective_bytes;
 
   void SetFailure(const Error& error, Ending how = Ending::kFailed);
 };

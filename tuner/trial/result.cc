@@ -21,6 +21,7 @@ void MemoryKeys(Memory& memory, const Key& key) {
   key("temporaries", memory.temporaries);
   key("workspace", memory.workspace);
   key("temporaries_lower_bound", memory.live_temporaries);
+  key("on_host", memory.on_host);
   key("outside_arena", memory.outside_arena);
 }
 
@@ -53,11 +54,14 @@ void ProvenanceKeys(Origin& origin, const Key& key) {
   key("single_stream", origin.settings.single_stream);
   key("tf32", origin.settings.tf32);
   key("plain_kernels", origin.settings.plain_kernels);
+  key("overlap", origin.settings.overlap);
+  key("only_rank", origin.settings.only_rank);
   key("run_token", origin.run_token);
 }
 
 template <typename Result, typename Key>
 void MeasurementKeys(Result& result, const Key& key) {
+  key("real", result.real);
   key("samples_per_second", result.samples_per_second);
   key("peak_bytes", result.memory.total);
   key("device", result.device);
@@ -72,6 +76,8 @@ void MeasurementKeys(Result& result, const Key& key) {
   key("losses", result.losses);
   key("step_seconds", result.step_seconds);
   key("rank_mean_step_seconds", result.rank_mean_step_seconds);
+  key("phase_seconds", result.phase_seconds);
+  key("collective_bytes", result.collective_bytes);
 }
 
 auto Writer(Json& json) {

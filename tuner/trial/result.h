@@ -49,6 +49,10 @@ struct TrialResult {
   std::vector<double> losses;
   std::vector<double> step_seconds;
   std::vector<double> rank_mean_step_seconds;
+  std::map<std::string, double> phase_seconds;
+  std::map<std::string, int64_t> collective_bytes;
+  // False where one rank ran without its peers.
+  bool real = true;
   double setup_seconds = 0;
   std::string device;
   int world_size = 1;

@@ -43,6 +43,8 @@ Strings RunSettings::ToArguments() const {
   add("memory_limit", &RunSettings::memory_limit, "B");
   add("threads", &RunSettings::threads);
   add("timeout", &RunSettings::timeout);
+  add("overlap", &RunSettings::overlap);
+  add("only_rank", &RunSettings::only_rank);
   add("trace", &RunSettings::trace_file);
   add("progress", &RunSettings::progress_file);
   if (check_numerics) words.emplace_back("--check_numerics");

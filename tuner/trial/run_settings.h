@@ -28,6 +28,10 @@ struct RunSettings {
   std::string progress_file;
   bool check_numerics = false;
   bool digest = false;
+  // When the CPU runs collectives: "on", "off" or "late" as in Overlapping, or "auto".
+  std::string overlap = "auto";
+  // The one rank to run, without its peers; -1 for all.
+  int64_t only_rank = -1;
   // As in GpuOptions. The CPU ignores them.
   bool no_graph = false;
   bool single_stream = false;
@@ -38,6 +42,8 @@ struct RunSettings {
 
   // Refuses an empty or impossible window.
   void CheckWindow() const;
+  // How many of a trial's ranks run.
+  int RunningRanks(int world_size) const { return only_rank < 0 ? world_size : 1; }
   int ThreadsPerRank(int world_size) const;
   // The files that these settings have a run write.
   std::vector<std::filesystem::path> OutputFiles() const;

@@ -58,6 +58,9 @@ struct Assignment {
       Require(request.rank.value_or(context.rank) == context.rank,
               "--rank is {}, but {} is the context of rank {}", request.rank.value_or(0),
               request.context_file.string(), context.rank);
+      Require(request.settings.only_rank < 0 || request.settings.only_rank == context.rank,
+              "--only_rank is {}, but {} is the context of rank {}", request.settings.only_rank,
+              request.context_file.string(), context.rank);
       RequireDistinct(request.settings.OutputFiles(), inputs);
     } catch (...) {
       if (!refusal) refusal = CurrentError();
@@ -80,7 +83,8 @@ class Supervisor {
       : request_(request),
         context_(assignment.context),
         gate_(gate),
-        run_(assignment.result_file, context_.rank, context_.world_size),
+        ranks_(request.settings.RunningRanks(context_.world_size)),
+        run_(assignment.result_file, request.settings.only_rank < 0 ? context_.rank : 0, ranks_),
         job_{.context = context_,
              .settings = request.settings,
              .device_id = request.device_id,
@@ -141,7 +145,7 @@ class Supervisor {
         return {{Ending::kStalled, ErrorType::kExecutionTimeout,
                  fmt::format("made no progress for {} s (--timeout)", timeout)}};
       }
-      if (context_.world_size > 1 && (run_.Published() || AnyEndedBadly(run_.Collect()))) {
+      if (ranks_ > 1 && (run_.Published() || AnyEndedBadly(run_.Collect()))) {
         // This message is shown only if the others ended by waiting for this rank.
         return {{Ending::kStopped, ErrorType::kExecutionTimeout,
                  "kept the other ranks waiting past --timeout"}};
@@ -213,7 +217,8 @@ class Supervisor {
 
   TrialResult BlankResult() const {
     const bool loaded = !context_.main_program.empty();
-    return {.world_size = context_.world_size,
+    return {.real = ranks_ == context_.world_size,
+            .world_size = context_.world_size,
             .batch_size = loaded ? context_.dataset.batch_size : 0,
             .provenance = {.run_token = run_.token(),
                            .command = ShellCommand(request_.command),
@@ -255,6 +260,8 @@ class Supervisor {
   const TrialRequest& request_;
   const TrialContext& context_;
   const SignalGate& gate_;
+  // Those that run.
+  int ranks_;
   RunFolder run_;
   WorkerJob job_;
   bool signalled_ = false;

@@ -1,6 +1,7 @@
 #include "tuner/trial/verdict.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace shakedown {
@@ -86,7 +87,16 @@ void AddFacts(const RankReport& report, TrialResult& result) {
   result.host_peak_bytes = std::max(result.host_peak_bytes, report.host_peak_bytes);
   if (result.synthetic_inputs.empty()) result.synthetic_inputs = report.synthetic_inputs;
   result.synthetic_weights |= report.synthetic_weights;
-  result.digest.insert(report.digest.begin(), report.digest.end());
+  for (const auto& [name, part] : report.digest) {
+    GradientDigest& whole = result.digest[name];
+    whole.norm = std::hypot(whole.norm, part.norm);
+    whole.projections.resize(part.projections.size());
+    for (size_t i = 0; i < part.projections.size(); ++i)
+      whole.projections[i] += part.projections[i];
+  }
+  for (const auto& [kind, bytes] : report.collective_bytes) {
+    result.collective_bytes[kind] = std::max(result.collective_bytes[kind], bytes);
+  }
 }
 
 }  // namespace
@@ -100,6 +110,9 @@ TrialResult Verdict(const Reports& reports, TrialResult result) {
     given.push_back(&*report);
     AddFacts(*report, result);
     flops += report->product_flops;
+    for (const auto& [phase, seconds] : report->phase_seconds) {
+      result.phase_seconds[phase] += seconds / static_cast<double>(reports.size());
+    }
   }
   result.losses = AcrossRanks(given, &RankReport::losses, Mean);
   result.step_seconds = AcrossRanks(given, &RankReport::step_seconds,

@@ -31,7 +31,7 @@ std::pair<double, double> UsualRange(const Shape& shape) {
 
 }  // namespace
 
-SavedWeights::SavedWeights(const fs::path& path, const ProgramDesc& program) {
+SavedWeights::SavedWeights(const fs::path& path, const ProgramDesc& program, bool may_hold_none) {
   Variables variables = PersistableTensors(program);
   if (fs::is_directory(path)) {
     for (const auto& [name, var] : variables) {
@@ -41,7 +41,7 @@ SavedWeights::SavedWeights(const fs::path& path, const ProgramDesc& program) {
       Require(records.size() == 1, "{} holds {} tensors, not one", file.string(), records.size());
       records_[name] = records.front();
     }
-    if (records_.empty() && !variables.empty()) {
+    if (records_.empty() && !variables.empty() && !may_hold_none) {
       Fail(ErrorType::kNotFound, "{} holds no file named after a variable, such as {}",
            path.string(), variables.begin()->first);
     }

@@ -17,7 +17,7 @@ class SavedWeights {
   SavedWeights() = default;
   // `path` is a folder with a file per variable, or one file that holds, in the order of their
   // names, either all the persistable variables or just the parameters. Types are checked.
-  SavedWeights(const fs::path& path, const ProgramDesc& program);
+  SavedWeights(const fs::path& path, const ProgramDesc& program, bool may_hold_none = false);
 
   const std::map<std::string, WeightRecord>& by_name() const { return records_; }
 

@@ -7,69 +7,32 @@
 
 #include "dataloader/batch_queue.h"
 #include "graph/strings.h"
-#include "ops/backend.h"
+#include "ops/collective/collective.h"
 #include "ops/reader/read.h"
 #include "ops/registries.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/tracer.h"
+#include "tuner/strategy/mesh.h"
 #include "tuner/trial/digest.h"
 #include "tuner/trial/fetcher.h"
 #include "tuner/trial/loaded_trial.h"
 #include "tuner/trial/numerics_check.h"
+#include "tuner/trial/rank_hardware.h"
 #include "tuner/trial/step_loop.h"
 
 namespace shakedown {
 namespace {
 
-using Phase = ProgressBoard::Phase;
-
-GpuOptions GpuOptionsOf(const WorkerJob& job) {
-  const RunSettings& settings = job.settings;
-  return {
-      .device_id = job.device_id,
-      .no_graph = settings.no_graph || settings.check_numerics,
-      .single_stream = settings.single_stream,
-      .tf32 = settings.tf32,
-      .plain_kernels = settings.plain_kernels,
-      // A little ahead of the supervisor's, so that NCCL is aborted before the worker is killed.
-      .timeout = 0.9 * settings.timeout};
-}
-
-// Under `auto` every rank must decide alike, so it asks only whether there is any GPU.
-bool TakesCuda(const WorkerJob& job, const RankLog& log) {
-  if (job.settings.device != "auto") return job.settings.device == "cuda";
-  try {
-    return !ListGpus().empty();
-  } catch (const Error& error) {
-    if (job.context.device == "cuda") {
-      Fail(error.type(),
-           "the trial was made for a GPU, but {}; --device cpu runs it on the CPU all the same",
-           error.what());
-    }
-    log.Line(fmt::format("not using CUDA: {}", error.what()));
-    return false;
-  }
-}
-
-Backend OpenBackend(const WorkerJob& job, const RankLog& log) {
-  SetThreadCount(job.settings.ThreadsPerRank(job.context.world_size));
-  return TakesCuda(job, log) ? CudaBackend(GpuOptionsOf(job)) : CpuBackend(job.context.world_size);
-}
-
-void RequireRoom(const MemoryBreakdown& memory, const Device& device, const RunSettings& settings) {
-  const int64_t limit = settings.memory_limit;
-  const bool over_limit = limit > 0 && memory.total > limit;
-  if (!over_limit && memory.total <= device.FreeBytes()) return;
-  Fail(ErrorType::kResourceExhausted, "the trial needs {}{}, but {} {}", Describe(memory),
-       settings.check_numerics ? " under --check_numerics" : "",
-       over_limit ? "--memory_limit is" : "the device has room for",
-       FormatBytes(over_limit ? limit : device.FreeBytes()));
-}
+using Stage = ProgressBoard::Phase;
 
 double ProductFlops(const Program& program) {
   double flops = 0;
   ForEachOp(program.ops, [&](const Op& op) {
-    if (op.def->precision == Precision::kLow) flops += CostOf({program, op}).flops;
+    if (op.def->precision != Precision::kLow) return;
+    // What is computed again is not the model's own work.
+    const bool repeats =
+        program.name(Flatten(op.outputs).front()).find("@again") != std::string::npos;
+    if (!repeats) flops += CostOf({program, op}).flops;
   });
   return flops;
 }
@@ -100,6 +63,11 @@ class Worker {
     if (!settings_.trace_file.empty()) {
       WriteFileAtomically(job_.TraceFile(context_.rank), tracer_.ToJson(context_.rank));
     }
+    // The thread for collectives may be waiting for a peer, and could then never be joined.
+    if (report_.ending != RankReport::Ending::kFinished && executor_ &&
+        device().overlapping() == Overlapping::kOn) {
+      std::_Exit(0);
+    }
   }
 
  private:
@@ -107,6 +75,13 @@ class Worker {
 
   bool DeviceAwaitsPeers() const {
     return device().streams() != nullptr && !groups_.by_ring.empty();
+  }
+
+  // In a pipeline only the last stage has the loss.
+  bool ReportsProgress() const {
+    const int reporter =
+        context_.groups.contains(Mesh::kPipelineRing) ? context_.world_size - 1 : 0;
+    return context_.rank == reporter || settings_.only_rank >= 0;
   }
 
   void ReportFailure(const Error& error) {
@@ -132,20 +107,27 @@ class Worker {
 
     trial_ = LoadTrial(context_, job_.trial_folder, ops_);
     dataset_.emplace(trial_.dataset, job_.trial_folder, context_.seed);
-    report_.parameter_count = ParameterCount(trial_.main);
+    report_.parameter_count =
+        context_.parameter_count > 0 ? context_.parameter_count : ParameterCount(trial_.main);
     report_.product_flops = ProductFlops(trial_.main);
+    report_.collective_bytes = TrafficOf(trial_.main, [&](int64_t ring) {
+      return context_.groups.contains(ring) ? std::ssize(context_.groups.at(ring)) : 1;
+    });
+    ForEachOp(trial_.main.ops, [&](const Op& op) {
+      if (OpView(trial_.main, op).Has("SkipUpdate")) numerics_.CheckOnlyForward();
+    });
     report_.synthetic_weights = trial_.synthetic_weights;
     for (const FieldSpec& field : trial_.dataset.fields) {
       if (field.source == SourceKind::kSynthetic) report_.synthetic_inputs.push_back(field.name);
     }
 
-    board_.Enter(Phase::kPlanning);
+    board_.Enter(Stage::kPlanning);
     plan_ = PlanExecution(std::move(trial_.startup), std::move(trial_.main), backend_->kernels,
                           !settings_.check_numerics);
     report_.memory = plan_.memory;
-    RequireRoom(plan_.memory, device(), settings_);
-    fetcher_.emplace(plan_.main.program, settings_);
-    if (context_.rank == 0 && !settings_.progress_file.empty()) {
+    RequireRoom(plan_.memory, device(), job_);
+    fetcher_.emplace(plan_.main.program, context_, settings_);
+    if (ReportsProgress() && !settings_.progress_file.empty()) {
       progress_ = Descriptor::Open(settings_.progress_file, O_WRONLY | O_CREAT | O_TRUNC);
     }
     if (!settings_.trace_file.empty() && !fs::is_directory(FolderOf(settings_.trace_file))) {
@@ -159,11 +141,8 @@ class Worker {
   }
 
   void Connect() {
-    board_.Enter(Phase::kGroups);
-    FolderStore store(job_.run_folder);
-    const bool own_cores = context_.world_size * ThreadCount() <= AvailableCores();
-    groups_ = JoinGroups(context_.groups, context_.rank, context_.world_size, store, own_cores,
-                         backend_->transport);
+    board_.Enter(Stage::kGroups);
+    groups_ = JoinPeers(job_, *backend_);
     for (const auto& [ring, group] : groups_.by_ring) {
       resources_.Add(ring, *group);
       log_.Line(fmt::format("joined group {} of ranks {}", ring,
@@ -172,33 +151,39 @@ class Worker {
   }
 
   void Initialize() {
-    board_.Enter(Phase::kBinding);
+    board_.Enter(Stage::kBinding);
     resources_.Add(kReaderQueue, queue_.emplace(std::move(*dataset_), settings_.profile_end_step));
     if (DeviceAwaitsPeers()) board_.AwaitCollectives();
-    executor_.emplace(plan_, device(), resources_, context_.seed);
+    executor_.emplace(plan_, device(), resources_, context_.seed, settings_.profile_start_step);
     executor_->ReportPositionTo(board_.position());
 
-    board_.Enter(Phase::kStartup, &plan_.startup);
+    board_.Enter(Stage::kStartup, &plan_.startup);
     std::vector<Observer*> observers;
     if (settings_.check_numerics) observers.push_back(&numerics_);
     Within("the startup program", [&] { executor_->RunStartup(observers); });
+    const RankPlace place(context_);
     for (const auto& [name, record] : trial_.weights.by_name()) {
-      if (plan_.layout.places.contains(name)) executor_->WriteState(name, record.type, record.data);
+      if (!plan_.layout.places.contains(name)) continue;
+      HostTensor whole(record.type);
+      std::ranges::copy(record.data, whole.bytes.begin());
+      const HostTensor part = place.Part(name, std::move(whole));
+      executor_->WriteState(name, part.type, part.bytes);
     }
     trial_.weights = {};
 
     // So that no rank's first step includes another's set-up.
-    board_.Enter(Phase::kGroups);
+    board_.Enter(Stage::kGroups);
     groups_.world->Barrier();
   }
 
   void RunSteps() {
     std::optional<DigestTaker> digest;
-    if (settings_.digest) digest.emplace(plan_.main.program, report_.digest);
+    if (settings_.digest) digest.emplace(plan_.main.program, context_, report_.digest);
     std::vector<Observer*> observers;
-    board_.Enter(Phase::kSteps, &plan_.main);
+    board_.Enter(Stage::kSteps, &plan_.main);
     report_.setup_seconds = Now() - job_.started_at;
 
+    double clocked_steps = 0;
     const auto observers_of = [&](int64_t step) -> std::span<Observer* const> {
       const bool timed = step >= settings_.profile_start_step;
       const bool last = step + 1 == settings_.profile_end_step;
@@ -208,15 +193,22 @@ class Worker {
       if (step == 0 && digest) observers.push_back(&*digest);
       if (last && !settings_.fetches.empty()) observers.push_back(&*fetcher_);
       tracer_.SetStep(step);
+      if (timed && observers.empty()) ++clocked_steps;
       return observers;
     };
     StepLoop(job_, *executor_, board_, log_, progress_, DeviceAwaitsPeers()).Run(observers_of);
     report_.memory.outside_arena = device().OverheadBytes();
+    const PhaseClock clock = executor_->ReadClock();
+    constexpr std::array kNames = {"forward", "backward", "optimizer", "communication"};
+    for (size_t i = 0; i < kNames.size() && clocked_steps > 0; ++i) {
+      report_.phase_seconds[kNames[i]] =
+          1e-9 * static_cast<double>(clock.nanoseconds[i]) / clocked_steps;
+    }
   }
 
   void Finish() {
-    board_.Enter(Phase::kFinishing);
-    fetcher_->Save(executor_->main(), context_.placements, *groups_.world);
+    board_.Enter(Stage::kFinishing);
+    fetcher_->Save(executor_->main(), *groups_.world);
     groups_.world->Barrier();
     for (const auto& [ring, group] : groups_.by_ring) group->Close();
   }

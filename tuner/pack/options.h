@@ -1,0 +1,13 @@
+#pragma once
+
+#include "tuner/pack/pack.h"
+
+namespace shakedown {
+
+// All but the weights.
+void ApplyOptions(const PackOptions& options, TrialDraft& draft);
+
+// Refuses a flag that names an input which the program does not have.
+void RequireFeed(const std::string& name, const std::vector<FieldSpec>& fields, const char* flag);
+
+}  // namespace shakedown
