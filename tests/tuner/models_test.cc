@@ -72,15 +72,15 @@ TEST(Step, AllocatesNothing) {
     const ModelSpec spec{name, 2, 128, 2, 32, 301, 0.1};
     const OpRegistry ops = WithInterimOps(Ops());
     const Model model = BuildModel(spec, ops);
-    const StageProgram step = Divide(model, {.clip_norm = 1, .lr_warmup_steps = 5},
-                                     ParseStrategy("micro_batch=4,recompute=full"), ops)
-                                  .stages[0];
+    const StageProgram stage = Divide(model, {.clip_norm = 1, .lr_warmup_steps = 5},
+                                      ParseStrategy("micro_batch=4,recompute=full"), ops)
+                                   .stages[0];
     constexpr int kSteps = 100;
     BatchQueue queue(Dataset({model.fields}, "", 0), kSteps);
     Resources resources;
     resources.Add(kReaderQueue, queue);
-    Runner runner(WithReader(Unroll(step.main, ops, step.schedule), ops),
-                  {.startup = step.startup, .resources = resources});
+    Runner runner(WithReader(Unroll(stage.main, ops, stage.schedule), ops),
+                  {.startup = stage.startup, .resources = resources});
     const ValueId output = runner.plan().main.program.outputs[0];
     const std::unique_ptr<StepMeter> meter = runner.executor().Meter(output);
     double loss = 0;

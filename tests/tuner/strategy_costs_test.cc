@@ -1,3 +1,4 @@
+#include <algorithm>
 
 #include "tests/support/command.h"
 #include "tests/support/runner.h"

@@ -27,7 +27,8 @@ std::vector<Life> LivesOf(const Program& program, const std::vector<bool>& activ
   std::vector<Life> lives;
   for (int i = 0; i < std::ssize(program.ops); ++i) {
     for (const ValueId output : Flatten(program.ops[i].outputs)) {
-      if (activations[output] && last_use[output] > i) lives.push_back({output, i, last_use[output]});
+      if (activations[output] && last_use[output] > i)
+        lives.push_back({output, i, last_use[output]});
     }
   }
   return lives;
@@ -44,7 +45,8 @@ std::vector<Waist> WaistsOf(const Program& program) {
   const std::vector<bool> activations = Activations(program);
   std::vector<Waist> changes(program.ops.size() + 1);
   for (const Life& life : LivesOf(program, activations)) {
-    for (const auto& [op, sign] : {std::pair(life.made + 1, 1), std::pair(life.last_used + 1, -1)}) {
+    for (const auto& [op, sign] :
+         {std::pair(life.made + 1, 1), std::pair(life.last_used + 1, -1)}) {
       changes[op].count += sign;
       changes[op].bytes += sign * program.type(life.value).bytes();
     }
@@ -57,7 +59,7 @@ std::vector<Waist> WaistsOf(const Program& program) {
     here.count += changes[here.op].count;
     here.bytes += changes[here.op].bytes;
     if (past_a_layer && (!narrowest || here.bytes <= narrowest->bytes)) narrowest = here;
-    if ((op.def->precision == Precision::kLow || IsLookup(op)) && activations[op.outputs[0][0]]) {
+    if (IsLayer(op) && activations[op.outputs[0][0]]) {
       if (narrowest && narrowest->count > 0) waists.push_back(*narrowest);
       narrowest.reset();
       past_a_layer = true;
@@ -74,7 +76,8 @@ std::vector<Waist> Narrowest(std::vector<Waist> waists) {
   std::erase_if(waists, [&](const Waist& waist) { return waist.count > fewest; });
   std::vector<Waist> kept;
   for (size_t i = 0; i < waists.size(); ++i) {
-    const int64_t around = std::max(i > 0 ? waists[i - 1].bytes : 0, i + 1 < waists.size() ? waists[i + 1].bytes : 0);
+    const int64_t around =
+        std::max(i > 0 ? waists[i - 1].bytes : 0, i + 1 < waists.size() ? waists[i + 1].bytes : 0);
     if (around == 0 || 2 * waists[i].bytes <= 3 * around) kept.push_back(waists[i]);
   }
   return kept;
@@ -89,14 +92,16 @@ std::vector<bool> Activations(const Program& program) {
   }
   std::vector<bool> activations = Downstream(program, parameters);
   const std::vector<bool> fed = Downstream(program, program.feeds);
-  for (size_t value = 0; value < fed.size(); ++value) activations[value] = activations[value] && fed[value];
+  for (size_t value = 0; value < fed.size(); ++value)
+    activations[value] = activations[value] && fed[value];
   return activations;
 }
 
 std::vector<Values> AliveBefore(const Program& forward, const std::vector<int>& ops) {
   std::vector<Values> alive(ops.size());
   for (const Life& life : LivesOf(forward, Activations(forward))) {
-    for (auto op = std::ranges::upper_bound(ops, life.made); op != ops.end() && *op <= life.last_used; ++op) {
+    for (auto op = std::ranges::upper_bound(ops, life.made);
+         op != ops.end() && *op <= life.last_used; ++op) {
       alive[op - ops.begin()].push_back(life.value);
     }
   }
@@ -107,15 +112,17 @@ Blocks Blocks::Of(const Program& forward, int64_t wanted) {
   const std::vector<Waist> all = WaistsOf(forward);
   const std::vector<Waist> best = Narrowest(all);
   Blocks blocks{.starts = {0}};
-  for (const Waist& waist : std::ssize(best) + 1 >= wanted ? best : all) blocks.starts.push_back(waist.op);
+  for (const Waist& waist : std::ssize(best) + 1 >= wanted ? best : all)
+    blocks.starts.push_back(waist.op);
   for (int i = 0; i < std::ssize(forward.ops); ++i) {
     if (std::ranges::binary_search(blocks.starts, i)) blocks.costs.push_back(0);
     if (forward.ops[i].def->view || IsConditional(forward.ops[i])) continue;
     const OpView op(forward, forward.ops[i]);
     const Cost cost = CostOf(op);
     // A lookup reads only some of its table.
-    blocks.costs.back() += IsLookup(op.op()) ? kFlopsForByte * static_cast<double>(op.Type("Out").bytes())
-                                             : cost.flops + kFlopsForByte * cost.bytes;
+    blocks.costs.back() += IsLookup(op.op())
+                               ? kFlopsForByte * static_cast<double>(op.Type("Out").bytes())
+                               : cost.flops + kFlopsForByte * cost.bytes;
   }
   return blocks;
 }

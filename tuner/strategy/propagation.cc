@@ -11,7 +11,8 @@ namespace {
 
 // Calls visit(slot, value) for each tensor in these slots.
 template <typename Visit>
-void ForEachTensor(const std::vector<Slot>& slots, const std::vector<Values>& values, const Visit& visit) {
+void ForEachTensor(const std::vector<Slot>& slots, const std::vector<Values>& values,
+                   const Visit& visit) {
   for (size_t i = 0; i < slots.size(); ++i) {
     for (const ValueId value : values[i]) visit(slots[i], value);
   }
@@ -28,7 +29,8 @@ class Propagation {
   Propagation(const Program& program, const MeshAxis& axis)
       : program_(program),
         axis_(axis),
-        plan_{std::vector<char>(program.ops.size(), kWhole), std::vector<Placement>(program.values.size())},
+        plan_{std::vector<char>(program.ops.size(), kWhole),
+              std::vector<Placement>(program.values.size())},
         open_(program.values.size()),
         is_weight_(program.values.size()),
         waiting_op_(program.values.size(), -1),
@@ -103,19 +105,22 @@ class Propagation {
     });
     ForEachTensor(op.def->outputs, op.outputs, [&](const Slot& slot, ValueId value) {
       open_[value] = false;
-      if (!slot.shape_only) plan_.placements[value] = Kept(op, value, rules.OfOutput(slot.name, label));
+      if (!slot.shape_only)
+        plan_.placements[value] = Kept(op, value, rules.OfOutput(slot.name, label));
     });
   }
 
-  // On a grid, the partial result of a layer is scattered and not summed in full.
+  // On a grid, a layer's partial result is scattered and not summed in full, and so is the gradient
+  // of a value that was split.
   Placement Kept(const Op& op, ValueId value, Placement made) const {
-    const bool layer = op.role == Role::kForward && (op.def->precision == Precision::kLow || IsLookup(op));
     const Shape& shape = program_.type(value).shape;
-    if (!made.is_partial() || !layer || axis_.splits_batch() || axis_.style == AxisStyle::kAlternating || shape.empty()) {
-      return made;
+    if (!made.is_partial() || axis_.splits_batch() || shape.empty()) return made;
+    Placement better = program_.name(value).ends_with(kGradSuffix) ? wishes_[value] : Placement();
+    if (op.role == Role::kForward && IsLayer(op) && axis_.style != AxisStyle::kAlternating) {
+      better = Placement::Split(
+          axis_.style == AxisStyle::kColumns ? static_cast<int>(shape.size()) - 1 : 0);
     }
-    const int dimension = axis_.style == AxisStyle::kColumns ? static_cast<int>(shape.size()) - 1 : 0;
-    return shape[dimension] % axis_.size == 0 ? Placement::Split(dimension) : made;
+    return better.is_split() && shape[better.dimension] % axis_.size == 0 ? better : made;
   }
 
   // A gradient is best placed as the value that it is the gradient of.
@@ -157,7 +162,8 @@ class Propagation {
     }
     if (IsLookup(op.op())) return axis_.style == AxisStyle::kScatterRows ? columns : rows;
     const Placement arrives = plan_.placements[op.Operand(other)];
-    const bool by_rows = arrives.is_split() ? rules.LabelOf(other, arrives) == rows : axis_.style == AxisStyle::kScatterRows;
+    const bool by_rows = arrives.is_split() ? rules.LabelOf(other, arrives) == rows
+                                            : axis_.style == AxisStyle::kScatterRows;
     return by_rows && rows != kWhole && axis_.style != AxisStyle::kColumns ? rows : columns;
   }
 
@@ -177,25 +183,32 @@ class Propagation {
     const Op& op = program_.ops[index];
     const OpView view(program_, op);
     const SplitRules rules(view, axis_);
-    if (op.def->name == kParameterGradient) return rules.LabelOf("X", plan_.placements[view.Operand("X")]);
+    if (op.def->name == kParameterGradient)
+      return rules.LabelOf("X", plan_.placements[view.Operand("X")]);
 
-    const bool product = op.def->precision == Precision::kLow || IsLookup(op);
+    const bool product = IsLayer(op);
     std::string offered;
     char of_weight = kWhole;
     ForEachTensor(op.def->inputs, op.inputs, [&](const Slot& slot, ValueId value) {
       const char label = rules.LabelOf(slot.name, plan_.placements[value]);
       if (rules.Allows(label)) offered += label;
       if (!product || !is_weight_[value] || slot.shape_only || of_weight != kWhole) return;
-      of_weight = open_[value] ? ByStyle(view, rules, slot.name) : rules.Allows(label) ? label : kWhole;
+      of_weight = open_[value]          ? ByStyle(view, rules, slot.name)
+                  : rules.Allows(label) ? label
+                                        : kWhole;
     });
     if (of_weight != kWhole) return of_weight;
 
     const Values inputs = DataInputs(op);
-    const auto partial = std::ranges::count_if(inputs, [&](ValueId value) { return plan_.placements[value].is_partial(); });
-    if (partial > 0 && partial == std::ssize(inputs) && offered.empty() && rules.PassesSums()) return kOnPartialSums;
+    const auto partial = std::ranges::count_if(
+        inputs, [&](ValueId value) { return plan_.placements[value].is_partial(); });
+    if (partial > 0 && partial == std::ssize(inputs) && offered.empty() && rules.PassesSums())
+      return kOnPartialSums;
     const Values outputs = op.outputs.empty() ? Values() : op.outputs[0];
-    const char wished = outputs.empty() ? kWhole : rules.LabelOf(op.def->outputs[0].name, wishes_[outputs[0]]);
-    if (rules.Allows(wished) && (offered.empty() ? partial > 0 : product && offered.find(wished) != std::string::npos)) {
+    const char wished =
+        outputs.empty() ? kWhole : rules.LabelOf(op.def->outputs[0].name, wishes_[outputs[0]]);
+    if (rules.Allows(wished) &&
+        (offered.empty() ? partial > 0 : product && offered.find(wished) != std::string::npos)) {
       return wished;
     }
     if (offered.empty()) return kWhole;

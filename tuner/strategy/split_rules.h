@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include "graph/op_view.h"
 #include "tuner/strategy/mesh.h"
 
@@ -57,6 +56,10 @@ class SplitRules {
 };
 
 inline bool IsLookup(const Op& op) { return op.def->name.starts_with("lookup_table"); }
-inline bool IsCrossEntropy(const Op& op) { return op.def->name.starts_with("softmax_with_cross_entropy"); }
+// A product or a lookup.
+inline bool IsLayer(const Op& op) { return op.def->precision == Precision::kLow || IsLookup(op); }
+inline bool IsCrossEntropy(const Op& op) {
+  return op.def->name.starts_with("softmax_with_cross_entropy");
+}
 
 }  // namespace shakedown

@@ -17,13 +17,13 @@ using Home = std::vector<int>;
 class StageSplit {
  public:
   StageSplit(const Program& program, const OpRegistry& registry, int count)
-      : source_(program), registry_(registry), homes_(program.values.size()), producers_(program.values.size()) {
-    std::iota(result_.rings.emplace_back(count).begin(), result_.rings[0].end(), 0);
+      : source_(program), registry_(registry), homes_(program.values.size()) {
+    Home& all = result_.rings.emplace_back(count);
+    std::iota(all.begin(), all.end(), 0);
     for (const Op& op : program.ops) {
       const Home home = HomeOf(op);
       for (const ValueId output : Flatten(op.outputs)) {
         homes_[output] = home;
-        producers_[output] = &op;
       }
     }
   }
@@ -35,7 +35,9 @@ class StageSplit {
   }
 
  private:
-  static bool Includes(const Home& home, int stage) { return std::ranges::binary_search(home, stage); }
+  static bool Includes(const Home& home, int stage) {
+    return std::ranges::binary_search(home, stage);
+  }
 
   bool JoinsStages(const Op& op) const {
     if (op.stage != kAnyStage || op.def->name != "sum") return false;
@@ -53,10 +55,12 @@ class StageSplit {
       const Home& other = homes_[input];
       if (other.empty()) continue;
       Home both;
-      joins || home.empty() ? static_cast<void>(std::ranges::set_union(home, other, std::back_inserter(both)))
-                            : static_cast<void>(std::ranges::set_intersection(home, other, std::back_inserter(both)));
+      joins || home.empty()
+          ? static_cast<void>(std::ranges::set_union(home, other, std::back_inserter(both)))
+          : static_cast<void>(std::ranges::set_intersection(home, other, std::back_inserter(both)));
       if (both.empty()) {
-        Fail(ErrorType::kUnimplemented, "{} needs values from several stages of the pipeline", Describe(source_, op));
+        Fail(ErrorType::kUnimplemented, "{} needs values from several stages of the pipeline",
+             Describe(source_, op));
       }
       home = std::move(both);
     }
@@ -74,7 +78,8 @@ class StageSplit {
     return {values.begin(), values.end()};
   }
 
-  Op MakeOp(const char* type, Values inputs, Values outputs, const Attributes& attributes, Role role) const {
+  Op MakeOp(const char* type, Values inputs, Values outputs, const Attributes& attributes,
+            Role role) const {
     const OpDef& def = registry_.Get(type);
     Op op{.def = &def, .attributes = CompleteAttributes(def, attributes), .role = role};
     op.inputs.resize(def.inputs.size());
@@ -92,8 +97,8 @@ class StageSplit {
     for (const ValueId value : sends ? Values() : values) types.push_back(source_.type(value));
     Attributes attributes = ListedTypeAttributes(types);
     attributes.insert({{"ring_id", Mesh::kPipelineRing}, {"peer", peer}});
-    ops.push_back(MakeOp("send_recv", sends ? values : Values(), sends ? Values() : values, attributes,
-                         (peer > stage) == sends ? Role::kForward : Role::kBackward));
+    ops.push_back(MakeOp("send_recv", sends ? values : Values(), sends ? Values() : values,
+                         attributes, (peer > stage) == sends ? Role::kForward : Role::kBackward));
   }
 
   // Each term counts in the first stage that has it.
@@ -101,16 +106,21 @@ class StageSplit {
     const ValueId total = op.outputs[0][0];
     const Home& home = homes_[total];
     Values terms = op.inputs[0];
-    std::erase_if(terms, [&](ValueId term) { return (homes_[term].empty() ? home : homes_[term]).front() != stage; });
+    std::erase_if(terms, [&](ValueId term) {
+      return (homes_[term].empty() ? home : homes_[term]).front() != stage;
+    });
     const auto own = static_cast<ValueId>(program.values.size());
     const TensorType& type = source_.type(total);
     program.values.push_back({source_.name(total) + "@own", type});
-    program.ops.push_back(terms.empty() ? MakeOp("fill_constant", {}, {own}, {{"shape", type.shape}, {"dtype", Code(type.dtype)}}, op.role)
-                                        : MakeOp("sum", terms, {own}, {}, op.role));
+    program.ops.push_back(
+        terms.empty() ? MakeOp("fill_constant", {}, {own},
+                               {{"shape", type.shape}, {"dtype", Code(type.dtype)}}, op.role)
+                      : MakeOp("sum", terms, {own}, {}, op.role));
     auto ring = std::ranges::find(result_.rings, home);
     if (ring == result_.rings.end()) ring = result_.rings.insert(ring, home);
-    program.ops.push_back(MakeOp("c_allreduce_sum", {own}, {total},
-                                 {{"ring_id", Mesh::kPipelineRing + (ring - result_.rings.begin())}}, op.role));
+    program.ops.push_back(
+        MakeOp("c_allreduce_sum", {own}, {total},
+               {{"ring_id", Mesh::kPipelineRing + (ring - result_.rings.begin())}}, op.role));
   }
 
   // The stage's own ops with its messages, and all those that have no home.
@@ -132,10 +142,13 @@ class StageSplit {
 
   Program ProgramOf(int stage) {
     const Program program = Candidates(stage);
-    const auto is_own = [&](ValueId value) { return value >= std::ssize(homes_) || Includes(homes_[value], stage); };
+    const auto is_own = [&](ValueId value) {
+      return value >= std::ssize(homes_) || Includes(homes_[value], stage);
+    };
     Values roots;
     for (const Op& op : program.ops) {
-      for (const ValueId value : op.def->name == "send_recv" ? AllInputs(op) : Values()) roots.push_back(value);
+      for (const ValueId value : op.def->name == "send_recv" ? AllInputs(op) : Values())
+        roots.push_back(value);
       std::ranges::copy_if(Flatten(op.outputs), std::back_inserter(roots), is_own);
     }
     // A stage that reads a variable such as the step count keeps its own copy up to date.
@@ -145,18 +158,20 @@ class StageSplit {
       kept = NeededOps(program, roots);
       std::vector<bool> used(program.values.size());
       for (size_t i = 0; i < kept.size(); ++i) {
-        for (const ValueId value : kept[i] ? AllInputs(program.ops[i]) : Values()) used[value] = true;
+        for (const ValueId value : kept[i] ? AllInputs(program.ops[i]) : Values())
+          used[value] = true;
       }
-      for (const ValueId root : roots) used[root] = false;
       std::vector<bool> rooted(program.values.size());
       for (const ValueId root : roots) rooted[root] = true;
       for (const State& state : program.state) {
-        if (state.in != kNoValue && state.out != kNoValue && used[state.in] && homes_[state.out].empty() && !rooted[state.out]) {
+        if (state.in != kNoValue && state.out != kNoValue && used[state.in] &&
+            homes_[state.out].empty() && !rooted[state.out]) {
           roots.push_back(state.out);
         }
       }
     }
-    for (size_t i = 0; i < kept.size(); ++i) kept[i] = kept[i] || program.ops[i].def->name == "send_recv";
+    for (size_t i = 0; i < kept.size(); ++i)
+      kept[i] = kept[i] || program.ops[i].def->name == "send_recv";
     Values outputs = source_.outputs;
     std::erase_if(outputs, [&](ValueId output) { return !is_own(output); });
     return Subprogram(program, kept, outputs);
@@ -165,7 +180,6 @@ class StageSplit {
   const Program& source_;
   const OpRegistry& registry_;
   std::vector<Home> homes_;
-  std::vector<const Op*> producers_;
   Stages result_;
 };
 
