@@ -8,6 +8,12 @@
 namespace shakedown {
 namespace {
 
+double TotalBytes(const TrialResult& result) {
+  double total = 0;
+  for (const auto& [kind, bytes] : result.collective_bytes) total += static_cast<double>(bytes);
+  return total;
+}
+
 class Costs : public CommandTest {
  protected:
   TrialResult Alone(const std::string& flags, int rank = 0) const {
@@ -63,12 +69,11 @@ TEST_F(Costs, TensorParallelModelsGatherNoActivationThatTheirLayoutDoesNot) {
       " --layers 2 --dimension 32 --heads 4 --seq_len 8 --vocab_size 101 --batch_size 8 "
       "--strategy ";
   for (const char* model : {"gpt2", "bert", "albert", "llama", "ffn"}) {
-    const auto bytes = Alone(fmt::format("--model {} {} tp=2", model, sizes)).collective_bytes;
-    // Four a layer, and those of the embeddings and the head.
-    EXPECT_LE(bytes.at("all_reduce"), (2 * 4 + 2.5) * 8 * 8 * 32 * 4) << model;
-    EXPECT_LE(bytes.at("all_gather") + bytes.at("all_to_all") + bytes.at("reduce_scatter"),
-              8 * 8 * 4)
-        << model;
+    const auto bytes = [&](int layers) {
+      return TotalBytes(Alone(fmt::format("--model {} {} tp=2 --layers {}", model, sizes, layers)));
+    };
+    // As Megatron-LM: an all-reduce each way for attention, and for a feed-forward layer.
+    EXPECT_EQ(bytes(3) - bytes(2), (model == std::string("ffn") ? 2 : 4) * 8 * 8 * 32 * 4) << model;
   }
   for (const char* grid : {"tp=4,tp_mode=2d", "tp=8,tp_mode=2.5d,tp_depth=2", "tp=8,tp_mode=3d"}) {
     const auto product_flops = [&](const std::string& strategy) {

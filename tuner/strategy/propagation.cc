@@ -34,7 +34,14 @@ class Propagation {
         open_(program.values.size()),
         is_weight_(program.values.size()),
         waiting_op_(program.values.size(), -1),
-        wishes_(program.values.size()) {}
+        wishes_(program.values.size()),
+        layers_reading_(program.values.size()) {
+    for (const Op& op : program.ops) {
+      for (const ValueId input :
+           op.role == Role::kForward && IsLayer(op) ? AllInputs(op) : Values())
+        ++layers_reading_[input];
+    }
+  }
 
   AxisPlan Run(int64_t batch_rows) && {
     for (const ValueId feed : program_.feeds) {
@@ -161,6 +168,9 @@ class Propagation {
       }
     }
     if (IsLookup(op.op())) return axis_.style == AxisStyle::kScatterRows ? columns : rows;
+    // One gather serves all the products of an input, where by rows each would need its own sum.
+    if (axis_.style == AxisStyle::kAlternating && layers_reading_[op.Operand(other)] > 1)
+      return columns;
     const Placement arrives = plan_.placements[op.Operand(other)];
     const bool by_rows = arrives.is_split() ? rules.LabelOf(other, arrives) == rows
                                             : axis_.style == AxisStyle::kScatterRows;
@@ -224,6 +234,7 @@ class Propagation {
   // The reshaping that makes an open value.
   std::vector<int> waiting_op_;
   std::vector<Placement> wishes_;
+  std::vector<int> layers_reading_;
 };
 
 }  // namespace
