@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "tests/support/assertions.h"
 #include "tests/support/runner.h"
@@ -43,7 +44,9 @@ TEST(SpecialValues, NoOpHidesANaN) {
     const OpView op(program, program.ops.back());
     Tensors inputs = row.Inputs();
     // These select, so they may rightly leave the element out.
-    const bool selects = op.def().name == "slice" || op.def().name == "accuracy";
+    const bool selects =
+        std::set<std::string>{"slice", "accuracy", "take_part", "split_cross_entropy"}.contains(
+            op.def().name);
     if (inputs.empty() || inputs[0].type.dtype != DType::kFloat32 ||
         op.def().inputs[0].shape_only || !IsFloat(program.type(program.outputs[0]).dtype) ||
         op.def().collective || selects) {

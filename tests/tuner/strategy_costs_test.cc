@@ -49,13 +49,10 @@ TEST_F(Costs, ALinearLayerMovesWhatItsLayoutImplies) {
       {"tp=8,tp_mode=3d", 2 * (m * k + k * n + m * n) / 8}};
   for (const auto& entry : volumes) {
     const auto elements = [&](int layers) {
-      const TrialResult result =
-          Alone(fmt::format("--model mlp --dimension {} --batch_size {} --layers {} --strategy {}",
-                            k, m, layers, entry.first));
-      double total = 0;
-      for (const auto& [kind, bytes] : result.collective_bytes)
-        total += static_cast<double>(bytes) / 4;
-      return total;
+      return TotalBytes(Alone(
+                 fmt::format("--model mlp --dimension {} --batch_size {} --layers {} --strategy {}",
+                             k, m, layers, entry.first))) /
+             4;
     };
     // 1D has one all-reduce for each pair of layers in each direction. The rest is the bias.
     const double counted = (elements(6) - elements(4)) / 2;
