@@ -31,7 +31,8 @@ Launch BindMapOf(const Binding& op, const Function& function) {
 
 template <typename Function>
 Launch BindMap(const Binding& op, const Function& function) {
-  return VisitFloat(op.Type("X").dtype, [&]<typename T>(T) { return BindMapOf<T, T>(op, function); });
+  return VisitFloat(op.Type("X").dtype,
+                    [&]<typename T>(T) { return BindMapOf<T, T>(op, function); });
 }
 
 // A `supports` function: every tensor of the op is fp32, fp16 or bf16.

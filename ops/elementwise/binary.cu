@@ -154,8 +154,10 @@ Launch BindNot(const Binding& op) {
 
 template <Operator Which>
 void Add(KernelRegistry& kernels, const char* name) {
-  if constexpr (Which <= Operator::kMin) kernels.Add(name, {BindFloatArithmetic<Which>, OnlyFloats});
-  kernels.Add(name, {[](const Binding& op) { return BindAnyBinary(op, Which); }, AllNativeOrNarrow});
+  if constexpr (Which <= Operator::kMin)
+    kernels.Add(name, {BindFloatArithmetic<Which>, OnlyFloats});
+  kernels.Add(name,
+              {[](const Binding& op) { return BindAnyBinary(op, Which); }, AllNativeOrNarrow});
 }
 
 }  // namespace

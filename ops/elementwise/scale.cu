@@ -15,7 +15,8 @@ struct Affine {
   Number after;
 
   __device__ Number operator()(Number x) const {
-    return static_cast<Number>((Wrapping(x) + Wrapping(before)) * Wrapping(scale) + Wrapping(after));
+    return static_cast<Number>((Wrapping(x) + Wrapping(before)) * Wrapping(scale) +
+                               Wrapping(after));
   }
 };
 
@@ -35,7 +36,9 @@ struct AnyAffine {
 template <typename Number, typename T>
 Affine<Number> AffineOf(const OpView& op) {
   const ScaleRule rule = ScaleRule::Of(op);
-  const auto converted = [](double number) { return static_cast<Number>(ConvertNumber<T>(number)); };
+  const auto converted = [](double number) {
+    return static_cast<Number>(ConvertNumber<T>(number));
+  };
   return {converted(rule.before), converted(rule.scale), converted(rule.after)};
 }
 

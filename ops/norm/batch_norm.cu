@@ -17,7 +17,9 @@ struct Channels : AroundAxis {
     return {{outer * length, inner, 1}, {1, outer, length}};
   }
   constexpr int64_t size() const { return outer * length * inner; }
-  constexpr bool AllowPacksOf(int count) const { return (inner == 1 ? length : inner) % count == 0; }
+  constexpr bool AllowPacksOf(int count) const {
+    return (inner == 1 ? length : inner) % count == 0;
+  }
 
   // A per-channel tensor's numbers for a pack, which has one channel or else neighbouring ones.
   template <int N>
@@ -158,7 +160,8 @@ struct BatchNormGradient {
       const auto factors = in.channels.Load(in.scale, at);
       const auto inverses = in.channels.Load(in.inverse, at);
       at.Store(dx, [&](int i) {
-        return (gradient[i] - (offsets[i] + normal[i] * along[i]) * share) * factors[i] * inverses[i];
+        return (gradient[i] - (offsets[i] + normal[i] * along[i]) * share) * factors[i] *
+               inverses[i];
       });
     });
   }
@@ -178,7 +181,8 @@ Launch BindBatchNorm(const Binding& op) {
   });
 }
 
-// The workspace starts with room for the two sums, which X's gradient needs even if nobody else does.
+// The workspace starts with room for the two sums, which X's gradient needs even if nobody else
+// does.
 int64_t FloatsForASum(const OpView& op) { return RoundUp(Channels(op).length, 64); }
 
 Launch BindBatchNormGrad(const Binding& op) {

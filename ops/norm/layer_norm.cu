@@ -40,7 +40,8 @@ struct Rows {
 
   template <int N>
   __device__ static auto LoadOr(const float* per_column, At<N> column, float absent) {
-    return per_column != nullptr ? column.Load(per_column) : column.Make([&](int) { return absent; });
+    return per_column != nullptr ? column.Load(per_column)
+                                 : column.Make([&](int) { return absent; });
   }
 };
 

@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include "tuner/models/model.h"
 
 namespace shakedown {

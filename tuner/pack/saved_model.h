@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include "tuner/models/model.h"
 #include "tuner/trial/context.h"
 

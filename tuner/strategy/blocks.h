@@ -18,14 +18,16 @@ struct Blocks {
   static Blocks Of(const Program& forward, int64_t wanted);
 
   int size() const { return static_cast<int>(starts.size()); }
-  // The first blocks of `count` runs that divide [begin, end), with the dearest as cheap as it can be.
+  // The first blocks of `count` runs that divide [begin, end), with the dearest as cheap as it can
+  // be.
   std::vector<int> Balance(int begin, int end, int64_t count) const;
 };
 
 // Marks the values that are computed from both a parameter and a feed.
 std::vector<bool> Activations(const Program& program);
 
-// For each of these ops, which are in order, the activations made before it and used by or after it.
+// For each of these ops, which are in order, the activations made before it and used by or after
+// it.
 std::vector<Values> AliveBefore(const Program& forward, const std::vector<int>& ops);
 
 }  // namespace shakedown

@@ -23,8 +23,9 @@ void CheckHeads(const Program& forward, const Strategy& strategy) {
     if (strategy.tp_mode == Strategy::TensorMode::k1d) {
       Require(heads % strategy.tp == 0, "heads {} is not divisible by tp {}", heads, strategy.tp);
     }
-    Require(heads % strategy.side() == 0, "heads {} is not divisible by {}, the side of the grid of tp {}",
-            heads, strategy.side(), strategy.tp);
+    Require(heads % strategy.side() == 0,
+            "heads {} is not divisible by {}, the side of the grid of tp {}", heads,
+            strategy.side(), strategy.tp);
   }
 }
 
@@ -33,7 +34,8 @@ Program CutStartup(const Program& startup, const OpRegistry& registry, const Lay
   std::map<ValueId, const Layout*> to_cut;
   for (const State& state : startup.state) {
     const auto layout = layouts.find(state.name);
-    if (layout != layouts.end() && !layout->second.cuts.empty()) to_cut[state.out] = &layout->second;
+    if (layout != layouts.end() && !layout->second.cuts.empty())
+      to_cut[state.out] = &layout->second;
   }
   Rewriter rewriter(registry, startup);
   std::map<ValueId, ValueId> parts;
@@ -64,17 +66,21 @@ Program StartupFor(const Program& main, const Program& startup) {
 StagedProgram GlobalStep(const Model& model, const Recipe& recipe, const Strategy& strategy,
                          const OpRegistry& registry, Program& startup) {
   const bool splits_features = strategy.tp_mode != Strategy::TensorMode::k1d && strategy.side() > 1;
-  StagedProgram staged = AssignStages(splits_features ? DecomposeNorms(model.forward, registry) : model.forward, registry, strategy);
+  StagedProgram staged =
+      AssignStages(splits_features ? DecomposeNorms(model.forward, registry) : model.forward,
+                   registry, strategy);
   if (strategy.precision != DType::kFloat32) {
     staged.program = LowerPrecision(staged.program, registry, strategy.precision);
   }
-  AppendTraining(startup, staged.program, model.update, recipe, strategy.precision == DType::kFloat16, registry);
+  AppendTraining(startup, staged.program, model.update, recipe,
+                 strategy.precision == DType::kFloat16, registry);
   return staged;
 }
 
 }  // namespace
 
-Division Divide(const Model& model, const Recipe& recipe, const Strategy& strategy, const OpRegistry& registry) {
+Division Divide(const Model& model, const Recipe& recipe, const Strategy& strategy,
+                const OpRegistry& registry) {
   Division division{Mesh(strategy, model.batch_size)};
   const Mesh& mesh = division.mesh;
   CheckHeads(model.forward, strategy);
@@ -89,10 +95,13 @@ Division Divide(const Model& model, const Recipe& recipe, const Strategy& strate
     step = Partition(step, registry, axis, batch_rows, layouts);
     if (axis.style == AxisStyle::kBatch) batch_rows /= axis.size;
   }
-  if (strategy.recompute > 0) step = Rematerialize(step, registry, BetweenCheckpoints(step, checkpoints));
+  if (strategy.recompute > 0)
+    step = Rematerialize(step, registry, BetweenCheckpoints(step, checkpoints));
   DividedState divided = DivideState(step, registry, strategy, mesh, layouts);
   division.on_host = std::move(divided.on_host);
-  std::erase_if(layouts, [](const auto& entry) { return entry.second.cuts.empty() && entry.second.summed_rings.empty(); });
+  std::erase_if(layouts, [](const auto& entry) {
+    return entry.second.cuts.empty() && entry.second.summed_rings.empty();
+  });
 
   const auto count = static_cast<int>(strategy.pp);
   Stages stages = SplitStages(LowerExchanges(divided.program, registry), registry, count);
@@ -103,9 +112,11 @@ Division Divide(const Model& model, const Recipe& recipe, const Strategy& strate
     StageProgram& stage = division.stages.emplace_back();
     stage.main = std::move(stages.programs[index]);
     stage.startup = StartupFor(stage.main, startup);
-    if (count > 1 || mesh.micro_batches() > 1) stage.schedule = OneForwardOneBackward(index, count, mesh.micro_batches());
+    if (count > 1 || mesh.micro_batches() > 1)
+      stage.schedule = OneForwardOneBackward(index, count, mesh.micro_batches());
     for (const State& state : stage.main.state) {
-      if (state.is_parameter && !seen.insert(state.name).second) stage.borrowed.push_back(state.name);
+      if (state.is_parameter && !seen.insert(state.name).second)
+        stage.borrowed.push_back(state.name);
     }
   }
   return division;

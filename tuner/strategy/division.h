@@ -33,6 +33,7 @@ struct Division {
 };
 
 // Refuses a strategy that cannot apply, with the numbers. `registry` must have the interim ops.
-Division Divide(const Model& model, const Recipe& recipe, const Strategy& strategy, const OpRegistry& registry);
+Division Divide(const Model& model, const Recipe& recipe, const Strategy& strategy,
+                const OpRegistry& registry);
 
 }  // namespace shakedown

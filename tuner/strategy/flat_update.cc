@@ -19,7 +19,8 @@ FlatUpdate::FlatUpdate(const Program& program, std::vector<MeshAxis> shards)
   }
   for (const Op& op : program.ops) {
     const OpView view(program, op);
-    if (op.def->name == kParameterGradient) flat_[view.Operand("X")] = flat_[view.Operand("X@GRAD")] = true;
+    if (op.def->name == kParameterGradient)
+      flat_[view.Operand("X")] = flat_[view.Operand("X@GRAD")] = true;
     if (op.role == Role::kOptimize) Within(Describe(program, op), [&] { Spread(view); });
   }
 }
@@ -29,7 +30,8 @@ void FlatUpdate::Spread(const OpView& op) {
   const auto first = std::ranges::find_if(inputs, [&](ValueId input) { return flat_[input]; });
   if (first == inputs.end()) return;
   const auto require = [](bool condition) {
-    if (!condition) Fail(ErrorType::kUnimplemented, "it cannot work on a flat shard of a parameter");
+    if (!condition)
+      Fail(ErrorType::kUnimplemented, "it cannot work on a flat shard of a parameter");
   };
   require(static_cast<bool>(op.def().labels));
   const Labels labels = op.def().labels(op);
@@ -37,13 +39,16 @@ void FlatUpdate::Spread(const OpView& op) {
   const std::string letters = Letters(source_.type(*first).rank());
   const auto is_elementwise = [&](const Slot& slot) {
     const auto found = labels.of_slot.find(slot.name);
-    return found != labels.of_slot.end() && found->second == letters && op.Size(slot.name) == source_.type(*first).elements();
+    return found != labels.of_slot.end() && found->second == letters &&
+           op.Size(slot.name) == source_.type(*first).elements();
   };
   for (const Slot& slot : op.def().inputs) {
-    const bool updated = std::ranges::count(op.def().overwrites, slot.name + "Out", &Overwrite::output) > 0;
+    const bool updated =
+        std::ranges::count(op.def().overwrites, slot.name + "Out", &Overwrite::output) > 0;
     for (const ValueId input : op.Operands(slot.name)) {
       if (updated && is_state_[input] && is_elementwise(slot)) flat_[input] = true;
-      require(flat_[input] ? is_elementwise(slot) : source_.type(input).elements() == 1 && !labels.linear);
+      require(flat_[input] ? is_elementwise(slot)
+                           : source_.type(input).elements() == 1 && !labels.linear);
     }
   }
   const bool reduces = op.def().name.starts_with("reduce_") || op.def().name == "squared_l2_norm";
@@ -72,10 +77,12 @@ void FlatUpdate::Copy(const Op& op, Rewriter& rewriter) {
   const Values inputs = DataInputs(op);
   const auto is_partial = [&](ValueId input) { return partial_[input]; };
   if (std::ranges::any_of(inputs, is_partial)) {
-    const bool passes = op.def->labels && op.def->labels({source_, op}).linear && std::ranges::all_of(inputs, is_partial);
+    const bool passes = op.def->labels && op.def->labels({source_, op}).linear &&
+                        std::ranges::all_of(inputs, is_partial);
     for (const ValueId output : Flatten(op.outputs)) partial_[output] = passes;
     for (const ValueId input : passes ? Values() : inputs) {
-      if (partial_[input]) rewriter.Replace(input, Summed(rewriter.builder(), rewriter.Mapped(input)));
+      if (partial_[input])
+        rewriter.Replace(input, Summed(rewriter.builder(), rewriter.Mapped(input)));
       partial_[input] = false;
     }
   }

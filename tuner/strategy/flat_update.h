@@ -1,13 +1,12 @@
 #pragma once
 
-
 #include "graph/rewriter.h"
 #include "tuner/strategy/mesh.h"
 
 namespace shakedown {
 
-// Has the update work on flat shards: of each parameter, of its gradient, and of all that the update
-// keeps or computes in that shape.
+// Has the update work on flat shards: of each parameter, of its gradient, and of all that the
+// update keeps or computes in that shape.
 class FlatUpdate {
  public:
   // `shards` are the axes that the flat tensors are cut along. With none, nothing is flat.
@@ -15,7 +14,9 @@ class FlatUpdate {
 
   bool IsFlat(ValueId value) const { return flat_[value]; }
   // With the padding that makes it divide.
-  int64_t PaddedSize(ValueId value) const { return RoundUp(source_.type(value).elements(), parts_); }
+  int64_t PaddedSize(ValueId value) const {
+    return RoundUp(source_.type(value).elements(), parts_);
+  }
   TensorType LocalType(ValueId value) const;
 
   // For an op of the update. A sum over a flat tensor is completed where it is needed whole.

@@ -15,15 +15,24 @@ ValueId Normalized(Builder& builder, const OpView& op, const Rewriter& rewriter)
   const Shape& shape = op.Dims("X");
   Ints dims;
   for (int64_t i = op.Int("begin_norm_axis"); i < op.Rank("X"); ++i) dims.push_back(i);
-  const auto mean = [&](ValueId x) { return builder.Emit("reduce_mean", {{"X", x}}, {{"dim", dims}, {"keep_dim", true}}); };
-  const auto apply = [&](const char* name, ValueId x, ValueId y) { return builder.Emit(name, {{"X", x}, {"Y", y}}); };
+  const auto mean = [&](ValueId x) {
+    return builder.Emit("reduce_mean", {{"X", x}}, {{"dim", dims}, {"keep_dim", true}});
+  };
+  const auto apply = [&](const char* name, ValueId x, ValueId y) {
+    return builder.Emit(name, {{"X", x}, {"Y", y}});
+  };
   const ValueId x = rewriter.Mapped(op.Operand("X"));
   const ValueId centred = apply("elementwise_sub", x, mean(x));
-  const ValueId spread = builder.Emit("scale", {{"X", mean(builder.Emit("square", {{"X", centred}}))}}, {{"bias", op.Real("epsilon")}});
+  const ValueId spread =
+      builder.Emit("scale", {{"X", mean(builder.Emit("square", {{"X", centred}}))}},
+                   {{"bias", op.Real("epsilon")}});
   ValueId y = apply("elementwise_mul", centred, builder.Emit("rsqrt", {{"X", spread}}));
-  for (const auto& [slot, name] : {std::pair("Scale", "elementwise_mul"), {"Bias", "elementwise_add"}}) {
+  for (const auto& [slot, name] :
+       {std::pair("Scale", "elementwise_mul"), {"Bias", "elementwise_add"}}) {
     if (!op.Has(slot)) continue;
-    y = apply(name, y, Reshaped(builder, rewriter.Mapped(op.Operand(slot)), {shape.begin() + dims[0], shape.end()}));
+    y = apply(name, y,
+              Reshaped(builder, rewriter.Mapped(op.Operand(slot)),
+                       {shape.begin() + dims[0], shape.end()}));
   }
   return y;
 }
@@ -52,7 +61,8 @@ class StageAssignment {
       for (const ValueId output : outputs) producers_[output] = &op;
       if (!trained_[outputs.front()] && !ReadsTrained(op)) return rewriter_.Copy(op);
       if (IsConditional(op)) {
-        Fail(ErrorType::kUnimplemented, "{} depends on a parameter, and has no gradient", Describe(source_, op));
+        Fail(ErrorType::kUnimplemented, "{} depends on a parameter, and has no gradient",
+             Describe(source_, op));
       }
       rewriter_.builder().SetStage(stage_);
       rewriter_.Copy(op, InputsOf(op));
@@ -73,7 +83,8 @@ class StageAssignment {
     of_weights_.clear();
     for (const ValueId value : crossing_[stage_]) {
       const std::string name = fmt::format("{}@stage{}", source_.name(value), stage_);
-      rewriter_.Alias(value, builder.Name(builder.Emit("assign", {{"X", rewriter_.Mapped(value)}}), name));
+      rewriter_.Alias(value,
+                      builder.Name(builder.Emit("assign", {{"X", rewriter_.Mapped(value)}}), name));
       checkpoints.insert(name);
     }
     builder.SetStage(kAnyStage);
@@ -81,7 +92,9 @@ class StageAssignment {
 
   Arguments InputsOf(const Op& op) {
     return rewriter_.InputsOf(op, [&](const Slot& /*slot*/, ValueId value) {
-      const bool own_copy = !activations_[value] && (trained_[value] || (producers_[value] != nullptr && ReadsTrained(*producers_[value])));
+      const bool own_copy =
+          !activations_[value] &&
+          (trained_[value] || (producers_[value] != nullptr && ReadsTrained(*producers_[value])));
       return own_copy ? OfWeights(value) : rewriter_.Mapped(value);
     });
   }
@@ -97,7 +110,8 @@ class StageAssignment {
       return of_weights_[value];
     }
     const ValueId used = builder.Emit(kUseParameter, {{"X", rewriter_.Mapped(value)}});
-    return of_weights_[value] = builder.Name(used, fmt::format("{}@stage{}", source_.name(value), stage_));
+    return of_weights_[value] =
+               builder.Name(used, fmt::format("{}@stage{}", source_.name(value), stage_));
   }
 
   const Program& source_;
@@ -122,17 +136,20 @@ Program DecomposeNorms(const Program& forward, const OpRegistry& registry) {
   Rewriter rewriter(registry, forward);
   return rewriter.Run([&](const Op& op) {
     const OpView view(forward, op);
-    if (op.def->name != "layer_norm" || read[view.Operand("Mean")] || read[view.Operand("Variance")]) {
+    if (op.def->name != "layer_norm" || read[view.Operand("Mean")] ||
+        read[view.Operand("Variance")]) {
       return rewriter.Copy(op);
     }
     rewriter.Replace(view.Operand("Y"), Normalized(rewriter.builder(), view, rewriter));
   });
 }
 
-StagedProgram AssignStages(const Program& forward, const OpRegistry& registry, const Strategy& strategy) {
+StagedProgram AssignStages(const Program& forward, const OpRegistry& registry,
+                           const Strategy& strategy) {
   const Blocks blocks = Blocks::Of(forward, strategy.pp);
-  Require(blocks.size() >= strategy.pp, "pp {} is more than the {} block(s) that the model can be cut into",
-          strategy.pp, blocks.size());
+  Require(blocks.size() >= strategy.pp,
+          "pp {} is more than the {} block(s) that the model can be cut into", strategy.pp,
+          blocks.size());
   std::vector<int> stages = blocks.Balance(0, blocks.size(), strategy.pp);
   std::vector<int> stage_ops;
   std::vector<int> segment_ops;
@@ -163,7 +180,8 @@ Program LowerPrecision(const Program& forward, const OpRegistry& registry, DType
     if (has == dtype || forward.type(old).dtype != DType::kFloat32) return value;
     const auto [cast, is_new] = casts.try_emplace({value, stage});
     if (is_new) {
-      cast->second = builder.Emit("cast", {{"X", value}}, {{"in_dtype", Code(has)}, {"out_dtype", Code(dtype)}});
+      cast->second = builder.Emit("cast", {{"X", value}},
+                                  {{"in_dtype", Code(has)}, {"out_dtype", Code(dtype)}});
       builder.Name(cast->second, fmt::format("{}@{}", builder.program().name(value), Name(dtype)));
     }
     return cast->second;
@@ -181,7 +199,8 @@ Program LowerPrecision(const Program& forward, const OpRegistry& registry, DType
     if (IsConditional(op)) return rewriter.Copy(op);
     const DType dtype = runs_low(op) ? precision : DType::kFloat32;
     rewriter.Copy(op, rewriter.InputsOf(op, [&](const Slot& slot, ValueId value) {
-      return slot.shape_only ? rewriter.Mapped(value) : as(slot.wide ? DType::kFloat32 : dtype, value, op.stage);
+      return slot.shape_only ? rewriter.Mapped(value)
+                             : as(slot.wide ? DType::kFloat32 : dtype, value, op.stage);
     }));
   };
   return rewriter.Run(lower, [&] {

@@ -21,7 +21,8 @@ struct StagedProgram {
   std::set<std::string, std::less<>> checkpoints;
 };
 
-StagedProgram AssignStages(const Program& forward, const OpRegistry& registry, const Strategy& strategy);
+StagedProgram AssignStages(const Program& forward, const OpRegistry& registry,
+                           const Strategy& strategy);
 
 // Runs products in 16 bits, and the ops that follow them as far as their class allows.
 Program LowerPrecision(const Program& forward, const OpRegistry& registry, DType precision);

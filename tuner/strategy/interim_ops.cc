@@ -1,6 +1,5 @@
 #include "tuner/strategy/interim_ops.h"
 
-
 #include "graph/rewriter.h"
 #include "ops/broadcast.h"
 
@@ -33,7 +32,8 @@ OpDef Along(const char* name) {
 // [a, b, c] -> [b, a, c], on a tensor of that size.
 ValueId Swapped(Builder& builder, ValueId value, int64_t a, int64_t b) {
   if (a == 1 || b == 1) return value;
-  const ValueId blocks = Reshaped(builder, value, {a, b, builder.TypeOf(value).elements() / (a * b)});
+  const ValueId blocks =
+      Reshaped(builder, value, {a, b, builder.TypeOf(value).elements() / (a * b)});
   return builder.Emit("transpose2", {{"X", blocks}}, {{"axis", Ints{1, 0, 2}}});
 }
 
@@ -44,7 +44,9 @@ ValueId Lower(Builder& builder, const OpView& op, ValueId value) {
   if (split >= 0) value = Swapped(builder, value, Elements(op.Dims("X"), 0, split), parts);
   Attributes attributes = {{"ring_id", op.Int("ring_id")}};
   if (split < 0 || join < 0) attributes["nranks"] = parts;
-  value = builder.Emit(split < 0 ? "c_allgather" : join < 0 ? "c_reducescatter" : "alltoall",
+  value = builder.Emit(split < 0  ? "c_allgather"
+                       : join < 0 ? "c_reducescatter"
+                                  : "alltoall",
                        {{"X", Reshaped(builder, value, {op.Size("X")})}}, attributes);
   if (join >= 0) value = Swapped(builder, value, parts, Elements(op.Dims("Out"), 0, join));
   return Reshaped(builder, value, op.Dims("Out"));
@@ -53,7 +55,9 @@ ValueId Lower(Builder& builder, const OpView& op, ValueId value) {
 }  // namespace
 
 OpRegistry WithInterimOps(OpRegistry registry) {
-  const auto labels = [](const OpView& op) { return SameLabels(op, {"X", "Out", "X@GRAD", "Out@GRAD"}); };
+  const auto labels = [](const OpView& op) {
+    return SameLabels(op, {"X", "Out", "X@GRAD", "Out@GRAD"});
+  };
   registry.Add({.name = kUseParameter,
                 .inputs = {"X"},
                 .outputs = {"Out"},
@@ -68,7 +72,8 @@ OpRegistry WithInterimOps(OpRegistry registry) {
                 .infer = [](Inference& op) { op.Set("X@GRAD", op.Type("Out@GRAD")); },
                 .labels = labels,
                 .keeps_zeros = true});
-  for (const char* name : {"gather_along", "scatter_along", "exchange_along"}) registry.Add(Along(name));
+  for (const char* name : {"gather_along", "scatter_along", "exchange_along"})
+    registry.Add(Along(name));
   return registry;
 }
 
@@ -77,7 +82,8 @@ Program LowerExchanges(const Program& program, const OpRegistry& registry) {
   return rewriter.Run([&](const Op& op) {
     if (!op.def->name.ends_with("_along")) return rewriter.Copy(op);
     const OpView view(program, op);
-    rewriter.Replace(view.Operand("Out"), Lower(rewriter.builder(), view, rewriter.Mapped(view.Operand("X"))));
+    rewriter.Replace(view.Operand("Out"),
+                     Lower(rewriter.builder(), view, rewriter.Mapped(view.Operand("X"))));
   });
 }
 
@@ -97,7 +103,8 @@ ValueId TrimmedTo(Builder& builder, ValueId value, int dimension, int64_t size) 
 
 ValueId EmitCut(Builder& builder, ValueId value, const Cut& cut) {
   value = Reshaped(builder, value, cut.Before(builder.TypeOf(value).shape));
-  return builder.Emit("take_part", {{"X", PaddedTo(builder, value, cut.axis(), cut.parts * cut.size)}},
+  return builder.Emit("take_part",
+                      {{"X", PaddedTo(builder, value, cut.axis(), cut.parts * cut.size)}},
                       {{"axis", cut.axis()}, {"parts", cut.parts}, {"ring_id", cut.ring_id}});
 }
 

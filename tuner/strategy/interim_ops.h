@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include "graph/builder.h"
 #include "tuner/strategy/layout.h"
 
@@ -11,13 +10,15 @@ namespace shakedown {
 //   use_parameter    X, for one stage. All that the stage does with a parameter goes through this.
 //   use_parameter_grad  that stage's gradient of X, still to be summed over the attribute `rings`.
 //   gather_along, scatter_along, exchange_along  all-gather, reduce-scatter and all-to-all, on any
-//                    dimension. They have `ring_id`, `parts`, and one or both of `join` and `split`.
+//                    dimension. They have `ring_id`, `parts`, and one or both of `join` and
+//                    `split`.
 constexpr const char* kUseParameter = "use_parameter";
 constexpr const char* kParameterGradient = "use_parameter_grad";
 
 OpRegistry WithInterimOps(OpRegistry registry);
 
-// Rewrites the last three as collectives on whole runs of bytes, with transposes where they need them.
+// Rewrites the last three as collectives on whole runs of bytes, with transposes where they need
+// them.
 Program LowerExchanges(const Program& program, const OpRegistry& registry);
 
 // These two give `value` itself if the dimension has that size already.

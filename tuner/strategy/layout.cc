@@ -35,9 +35,10 @@ bool Layout::Names(int64_t ring) const {
 HostTensor TakePart(HostTensor whole, const Layout& layout, const PositionIn& position) {
   for (const Cut& cut : layout.cuts) {
     HostTensor part({whole.type.dtype, After(cut, whole.type.shape)});
-    ForEachRun(cut, whole.type, position(cut.ring_id), [&](int64_t from, int64_t to, int64_t bytes) {
-      std::copy_n(&whole.bytes[from], bytes, &part.bytes[to]);
-    });
+    ForEachRun(cut, whole.type, position(cut.ring_id),
+               [&](int64_t from, int64_t to, int64_t bytes) {
+                 std::copy_n(&whole.bytes[from], bytes, &part.bytes[to]);
+               });
     whole = std::move(part);
   }
   return whole;
@@ -54,12 +55,14 @@ HostTensor PlaceInWhole(HostTensor part, const Layout& layout, const PositionIn&
     cuts[0].size = std::exchange(size, size * cuts[0].parts);
   }
   for (const Cut& cut : cuts) shapes.push_back(After(cut, shapes.back()));
-  Require(Elements(shapes.back()) == part.type.elements(), "{} does not fit its layout", ToString(part.type));
+  Require(Elements(shapes.back()) == part.type.elements(), "{} does not fit its layout",
+          ToString(part.type));
   for (auto i = std::ssize(cuts) - 1; i >= 0; --i) {
     HostTensor whole({part.type.dtype, shapes[i]});
-    ForEachRun(cuts[i], whole.type, position(cuts[i].ring_id), [&](int64_t to, int64_t from, int64_t bytes) {
-      std::copy_n(&part.bytes[from], bytes, &whole.bytes[to]);
-    });
+    ForEachRun(cuts[i], whole.type, position(cuts[i].ring_id),
+               [&](int64_t to, int64_t from, int64_t bytes) {
+                 std::copy_n(&part.bytes[from], bytes, &whole.bytes[to]);
+               });
     part = std::move(whole);
   }
   return part;

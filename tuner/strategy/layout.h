@@ -22,7 +22,9 @@ struct Cut {
   int64_t size = 0;
 
   // The shape that is cut, given the tensor's.
-  Shape Before(const Shape& shape) const { return dimension == kFlat ? Shape{Elements(shape)} : shape; }
+  Shape Before(const Shape& shape) const {
+    return dimension == kFlat ? Shape{Elements(shape)} : shape;
+  }
   int axis() const { return dimension == kFlat ? 0 : dimension; }
 
   bool operator==(const Cut&) const = default;

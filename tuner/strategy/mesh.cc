@@ -21,7 +21,8 @@ Mesh::Mesh(const Strategy& strategy, int64_t batch_size)
   const int64_t side = strategy.side();
   const int64_t rows = line ? 1 : side;
   const int64_t cuts = strategy.tp_depth * rows * (cube ? side : 1);
-  Require(at_once % cuts == 0, "the grid of tp {} cuts a batch in {}, and a replica takes {} sample(s) at a time",
+  Require(at_once % cuts == 0,
+          "the grid of tp {} cuts a batch in {}, and a replica takes {} sample(s) at a time",
           strategy.tp, cuts, at_once);
   batch_parts_ = static_cast<int>(strategy.dp * strategy.tp_depth * rows);
 
@@ -29,7 +30,10 @@ Mesh::Mesh(const Strategy& strategy, int64_t batch_size)
            {kDepthRing, strategy.tp_depth},
            {kRowRing, rows},
            {kMicroBatchRing, micro_batches_, AxisStyle::kMicroBatch},
-           {kColumnRing, side, line ? AxisStyle::kAlternating : cube ? AxisStyle::kGatherRows : AxisStyle::kColumns},
+           {kColumnRing, side,
+            line   ? AxisStyle::kAlternating
+            : cube ? AxisStyle::kGatherRows
+                   : AxisStyle::kColumns},
            {kSecondColumnRing, cube ? side : 1, AxisStyle::kScatterRows}};
   std::erase_if(axes_, [](const MeshAxis& axis) { return axis.size == 1; });
 }

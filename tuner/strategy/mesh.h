@@ -22,7 +22,9 @@ struct MeshAxis {
   int64_t size = 1;
   AxisStyle style = AxisStyle::kBatch;
 
-  bool splits_batch() const { return style == AxisStyle::kBatch || style == AxisStyle::kMicroBatch; }
+  bool splits_batch() const {
+    return style == AxisStyle::kBatch || style == AxisStyle::kMicroBatch;
+  }
 };
 
 // The ranks of a strategy as a grid. A rank's number counts its stage first, then its replica, then

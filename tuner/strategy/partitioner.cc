@@ -14,19 +14,22 @@ namespace {
 
 class Partitioner {
  public:
-  Partitioner(const Program& program, const OpRegistry& registry, const MeshAxis& axis, AxisPlan plan)
+  Partitioner(const Program& program, const OpRegistry& registry, const MeshAxis& axis,
+              AxisPlan plan)
       : source_(program),
         axis_(axis),
         plan_(std::move(plan)),
-        rewriter_(registry, program, {.state_type = [this](ValueId value) { return LocalType(value); }}),
+        rewriter_(registry, program,
+                  {.state_type = [this](ValueId value) { return LocalType(value); }}),
         builder_(rewriter_.builder()),
         producers_(program.values.size()),
         needs_all_micro_batches_(program.values.size()) {}
 
   Program Run(Layouts& layouts) && {
     for (const ValueId feed : source_.feeds) Feed(feed);
-    Program result = rewriter_.Run(
-        [&](const Op& op) { Within(Describe(source_, op), [&] { Divide(op); }); }, [&] { Finish(); });
+    Program result =
+        rewriter_.Run([&](const Op& op) { Within(Describe(source_, op), [&] { Divide(op); }); },
+                      [&] { Finish(); });
     Record(layouts);
     return result;
   }
@@ -40,7 +43,8 @@ class Partitioner {
 
   TensorType LocalType(ValueId value, Placement placement) const {
     TensorType type = source_.type(value);
-    if (placement.is_split()) type.shape[placement.dimension] = CutOf(type.shape, placement.dimension).size;
+    if (placement.is_split())
+      type.shape[placement.dimension] = CutOf(type.shape, placement.dimension).size;
     return type;
   }
   TensorType LocalType(ValueId value) const { return LocalType(value, plan_.placements[value]); }
@@ -48,9 +52,11 @@ class Partitioner {
   // A rank reads all its micro-batches at once.
   void Feed(ValueId feed) {
     const Placement placement = plan_.placements[feed];
-    if (!over_time() || !placement.is_split()) return rewriter_.Replace(feed, builder_.Feed("", LocalType(feed)));
+    if (!over_time() || !placement.is_split())
+      return rewriter_.Replace(feed, builder_.Feed("", LocalType(feed)));
     const ValueId all = builder_.Feed(source_.name(feed), source_.type(feed));
-    rewriter_.Alias(feed, builder_.Name(Convert(all, source_.type(feed).shape, {}, placement), source_.name(feed) + "@part"));
+    rewriter_.Alias(feed, builder_.Name(Convert(all, source_.type(feed).shape, {}, placement),
+                                        source_.name(feed) + "@part"));
     plan_.placements[feed] = placement;
   }
 
@@ -64,9 +70,11 @@ class Partitioner {
     if (from == to) return value;
     if (from.is_split()) {
       if (over_time()) {
-        Fail(ErrorType::kUnimplemented, "it needs the whole batch at once, so micro_batch cannot apply");
+        Fail(ErrorType::kUnimplemented,
+             "it needs the whole batch at once, so micro_batch cannot apply");
       }
-      if (to.is_split() && whole[from.dimension] % axis_.size == 0 && whole[to.dimension] % axis_.size == 0) {
+      if (to.is_split() && whole[from.dimension] % axis_.size == 0 &&
+          whole[to.dimension] % axis_.size == 0) {
         return Along("exchange_along", value, {{"split", to.dimension}, {"join", from.dimension}});
       }
       value = Along("gather_along", value, {{"join", from.dimension}});
@@ -85,14 +93,17 @@ class Partitioner {
   // Users in one stage share a conversion. On a 2D grid backward gathers again, as SUMMA does.
   using Key = std::tuple<ValueId, Placement, int, Role>;
   Key KeyOf(ValueId value, Placement placement, const Op& user) const {
-    return {value, placement, user.stage, axis_.style == AxisStyle::kColumns ? user.role : Role::kForward};
+    return {value, placement, user.stage,
+            axis_.style == AxisStyle::kColumns ? user.role : Role::kForward};
   }
 
   // The whole value, if that or what it is a view of has been put together already.
   ValueId WholeAtHand(ValueId value, const Op& user) {
-    if (const auto found = converted_.find(KeyOf(value, {}, user)); found != converted_.end()) return found->second;
+    if (const auto found = converted_.find(KeyOf(value, {}, user)); found != converted_.end())
+      return found->second;
     const Op* const producer = producers_[value];
-    if (producer == nullptr || !producer->def->view || producer->def->name == "sum_micro_batches") return kNoValue;
+    if (producer == nullptr || !producer->def->view || producer->def->name == "sum_micro_batches")
+      return kNoValue;
     const ValueId viewed = WholeAtHand(producer->inputs[0][0], user);
     return viewed == kNoValue ? kNoValue : Reshaped(builder_, viewed, source_.type(value).shape);
   }
@@ -106,9 +117,11 @@ class Partitioner {
     if (has.is_partial() && over_time()) builder_.Follow(*producers_[value]);
     const Shape& shape = source_.type(value).shape;
     const ValueId whole = WholeAtHand(value, user);
-    const ValueId result = whole != kNoValue ? Convert(whole, shape, {}, wanted) : Convert(rewriter_.Mapped(value), shape, has, wanted);
+    const ValueId result = whole != kNoValue ? Convert(whole, shape, {}, wanted)
+                                             : Convert(rewriter_.Mapped(value), shape, has, wanted);
     builder_.Follow(user);
-    if (result != whole) builder_.Name(result, source_.name(value) + (wanted.is_split() ? "@part" : "@whole"));
+    if (result != whole)
+      builder_.Name(result, source_.name(value) + (wanted.is_split() ? "@part" : "@whole"));
     return converted_[key] = result;
   }
 
@@ -125,7 +138,8 @@ class Partitioner {
     const OpView view(source_, op);
     const SplitRules rules(view, axis_);
     if (over_time()) CheckOrderInTime(op, label);
-    if (op.def->name == kParameterGradient && plan_.placements[view.Operand("Out@GRAD")].is_partial() && label == kWhole) {
+    if (op.def->name == kParameterGradient &&
+        plan_.placements[view.Operand("Out@GRAD")].is_partial() && label == kWhole) {
       Ints rings = view.IntList("rings");
       rings.push_back(axis_.ring_id);
       return rewriter_.Copy(op, rewriter_.InputsOf(op), {{"rings", rings}});
@@ -137,8 +151,9 @@ class Partitioner {
       for (const ValueId output : op.outputs[slot]) {
         if (result == results.end()) return;
         const Slot& kind = op.def->outputs[slot];
-        kind.shape_only ? rewriter_.Replace(output, *result++)
-                        : Keep(output, *result++, rules.OfOutput(kind.name, label), rules.labels().averages);
+        kind.shape_only
+            ? rewriter_.Replace(output, *result++)
+            : Keep(output, *result++, rules.OfOutput(kind.name, label), rules.labels().averages);
       }
     }
   }
@@ -146,7 +161,8 @@ class Partitioner {
   void CopyBlock(const Op& op) {
     for (const ValueId input : AllInputs(op)) {
       if (plan_.placements[input] == Placement()) continue;
-      Fail(ErrorType::kUnimplemented, "a conditional block cannot read {}, which is divided", source_.name(input));
+      Fail(ErrorType::kUnimplemented, "a conditional block cannot read {}, which is divided",
+           source_.name(input));
     }
     rewriter_.Copy(op);
   }
@@ -154,16 +170,19 @@ class Partitioner {
   // A sum over micro-batches is there only after the last of them.
   void CheckOrderInTime(const Op& op, char label) {
     const bool late = std::ranges::any_of(DataInputs(op), [&](ValueId input) {
-      return needs_all_micro_batches_[input] || (plan_.placements[input].is_partial() && label != kOnPartialSums);
+      return needs_all_micro_batches_[input] ||
+             (plan_.placements[input].is_partial() && label != kOnPartialSums);
     });
     if (late && label != kWhole) {
-      Fail(ErrorType::kUnimplemented, "it needs a sum over the whole batch, so micro_batch cannot apply");
+      Fail(ErrorType::kUnimplemented,
+           "it needs a sum over the whole batch, so micro_batch cannot apply");
     }
     for (const ValueId output : Flatten(op.outputs)) needs_all_micro_batches_[output] = late;
   }
 
   Arguments InputsFor(const OpView& op, const SplitRules& rules, char label) {
-    if (op.def().name == "sum" && label != kOnPartialSums && !over_time()) return TermsFor(op, rules.OfInput("X", label));
+    if (op.def().name == "sum" && label != kOnPartialSums && !over_time())
+      return TermsFor(op, rules.OfInput("X", label));
     return rewriter_.InputsOf(op.op(), [&](const Slot& slot, ValueId value) {
       const Placement wanted = rules.OfInput(slot.name, label);
       return slot.shape_only ? OfType(value, wanted) : Placed(value, wanted, op.op());
@@ -175,10 +194,12 @@ class Partitioner {
     Values terms;
     Values partial;
     for (const ValueId term : op.Operands("X")) {
-      plan_.placements[term].is_partial() ? partial.push_back(rewriter_.Mapped(term)) : terms.push_back(Placed(term, wanted, op.op()));
+      plan_.placements[term].is_partial() ? partial.push_back(rewriter_.Mapped(term))
+                                          : terms.push_back(Placed(term, wanted, op.op()));
     }
     if (!partial.empty()) {
-      const ValueId total = partial.size() == 1 ? partial[0] : builder_.Emit("sum", {{"X", partial}});
+      const ValueId total =
+          partial.size() == 1 ? partial[0] : builder_.Emit("sum", {{"X", partial}});
       terms.push_back(Convert(total, op.Dims("X"), Placement::Partial(), wanted));
     }
     return {{"X", terms}};
@@ -187,20 +208,25 @@ class Partitioner {
   Values Apply(const OpView& op, const SplitRules& rules, char label, Arguments inputs) {
     if (label == kWhole || label == kOnPartialSums) return rewriter_.Clone(op.op(), inputs);
     const std::string& first = op.def().outputs[0].name;
-    const auto local_shape = [&] { return LocalType(op.Operand(first), rules.OfOutput(first, label)).shape; };
+    const auto local_shape = [&] {
+      return LocalType(op.Operand(first), rules.OfOutput(first, label)).shape;
+    };
     // Dimensions that have become 1 could change what a squeeze does.
     if (op.def().view && op.Dims("X") != op.Dims(first)) {
       return {builder_.Emit("reshape2", {inputs[0]}, {{"shape", local_shape()}})};
     }
     Attributes changes;
     if (!op.def().shape_attribute.empty()) changes[op.def().shape_attribute] = local_shape();
-    if (op.def().random) changes = PartOfDraws(op, rules.OfInput(op.def().drawn_like, label).dimension);
+    if (op.def().random)
+      changes = PartOfDraws(op, rules.OfInput(op.def().drawn_like, label).dimension);
     if (label != kClasses) return rewriter_.Clone(op.op(), inputs, changes);
 
-    changes = {{"split_ring", axis_.ring_id}, {"classes", IsLookup(op.op()) ? op.Dims("W")[0] : op.Dims("Softmax").back()}};
+    changes = {{"split_ring", axis_.ring_id},
+               {"classes", IsLookup(op.op()) ? op.Dims("W")[0] : op.Dims("Softmax").back()}};
     if (!op.Has("Logits")) return rewriter_.Clone(op.op(), inputs, changes);
     const ValueId own = builder_.Emit("split_log_sum_exp", {inputs[0]}, changes);
-    inputs.emplace_back("LogSumExps", Along("gather_along", own, {{"join", op.Rank("Logits") - 1}}));
+    inputs.emplace_back("LogSumExps",
+                        Along("gather_along", own, {{"join", op.Rank("Logits") - 1}}));
     changes.insert(op.attributes().begin(), op.attributes().end());
     return Flatten(builder_.Add("split_cross_entropy", inputs, changes).op().outputs);
   }
@@ -221,9 +247,11 @@ class Partitioner {
       Fail(ErrorType::kUnimplemented, "it does not keep its meaning on a part of its input");
     }
     if (averages && made.is_partial()) {
-      result = builder_.Emit("scale", {{"X", result}}, {{"scale", 1 / static_cast<float>(axis_.size)}});
+      result =
+          builder_.Emit("scale", {{"X", result}}, {{"scale", 1 / static_cast<float>(axis_.size)}});
     }
-    rewriter_.Replace(output, Convert(result, source_.type(output).shape, made, plan_.placements[output]));
+    rewriter_.Replace(output,
+                      Convert(result, source_.type(output).shape, made, plan_.placements[output]));
   }
 
   void Finish() {
@@ -236,19 +264,23 @@ class Partitioner {
     };
     for (const ValueId output : source_.outputs) end_as(output, {});
     for (const State& state : source_.state) {
-      if (state.out != kNoValue) end_as(state.out, state.in == kNoValue ? Placement() : plan_.placements[state.in]);
+      if (state.out != kNoValue)
+        end_as(state.out, state.in == kNoValue ? Placement() : plan_.placements[state.in]);
     }
   }
 
   void Record(Layouts& layouts) const {
     std::unordered_map<std::string_view, ValueId> last_versions;
-    for (ValueId value = 0; value < std::ssize(source_.values); ++value) last_versions[source_.name(value)] = value;
-    for (const ValueId feed : over_time() ? source_.feeds : Values()) last_versions.erase(source_.name(feed));
+    for (ValueId value = 0; value < std::ssize(source_.values); ++value)
+      last_versions[source_.name(value)] = value;
+    for (const ValueId feed : over_time() ? source_.feeds : Values())
+      last_versions.erase(source_.name(feed));
     for (auto& [name, layout] : layouts) {
       const auto found = last_versions.find(name);
       if (found == last_versions.end()) continue;
       const Placement placement = plan_.placements[found->second];
-      if (placement.is_split()) layout.cuts.push_back(CutOf(source_.type(found->second).shape, placement.dimension));
+      if (placement.is_split())
+        layout.cuts.push_back(CutOf(source_.type(found->second).shape, placement.dimension));
       if (placement.is_partial()) layout.summed_rings.push_back(axis_.ring_id);
     }
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 namespace shakedown {
 namespace {
 
@@ -15,8 +14,10 @@ std::vector<bool> FetchingOps(const Program& program) {
   std::vector<bool> fetching;
   for (const Op& op : program.ops) {
     const std::string& name = op.def->name;
-    const bool moves = op.role != Role::kOptimize && (name == "memcpy_h2d" || name == "cast" || name == "c_allgather");
-    fetching.push_back(moves && std::ranges::all_of(op.inputs[0], [&](ValueId input) { return stored[input]; }));
+    const bool moves = op.role != Role::kOptimize &&
+                       (name == "memcpy_h2d" || name == "cast" || name == "c_allgather");
+    fetching.push_back(
+        moves && std::ranges::all_of(op.inputs[0], [&](ValueId input) { return stored[input]; }));
     for (const ValueId output : Flatten(op.outputs)) stored[output] = fetching.back();
   }
   return fetching;
@@ -28,7 +29,9 @@ void Prefetch(Program& program) {
   const std::vector<bool> fetching = FetchingOps(program);
   std::vector<Op>& ops = program.ops;
   const auto at = [&](size_t index) { return ops.begin() + static_cast<ptrdiff_t>(index); };
-  const auto same_section = [&](size_t a, size_t b) { return ops[a].role == ops[b].role && ops[a].stage == ops[b].stage; };
+  const auto same_section = [&](size_t a, size_t b) {
+    return ops[a].role == ops[b].role && ops[a].stage == ops[b].stage;
+  };
   // The first user of the last fetch.
   std::optional<size_t> place;
   std::pair<Role, int> section;
@@ -36,7 +39,8 @@ void Prefetch(Program& program) {
     if (!fetching[begin]) continue;
     size_t end = begin;
     while (end < ops.size() && fetching[end] && same_section(begin, end)) ++end;
-    const bool only_casts = std::all_of(at(begin), at(end), [](const Op& op) { return op.def->name == "cast"; });
+    const bool only_casts =
+        std::all_of(at(begin), at(end), [](const Op& op) { return op.def->name == "cast"; });
     const auto before = std::exchange(section, {ops[begin].role, ops[begin].stage});
     if (place && before == section && !only_casts) std::rotate(at(*place), at(begin), at(end));
     place = end;

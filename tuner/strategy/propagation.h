@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include "tuner/strategy/split_rules.h"
 
 namespace shakedown {

@@ -7,7 +7,8 @@
 
 namespace shakedown {
 
-Program Rematerialize(const Program& program, const OpRegistry& registry, const std::vector<bool>& dropped) {
+Program Rematerialize(const Program& program, const OpRegistry& registry,
+                      const std::vector<bool>& dropped) {
   std::vector<const Op*> producers(program.values.size());
   for (const Op& op : program.ops) {
     for (const ValueId output : Flatten(op.outputs)) producers[output] = &op;
@@ -27,7 +28,8 @@ Program Rematerialize(const Program& program, const OpRegistry& registry, const 
     for (Values wanted = DataInputs(op); !wanted.empty();) {
       const ValueId value = wanted.back();
       wanted.pop_back();
-      if (!dropped[value] || again[value] != kNoValue || !repeated.insert(producers[value]).second) continue;
+      if (!dropped[value] || again[value] != kNoValue || !repeated.insert(producers[value]).second)
+        continue;
       std::ranges::copy(DataInputs(*producers[value]), std::back_inserter(wanted));
     }
     for (const Op* const earlier : repeated) {
@@ -44,7 +46,8 @@ Program Rematerialize(const Program& program, const OpRegistry& registry, const 
   });
 }
 
-std::vector<bool> BetweenCheckpoints(const Program& program, const std::set<std::string, std::less<>>& checkpoints) {
+std::vector<bool> BetweenCheckpoints(const Program& program,
+                                     const std::set<std::string, std::less<>>& checkpoints) {
   const std::vector<bool> activations = Activations(program);
   std::vector<bool> dropped(program.values.size());
   Values since_checkpoint;

@@ -7,11 +7,13 @@
 
 namespace shakedown {
 
-// Has the backward pass compute the `dropped` values again just before it needs them, from those that
-// are kept. A random op keeps its id, and so draws the same numbers.
-Program Rematerialize(const Program& program, const OpRegistry& registry, const std::vector<bool>& dropped);
+// Has the backward pass compute the `dropped` values again just before it needs them, from those
+// that are kept. A random op keeps its id, and so draws the same numbers.
+Program Rematerialize(const Program& program, const OpRegistry& registry,
+                      const std::vector<bool>& dropped);
 
 // The activations between checkpoints. Those after the last are needed at once, and stay.
-std::vector<bool> BetweenCheckpoints(const Program& program, const std::set<std::string, std::less<>>& checkpoints);
+std::vector<bool> BetweenCheckpoints(const Program& program,
+                                     const std::set<std::string, std::less<>>& checkpoints);
 
 }  // namespace shakedown

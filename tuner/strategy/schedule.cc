@@ -16,7 +16,8 @@ bool IsAccumulation(const Op& op) { return op.def->name == "sum_micro_batches"; 
 
 Runs OwnNeed(const OpView& op) {
   if (IsAccumulation(op.op())) return Runs::kAtTheEnd;
-  const bool takes_micro_batch = op.def().name == "take_part" && op.Int("ring_id") == kMicroBatchRing;
+  const bool takes_micro_batch =
+      op.def().name == "take_part" && op.Int("ring_id") == kMicroBatchRing;
   const bool moves = op.def().collective || op.def().name == "memcpy_h2d";
   const bool shared = op.attributes().contains("once") && op.Bool("once");
   return takes_micro_batch || (moves && !shared) ? Runs::kEachTime : Runs::kOnce;
@@ -43,7 +44,10 @@ class Unrolling {
       : source_(program),
         registry_(registry),
         last_(micro_batches - 1),
-        result_{.values = program.values, .feeds = program.feeds, .state = program.state, .outputs = program.outputs},
+        result_{.values = program.values,
+                .feeds = program.feeds,
+                .state = program.state,
+                .outputs = program.outputs},
         runs_(program.values.size(), Runs::kOnce),
         versions_(micro_batches),
         carried_(program.values.size(), kNoValue) {
@@ -54,7 +58,9 @@ class Unrolling {
     }
     Classify();
     for (const State& state : program.state) {
-      if (state.in == kNoValue || state.out == kNoValue || !early[state.out] || runs_[state.out] != Runs::kEachTime) continue;
+      if (state.in == kNoValue || state.out == kNoValue || !early[state.out] ||
+          runs_[state.out] != Runs::kEachTime)
+        continue;
       runs_[state.in] = Runs::kEachTime;
       carried_[state.in] = carried_[state.out] = state.out;
     }
@@ -65,7 +71,8 @@ class Unrolling {
     std::array<int64_t, 2> taken{};
     for (const Turn& turn : schedule) {
       const bool forward = turn.section == Role::kForward;
-      Require(turn.section != Role::kOptimize && turn.micro_batch == taken[forward ? 0 : 1]++ && taken[1] <= taken[0],
+      Require(turn.section != Role::kOptimize && turn.micro_batch == taken[forward ? 0 : 1]++ &&
+                  taken[1] <= taken[0],
               "the schedule is out of order");
       for (const Op& op : source_.ops) {
         if (op.role == turn.section) Add(op, turn.micro_batch);
@@ -83,7 +90,8 @@ class Unrolling {
   Runs RunsOf(const Op& op) const {
     Runs runs = OwnNeed({source_, op});
     for (const ValueId input : DataInputs(op)) runs = std::max(runs, runs_[input]);
-    for (const ValueId input : AllInputs(op)) runs = std::max(runs, std::min(runs_[input], Runs::kEachTime));
+    for (const ValueId input : AllInputs(op))
+      runs = std::max(runs, std::min(runs_[input], Runs::kEachTime));
     return runs;
   }
 
@@ -100,7 +108,8 @@ class Unrolling {
       return micro_batch == 0 ? value : Version(carried_[value], micro_batch - 1);
     }
     if (micro_batch == last_ || runs_[value] == Runs::kOnce) return value;
-    const auto [version, is_new] = versions_[micro_batch].try_emplace(value, static_cast<ValueId>(result_.values.size()));
+    const auto [version, is_new] =
+        versions_[micro_batch].try_emplace(value, static_cast<ValueId>(result_.values.size()));
     if (is_new) {
       Value& copy = result_.values.emplace_back(source_.values[value]);
       if (carried_[value] == kNoValue) copy.name = NameInMicroBatch(copy.name, micro_batch);
@@ -185,8 +194,9 @@ Program Unroll(const Program& program, const OpRegistry& registry, const Schedul
   if (schedule.empty()) return program;
   const int64_t micro_batches = MicroBatchesIn(schedule);
   if (micro_batches * std::ssize(program.ops) > kMaxUnrolledOps) {
-    Fail(ErrorType::kResourceExhausted, "{} micro-batches of {} ops are past the limit of {} ops in a step",
-         micro_batches, program.ops.size(), kMaxUnrolledOps);
+    Fail(ErrorType::kResourceExhausted,
+         "{} micro-batches of {} ops are past the limit of {} ops in a step", micro_batches,
+         program.ops.size(), kMaxUnrolledOps);
   }
   return Unrolling(program, registry, micro_batches).Run(schedule);
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 namespace shakedown {
 namespace {
 
@@ -24,7 +23,8 @@ void SplitClasses(const Op& op, Labels& labels) {
   if (IsLookup(op)) {
     for (const char* slot : {"W", "W@GRAD"}) labels.of_slot[slot].front() = kClasses;
   } else {
-    for (const char* slot : {"Logits", "Softmax", "Logits@GRAD"}) labels.of_slot[slot].back() = kClasses;
+    for (const char* slot : {"Logits", "Softmax", "Logits@GRAD"})
+      labels.of_slot[slot].back() = kClasses;
   }
 }
 
@@ -59,12 +59,14 @@ bool SplitRules::Allows(char label) const {
   }
   if (label == kWhole || sizes.empty()) return false;
   if (std::ranges::all_of(sizes, [&](int64_t size) { return size % axis_.size == 0; })) return true;
-  return std::ranges::min(sizes) == std::ranges::max(sizes) && sizes[0] > axis_.size && AllowsPadding(label);
+  return std::ranges::min(sizes) == std::ranges::max(sizes) && sizes[0] > axis_.size &&
+         AllowsPadding(label);
 }
 
 bool SplitRules::PassesSums() const {
   // Micro-batches add up their terms first, so that the rest happens once.
-  if (axis_.style == AxisStyle::kMicroBatch && (op_.def().collective || op_.op().role == Role::kOptimize)) {
+  if (axis_.style == AxisStyle::kMicroBatch &&
+      (op_.def().collective || op_.op().role == Role::kOptimize)) {
     return false;
   }
   // A sum that is needed whole soon is better sent before it is widened.
@@ -84,7 +86,8 @@ Placement SplitRules::OfInput(std::string_view slot, char label) const {
   const auto found = labels_.of_slot.find(slot);
   if (label == kWhole || found == labels_.of_slot.end()) return {};
   const size_t dimension = found->second.find(label);
-  return dimension == std::string::npos ? Placement() : Placement::Split(static_cast<int>(dimension));
+  return dimension == std::string::npos ? Placement()
+                                        : Placement::Split(static_cast<int>(dimension));
 }
 
 Placement SplitRules::OfOutput(std::string_view slot, char label) const {

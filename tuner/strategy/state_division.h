@@ -17,7 +17,7 @@ struct DividedState {
 // Settles where parameters, gradients and the optimizer's state live, and how they move: gradients
 // are summed in buckets while backward runs, and sharded or offloaded parameters are fetched in
 // chunks, one ahead of their use. It replaces use_parameter and its gradient.
-DividedState DivideState(const Program& program, const OpRegistry& registry, const Strategy& strategy,
-                         const Mesh& mesh, Layouts& layouts);
+DividedState DivideState(const Program& program, const OpRegistry& registry,
+                         const Strategy& strategy, const Mesh& mesh, Layouts& layouts);
 
 }  // namespace shakedown

@@ -12,7 +12,8 @@ namespace {
 
 [[noreturn]] void FailToFind(const std::string& variable) {
   Fail(ErrorType::kNotFound,
-       "--fetch: the program has no variable {}; `shakedown inspect` shows those that it has", variable);
+       "--fetch: the program has no variable {}; `shakedown inspect` shows those that it has",
+       variable);
 }
 
 void Add(const HostTensor& term, HostTensor& total) {
@@ -61,7 +62,8 @@ HostTensor Fetcher::OwnTerm(const Request& request) const {
   for (int64_t i = 0; i < std::ssize(request.values); ++i) {
     const std::optional<HostTensor>& part = tensors_.at(request.values[i]);
     if (!part) {
-      Fail(ErrorType::kPreconditionNotMet, "--fetch: the last step skipped the block that writes {}", request.variable);
+      Fail(ErrorType::kPreconditionNotMet,
+           "--fetch: the last step skipped the block that writes {}", request.variable);
     }
     HostTensor term = place_.Term(request.variable, *part, i);
     if (i > 0) Add(total, term);
@@ -72,10 +74,12 @@ HostTensor Fetcher::OwnTerm(const Request& request) const {
 
 void Fetcher::Save(const BoundProgram& program, ProcessGroup& ranks) {
   for (const State& state : program.program().state) {
-    if (tensors_.contains(state.last())) tensors_[state.last()] = Widened(program.Read(state.last()));
+    if (tensors_.contains(state.last()))
+      tensors_[state.last()] = Widened(program.Read(state.last()));
   }
   const auto pipeline = context_.groups.find(Mesh::kPipelineRing);
-  const int stages = pipeline == context_.groups.end() ? 1 : static_cast<int>(pipeline->second.size());
+  const int stages =
+      pipeline == context_.groups.end() ? 1 : static_cast<int>(pipeline->second.size());
   const auto stage_of = [&](int rank) { return rank * stages / ranks.size(); };
   for (const Request& request : requests_) {
     // It comes from the last stage that has it.
@@ -84,7 +88,8 @@ void Fetcher::Save(const BoundProgram& program, ProcessGroup& ranks) {
     if (holder < 0) FailToFind(request.variable);
     HostTensor tensor = OwnTerm(request);
     const TensorType type = Broadcast(tensor.type, holder, ranks);
-    const bool adds_nothing = stage_of(ranks.index()) != stage_of(holder) || place_.HasCopy(request.variable);
+    const bool adds_nothing =
+        stage_of(ranks.index()) != stage_of(holder) || place_.HasCopy(request.variable);
     if (adds_nothing && ranks.size() > 1) tensor = HostTensor(type);
     ranks.Reduce(tensor.bytes.data(), tensor.bytes.data(), type.elements(), type.dtype, 0);
     if (ranks.index() == 0) WriteFileAtomically(request.file, SerializeNpy(tensor));

@@ -14,21 +14,25 @@ const Layout& RankPlace::LayoutOf(const std::string& variable) const {
 
 int64_t RankPlace::PositionIn(int64_t ring) const {
   const auto group = context_.groups.find(ring);
-  Require(group != context_.groups.end(), "a variable is cut along ring {}, which has no group", ring);
+  Require(group != context_.groups.end(), "a variable is cut along ring {}, which has no group",
+          ring);
   return std::ranges::find(group->second, context_.rank) - group->second.begin();
 }
 
 HostTensor RankPlace::Part(const std::string& variable, HostTensor whole) const {
-  return TakePart(std::move(whole), LayoutOf(variable), [&](int64_t ring) { return PositionIn(ring); });
+  return TakePart(std::move(whole), LayoutOf(variable),
+                  [&](int64_t ring) { return PositionIn(ring); });
 }
 
 bool RankPlace::HasCopy(const std::string& variable) const {
   return std::ranges::any_of(context_.groups, [&](const auto& group) {
-    return group.first < Mesh::kPipelineRing && !LayoutOf(variable).Names(group.first) && PositionIn(group.first) > 0;
+    return group.first < Mesh::kPipelineRing && !LayoutOf(variable).Names(group.first) &&
+           PositionIn(group.first) > 0;
   });
 }
 
-HostTensor RankPlace::Term(const std::string& variable, HostTensor part, int64_t micro_batch) const {
+HostTensor RankPlace::Term(const std::string& variable, HostTensor part,
+                           int64_t micro_batch) const {
   return PlaceInWhole(std::move(part), LayoutOf(variable), [&](int64_t ring) {
     return ring == kMicroBatchRing ? micro_batch : PositionIn(ring);
   });

@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include "tuner/trial/context.h"
 
 namespace shakedown {
