@@ -16,7 +16,7 @@ shakedown_folder(comm PUBLIC shakedown_runtime)
 shakedown_folder(dataloader PUBLIC shakedown_runtime Threads::Threads)
 shakedown_folder(ops PUBLIC shakedown_comm shakedown_dataloader PRIVATE highway onednn ${CMAKE_DL_LIBS})
 shakedown_folder(tuner PUBLIC shakedown_ops
-  PRIVATE protobuf::libprotobuf-lite nlohmann_json::nlohmann_json xxhash)
+  PRIVATE protobuf::libprotobuf-lite nlohmann_json::nlohmann_json xxhash Boost::headers)
 
 include(cmake/Cuda.cmake)
 

@@ -1,5 +1,7 @@
 #include "dataloader/dataset.h"
 
+#include <algorithm>
+
 namespace shakedown {
 
 Dataset::Dataset(const DatasetSpec& spec, uint64_t seed, const Locate& locate) {
@@ -31,7 +33,14 @@ Dataset::Dataset(const DatasetSpec& spec, uint64_t seed, const Locate& locate) {
   }
 }
 
+std::optional<int64_t> Dataset::batches() const {
+  int64_t most = 0;
+  for (const Field& field : fields_) most = std::max(most, field.batches);
+  return most > 0 ? std::optional(most) : std::nullopt;
+}
+
 void Dataset::ReadBatch(int64_t step, std::byte* batch) const {
+  step += first_step_;
   for (const Field& field : fields_) {
     const int64_t index = field.batches == 0 ? step : step % field.batches;
     const int64_t share = field.spec.global_rows() / field.spec.parts;

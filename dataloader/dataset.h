@@ -20,6 +20,10 @@ class Dataset {
   // A batch is this rank's share of each field, one after another.
   int64_t batch_bytes() const { return batch_bytes_; }
   int64_t FieldOffset(int field) const { return fields_.at(field).offset; }
+  // Before the data starts over, if it ever does.
+  std::optional<int64_t> batches() const;
+  // Has step 0 read what this step would have.
+  void StartAt(int64_t step) { first_step_ = step; }
   void ReadBatch(int64_t step, std::byte* batch) const;
 
  private:
@@ -34,6 +38,7 @@ class Dataset {
 
   std::vector<Field> fields_;
   int64_t batch_bytes_ = 0;
+  int64_t first_step_ = 0;
 };
 
 }  // namespace shakedown

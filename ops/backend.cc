@@ -15,9 +15,7 @@ void* Load(const std::string& library, std::string_view what) {
   return handle;
 }
 
-const CudaModule& LoadModule() {
-  // The driver first: without it, loading the libraries would waste a tenth of a second.
-  Load("libcuda.so.1", "there is no CUDA driver");
+const CudaModule& LoadModuleAlone() {
   const fs::path file =
       fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libshakedown_cuda.so";
   if (!fs::exists(file)) {
@@ -34,6 +32,12 @@ const CudaModule& LoadModule() {
          SHAKEDOWN_VERSION);
   }
   return *entry();
+}
+
+const CudaModule& LoadModule() {
+  // The driver first: without it, loading the libraries would waste a tenth of a second.
+  Load("libcuda.so.1", "there is no CUDA driver");
+  return LoadModuleAlone();
 }
 
 }  // namespace
@@ -56,5 +60,11 @@ Backend CudaBackend(const GpuOptions& options) {
 Strings ListGpus() { return LoadModule().list_gpus(); }
 
 Libraries CudaLibraries() { return LoadModule().libraries(); }
+
+KernelRegistry CudaKernels() {
+  KernelRegistry kernels = LoadModuleAlone().kernels();
+  AddPortableKernels(kernels);
+  return kernels;
+}
 
 }  // namespace shakedown

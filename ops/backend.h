@@ -33,6 +33,8 @@ Backend CudaBackend(const GpuOptions& options);
 Strings ListGpus();
 // This one needs no GPU.
 Libraries CudaLibraries();
+// For planning. It needs the module and its libraries, but no driver.
+KernelRegistry CudaKernels();
 
 // What the module's one entry point, ShakedownCudaModule, returns.
 struct CudaModule {
@@ -41,6 +43,7 @@ struct CudaModule {
   Backend (*open)(const GpuOptions&);
   Strings (*list_gpus)();
   Libraries (*libraries)();
+  KernelRegistry (*kernels)();
 };
 
 }  // namespace shakedown

@@ -11,11 +11,15 @@ namespace shakedown {
 namespace {
 
 constexpr const char* kHelp =
-    R"(Runs training programs for a few steps, and reports their speed or why they failed.
+    R"(Finds the fastest way to train a model, by running each candidate for a few steps.
 
 Usage: shakedown COMMAND [options]
 
 Commands:
+  tune      Search for the fastest strategy that fits and trains correctly
+  bench     Run a fixed list of strategies side by side
+  plan      Predict memory and speed without running, for any number of devices
+  train     Train with one strategy, and save the weights
   pack      Write a saved trial, from a built-in model or from Paddle files
   replay    Run a saved trial, leaving it untouched
   inspect   Show a saved trial's programs, data and memory plan
@@ -26,10 +30,10 @@ Exit status: 0 done, 1 the work failed, 2 wrong usage.
 )";
 
 int Main(const std::string& command, const Strings& arguments) {
-  const std::map<std::string, int (*)(const Strings&)> commands = {{"pack", PackCommand},
-                                                                   {"replay", ReplayCommand},
-                                                                   {"inspect", InspectCommand},
-                                                                   {"doctor", DoctorCommand}};
+  const std::map<std::string, int (*)(const Strings&)> commands = {
+      {"pack", PackCommand},     {"replay", ReplayCommand}, {"inspect", InspectCommand},
+      {"doctor", DoctorCommand}, {"tune", TuneCommand},     {"bench", BenchCommand},
+      {"plan", PlanCommand},     {"train", TrainCommand}};
   if (command == "--help" || command == "-h" || command == "help" || command == "--version") {
     std::cout << (command == "--version" ? BuildDescription() + "\n" : kHelp);
     return 0;

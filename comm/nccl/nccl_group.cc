@@ -81,9 +81,8 @@ class NcclGroup final : public ProcessGroup, public PeerLink {
   }
 
   ~NcclGroup() override {
+    if (communicator_ != nullptr) gpu_.GiveUpLinks();
     gpu_.Detach(*this);
-    if (communicator_ != nullptr) gpu_.DestroyGraphs();
-    Abort();
   }
 
   void Join(const ncclUniqueId& id) {
@@ -167,8 +166,10 @@ class NcclGroup final : public ProcessGroup, public PeerLink {
 
   void Poll() override { CheckNccl(State(), "exchanging data with the other ranks"); }
 
-  void Abort() noexcept override {
-    if (communicator_ != nullptr) ncclCommAbort(std::exchange(communicator_, nullptr));
+  std::function<void()> Abandon() noexcept override {
+    return [communicator = std::exchange(communicator_, nullptr)] {
+      if (communicator != nullptr) ncclCommAbort(communicator);
+    };
   }
 
  private:

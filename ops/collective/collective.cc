@@ -1,5 +1,7 @@
 #include "ops/collective/collective.h"
 
+#include <cmath>
+
 #include "ops/collective/family.h"
 #include "ops/listed_types.h"
 
@@ -106,6 +108,27 @@ OpDef Unchanged(std::string name) {
           .labels = LinearLabels};
 }
 
+struct TrafficKind {
+  const char* name;
+  // For each byte of the result, among n members.
+  double (*received)(double n);
+};
+
+const std::map<std::string, TrafficKind>& TrafficKinds() {
+  const TrafficKind all_reduce{"all_reduce", [](double n) { return 2 * (n - 1) / n; }};
+  static const std::map<std::string, TrafficKind> kinds = {
+      {"c_allreduce_sum", all_reduce},
+      {"c_allreduce_max", all_reduce},
+      {"c_allreduce_min", all_reduce},
+      {"c_broadcast", {"broadcast", [](double n) { return n > 1 ? 1.0 : 0.0; }}},
+      {"c_reduce_sum", {"reduce", [](double n) { return n > 1 ? 1.0 : 0.0; }}},
+      {"c_allgather", {"all_gather", [](double n) { return (n - 1) / n; }}},
+      {"c_reducescatter", {"reduce_scatter", [](double n) { return n - 1; }}},
+      {"alltoall", {"all_to_all", [](double n) { return (n - 1) / n; }}},
+      {"send_recv", {"send_recv", [](double /*n*/) { return 1.0; }}}};
+  return kinds;
+}
+
 }  // namespace
 
 void DefineCollectives(OpRegistry& ops) {
@@ -136,33 +159,23 @@ void DefineCollectives(OpRegistry& ops) {
   for (const char* name : {"gen_nccl_id", "c_gen_nccl_id", "c_comm_init"}) ops.Ignore(name);
 }
 
+int64_t BytesReceived(const OpView& op, int64_t members) {
+  const double share = TrafficKinds().at(op.def().name).received(static_cast<double>(members));
+  int64_t bytes = 0;
+  for (const ValueId result : Flatten(op.op().outputs)) {
+    bytes += std::llround(static_cast<double>(op.program().type(result).bytes()) * share);
+  }
+  return bytes;
+}
+
 Traffic TrafficOf(const Program& program, const std::function<int64_t(int64_t)>& size_of) {
-  struct Kind {
-    const char* name;
-    // For each byte of the result, among n members.
-    double (*received)(double n);
-  };
-  const Kind all_reduce{"all_reduce", [](double n) { return 2 * (n - 1) / n; }};
-  const std::map<std::string, Kind> kinds = {
-      {"c_allreduce_sum", all_reduce},
-      {"c_allreduce_max", all_reduce},
-      {"c_allreduce_min", all_reduce},
-      {"c_broadcast", {"broadcast", [](double n) { return n > 1 ? 1.0 : 0.0; }}},
-      {"c_reduce_sum", {"reduce", [](double n) { return n > 1 ? 1.0 : 0.0; }}},
-      {"c_allgather", {"all_gather", [](double n) { return (n - 1) / n; }}},
-      {"c_reducescatter", {"reduce_scatter", [](double n) { return n - 1; }}},
-      {"alltoall", {"all_to_all", [](double n) { return (n - 1) / n; }}},
-      {"send_recv", {"send_recv", [](double /*n*/) { return 1.0; }}}};
   Traffic traffic;
-  for (const auto& [op, kind] : kinds) traffic[kind.name] = 0;
+  for (const auto& [op, kind] : TrafficKinds()) traffic[kind.name] = 0;
   ForEachOp(program.ops, [&](const Op& op) {
-    const auto kind = kinds.find(op.def->name);
-    if (kind == kinds.end()) return;
-    const auto members = static_cast<double>(size_of(OpView(program, op).Int("ring_id")));
-    for (const ValueId result : Flatten(op.outputs)) {
-      traffic[kind->second.name] += static_cast<int64_t>(
-          0.5 + static_cast<double>(program.type(result).bytes()) * kind->second.received(members));
-    }
+    const auto kind = TrafficKinds().find(op.def->name);
+    if (kind == TrafficKinds().end()) return;
+    const OpView view(program, op);
+    traffic[kind->second.name] += BytesReceived(view, size_of(view.Int("ring_id")));
   });
   return traffic;
 }

@@ -11,8 +11,11 @@ namespace shakedown {
 // each micro-batch's number in its place.
 constexpr int64_t kMicroBatchRing = -2;
 
-// Bytes that a rank receives in one run of the program, by kind of collective, if each goes around
-// a ring. `size_of` gives the members of a ring id.
+// What a rank receives in a collective among so many, if it goes around a ring.
+int64_t BytesReceived(const OpView& op, int64_t members);
+
+// The same for one run of the program, by kind of collective. `size_of` gives the members of a ring
+// id.
 using Traffic = std::map<std::string, int64_t>;
 Traffic TrafficOf(const Program& program, const std::function<int64_t(int64_t)>& size_of);
 

@@ -57,7 +57,7 @@ Libraries Versions() {
 }  // namespace
 
 extern "C" const CudaModule* ShakedownCudaModule() {
-  static constexpr CudaModule kModule{SHAKEDOWN_VERSION, Open, Gpu::List, Versions};
+  static constexpr CudaModule kModule{SHAKEDOWN_VERSION, Open, Gpu::List, Versions, AllKernels};
   return &kModule;
 }
 

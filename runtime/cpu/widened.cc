@@ -49,6 +49,7 @@ Launch BindConversion(DType dtype, uint16_t* narrow, float* wide, int64_t size, 
   return VisitNarrow(dtype, [&]<typename Format>(Format) -> Launch {
     return [=] {
       ParallelFor(size, kParallelGrain, [=](int64_t begin, int64_t end) {
+        // NOLINTNEXTLINE(bugprone-branch-clone): it does not look inside OpenMP loops
         if (narrows) {
 #pragma omp simd
           for (int64_t i = begin; i < end; ++i) narrow[i] = Format::Narrow(wide[i]);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
+#include <future>
 #include <thread>
 
 #include "graph/strings.h"
@@ -252,10 +253,19 @@ void Gpu::DestroyGraphs() noexcept {
   }
 }
 
+// All at once: an abort frees memory, which waits for the kernels of every link that is not yet
+// aborted. One that hangs even so is left behind, so that the cause can still be reported.
 void Gpu::GiveUpLinks() noexcept {
   if (links_.empty()) return;
   DestroyGraphs();
-  for (PeerLink* link : std::exchange(links_, {})) link->Abort();
+  std::vector<std::future<void>> aborts;
+  for (PeerLink* link : std::exchange(links_, {})) {
+    std::packaged_task<void()> abort(link->Abandon());
+    aborts.push_back(abort.get_future());
+    std::thread(std::move(abort)).detach();
+  }
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
+  for (const std::future<void>& abort : aborts) abort.wait_until(deadline);
 }
 
 void Gpu::GiveUpLinksIfBusy() noexcept {

@@ -17,8 +17,9 @@ class PeerLink {
   virtual ~PeerLink() = default;
   // Throws if the link has failed.
   virtual void Poll() = 0;
-  // Makes its kernels return. Graphs that hold them have been destroyed first.
-  virtual void Abort() noexcept = 0;
+  // Closes the link, and returns what makes its kernels return. That may run on another thread and
+  // outlive the link. Graphs that hold the kernels have been destroyed first.
+  virtual std::function<void()> Abandon() noexcept = 0;
 };
 
 // One CUDA device, used from the thread that opened it.
@@ -84,6 +85,7 @@ class Gpu final : public Device, public Streams {
   void Detach(PeerLink& link) { links_.remove(&link); }
   // NCCL cannot end a communicator while a graph refers to it. Their launches throw from then on.
   void DestroyGraphs() noexcept;
+  void GiveUpLinks() noexcept;
 
   // `describe` turns what the op's kernel reports into an error.
   FaultSite AddFaultSite(const OpView& op, std::function<Error(const Fault&)> describe);
@@ -99,7 +101,6 @@ class Gpu final : public Device, public Streams {
   };
 
   void WaitForStream();
-  void GiveUpLinks() noexcept;
   // Before memory is freed, which would wait for ever behind a collective that cannot end.
   void GiveUpLinksIfBusy() noexcept;
 

@@ -72,7 +72,7 @@ void TrainingTest::ExpectSerialResults(const std::string& model, const Strings& 
   const Outcome serial = Train("serial --device cpu");
   for (const std::string& strategy : strategies) {
     try {
-      Pack("split", model + " --overwrite --strategy " + strategy);
+      Pack("split", fmt::format("{} --overwrite --strategy {}", model, strategy));
       EXPECT_TRUE(Matches("split " + run_flags, serial, strategy.find("16") != std::string::npos))
           << model << " " << strategy;
     } catch (const std::exception& error) {

@@ -172,6 +172,34 @@ TEST_F(Strategies, ASavedTrialKeepsItsOwnOptimizerUnlessGivenAnother) {
   EXPECT_TRUE(Close(Replay("serial").losses, losses, 1e-6, 0));
   Pack("other", "--model saved --optimizer sgd --batch_size 24");
   EXPECT_FALSE(Close(Replay("other").losses, losses, 1e-3, 0));
+  EXPECT_TRUE(Contains(Run("shakedown pack --out no --model saved --clip_norm 9").err,
+                       "--clip_norm cannot change; add --optimizer"));
+}
+
+TEST_F(Strategies, ASavedTrialTakesAnotherBatchSize) {
+  for (const char* model : {"gpt2", "bert", "llama", "ffn"}) {
+    Pack("saved", ModelFlags(model) + " --overwrite");
+    Pack("built", ModelFlags(model) + " --overwrite --batch_size 6");
+    Pack("resized", "--model saved --overwrite --batch_size 6 --strategy dp=2");
+    EXPECT_TRUE(Close(Replay("resized" + std::string(kFewSteps)).losses,
+                      Replay("built" + std::string(kFewSteps)).losses, 2e-4, 0))
+        << model;
+  }
+}
+
+TEST_F(Strategies, APipelineReportsAllItsInputsAndShowsItsLosses) {
+  Pack("trial", kTinyGpt2 + std::string(" --strategy pp=2"));
+  const Command::Ending ending = Run("shakedown replay trial --json");
+  EXPECT_EQ(ParseResult(ending.out).synthetic_inputs, (Strings{"input_ids", "labels"}));
+  EXPECT_TRUE(Contains(ending.err, "step 3: loss"));
+}
+
+TEST_F(Strategies, ARankAloneFetchesOnlyWhatItHoldsWhole) {
+  Pack("trial", kTinyGpt2 + std::string(" --strategy tp=2,pp=2"));
+  EXPECT_TRUE(Failed(Replay("trial --only_rank 3 --fetch logits=a.npy"),
+                     ErrorType::kInvalidArgument, "other ranks hold part of logits"));
+  EXPECT_TRUE(Failed(Replay("trial --only_rank 0 --fetch loss=a.npy"), ErrorType::kInvalidArgument,
+                     "the stage of rank 0 has no"));
 }
 
 class PlantedFaults : public TrainingTest {
@@ -221,6 +249,8 @@ TEST_F(Strategies, AnOverflowThatLossScalingHandlesIsNoFailure) {
     EXPECT_EQ(result.losses[5], result.losses[0]);
     EXPECT_LT(result.losses.back(), 0.9 * result.losses[0]);
     EXPECT_LT(LoadNpy("scale.npy")[0], 1e6);
+    EXPECT_EQ(result.loss_scale, LoadNpy("scale.npy")[0]);
+    EXPECT_EQ(result.loss_scale, std::ldexp(1e9, -static_cast<int>(result.skipped_steps)));
   }
 }
 

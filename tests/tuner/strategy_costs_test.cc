@@ -36,9 +36,9 @@ class Costs : public CommandTest {
 // Two more square layers, since in 1D and 3D the layers take turns. The volumes are those of ring
 // algorithms, in elements that a rank receives for one layer Y[M,N] = X[M,K] W[K,N].
 TEST_F(Costs, ALinearLayerMovesWhatItsLayoutImplies) {
-  constexpr double m = 72;
-  constexpr double k = 36;
-  constexpr double n = k;
+  const double m = 72;
+  const double k = 36;
+  const double n = k;
   const std::map<std::string, double> volumes = {
       // A layer by columns and one by rows have the same volume when they are square.
       {"tp=4", 2 * 3 / 4.0 * m * k},
@@ -74,7 +74,7 @@ TEST_F(Costs, TensorParallelModelsGatherNoActivationThatTheirLayoutDoesNot) {
   }
   for (const char* grid : {"tp=4,tp_mode=2d", "tp=8,tp_mode=2.5d,tp_depth=2", "tp=8,tp_mode=3d"}) {
     const auto product_flops = [&](const std::string& strategy) {
-      const TrialResult result = Alone("--model gpt2" + sizes + strategy);
+      const TrialResult result = Alone(fmt::format("--model gpt2{}{}", sizes, strategy));
       return result.model_tflops_per_second / result.throughput * result.world_size;
     };
     // No product is computed twice; the vocabulary is padded by one.

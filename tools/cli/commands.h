@@ -8,6 +8,10 @@ namespace shakedown {
 int PackCommand(const Strings& arguments);
 int ReplayCommand(const Strings& arguments);
 int InspectCommand(const Strings& arguments);
+int BenchCommand(const Strings& arguments);
+int TuneCommand(const Strings& arguments);
+int PlanCommand(const Strings& arguments);
+int TrainCommand(const Strings& arguments);
 int DoctorCommand(const Strings& arguments);
 
 }  // namespace shakedown

@@ -117,6 +117,11 @@ bool Flags::Parse(const Strings& arguments) {
   return true;
 }
 
+bool Flags::Given(std::string_view name) const {
+  return std::ranges::any_of(flags_,
+                             [&](const Flag& flag) { return flag.given && flag.name() == name; });
+}
+
 Strings Flags::GivenIn(std::string_view section) const {
   Strings names;
   for (const Flag& flag : flags_) {

@@ -36,6 +36,8 @@ class Flags {
   // Sets every flag that can be read, and then throws UsageError for the first that could not.
   // Returns false if it printed the help instead.
   bool Parse(const Strings& arguments);
+  // Whether the last Parse was given the flag, by its first name.
+  bool Given(std::string_view name) const;
   // The flags under a heading that the last Parse was given, as "--name".
   Strings GivenIn(std::string_view section) const;
 

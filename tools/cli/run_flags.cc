@@ -8,12 +8,7 @@ void AddThreadsFlag(Flags& flags, RunSettings& settings) {
             SetWhole(settings.threads, 1, 1024));
 }
 
-void AddRunFlags(Flags& flags, RunSettings& settings) {
-  flags.Section("How to run");
-  flags.Add("profile_start_step", "N", "First step that is timed (default 10)",
-            SetWhole(settings.profile_start_step, 0));
-  flags.Add("profile_end_step", "N", "Number of steps to run; timing ends here (default 30)",
-            SetWhole(settings.profile_end_step, 0));
+void AddDeviceFlags(Flags& flags, RunSettings& settings) {
   flags.Add("device", "auto|cpu|cuda",
             "Where to run (default auto). auto never runs on the CPU a trial made for a GPU",
             [&](const std::string& text) {
@@ -22,6 +17,9 @@ void AddRunFlags(Flags& flags, RunSettings& settings) {
   flags.Add("memory_limit", "SIZE", "Refuse a rank that needs more, such as 512MiB or 80GB",
             [&](const std::string& text) { settings.memory_limit = ByteSize(text); });
   AddThreadsFlag(flags, settings);
+}
+
+void AddExecutionFlags(Flags& flags, RunSettings& settings) {
   flags.Add("timeout", "SECONDS", "Give up after this long without progress (default 300)",
             [&](const std::string& text) {
               Require(NonNegativeNumber(text) > 0, "it must be more than 0");
@@ -33,9 +31,6 @@ void AddRunFlags(Flags& flags, RunSettings& settings) {
             [&](const std::string& text) {
               settings.overlap = OneOf(text, {"auto", "on", "off", "late"});
             });
-  flags.Add("only_rank", "R",
-            "Run this rank alone. Its memory is real, but not its losses or speed",
-            SetWhole(settings.only_rank, 0));
 
   flags.Section("On a GPU");
   flags.AddSwitch("tf32", "Let fp32 products and convolutions round their inputs to TF32",
@@ -46,12 +41,40 @@ void AddRunFlags(Flags& flags, RunSettings& settings) {
                   settings.single_stream);
   flags.AddSwitch("plain_kernels", "Use Shakedown's own kernels in place of cuBLASLt's and cuDNN's",
                   settings.plain_kernels);
+}
+
+void AddTimingFlags(Flags& flags, RunSettings& settings) {
+  flags.Section("How to run");
+  flags.Add("profile_start_step", "N", "First step that is timed (default 10)",
+            SetWhole(settings.profile_start_step, 0));
+  flags.Add("profile_end_step", "N", "Number of steps to run; timing ends here (default 30)",
+            SetWhole(settings.profile_end_step, 0));
+  AddDeviceFlags(flags, settings);
+  AddExecutionFlags(flags, settings);
+}
+
+void AddProgressFlag(Flags& flags, RunSettings& settings) {
+  flags.Add("progress", "FILE", "Write a JSON line as each step ends",
+            SetText(settings.progress_file));
+}
+
+void AddRunFlags(Flags& flags, RunSettings& settings) {
+  AddTimingFlags(flags, settings);
+
+  flags.Section("What to change");
+  flags.Add("only_rank", "R",
+            "Run this rank alone. Its memory is real, but not its losses or speed",
+            SetWhole(settings.only_rank, 0));
+  flags.Add("first_step", "N", "Give step 0 the data and dropout masks of this step",
+            SetWhole(settings.first_step, 0));
+  flags.AddSwitch("nudge_weights",
+                  "Move every weight by one bit, to see what rounding does to the model",
+                  settings.nudge_weights);
 
   flags.Section("What to record");
   flags.Add("trace", "FILE", "Write a Chrome trace of the timed steps",
             SetText(settings.trace_file));
-  flags.Add("progress", "FILE", "Write a JSON line as each step ends",
-            SetText(settings.progress_file));
+  AddProgressFlag(flags, settings);
   flags.Add("fetch", "VAR=F.npy", "Save a variable of the last step. May be repeated",
             [&](const std::string& text) { settings.fetches.push_back(NameAndValue(text)); });
   flags.AddSwitch("check_numerics",

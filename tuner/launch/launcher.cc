@@ -24,17 +24,22 @@ int Execute(Strings words, bool quiet) {
   throw SystemError(errno, "cannot run " + words.front());
 }
 
-void AwaitAll(std::deque<ChildProcess>& ranks, const SignalGate& gate) {
+void AwaitAll(std::deque<ChildProcess>& ranks, const SignalGate& gate, Watch& watch) {
   std::optional<double> deadline;
+  bool stopping = false;
   while (!deadline || Now() < *deadline) {
     const auto ended =
         std::ranges::count_if(ranks, [](ChildProcess& rank) { return rank.Poll().has_value(); });
+    // A terminal's signal reaches the ranks too, which may have ended of it already.
+    int signal = gate.Wait(ended == std::ssize(ranks) ? 0 : watch.should_stop ? 0.05 : 0.5);
+    if (signal != 0) watch.signal = signal;
     if (ended == std::ssize(ranks)) return;
-    const int signal = gate.Wait(0.5);
+    if (signal == 0 && !stopping && watch.should_stop && watch.should_stop()) signal = SIGTERM;
+    stopping = stopping || signal != 0;
     for (const ChildProcess& rank : ranks) {
       if (signal != 0) rank.Signal(signal);
     }
-    if (!deadline && (ended > 0 || signal != 0)) deadline = Now() + kStragglerSeconds;
+    if (!deadline && (ended > 0 || stopping)) deadline = Now() + kStragglerSeconds;
   }
 }
 
@@ -45,7 +50,9 @@ fs::path TrialProgram() {
 }
 
 TrialResult LaunchRanks(const fs::path& program, const std::vector<fs::path>& contexts,
-                        const RunSettings& settings, const fs::path& result_file) {
+                        const RunSettings& settings, const fs::path& result_file, Watch* watch) {
+  Watch usual;
+  if (watch == nullptr) watch = &usual;
   if (access(program.c_str(), X_OK) != 0)
     throw SystemError(errno, "cannot run " + program.string());
   Require(settings.only_rank < std::ssize(contexts),
@@ -60,9 +67,11 @@ TrialResult LaunchRanks(const fs::path& program, const std::vector<fs::path>& co
         program, fmt::format("--rank={}", rank), fmt::format("--device_id={}", started),
         "--ctx_filename=" + contexts[rank].string(), "--result_filename=" + result_file.string()};
     for (std::string& word : settings.ToArguments()) words.push_back(std::move(word));
-    ranks.emplace_back(gate, SIGTERM, [&] { return Execute(words, started > 0); });
+    const bool speaks = watch->speaker >= 0 &&
+                        (settings.only_rank >= 0 || watch->speaker == static_cast<int>(rank));
+    ranks.emplace_back(gate, SIGTERM, [&] { return Execute(words, !speaks); });
   }
-  AwaitAll(ranks, gate);
+  AwaitAll(ranks, gate, *watch);
 
   if (!fs::exists(result_file)) {
     Strings endings;

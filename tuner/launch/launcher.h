@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "graph/files.h"
@@ -10,9 +11,20 @@ namespace shakedown {
 // The shakedown-trial that is installed beside the running program.
 fs::path TrialProgram();
 
+// How a caller follows a run.
+struct Watch {
+  // Asked about twenty times a second. Once it says so, the ranks are told to stop.
+  std::function<bool()> should_stop;
+  // The one rank that keeps standard error; -1 for none.
+  int speaker = 0;
+  // Is set to the signal that asked this process to stop, if one did.
+  int signal = 0;
+};
+
 // Starts `program` once for each context, waits for all of them, and returns the run's result.
-// Only rank 0 keeps standard error. A signal to stop is passed on, and no rank outlives the call.
+// A signal to stop is passed on, and no rank outlives the call.
 TrialResult LaunchRanks(const fs::path& program, const std::vector<fs::path>& contexts,
-                        const RunSettings& settings, const fs::path& result_file);
+                        const RunSettings& settings, const fs::path& result_file,
+                        Watch* watch = nullptr);
 
 }  // namespace shakedown

@@ -118,7 +118,8 @@ TrialResult Replay(const SavedTrial& trial, const RunSettings& settings, const f
   std::optional<ScratchFolder> scratch;
   if (!out.empty()) fs::create_directories(out);
   const fs::path result_file = (out.empty() ? scratch.emplace().path() : out) / kDefaultResultFile;
-  TrialResult result = LaunchRanks(TrialProgram(), trial.contexts, settings, result_file);
+  Watch watch{.speaker = trial.reporting_rank};
+  TrialResult result = LaunchRanks(TrialProgram(), trial.contexts, settings, result_file, &watch);
 
   try {
     result.replay = fs::exists(trial.recorded_result)

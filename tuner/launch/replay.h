@@ -7,8 +7,7 @@ namespace shakedown {
 
 // Runs every rank of a saved trial without changing any file of it, and compares the outcome with
 // the one on record. The result and the logs go to `out`; if that is empty they are thrown away,
-// unless
-// --check_numerics has saved an op's inputs among them.
+// unless --check_numerics has saved an op's inputs among them.
 TrialResult Replay(const SavedTrial& trial, const RunSettings& settings, const fs::path& out);
 
 // The settings that decided the recorded run's outcome, over the defaults.

@@ -14,6 +14,7 @@ SavedTrial SavedTrial::Find(const fs::path& path) {
   try {
     const TrialContext context = LoadContext(named);
     trial.named_rank = context.rank;
+    trial.reporting_rank = ReportingRank(context);
     trial.contexts.clear();
     for (int rank = 0; rank < context.world_size; ++rank) {
       trial.contexts.push_back(rank == context.rank ? named : trial.folder / ContextFileName(rank));

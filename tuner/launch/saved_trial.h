@@ -15,6 +15,7 @@ struct SavedTrial {
   fs::path recorded_result;
   // The rank whose context was named, or 0.
   int named_rank = 0;
+  int reporting_rank = 0;
 
   // All of it that exists or might: contexts, data, weights, result and logs.
   std::vector<fs::path> files;

@@ -28,7 +28,7 @@ class Training {
         parameters_.push_back(state.in);
     }
     Require(!parameters_.empty(), "the loss depends on no parameter");
-    const ValueId scale = scales_loss ? Variable("loss_scale", {1}, recipe_.loss_scale) : kNoValue;
+    const ValueId scale = scales_loss ? Variable(kLossScale, {1}, recipe_.loss_scale) : kNoValue;
     gradients_ =
         AppendBackward(main_, main_.program().outputs.back(), parameters_, scale, Role::kOptimize);
     if (scales_loss) Unscale(scale);
@@ -124,7 +124,9 @@ class Training {
     const ValueId grows = AsNumber(Apply("greater_equal", streak, Constant(kGrowthSteps)));
     main_.Store("good_steps", Apply("elementwise_mul", streak, Affine(grows, -1, 1)));
     const ValueId factor = Apply("elementwise_add", Affine(good, 0.5, 0.5), grows);
-    main_.Store("loss_scale",
+    main_.Store(kSkippedSteps,
+                Apply("elementwise_add", Variable(kSkippedSteps, {1}, 0), Affine(good, -1, 1)));
+    main_.Store(kLossScale,
                 Apply("elementwise_max", Apply("elementwise_mul", scale, factor), Constant(1)));
   }
 

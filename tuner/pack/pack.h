@@ -28,9 +28,10 @@ struct PackOptions {
 struct ModelSource {
   ModelSpec spec;
   Recipe recipe;
-  // These two matter to a saved trial, which otherwise keeps its own.
+  // These three matter to a saved trial, which otherwise keeps its own.
   bool replaces_optimizer = false;
   bool replaces_batch_size = false;
+  Strings recipe_flags;
   Strategy strategy;
   // Tokens for a language model, else a .npy of inputs.
   fs::path data;
@@ -57,6 +58,8 @@ struct TrialDraft {
   std::map<std::string, fs::path> files;
   // Files that are made one at a time as the trial is written, by the same kind of path.
   std::map<std::string, std::function<std::string()>> made_files;
+  // A saved trial with the very same files, which are then linked to where that can be done.
+  fs::path linked_to;
   // For standard error.
   Strings notes;
 

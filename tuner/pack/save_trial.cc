@@ -9,7 +9,6 @@ namespace {
 void CopyIn(const fs::path& from, const fs::path& to) {
   // Opened first for its clear errors.
   Mapping::OfFile(from);
-  fs::create_directories(to.parent_path());
   fs::copy_file(from, to);
   fs::permissions(to, fs::perms::owner_write, fs::perm_options::add);
 }
@@ -54,13 +53,17 @@ std::optional<std::string> WriteInto(const TrialDraft& draft, const fs::path& fo
                                      bool overwrite, const OpRegistry& registry) {
   const ScratchFolder staged(folder, ".pack-");
   std::vector<std::string> names;
-  for (const auto& [name, from] : draft.files) {
-    CopyIn(from, PathInside(staged.path(), names.emplace_back(name)));
-  }
-  for (const auto& [name, make] : draft.made_files) {
+  const auto add = [&](const std::string& name, const std::function<void(const fs::path&)>& write) {
     const fs::path file = PathInside(staged.path(), names.emplace_back(name));
     fs::create_directories(file.parent_path());
-    WriteFileAtomically(file, make());
+    std::error_code refused;
+    if (!draft.linked_to.empty()) fs::create_hard_link(draft.linked_to / name, file, refused);
+    if (draft.linked_to.empty() || refused) write(file);
+  };
+  for (const auto& entry : draft.files)
+    add(entry.first, [&](const fs::path& file) { CopyIn(entry.second, file); });
+  for (const auto& entry : draft.made_files) {
+    add(entry.first, [&](const fs::path& file) { WriteFileAtomically(file, entry.second()); });
   }
   std::optional<std::string> obstacle = WhyItCannotRun(draft, staged.path(), registry);
 

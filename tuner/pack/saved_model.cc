@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/program_desc.h"
 #include "graph/rewriter.h"
 #include "graph/subprogram.h"
 #include "tuner/strategy/strategy.h"
@@ -61,17 +62,32 @@ std::optional<Program> UpdateOf(const Program& main, const Program& forward) {
   return update;
 }
 
+// Only the forward ops are kept, since backward's may have the old size in their attributes.
+TrialContext ForwardWithBatch(TrialContext context, int64_t batch_size) {
+  for (FieldSpec& field : context.dataset.fields) {
+    if (field.type.rank() > 0 && field.global_rows() == context.dataset.batch_size)
+      field.type.shape[0] = batch_size;
+  }
+  context.dataset.batch_size = batch_size;
+  ProgramDesc program = ParseProgramDesc(context.main_program);
+  std::erase_if(program.blocks[0].ops, [](const OpDesc& op) {
+    return (RoleBits(op) & (kRoleBackward | kRoleOptimize)) != 0;
+  });
+  context.main_program = Serialize(program);
+  return context;
+}
+
 }  // namespace
 
-Model ModelOfTrial(const TrialContext& context, const fs::path& folder,
-                   const OpRegistry& registry) {
+Model ModelOfTrial(const TrialContext& context, const fs::path& folder, const OpRegistry& registry,
+                   std::optional<int64_t> batch_size) {
   Require(context.world_size == 1 &&
               (context.strategy.empty() || ParseStrategy(context.strategy) == Strategy()),
           "a saved trial is a model only if it was packed with no strategy, and this one has {}",
           context.strategy);
   Require(!context.loss_variable.empty(),
           "the saved trial has no loss to train on; pack it with --loss");
-  const LoadedTrial trial = LoadTrial(context, folder, registry);
+  LoadedTrial trial = LoadTrial(context, folder, registry);
   const Program main = WithoutCollectives(trial.main, registry);
   Model model{.startup = WithoutCollectives(trial.startup, registry),
               .forward = ForwardOf(main),
@@ -79,6 +95,18 @@ Model ModelOfTrial(const TrialContext& context, const fs::path& folder,
               .description = context.model,
               .synthetic_weights = trial.synthetic_weights};
   model.update = UpdateOf(main, model.forward);
+  if (batch_size) {
+    trial = LoadPrograms(ForwardWithBatch(context, *batch_size), registry);
+    const std::vector<State> variables =
+        std::exchange(model.forward, ForwardOf(WithoutCollectives(trial.main, registry))).state;
+    // Without the gradients, loading cannot tell which of them train.
+    std::set<std::string_view> parameters;
+    for (const State& state : variables) {
+      if (state.is_parameter) parameters.insert(state.name);
+    }
+    for (State& state : model.forward.state) state.is_parameter = parameters.contains(state.name);
+    model.batch_size = *batch_size;
+  }
   for (const ValueId feed : model.forward.feeds) {
     model.fields.push_back(
         *std::ranges::find(trial.dataset.fields, model.forward.name(feed), &FieldSpec::name));

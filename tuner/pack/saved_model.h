@@ -6,7 +6,8 @@
 namespace shakedown {
 
 // A saved one-rank trial as a model: the forward ops that its loss needs, and its own update if it
-// has one. `context` may have another batch size than it was saved with.
-Model ModelOfTrial(const TrialContext& context, const fs::path& folder, const OpRegistry& registry);
+// has one.
+Model ModelOfTrial(const TrialContext& context, const fs::path& folder, const OpRegistry& registry,
+                   std::optional<int64_t> batch_size = std::nullopt);
 
 }  // namespace shakedown

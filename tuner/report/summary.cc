@@ -1,8 +1,16 @@
 #include "tuner/report/summary.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "graph/strings.h"
 
 namespace shakedown {
+
+std::string FormatRate(double rate) {
+  const double decimals = rate > 0 ? std::clamp(2 - std::floor(std::log10(rate)), 0.0, 9.0) : 0;
+  return fmt::format("{:.{}f}", rate, static_cast<int>(decimals));
+}
 
 std::string Summary(const TrialResult& result) {
   std::string text;
@@ -24,6 +32,10 @@ std::string Summary(const TrialResult& result) {
   if (const size_t steps = result.losses.size(); steps > 0) {
     const std::string last = fmt::format(", {:.5g} in step {}", result.losses.back(), steps - 1);
     row("Loss", fmt::format("{:.5g} in step 0{}", result.losses.front(), steps > 1 ? last : ""));
+  }
+  if (result.skipped_steps > 0) {
+    row("", fmt::format("{} step(s) overflowed and changed no weight; the loss scale is now {:g}",
+                        result.skipped_steps, result.loss_scale));
   }
   if (result.memory.total > 0) row("Memory", Describe(result.memory));
   if (result.memory.outside_arena > 0) {

@@ -6,6 +6,9 @@
 
 namespace shakedown {
 
+// To three digits or to the unit, with no exponent: "0.0123", "12.3", "12345".
+std::string FormatRate(double rate);
+
 // A result in a few lines, for a terminal.
 std::string Summary(const TrialResult& result);
 

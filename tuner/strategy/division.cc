@@ -16,19 +16,6 @@
 namespace shakedown {
 namespace {
 
-void CheckHeads(const Program& forward, const Strategy& strategy) {
-  for (const Op& op : forward.ops) {
-    if (op.def->name != "scaled_dot_product_attention") continue;
-    const int64_t heads = OpView(forward, op).Dims("Q")[2];
-    if (strategy.tp_mode == Strategy::TensorMode::k1d) {
-      Require(heads % strategy.tp == 0, "heads {} is not divisible by tp {}", heads, strategy.tp);
-    }
-    Require(heads % strategy.side() == 0,
-            "heads {} is not divisible by {}, the side of the grid of tp {}", heads,
-            strategy.side(), strategy.tp);
-  }
-}
-
 // Makes each variable whole, as the serial run does, and cuts it at once.
 Program CutStartup(const Program& startup, const OpRegistry& registry, const Layouts& layouts) {
   std::map<ValueId, const Layout*> to_cut;
@@ -78,6 +65,19 @@ StagedProgram GlobalStep(const Model& model, const Recipe& recipe, const Strateg
 }
 
 }  // namespace
+
+void CheckHeads(const Program& forward, const Strategy& strategy) {
+  for (const Op& op : forward.ops) {
+    if (op.def->name != "scaled_dot_product_attention") continue;
+    const int64_t heads = OpView(forward, op).Dims("Q")[2];
+    if (strategy.tp_mode == Strategy::TensorMode::k1d) {
+      Require(heads % strategy.tp == 0, "heads {} is not divisible by tp {}", heads, strategy.tp);
+    }
+    Require(heads % strategy.side() == 0,
+            "heads {} is not divisible by {}, the side of the grid of tp {}", heads,
+            strategy.side(), strategy.tp);
+  }
+}
 
 Division Divide(const Model& model, const Recipe& recipe, const Strategy& strategy,
                 const OpRegistry& registry) {

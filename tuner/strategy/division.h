@@ -32,6 +32,9 @@ struct Division {
   Program undivided;
 };
 
+// Refuses tensor parallelism that does not divide the attention heads. Divide calls it.
+void CheckHeads(const Program& forward, const Strategy& strategy);
+
 // Refuses a strategy that cannot apply, with the numbers. `registry` must have the interim ops.
 Division Divide(const Model& model, const Recipe& recipe, const Strategy& strategy,
                 const OpRegistry& registry);

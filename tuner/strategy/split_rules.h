@@ -21,6 +21,7 @@ struct Placement {
   bool is_split() const { return kind == Kind::kSplit; }
   bool is_partial() const { return kind == Kind::kPartial; }
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the comparison with 0 for one of pointers
   auto operator<=>(const Placement&) const = default;
 };
 

@@ -78,6 +78,16 @@ std::vector<Key> Keys() {
                  {DType::kFloat32, DType::kBFloat16, DType::kFloat16})};
 }
 
+Key KeyNamed(std::string_view name) {
+  Strings names;
+  for (const Key& key : Keys()) {
+    if (key.name == name) return key;
+    names.push_back(key.name);
+  }
+  Fail(ErrorType::kInvalidArgument, "there is no strategy key '{}'; there are {}", name,
+       Join(names));
+}
+
 void CheckGrid(const Strategy& s) {
   Require(s.dp * s.tp * s.pp <= kMaxRanks, "dp {} x tp {} x pp {} is past the limit of {} ranks",
           s.dp, s.tp, s.pp, kMaxRanks);
@@ -103,24 +113,27 @@ int64_t Strategy::side() const {
   return std::llround(tp_mode == TensorMode::k3d ? std::cbrt(layer) : std::sqrt(layer));
 }
 
+std::string SetKey(Strategy& strategy, std::string setting) {
+  for (char& c : setting) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  Strings sides = Split(setting, '=');
+  Require(sides.size() == 2 && !sides[1].empty(), "'{}' is not of the form key=value, as in dp=2",
+          setting);
+  std::ranges::replace(sides[0], '-', '_');
+  KeyNamed(sides[0]).read(strategy, sides[1]);
+  return sides[0];
+}
+
+std::string ValueOf(const Strategy& strategy, std::string_view key) {
+  return KeyNamed(key).write(strategy);
+}
+
 Strategy ParseStrategy(std::string_view text) {
-  const std::vector<Key> keys = Keys();
-  Strings names;
-  for (const Key& key : keys) names.push_back(key.name);
   Strategy strategy;
   std::set<std::string> seen;
-  for (std::string setting : Split(text, ',')) {
+  for (const std::string& setting : Split(text, ',')) {
     if (setting.empty()) continue;
-    for (char& c : setting) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-    Strings sides = Split(setting, '=');
-    Require(sides.size() == 2 && !sides[1].empty(), "'{}' is not of the form key=value, as in dp=2",
-            setting);
-    std::ranges::replace(sides[0], '-', '_');
-    const auto key = std::ranges::find(keys, sides[0], &Key::name);
-    Require(key != keys.end(), "there is no strategy key '{}'; there are {}", sides[0],
-            Join(names));
-    Require(seen.insert(key->name).second, "{} is given twice", key->name);
-    key->read(strategy, sides[1]);
+    const std::string key = SetKey(strategy, setting);
+    Require(seen.insert(key).second, "{} is given twice", key);
   }
   CheckGrid(strategy);
   return strategy;

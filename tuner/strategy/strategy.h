@@ -36,6 +36,9 @@ struct Strategy {
 
 // Reads "key=value,...", and refuses settings that fit no model.
 Strategy ParseStrategy(std::string_view text);
+// Applies one "key=value", and returns the key as it is properly spelled.
+std::string SetKey(Strategy& strategy, std::string setting);
+std::string ValueOf(const Strategy& strategy, std::string_view key);
 // With `dp`, and the other keys that are not at their defaults.
 std::string ToString(const Strategy& strategy);
 

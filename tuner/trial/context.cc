@@ -4,6 +4,7 @@
 
 #include <climits>
 
+#include "tuner/strategy/mesh.h"
 #include "tuner/trial/context.pb.h"
 
 namespace shakedown {
@@ -212,6 +213,10 @@ void RequireDistinct(const std::vector<fs::path>& outputs, const std::vector<fs:
               output.string());
     }
   }
+}
+
+int ReportingRank(const TrialContext& context) {
+  return context.groups.contains(Mesh::kPipelineRing) ? context.world_size - 1 : 0;
 }
 
 std::string ProgramHash(const TrialContext& context) {

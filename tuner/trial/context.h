@@ -55,6 +55,9 @@ std::vector<fs::path> InputFiles(const TrialContext& context, const fs::path& fo
 // Refuses to go on if writing any of `outputs` would replace one of `kept`.
 void RequireDistinct(const std::vector<fs::path>& outputs, const std::vector<fs::path>& kept);
 
+// The rank whose steps are shown as they end. In a pipeline only the last stage has the loss.
+int ReportingRank(const TrialContext& context);
+
 // Identifies the programs, in hexadecimal.
 std::string ProgramHash(const TrialContext& context);
 

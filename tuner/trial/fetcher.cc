@@ -40,6 +40,12 @@ Fetcher::Fetcher(const Program& program, const TrialContext& context, const RunS
     Request& request = requests_.emplace_back(Request{variable, file});
     const ValueId last = program.Find(variable);
     if (last == kNoValue && !context.groups.contains(Mesh::kPipelineRing)) FailToFind(variable);
+    const bool alone = settings.only_rank >= 0 && context.world_size > 1;
+    Require(!alone || last != kNoValue,
+            "--fetch: the stage of rank {} has no variable {}, and --only_rank runs no other",
+            context.rank, variable);
+    Require(!alone || !place_.IsShared(variable),
+            "--fetch: other ranks hold part of {}, and --only_rank does not run them", variable);
     if (last == kNoValue) continue;
     const bool varies = place_.LayoutOf(variable).Names(kMicroBatchRing);
     for (int64_t i = 0; varies && i + 1 < MicroBatchesIn(context.schedule); ++i) {

@@ -133,15 +133,7 @@ void RequireInitialized(const LoadedTrial& trial) {
        count, Join(missing), count > missing.size() ? ", ..." : "");
 }
 
-}  // namespace
-
-Strings UnsupportedOps(const TrialContext& context, const OpRegistry& registry) {
-  return Descs(context).Unsupported(registry);
-}
-
-LoadedTrial LoadTrial(const TrialContext& context, const fs::path& folder,
-                      const OpRegistry& registry) {
-  const Descs descs(context);
+LoadedTrial FromDescs(const Descs& descs, const TrialContext& context, const OpRegistry& registry) {
   if (const Strings unsupported = descs.Unsupported(registry); !unsupported.empty()) {
     Fail(ErrorType::kUnimplemented, "unsupported ops: {}", Join(unsupported));
   }
@@ -165,15 +157,32 @@ LoadedTrial LoadTrial(const TrialContext& context, const fs::path& folder,
   trial.startup = trial.synthetic_weights ? SyntheticStartup(main, registry)
                                           : Within("the startup program",
                                                    [&] { return Import(descs.startup, registry); });
+  trial.synthetic_weights |= context.synthetic_weights;
+  const std::unordered_set<std::string> on_host(context.on_host.begin(), context.on_host.end());
+  for (State& state : trial.main.state) state.on_host = on_host.contains(state.name);
+  return trial;
+}
+
+}  // namespace
+
+Strings UnsupportedOps(const TrialContext& context, const OpRegistry& registry) {
+  return Descs(context).Unsupported(registry);
+}
+
+LoadedTrial LoadPrograms(const TrialContext& context, const OpRegistry& registry) {
+  return FromDescs(Descs(context), context, registry);
+}
+
+LoadedTrial LoadTrial(const TrialContext& context, const fs::path& folder,
+                      const OpRegistry& registry) {
+  const Descs descs(context);
+  LoadedTrial trial = FromDescs(descs, context, registry);
   if (!context.weights.empty()) {
     // A stage may have none of the variables that were saved.
     trial.weights = SavedWeights(PathInside(folder, context.weights),
                                  WithWholeShapes(descs.main, context.layouts),
                                  context.groups.contains(Mesh::kPipelineRing));
   }
-  trial.synthetic_weights |= context.synthetic_weights;
-  const std::unordered_set<std::string> on_host(context.on_host.begin(), context.on_host.end());
-  for (State& state : trial.main.state) state.on_host = on_host.contains(state.name);
   RequireInitialized(trial);
   return trial;
 }

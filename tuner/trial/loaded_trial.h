@@ -20,6 +20,8 @@ struct LoadedTrial {
 // The ops of both programs that cannot be imported.
 Strings UnsupportedOps(const TrialContext& context, const OpRegistry& registry);
 
+// All but the weights, and so with no file read.
+LoadedTrial LoadPrograms(const TrialContext& context, const OpRegistry& registry);
 // `folder` is where the context's relative paths start.
 LoadedTrial LoadTrial(const TrialContext& context, const fs::path& folder,
                       const OpRegistry& registry);

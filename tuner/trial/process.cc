@@ -1,14 +1,17 @@
 #include "tuner/trial/process.h"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdio>
 #include <cstring>
 
 #include "graph/error.h"
+#include "graph/files.h"
 
 namespace shakedown {
 
@@ -97,6 +100,13 @@ ChildProcess::Exit ChildProcess::Kill() {
 std::string ChildProcess::Exit::Describe() const {
   return signal != 0 ? "died of " + DescribeSignal(signal)
                      : fmt::format("exited with status {}", status);
+}
+
+int64_t ResidentBytes() {
+  std::array<char, 128> text{};
+  const Descriptor file(open("/proc/self/statm", O_RDONLY | O_CLOEXEC));
+  if (read(file.number(), text.data(), text.size() - 1) <= 0) return 0;
+  return std::strtoll(std::strchr(text.data(), ' '), nullptr, 10) * sysconf(_SC_PAGESIZE);
 }
 
 std::string DescribeSignal(int signal) {

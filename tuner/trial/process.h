@@ -66,6 +66,9 @@ class ChildProcess {
   std::optional<Exit> exit_;
 };
 
+// Of this process, now. It allocates nothing.
+int64_t ResidentBytes();
+
 // Such as "SIGSEGV (Segmentation fault)".
 std::string DescribeSignal(int signal);
 

@@ -31,6 +31,12 @@ bool RankPlace::HasCopy(const std::string& variable) const {
   });
 }
 
+bool RankPlace::IsShared(const std::string& variable) const {
+  return std::ranges::any_of(context_.groups, [&](const auto& group) {
+    return group.second.size() > 1 && LayoutOf(variable).Names(group.first);
+  });
+}
+
 HostTensor RankPlace::Term(const std::string& variable, HostTensor part,
                            int64_t micro_batch) const {
   return PlaceInWhole(std::move(part), LayoutOf(variable), [&](int64_t ring) {

@@ -13,6 +13,8 @@ class RankPlace {
   HostTensor Part(const std::string& variable, HostTensor whole) const;
   // Whether another rank of its stage, which comes first, has the same part.
   bool HasCopy(const std::string& variable) const;
+  // Whether it takes other ranks' parts or terms to make the variable whole.
+  bool IsShared(const std::string& variable) const;
   // Its part in place in the whole variable, with zeros around it. Over the ranks that have no mere
   // copy, and over the micro-batches that differ, these add up to the variable.
   HostTensor Term(const std::string& variable, HostTensor part, int64_t micro_batch = 0) const;

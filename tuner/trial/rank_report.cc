@@ -13,7 +13,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankReport, rank, ending, error_type, error_m
                                    bad_value, ended_at, was_waiting, device, hardware, threads,
                                    memory, parameter_count, product_flops, synthetic_inputs,
                                    synthetic_weights, setup_seconds, host_peak_bytes, losses,
-                                   step_seconds, digest, phase_seconds, collective_bytes)
+                                   step_seconds, digest, phase_seconds, collective_bytes,
+                                   recomputed_flops, loss_scale, skipped_steps, host_bytes_before)
 
 void RankReport::SetFailure(const Error& error, Ending how) {
   ending = how;

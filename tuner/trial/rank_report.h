@@ -54,10 +54,14 @@ struct RankReport {
   MemoryBreakdown memory;
   int64_t parameter_count = 0;
   double product_flops = 0;
+  double recomputed_flops = 0;
+  double loss_scale = 1;
+  int64_t skipped_steps = 0;
   Strings synthetic_inputs;
   bool synthetic_weights = false;
   double setup_seconds = 0;
   int64_t host_peak_bytes = 0;
+  int64_t host_bytes_before = 0;
   std::vector<double> losses;
   std::vector<double> step_seconds;
   Digest digest;

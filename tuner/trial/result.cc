@@ -56,6 +56,8 @@ void ProvenanceKeys(Origin& origin, const Key& key) {
   key("plain_kernels", origin.settings.plain_kernels);
   key("overlap", origin.settings.overlap);
   key("only_rank", origin.settings.only_rank);
+  key("first_step", origin.settings.first_step);
+  key("nudge_weights", origin.settings.nudge_weights);
   key("run_token", origin.run_token);
 }
 
@@ -72,7 +74,11 @@ void MeasurementKeys(Result& result, const Key& key) {
   key("synthetic_weights", result.synthetic_weights);
   key("setup_seconds", result.setup_seconds);
   key("host_peak_bytes", result.host_peak_bytes);
+  key("host_bytes_before", result.host_bytes_before);
   key("model_tflops_per_second", result.model_tflops_per_second);
+  key("hardware_tflops_per_second", result.hardware_tflops_per_second);
+  key("loss_scale", result.loss_scale);
+  key("skipped_steps", result.skipped_steps);
   key("losses", result.losses);
   key("step_seconds", result.step_seconds);
   key("rank_mean_step_seconds", result.rank_mean_step_seconds);

@@ -41,10 +41,16 @@ struct TrialResult {
   std::optional<int64_t> error_step;
   std::optional<BadValue> bad_value;
 
-  // These three are -1 on failure.
+  // These four are -1 on failure.
   double throughput = -1;
   double samples_per_second = -1;
   double model_tflops_per_second = -1;
+  // This one counts recomputation too.
+  double hardware_tflops_per_second = -1;
+
+  // At the end, and the updates that overflow cancelled. They stay so without loss scaling.
+  double loss_scale = 1;
+  int64_t skipped_steps = 0;
 
   std::vector<double> losses;
   std::vector<double> step_seconds;
@@ -61,6 +67,8 @@ struct TrialResult {
   // Of the hungriest rank.
   MemoryBreakdown memory;
   int64_t host_peak_bytes = 0;
+  // Before the arena was allocated.
+  int64_t host_bytes_before = 0;
   Strings synthetic_inputs;
   bool synthetic_weights = false;
   Digest digest;

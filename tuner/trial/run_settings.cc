@@ -48,6 +48,8 @@ Strings RunSettings::ToArguments() const {
   add("trace", &RunSettings::trace_file);
   add("progress", &RunSettings::progress_file);
   if (check_numerics) words.emplace_back("--check_numerics");
+  add("first_step", &RunSettings::first_step);
+  if (nudge_weights) words.emplace_back("--nudge_weights");
   if (digest) words.emplace_back("--digest");
   if (no_graph) words.emplace_back("--no_graph");
   if (single_stream) words.emplace_back("--single_stream");

@@ -28,6 +28,10 @@ struct RunSettings {
   std::string progress_file;
   bool check_numerics = false;
   bool digest = false;
+  // Moves every parameter by one bit before step 0, to show how much the model amplifies rounding.
+  bool nudge_weights = false;
+  // Step 0 gets the data and the random numbers of this step, as when training resumes.
+  int64_t first_step = 0;
   // When the CPU runs collectives: "on", "off" or "late" as in Overlapping, or "auto".
   std::string overlap = "auto";
   // The one rank to run, without its peers; -1 for all.

@@ -4,16 +4,20 @@
 
 #include <cmath>
 
+#include "tuner/trial/process.h"
+
 namespace shakedown {
 
 StepLoop::StepLoop(const WorkerJob& job, Executor& executor, ProgressBoard& board,
-                   const RankLog& log, const Descriptor& progress, bool awaits_peers)
+                   const RankLog& log, const Descriptor& progress, bool awaits_peers,
+                   int64_t device_bytes)
     : job_(job),
       executor_(executor),
       board_(board),
       log_(log),
       progress_(progress),
       awaits_peers_(awaits_peers),
+      device_bytes_(device_bytes),
       loss_(job.context.loss_variable.empty() ? kNoValue
                                               : executor.main().program().outputs.back()),
       meter_(executor.Meter(loss_)) {}
@@ -33,7 +37,7 @@ void StepLoop::Start(int64_t step, std::span<Observer* const> observers) {
   board_.BeginStep(step);
   try {
     meter_->Begin();
-    executor_.RunStep(step, observers);
+    executor_.RunStep(job_.settings.first_step + step, observers);
     meter_->End();
   } catch (const Error& error) {
     // The steps in flight may have failed first. After these two errors their collectives have been
@@ -81,7 +85,11 @@ void StepLoop::Announce(int64_t step, std::optional<double> loss, double seconds
   if (progress_.number() < 0) return;
   line.clear();
   fmt::format_to(end, R"({{"version": 1, "step": {}, "seconds": {}, "loss": )", step, seconds);
-  loss ? fmt::format_to(end, "{}}}\n", *loss) : fmt::format_to(end, "null}}\n");
+  loss&& std::isfinite(*loss) ? fmt::format_to(end, "{}", *loss) : fmt::format_to(end, "null");
+  fmt::format_to(end,
+                 R"(, "device_bytes": {}, "host_bytes": {}}})"
+                 "\n",
+                 device_bytes_, ResidentBytes());
   progress_.Write({line.data(), line.size()}, job_.settings.progress_file);
 }
 

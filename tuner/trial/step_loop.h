@@ -16,7 +16,7 @@ class StepLoop {
 
   // `progress` need not be open. With `awaits_peers`, to wait for the device is to wait for them.
   StepLoop(const WorkerJob& job, Executor& executor, ProgressBoard& board, const RankLog& log,
-           const Descriptor& progress, bool awaits_peers);
+           const Descriptor& progress, bool awaits_peers, int64_t device_bytes);
 
   // When it throws, the board shows the step that failed.
   void Run(const ObserversOf& observers_of);
@@ -33,6 +33,7 @@ class StepLoop {
   const RankLog& log_;
   const Descriptor& progress_;
   bool awaits_peers_;
+  int64_t device_bytes_;
   ValueId loss_;
   std::unique_ptr<StepMeter> meter_;
   int64_t reported_ = 0;

@@ -245,7 +245,8 @@ class Supervisor {
       result.error_type = error.type();
       result.error_message = error.what();
       result.error_rank = context_.rank;
-      result.throughput = result.samples_per_second = result.model_tflops_per_second = -1;
+      result.throughput = result.samples_per_second = -1;
+      result.model_tflops_per_second = result.hardware_tflops_per_second = -1;
     }
   }
 

@@ -85,7 +85,13 @@ void AddFacts(const RankReport& report, TrialResult& result) {
   result.parameter_count = std::max(result.parameter_count, report.parameter_count);
   result.setup_seconds = std::max(result.setup_seconds, report.setup_seconds);
   result.host_peak_bytes = std::max(result.host_peak_bytes, report.host_peak_bytes);
-  if (result.synthetic_inputs.empty()) result.synthetic_inputs = report.synthetic_inputs;
+  result.host_bytes_before = std::max(result.host_bytes_before, report.host_bytes_before);
+  result.loss_scale = std::max(result.loss_scale, report.loss_scale);
+  result.skipped_steps = std::max(result.skipped_steps, report.skipped_steps);
+  for (const std::string& input : report.synthetic_inputs) {
+    if (std::ranges::count(result.synthetic_inputs, input) == 0)
+      result.synthetic_inputs.push_back(input);
+  }
   result.synthetic_weights |= report.synthetic_weights;
   for (const auto& [name, part] : report.digest) {
     GradientDigest& whole = result.digest[name];
@@ -104,12 +110,14 @@ void AddFacts(const RankReport& report, TrialResult& result) {
 TrialResult Verdict(const Reports& reports, TrialResult result) {
   std::vector<const RankReport*> given;
   double flops = 0;
+  double recomputed = 0;
   for (const std::optional<RankReport>& report : reports) {
     result.rank_mean_step_seconds.push_back(report ? Mean(report->step_seconds) : 0);
     if (!report) continue;
     given.push_back(&*report);
     AddFacts(*report, result);
     flops += report->product_flops;
+    recomputed += report->recomputed_flops;
     for (const auto& [phase, seconds] : report->phase_seconds) {
       result.phase_seconds[phase] += seconds / static_cast<double>(reports.size());
     }
@@ -123,6 +131,7 @@ TrialResult Verdict(const Reports& reports, TrialResult result) {
   result.throughput = 1 / Mean(result.step_seconds);
   result.samples_per_second = result.throughput * static_cast<double>(result.batch_size);
   result.model_tflops_per_second = result.throughput * flops / 1e12;
+  result.hardware_tflops_per_second = result.throughput * (flops + recomputed) / 1e12;
   return result;
 }
 

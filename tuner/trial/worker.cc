@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "dataloader/batch_queue.h"
 #include "graph/strings.h"
@@ -12,11 +13,12 @@
 #include "ops/registries.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/tracer.h"
-#include "tuner/strategy/mesh.h"
+#include "tuner/models/training.h"
 #include "tuner/trial/digest.h"
 #include "tuner/trial/fetcher.h"
 #include "tuner/trial/loaded_trial.h"
 #include "tuner/trial/numerics_check.h"
+#include "tuner/trial/process.h"
 #include "tuner/trial/rank_hardware.h"
 #include "tuner/trial/step_loop.h"
 
@@ -25,16 +27,25 @@ namespace {
 
 using Stage = ProgressBoard::Phase;
 
-double ProductFlops(const Program& program) {
-  double flops = 0;
+void CountProductFlops(const Program& program, RankReport& report) {
   ForEachOp(program.ops, [&](const Op& op) {
     if (op.def->precision != Precision::kLow) return;
-    // What is computed again is not the model's own work.
     const bool repeats =
         program.name(Flatten(op.outputs).front()).find("@again") != std::string::npos;
-    if (!repeats) flops += CostOf({program, op}).flops;
+    (repeats ? report.recomputed_flops : report.product_flops) += CostOf({program, op}).flops;
   });
-  return flops;
+}
+
+// Up or down by each weight's own low bit, so that every copy of it moves alike.
+void NudgeWeights(const Program& program, Executor& executor) {
+  for (const State& state : program.state) {
+    if (!state.is_parameter || program.type(state.last()).dtype != DType::kFloat32) continue;
+    HostTensor tensor = executor.ReadState(state.name);
+    for (float& weight : tensor.As<float>()) {
+      if (weight != 0) weight = std::bit_cast<float>(std::bit_cast<uint32_t>(weight) ^ 1);
+    }
+    executor.WriteState(state.name, tensor.type, tensor.bytes);
+  }
 }
 
 class Worker {
@@ -77,11 +88,8 @@ class Worker {
     return device().streams() != nullptr && !groups_.by_ring.empty();
   }
 
-  // In a pipeline only the last stage has the loss.
   bool ReportsProgress() const {
-    const int reporter =
-        context_.groups.contains(Mesh::kPipelineRing) ? context_.world_size - 1 : 0;
-    return context_.rank == reporter || settings_.only_rank >= 0;
+    return context_.rank == ReportingRank(context_) || settings_.only_rank >= 0;
   }
 
   void ReportFailure(const Error& error) {
@@ -107,9 +115,10 @@ class Worker {
 
     trial_ = LoadTrial(context_, job_.trial_folder, ops_);
     dataset_.emplace(trial_.dataset, job_.trial_folder, context_.seed);
+    dataset_->StartAt(settings_.first_step);
     report_.parameter_count =
         context_.parameter_count > 0 ? context_.parameter_count : ParameterCount(trial_.main);
-    report_.product_flops = ProductFlops(trial_.main);
+    CountProductFlops(trial_.main, report_);
     report_.collective_bytes = TrafficOf(trial_.main, [&](int64_t ring) {
       return context_.groups.contains(ring) ? std::ssize(context_.groups.at(ring)) : 1;
     });
@@ -125,6 +134,7 @@ class Worker {
     plan_ = PlanExecution(std::move(trial_.startup), std::move(trial_.main), backend_->kernels,
                           !settings_.check_numerics);
     report_.memory = plan_.memory;
+    report_.host_bytes_before = ResidentBytes();
     RequireRoom(plan_.memory, device(), job_);
     fetcher_.emplace(plan_.main.program, context_, settings_);
     if (ReportsProgress() && !settings_.progress_file.empty()) {
@@ -154,7 +164,8 @@ class Worker {
     board_.Enter(Stage::kBinding);
     resources_.Add(kReaderQueue, queue_.emplace(std::move(*dataset_), settings_.profile_end_step));
     if (DeviceAwaitsPeers()) board_.AwaitCollectives();
-    executor_.emplace(plan_, device(), resources_, context_.seed, settings_.profile_start_step);
+    executor_.emplace(plan_, device(), resources_, context_.seed,
+                      settings_.first_step + settings_.profile_start_step);
     executor_->ReportPositionTo(board_.position());
 
     board_.Enter(Stage::kStartup, &plan_.startup);
@@ -170,6 +181,7 @@ class Worker {
       executor_->WriteState(name, part.type, part.bytes);
     }
     trial_.weights = {};
+    if (settings_.nudge_weights) NudgeWeights(plan_.main.program, *executor_);
 
     // So that no rank's first step includes another's set-up.
     board_.Enter(Stage::kGroups);
@@ -196,8 +208,15 @@ class Worker {
       if (timed && observers.empty()) ++clocked_steps;
       return observers;
     };
-    StepLoop(job_, *executor_, board_, log_, progress_, DeviceAwaitsPeers()).Run(observers_of);
+    const int64_t device_bytes = plan_.memory.total + device().OverheadBytes();
+    StepLoop(job_, *executor_, board_, log_, progress_, DeviceAwaitsPeers(), device_bytes)
+        .Run(observers_of);
     report_.memory.outside_arena = device().OverheadBytes();
+    if (plan_.layout.places.contains(kSkippedSteps) && plan_.layout.places.contains(kLossScale)) {
+      report_.loss_scale = executor_->ReadState(kLossScale).As<float>()[0];
+      report_.skipped_steps =
+          static_cast<int64_t>(executor_->ReadState(kSkippedSteps).As<float>()[0]);
+    }
     const PhaseClock clock = executor_->ReadClock();
     constexpr std::array kNames = {"forward", "backward", "optimizer", "communication"};
     for (size_t i = 0; i < kNames.size() && clocked_steps > 0; ++i) {

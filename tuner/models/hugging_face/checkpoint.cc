@@ -150,22 +150,72 @@ Checkpoint Match(const ModelSpec& spec, const Program& main, const StoredTensors
   return checkpoint;
 }
 
+// Empty if there is none.
+fs::path WeightsBeside(const fs::path& config) {
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
+    // A link whose target is gone is an error, not a model without weights.
+    if (fs::exists(fs::symlink_status(FolderOf(config) / name))) return FolderOf(config) / name;
+  }
+  return {};
+}
+
+void Scatter(const HostTensor& parameter, const Origin& origin, HostTensor& stored) {
+  const int64_t columns = parameter.type.shape.back();
+  const int64_t width = stored.type.shape.back();
+  const std::span<const float> in = parameter.As<float>();
+  const std::span<float> out = stored.As<float>();
+  for (int64_t i = 0; i < std::ssize(in); ++i) {
+    const int64_t column = origin.part * columns + i % columns;
+    out[origin.transposed ? column * width + i / columns : i / columns * width + column] = in[i];
+  }
+}
+
+std::string WithBasePrefix(const std::string& model, const std::string& name) {
+  if (name.starts_with("lm_head.") || name.starts_with("classifier.")) return name;
+  return (model == "gpt2" ? "transformer" : model == "llama" ? "model" : model) + "." + name;
+}
+
 }  // namespace
 
 Checkpoint OpenCheckpoint(const ModelSpec& spec, const Program& main) {
   if (!IsModelPath(spec.name)) return {};
   const fs::path config = ConfigFile(spec.name);
-  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
-    const fs::path file = FolderOf(config) / name;
-    // A link whose target is gone is an error, not a model without weights.
-    if (!fs::exists(fs::symlink_status(file))) continue;
-    const ModelSpec model = WithConfig(spec);
-    const StoredTensors stored = OpenSafetensors(file);
-    return Within(file.string(), [&] { return Match(model, main, stored); });
+  const fs::path file = WeightsBeside(config);
+  if (file.empty()) {
+    return {
+        .notes = {fmt::format("there is no model.safetensors beside {}, so the weights are random",
+                              config.string())}};
   }
-  return {
-      .notes = {fmt::format("there is no model.safetensors beside {}, so the weights are random",
-                            config.string())}};
+  const ModelSpec model = WithConfig(spec);
+  const StoredTensors stored = OpenSafetensors(file);
+  return Within(file.string(), [&] { return Match(model, main, stored); });
+}
+
+PendingTensors AsPublished(const ModelSpec& spec, const PendingTensors& parameters) {
+  const std::string model = WithConfig(spec).name;
+  const fs::path file = WeightsBeside(ConfigFile(spec.name));
+  const StoredTensors before = file.empty() ? StoredTensors() : ByPlainName(OpenSafetensors(file));
+  PendingTensors published;
+  for (const auto& [name, parameter] : parameters) {
+    const Origin origin = OriginOf(model, name, parameter.shape);
+    PendingTensor& tensor = published[WithBasePrefix(model, origin.name)];
+    if (origin.first_rows && before.contains(origin.name)) {
+      const StoredTensor& table = before.at(origin.name);
+      tensor = {table.shape,
+                [=] { return Converted(table, table.CheckedFloatType(), {}, table.shape); }};
+    } else if (!tensor.make) {
+      tensor.shape = parameter.shape;
+      if (origin.transposed) std::ranges::reverse(tensor.shape);
+      tensor.shape.back() *= origin.parts;
+      tensor.make = [shape = tensor.shape] { return HostTensor({DType::kFloat32, shape}); };
+    }
+    tensor.make = [so_far = tensor.make, own = parameter.make, origin] {
+      HostTensor whole = so_far();
+      Scatter(own(), origin, whole);
+      return whole;
+    };
+  }
+  return published;
 }
 
 }  // namespace shakedown

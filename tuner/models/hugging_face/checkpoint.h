@@ -3,7 +3,7 @@
 #include <functional>
 #include <map>
 
-#include "graph/host_tensor.h"
+#include "tuner/models/hugging_face/safetensors.h"
 #include "tuner/models/model.h"
 
 namespace shakedown {
@@ -19,5 +19,10 @@ struct Checkpoint {
 // `main` is the serial program of `spec`. All names, types and shapes are checked here. The result
 // is empty for a built-in model.
 Checkpoint OpenCheckpoint(const ModelSpec& spec, const Program& main);
+
+// The other way: a configuration's trained parameters, under the names and in the layouts that
+// transformers loads. Rows of a table that were not trained come from the checkpoint, if it has
+// them.
+PendingTensors AsPublished(const ModelSpec& spec, const PendingTensors& parameters);
 
 }  // namespace shakedown

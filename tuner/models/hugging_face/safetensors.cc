@@ -1,5 +1,8 @@
 #include "tuner/models/hugging_face/safetensors.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
@@ -91,6 +94,26 @@ StoredTensors OpenSafetensors(const fs::path& path) {
     }
   }
   return tensors;
+}
+
+void WriteSafetensors(const fs::path& path, const PendingTensors& tensors) {
+  nlohmann::json header = {{"__metadata__", {{"format", "pt"}, {"shakedown_version", "1"}}}};
+  int64_t offset = 0;
+  for (const auto& [name, tensor] : tensors) {
+    const int64_t end = offset + TensorType{DType::kFloat32, tensor.shape}.bytes();
+    header[name] = {{"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+  std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  text.resize(RoundUp(std::ssize(text), 8), ' ');
+  const uint64_t length = text.size();
+  const Descriptor out = Descriptor::Open(path, O_WRONLY | O_CREAT | O_TRUNC);
+  out.Write(std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text, path);
+  for (const auto& [name, pending] : tensors) {
+    const HostTensor tensor = pending.make();
+    out.Write({reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size()}, path);
+  }
+  if (fsync(out.number()) != 0) throw SystemError(errno, "cannot write " + path.string());
 }
 
 }  // namespace shakedown

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 
 #include "graph/files.h"
-#include "graph/tensor_type.h"
+#include "graph/host_tensor.h"
 
 namespace shakedown {
 
@@ -25,5 +26,15 @@ using StoredTensors = std::map<std::string, StoredTensor>;
 
 // Reads the header of a .safetensors file, or those of all the shards that an .index.json lists.
 StoredTensors OpenSafetensors(const fs::path& path);
+
+// An fp32 tensor that is made when asked for, so that only one need be in memory.
+struct PendingTensor {
+  Shape shape;
+  std::function<HostTensor()> make;
+};
+using PendingTensors = std::map<std::string, PendingTensor>;
+
+// Not atomically: write it elsewhere, and rename it.
+void WriteSafetensors(const fs::path& path, const PendingTensors& tensors);
 
 }  // namespace shakedown

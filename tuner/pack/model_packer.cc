@@ -1,12 +1,15 @@
+#include "tuner/pack/model_packer.h"
+
 #include <algorithm>
 
 #include "graph/export.h"
+#include "graph/strings.h"
 #include "tuner/launch/saved_trial.h"
+#include "tuner/models/hugging_face/checkpoint.h"
 #include "tuner/models/hugging_face/config.h"
 #include "tuner/pack/options.h"
 #include "tuner/pack/published_weights.h"
 #include "tuner/pack/saved_model.h"
-#include "tuner/strategy/division.h"
 #include "tuner/strategy/interim_ops.h"
 #include "tuner/trial/loaded_trial.h"
 
@@ -68,15 +71,14 @@ Model AdoptTrial(const ModelSource& source, const OpRegistry& registry, TrialDra
               !spec.dropout,
           "a saved trial's sizes and dropout are fixed; only --batch_size can change");
   const SavedTrial trial = SavedTrial::Find(spec.name);
-  TrialContext saved = LoadContext(trial.contexts.front());
-  if (source.replaces_batch_size) {
-    for (FieldSpec& field : saved.dataset.fields) {
-      if (field.type.rank() > 0 && field.global_rows() == saved.dataset.batch_size)
-        field.type.shape[0] = spec.batch_size;
-    }
-    saved.dataset.batch_size = spec.batch_size;
-  }
-  Model model = ModelOfTrial(saved, trial.folder, registry);
+  const TrialContext saved = LoadContext(trial.contexts.front());
+  Model model =
+      ModelOfTrial(saved, trial.folder, registry,
+                   source.replaces_batch_size ? std::optional(spec.batch_size) : std::nullopt);
+  Require(!model.update || source.replaces_optimizer || source.recipe_flags.empty(),
+          "the saved trial has an optimizer of its own, which {} cannot change; add --optimizer to "
+          "replace all of it",
+          Join(source.recipe_flags));
   if (source.replaces_optimizer) model.update.reset();
   for (const FieldSpec& field : model.fields) {
     if (field.source != SourceKind::kSynthetic)
@@ -126,45 +128,94 @@ std::function<void(TrialContext&)> Completion(const Division& division) {
 
 }  // namespace
 
-TrialDraft DraftFromModel(const ModelSource& source, const PackOptions& options,
-                          const OpRegistry& registry) {
-  const OpRegistry ops = WithInterimOps(registry);
-  TrialDraft draft;
-  const bool is_saved = IsModelPath(source.spec.name) && IsSavedTrial(source.spec.name);
-  const Model model = is_saved ? AdoptTrial(source, ops, draft) : BuildModel(source.spec, ops);
-  const Division division = Divide(model, source.recipe, source.strategy, ops);
-  draft.complete = Completion(division);
+ModelPacker::ModelPacker(ModelSource source, PackOptions options, const OpRegistry& registry)
+    : source_(std::move(source)), options_(std::move(options)), ops_(WithInterimOps(registry)) {
+  const bool is_saved = IsModelPath(source_.spec.name) && IsSavedTrial(source_.spec.name);
+  model_ = is_saved ? AdoptTrial(source_, ops_, common_) : BuildModel(source_.spec, ops_);
 
-  TrialContext& context = draft.context;
-  context.world_size = source.strategy.ranks();
-  context.loss_variable = model.forward.name(model.forward.outputs.back());
-  context.dataset.fields = model.fields;
-  context.dataset.batch_size = model.batch_size;
-  context.layouts = division.layouts;
-  context.model = model.description;
-  context.strategy = ToString(source.strategy);
-  context.on_host.assign(division.on_host.begin(), division.on_host.end());
-  context.parameter_count = ParameterCount(model.forward);
-  context.synthetic_weights = model.synthetic_weights && options.params.empty();
+  TrialContext& context = common_.context;
+  context.loss_variable = model_.forward.name(model_.forward.outputs.back());
+  context.dataset.fields = model_.fields;
+  context.dataset.batch_size = model_.batch_size;
+  context.model = model_.description;
+  context.parameter_count = ParameterCount(model_.forward);
+  context.synthetic_weights = model_.synthetic_weights && options_.params.empty();
 
-  PackOptions with_data = options;
-  if (!source.data.empty()) {
+  if (!source_.data.empty()) {
     Require(!is_saved, "a saved trial takes its data from --feed, not --data");
-    const FieldSpec& input = model.fields.front();
-    Require(!options.feeds.contains(input.name), "--data and --feed both give {}", input.name);
+    const FieldSpec& input = model_.fields.front();
+    Require(!options_.feeds.contains(input.name), "--data and --feed both give {}", input.name);
     if (IsFloat(input.type.dtype)) {
-      with_data.feeds[input.name] = source.data;
+      options_.feeds[input.name] = source_.data;
     } else {
-      UseTokens(source, draft);
+      UseTokens(source_, common_);
     }
   }
-  ApplyOptions(with_data, draft);
-  if (!options.params.empty()) {
-    AddWeights(options.params, Export(division.undivided), draft);
-  } else if (!is_saved) {
-    AddPublishedWeights(source.spec, model.forward, draft);
+  ApplyOptions(options_, common_);
+  if (options_.params.empty() && !is_saved)
+    AddPublishedWeights(source_.spec, model_.forward, common_);
+}
+
+std::string ModelPacker::DescribeFiles() const {
+  std::set<fs::path> files;
+  for (const auto& [name, file] : common_.files) files.insert(file);
+  const auto add_weights = [&](const fs::path& path, std::string_view extension) {
+    if (!fs::is_directory(path)) files.insert(path);
+    std::error_code not_a_folder;
+    for (const fs::directory_entry& entry : fs::directory_iterator(path, not_a_folder)) {
+      if (entry.path().string().ends_with(extension)) files.insert(entry);
+    }
+  };
+  if (!options_.params.empty()) add_weights(options_.params, "");
+  if (const fs::path given = source_.spec.name; IsModelPath(given)) {
+    const fs::path folder = fs::is_directory(given) ? given : FolderOf(given);
+    add_weights(folder, ".safetensors");
+    if (IsSavedTrial(given)) {
+      for (const fs::path& file :
+           InputFiles(LoadContext(SavedTrial::Find(given).contexts[0]), folder))
+        add_weights(file, "");
+    }
   }
+  std::string text;
+  for (const fs::path& file : files) {
+    std::error_code absent;
+    text += fmt::format("{} {} {}\n", file.filename().string(), fs::file_size(file, absent),
+                        fs::last_write_time(file, absent).time_since_epoch().count());
+  }
+  return text;
+}
+
+PendingTensors ModelPacker::AsPublished(const PendingTensors& parameters) const {
+  const ModelSpec& spec = source_.spec;
+  return IsModelPath(spec.name) && !IsSavedTrial(spec.name)
+             ? shakedown::AsPublished(spec, parameters)
+             : parameters;
+}
+
+Division ModelPacker::Divide(const Strategy& strategy) const {
+  return shakedown::Divide(model_, source_.recipe, strategy, ops_);
+}
+
+TrialDraft ModelPacker::Draft(const Strategy& strategy, const Division& division) const {
+  TrialDraft draft = common_;
+  draft.complete = Completion(division);
+  TrialContext& context = draft.context;
+  context.world_size = strategy.ranks();
+  context.layouts = division.layouts;
+  context.strategy = ToString(strategy);
+  context.on_host.assign(division.on_host.begin(), division.on_host.end());
+  if (!options_.params.empty()) UseWeights(options_.params, division.undivided, draft);
   return draft;
+}
+
+void UseWeights(const fs::path& path, const Program& undivided, TrialDraft& draft) {
+  AddWeights(path, Export(undivided), draft);
+}
+
+TrialDraft DraftFromModel(const ModelSource& source, const PackOptions& options,
+                          const OpRegistry& registry) {
+  const ModelPacker packer(source, options, registry);
+  return packer.Draft(source.strategy, packer.Divide(source.strategy));
 }
 
 }  // namespace shakedown

@@ -1,0 +1,141 @@
+
+#include "graph/strings.h"
+#include "tests/support/json_command.h"
+
+namespace shakedown {
+namespace {
+
+using Bench = JsonCommandTest;
+using Plan = JsonCommandTest;
+
+TEST_F(Bench, RunsEveryLayoutThatTheDevicesAllow) {
+  const Json ranking = Ask("bench -g 8 -m mlp -b 8 -s 16 -d 64 -l 3 -w 1 -p 3");
+  for (const char* strategy : {"dp=8", "dp=1,tp=8", "dp=2,tp=4,tp_mode=2d",
+                               "dp=1,tp=8,tp_mode=2.5d,tp_depth=2", "dp=1,tp=8,tp_mode=3d"}) {
+    EXPECT_GT(Row(ranking, strategy)["phase_seconds"]["backward"], 0) << strategy;
+  }
+  EXPECT_EQ(ranking["trials_run"], 5);
+}
+
+TEST_F(Bench, SaysWhatEachImpossibleLayoutNeeds) {
+  const Command::Ending ending =
+      Run("shakedown bench --num_gpus 1 --bs 2 --seq_len 4 --hid_dim 8 --num_steps 3");
+  EXPECT_EQ(ending.status, 0);
+  for (const char* part :
+       {"ffn: 1 layer(s), dimension 8", "Forward ms", "Reserved", "needs 8, 27, 64"})
+    EXPECT_TRUE(Contains(ending.out, part));
+}
+
+TEST_F(Bench, GoesOnPastARowThatFails) {
+  const std::string model = "-m mlp -l 8 -d 128 -b 4 -p 3";
+  const int64_t split = Ask("bench " + model + " --strategy pp=2")["best"]["peak_bytes"];
+  const Json ranking = Ask(fmt::format(
+      "bench {} --memory_limit {} --strategy dp=2 --strategy dp=3 --strategy pp=2", model, split));
+  EXPECT_EQ(Row(ranking, "dp=2")["ErrorType"], "ResourceExhaustedError");
+  EXPECT_EQ(Row(ranking, "dp=3")["status"], "invalid");
+  EXPECT_EQ(ranking["best"]["strategy"], "dp=1,pp=2");
+}
+
+TEST_F(Bench, HasThePluginsAsPresets) {
+  const Json ranking =
+      Ask(fmt::format("bench {} -p 3 --preset torch_ddp --preset torch_ddp_fp16 --preset "
+                      "low_level_zero --preset gemini --progress steps",
+                      kTinyGpt2));
+  for (const char* strategy : {"dp=2", "dp=2,precision=fp16", "dp=2,zero=1,precision=fp16",
+                               "dp=2,zero=3,precision=fp16"}) {
+    EXPECT_EQ(Row(ranking, strategy)["status"], "ok");
+  }
+  EXPECT_EQ(Split(ReadFile(Path("steps")), '\n').size(), 10 + 3 + 1U);
+}
+
+TEST_F(Plan, GivesTheTrialsOwnPeakBytes) {
+  std::string flags =
+      kTinyGpt2 + std::string(" --batch_size 16 --dropout 0.1 --clip_norm 1 --threads 2");
+  for (const char* strategy : {"dp=1", "dp=2,zero=3,precision=bf16", "tp=4,tp_mode=2d",
+                               "pp=3,micro_batch=1,recompute=full",
+                               "dp=2,tp=2,offload=optimizer,micro_batch=2,precision=fp16"}) {
+    flags += std::string(" --strategy ") + strategy;
+  }
+  const Json planned = Ask("plan " + flags);
+  const Json measured = Ask("bench -w 0 -p 1 " + flags);
+  EXPECT_EQ(planned["trials_run"], 0);
+  ASSERT_EQ(measured["trials_run"], 5);
+  for (const Json& row : measured["candidates"])
+    EXPECT_EQ(Row(planned, row["strategy"])["peak_bytes"], row["peak_bytes"]) << row;
+}
+
+// docs/tuning.md names the sources.
+TEST_F(Plan, IsNearPublishedTrainingRuns) {
+  const auto llama = [&](int width, int layers, int heads, int key_heads, int inner,
+                         int vocabulary) {
+    const std::string file = fmt::format("llama{}.json", width);
+    WriteFileAtomically(Path(file), Json{{"model_type", "llama"},
+                                         {"hidden_size", width},
+                                         {"num_hidden_layers", layers},
+                                         {"num_attention_heads", heads},
+                                         {"num_key_value_heads", key_heads},
+                                         {"intermediate_size", inner},
+                                         {"vocab_size", vocabulary},
+                                         {"max_position_embeddings", 8192}}
+                                        .dump());
+    return file;
+  };
+  struct Published {
+    std::string model;
+    const char* hardware;
+    int devices;
+    int tokens;
+    int batch;
+    const char* strategy;
+    double tokens_per_second;
+  };
+  const std::string llama8 = llama(4096, 32, 32, 8, 14336, 128256);
+  const std::vector<Published> runs = {
+      {"gpt2 -l 48 -d 1600", "h100", 8, 1024, 1024, "zero=1,micro_batch=16", 46'800},
+      {"gpt2", "a100", 8, 1024, 512, "zero=1", 218'000},
+      {llama8, "h100", 8, 8192, 16, "zero=3,recompute=full", 6'667},
+      {llama(5120, 40, 40, 40, 13824, 32000), "a100", 64, 4096, 128, "zero=3", 2'162},
+      {llama8, "a100", 64, 8192, 64, "zero=3,recompute=full", 2'973}};
+  for (const Published& run : runs) {
+    const Json ranking =
+        Ask(fmt::format("plan -m {} --hardware {}-80gb -s {} -b {} --clip_norm 1 --memory_limit "
+                        "1TB --strategy dp={},precision=bf16,{}",
+                        run.model, run.hardware, run.tokens, run.batch, run.devices, run.strategy));
+    const double predicted =
+        ranking["best"]["predicted_samples_per_second"].get<double>() * run.tokens / run.devices;
+    EXPECT_NEAR(predicted / run.tokens_per_second, 1, 0.25) << run.model << " on " << run.hardware;
+  }
+}
+
+TEST_F(Plan, ChoosesAmongThousandsOfStrategies) {
+  const Json ranking = Ask(
+      "plan -m gpt2 -l 2 -d 4096 -s 512 -b 4096 -g 1024 --hardware a100-80gb --memory_limit 6GiB");
+  EXPECT_GT(ranking["candidates"].size(), 1000U);
+  EXPECT_LE(ranking["best"]["peak_bytes"], int64_t{6} << 30);
+  EXPECT_EQ(Row(ranking, "dp=1024,precision=bf16")["status"], "pruned");
+  EXPECT_TRUE(Contains(Row(ranking, "dp=1,tp=1024,precision=bf16")["reason"].get<std::string>(),
+                       "heads 64 is not divisible by tp 1024"));
+}
+
+TEST_F(Plan, ReadsHardwareFromAFile) {
+  const auto speed = [&](const std::string& hardware) {
+    return Ask("plan -m gpt2 -l 2 -b 16 --strategy dp=16 --hardware " +
+               hardware)["best"]["predicted_samples_per_second"]
+        .get<double>();
+  };
+  WriteFileAtomically(
+      Path("same.json"),
+      "\xEF\xBB\xBF{\"like\": \"a100-80gb\",\r\n \"fp32_flops\": null, \"site\": 1}\r\n");
+  WriteFileAtomically(Path("slow.json"),
+                      R"({"like": "a100-80gb", "network_bytes_per_second": 1e7})");
+  EXPECT_EQ(speed("same.json"), speed("a100-80gb"));
+  EXPECT_LT(2 * speed("slow.json"), speed("a100-80gb"));
+  EXPECT_GT(speed(TestFile("data/v2/search/hardware.json")), 0);
+  WriteFileAtomically(Path("bad.json"), R"({"like": "a100-80gb", "fp32_flops": 0})");
+  EXPECT_TRUE(Contains(
+      Ask("plan -m mlp --hardware bad.json", 1)["error_message"].get<std::string>(), "fp32_flops"));
+  EXPECT_EQ(Ask("plan -m mlp --hardware h100", 1)["ErrorType"], "NotFoundError");
+}
+
+}  // namespace
+}  // namespace shakedown

@@ -1,0 +1,80 @@
+
+#include "graph/strings.h"
+#include "tests/support/json_command.h"
+#include "tuner/models/hugging_face/safetensors.h"
+
+namespace shakedown {
+namespace {
+
+class Training : public JsonCommandTest {
+ protected:
+  static std::string Train(const std::string& more) {
+    return fmt::format("train {} --dropout 0.2 --lr_warmup_steps 6 --clip_norm 1 {}", kTinyGpt2,
+                       more);
+  }
+};
+
+TEST_F(Training, RunsTheProgramOfATrialAndWritesNothing) {
+  const Json summary = Ask(Train("--strategy dp=2,recompute=full --samples 12 --epochs 2"));
+  EXPECT_TRUE(fs::is_empty(Path("")));
+  Pack("trial", Train("--strategy dp=2,recompute=full --samples 12").substr(6));
+  const TrialResult trial = Replay("trial --profile_start_step 0 --profile_end_step 6");
+  EXPECT_EQ(summary["losses"], Json(trial.losses));
+  EXPECT_EQ(summary["peak_bytes"], trial.memory.total);
+  EXPECT_EQ(summary["parameter_count"], trial.parameter_count);
+  EXPECT_EQ(summary["tokens_per_second"], 9 * summary["samples_per_second"].get<double>());
+  EXPECT_GT(summary["hardware_tflops_per_second"], summary["model_tflops_per_second"]);
+  EXPECT_GT(summary["host_bytes_before"], 0);
+  EXPECT_GT(summary["host_peak_bytes"], summary["host_bytes_before"]);
+  EXPECT_TRUE(Contains(Run("shakedown " + Train("--steps 2 --yaml")).out,
+                       fmt::format("\nparameter_count: {}\n", trial.parameter_count)));
+}
+
+TEST_F(Training, ResumesWithTheSameLosses) {
+  for (const std::string strategy :
+       {"dp=1", "dp=2,zero=3,micro_batch=1", "tp=2,pp=2,precision=fp16"}) {
+    fs::remove_all(Path("run"));
+    const std::vector<double> whole = Ask(Train("--steps 8 --strategy " + strategy))["losses"];
+    std::vector<double> parts = Ask(Train("--steps 3 --out run --strategy " + strategy))["losses"];
+    const Json rest = Ask(Train("--steps 8 --checkpoint_every 2 --out run --strategy " + strategy));
+    EXPECT_EQ(rest["first_step"], 3);
+    for (const double loss : rest["losses"]) parts.push_back(loss);
+    EXPECT_EQ(parts, whole) << strategy;
+    EXPECT_TRUE(fs::exists(Path("run/checkpoint-8")) && !fs::exists(Path("run/checkpoint-7")));
+  }
+}
+
+TEST_F(Training, ResumesUnderAnotherStrategyButNotAsAnotherModel) {
+  const std::vector<double> whole = Ask(Train("--steps 6"))["losses"];
+  fs::copy(TestFile("data/v2/experiment"), Path("run"), fs::copy_options::recursive);
+  EXPECT_TRUE(
+      Contains(Ask(Train("--steps 6 --layers 1 --out run"), 1)["error_message"].get<std::string>(),
+               "another model"));
+  EXPECT_TRUE(Contains(
+      Ask(Train("--steps 6 --optimizer momentum --out run"), 1)["error_message"].get<std::string>(),
+      "velocity"));
+  EXPECT_TRUE(Close(Ask(Train("--steps 6 --strategy tp=2 --out run"))["losses"],
+                    {whole.begin() + 3, whole.end()}, 2e-4, 0));
+  EXPECT_TRUE(Contains(Ask(Train("--steps 6 --out run"), 1)["error_message"].get<std::string>(),
+                       "6 steps already"));
+}
+
+TEST_F(Training, SavesAHuggingFaceModelAsTransformersDid) {
+  for (const char* name : {"gpt2", "bert", "albert", "llama_tied"}) {
+    const fs::path model = TestFile("data/transformers") / name;
+    Ask(fmt::format("train --model {} --seq_len 4 --steps 1 --learning_rate 0 --out {}",
+                    model.string(), name));
+    EXPECT_EQ(ReadFile(Path(name) / "config.json"), ReadFile(model / "config.json"));
+    const StoredTensors given = OpenSafetensors(model / "model.safetensors");
+    const StoredTensors saved = OpenSafetensors(Path(name) / "model.safetensors");
+    for (const auto& [key, tensor] : saved) {
+      ASSERT_TRUE(given.contains(key)) << key;
+      EXPECT_EQ(tensor.shape, given.at(key).shape) << key;
+      EXPECT_TRUE(given.at(key).dtype != "F32" || tensor.bytes == given.at(key).bytes) << key;
+    }
+    EXPECT_EQ(saved.size(), given.size()) << name;
+  }
+}
+
+}  // namespace
+}  // namespace shakedown

@@ -1,0 +1,72 @@
+#include <iostream>
+
+#include "ops/registries.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/model_flags.h"
+#include "tools/cli/run_flags.h"
+#include "tools/cli/search_flags.h"
+#include "tuner/report/ranking_text.h"
+#include "tuner/search/machine.h"
+#include "tuner/search/planner.h"
+
+namespace shakedown {
+namespace {
+
+constexpr const char* kIntroduction =
+    R"(Predicts each strategy's memory and speed without running it, for any number of devices.
+
+Usage: shakedown plan --model MODEL [--strategy S]... [--hardware NAME|FILE] [options]
+
+Examples:
+  shakedown plan --model gpt2 --batch_size 64 --devices 8 --hardware a100-80gb
+  shakedown plan --model mlp --strategy dp=2 --strategy tp=2
+)";
+
+constexpr size_t kRowsShown = 40;
+
+}  // namespace
+
+int PlanCommand(const Strings& arguments) {
+  ModelRequest request;
+  SpaceRequest space;
+  RunSettings settings;
+  std::string hardware;
+  bool json = false;
+  Flags flags(kIntroduction);
+  flags.Add("hardware", "NAME|FILE", "a100-80gb, h100-80gb or a JSON file (default: this machine)",
+            SetText(hardware));
+  AddDeviceFlags(flags, settings);
+  flags.AddSwitch("json", "Print one JSON document", json);
+  request.AddDataFlags(flags);
+  request.AddModelFlags(flags, "Plan just this one. May be repeated");
+  space.AddFlags(flags);
+  if (!flags.Parse(arguments)) return 0;
+  request.Settle(flags, "plan", arguments);
+
+  Machine machine;
+  if (hardware.empty()) {
+    machine = Machine::Probe(settings, request.devices);
+  } else {
+    machine.hardware = Hardware::Load(hardware);
+    machine.ranks = request.devices.value_or(static_cast<int>(machine.hardware.devices_per_node));
+    if (settings.memory_limit > 0) machine.hardware.memory_bytes = settings.memory_limit;
+  }
+  const ModelPacker packer(request.source, request.options, AllOps());
+  const Planner planner(packer, machine.hardware);
+  Ranking ranking;
+  for (const Strategy& strategy : request.strategies)
+    planner.Plan(ranking.candidates.emplace_back(Candidate{strategy}));
+  if (request.strategies.empty()) {
+    ranking.candidates =
+        space.Candidates(machine.ranks, packer.model().batch_size, machine.hardware);
+    planner.Survey(ranking.candidates);
+  }
+  ranking.Sort();
+  std::cout << (json ? ToJson(ranking)
+                     : fmt::format("{}, batch {}, on {} x {}\n\n{}", packer.model().description,
+                                   packer.model().batch_size, machine.ranks, machine.hardware.name,
+                                   SearchTable(ranking, kRowsShown)));
+  return ranking.best() == nullptr ? 1 : 0;
+}
+
+}  // namespace shakedown

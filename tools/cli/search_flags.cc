@@ -1,0 +1,39 @@
+#include "tools/cli/search_flags.h"
+
+#include "tools/cli/model_flags.h"
+
+namespace shakedown {
+
+void SpaceRequest::AddFlags(Flags& flags) {
+  flags.Section("Which strategies");
+  flags.Add("space", "KEY=A:B,...",
+            "Take only these values of these strategy keys, such as pp=1,zero=0:1",
+            [this](const std::string& text) { space.Narrow(text); });
+  flags.Add("precision", "fp32|bf16|fp16",
+            "Of every candidate (default: bf16 on a GPU, fp32 on the CPU)",
+            [this](const std::string& text) { precision = PrecisionNamed(text); });
+  flags.Add("target", "NAME", "Keep to what deepspeed, megatron or paddle can express",
+            [this](const std::string& text) {
+              target = OneOf(text, {"deepspeed", "megatron", "paddle"});
+            });
+}
+
+std::vector<Candidate> SpaceRequest::Candidates(int ranks, int64_t batch_size,
+                                                const Hardware& hardware) {
+  const bool gpu = hardware.device == "cuda";
+  space.ranks = ranks;
+  space.batch_size = batch_size;
+  space.precision = precision.value_or(gpu ? DType::kBFloat16 : DType::kFloat32);
+  space.offloads = gpu;
+  std::vector<Candidate> candidates;
+  for (const Strategy& strategy : space.List()) {
+    const std::string why = target.empty() ? "" : WhyNotIn(target, strategy);
+    candidates.push_back(
+        {strategy, why.empty() ? Candidate::Status::kOk : Candidate::Status::kInvalid, why});
+  }
+  if (candidates.empty())
+    throw UsageError(fmt::format("--space leaves no strategy for {} device(s)", ranks));
+  return candidates;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,23 @@
+#include "tuner/launch/progress_reader.h"
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+namespace shakedown {
+
+std::vector<StepProgress> ProgressReader::Read() {
+  std::vector<StepProgress> steps;
+  std::ifstream file(file_);
+  file.seekg(offset_);
+  // A line without its end is still being written.
+  for (std::string line; std::getline(file, line) && !file.eof(); offset_ += std::ssize(line) + 1) {
+    const auto json = nlohmann::json::parse(line, nullptr, false);
+    if (json.is_discarded()) continue;
+    StepProgress& step = steps.emplace_back(
+        StepProgress{json["step"], json["seconds"], {}, json["device_bytes"], json["host_bytes"]});
+    if (json["loss"].is_number()) step.loss = json["loss"].get<double>();
+  }
+  return steps;
+}
+
+}  // namespace shakedown

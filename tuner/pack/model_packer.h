@@ -1,0 +1,41 @@
+#pragma once
+
+#include "tuner/models/hugging_face/safetensors.h"
+#include "tuner/pack/pack.h"
+#include "tuner/strategy/division.h"
+
+namespace shakedown {
+
+// One model with its data and weights, to be packed under any number of strategies.
+class ModelPacker {
+ public:
+  ModelPacker(ModelSource source, PackOptions options, const OpRegistry& registry);
+  ModelPacker(const ModelPacker&) = delete;
+  ModelPacker& operator=(const ModelPacker&) = delete;
+
+  const Model& model() const { return model_; }
+  const OpRegistry& ops() const { return ops_; }
+  const Strings& notes() const { return common_.notes; }
+  // Changes whenever a file does that the model, its data or its weights come from.
+  std::string DescribeFiles() const;
+
+  // As transformers loads them, if the model is a Hugging Face one, and else as they are.
+  PendingTensors AsPublished(const PendingTensors& parameters) const;
+
+  // Refuses a strategy that cannot apply.
+  Division Divide(const Strategy& strategy) const;
+  TrialDraft Draft(const Strategy& strategy, const Division& division) const;
+
+ private:
+  ModelSource source_;
+  PackOptions options_;
+  OpRegistry ops_;
+  // What does not depend on the strategy.
+  TrialDraft common_;
+  Model model_;
+};
+
+// Has the trial start from the variables in a weight file or folder. See Division for `undivided`.
+void UseWeights(const fs::path& path, const Program& undivided, TrialDraft& draft);
+
+}  // namespace shakedown

@@ -1,0 +1,45 @@
+#include "tuner/report/progress_bar.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+#include <iostream>
+
+#include "tuner/trial/rank_report.h"
+
+namespace shakedown {
+namespace {
+
+std::string Duration(double seconds) {
+  return seconds < 90     ? fmt::format("{:.0f} s", seconds)
+         : seconds < 5400 ? fmt::format("{:.0f} min", seconds / 60)
+                          : fmt::format("{:.1f} h", seconds / 3600);
+}
+
+constexpr const char* kClearLine = "\r\x1b[K";
+
+}  // namespace
+
+ProgressBar::ProgressBar() : terminal_(isatty(STDERR_FILENO) != 0), started_at_(Now()) {}
+
+ProgressBar::~ProgressBar() {
+  if (terminal_) std::cerr << kClearLine;
+}
+
+void ProgressBar::Show(int64_t done, int64_t total, const std::string& status,
+                       const std::string& event) const {
+  const double left = (Now() - started_at_) * static_cast<double>(total - done) /
+                      static_cast<double>(std::max<int64_t>(done, 1));
+  const std::string counts = fmt::format("{}/{}, about {} left", done, total, Duration(left));
+  if (!terminal_) {
+    std::cerr << fmt::format("[{}] {}{}{}\n", counts, event, event.empty() ? "" : "; ", status);
+    return;
+  }
+  constexpr int64_t kWidth = 20;
+  winsize window{};
+  ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+  const std::string line = fmt::format("[{:<{}}] {}; {}", std::string(kWidth * done / total, '#'),
+                                       kWidth, counts, status);
+  std::cerr << kClearLine << line.substr(0, window.ws_col > 1 ? window.ws_col - 1 : line.size());
+}
+
+}  // namespace shakedown

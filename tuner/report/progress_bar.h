@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+namespace shakedown {
+
+// Progress on standard error: one line that redraws itself on a terminal, and else plain lines.
+class ProgressBar {
+ public:
+  ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+  // `event` is shown only in plain lines.
+  void Show(int64_t done, int64_t total, const std::string& status,
+            const std::string& event = "") const;
+  bool redraws() const { return terminal_; }
+
+ private:
+  bool terminal_;
+  double started_at_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "tuner/search/candidate.h"
+
+namespace shakedown {
+
+// A ranking in the forms that commands print and save.
+
+std::string ToJson(const Ranking& ranking);
+// A row for each candidate. A cell that a spreadsheet would take for a formula starts with a quote.
+std::string ToCsv(const Ranking& ranking);
+// With the cause for each, for the first `most_rows`; the rest are counted.
+std::string SearchTable(const Ranking& ranking, size_t most_rows);
+// With each row's phases and memory, in the order given.
+std::string BenchTable(const Ranking& ranking);
+// The winner and its gain over plain data parallelism, or why there is none.
+std::string Conclusion(const Ranking& ranking);
+
+}  // namespace shakedown

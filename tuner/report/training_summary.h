@@ -1,0 +1,24 @@
+#pragma once
+
+#include "tuner/launch/training_run.h"
+
+namespace shakedown {
+
+// What `train` prints at its end.
+class TrainingSummary {
+ public:
+  // The outcome must outlive it.
+  TrainingSummary(const TrainingOutcome& outcome, const Model& model);
+
+  std::string Text() const;
+  // These two have the same keys, with plain numbers.
+  std::string Json() const;
+  std::string Yaml() const;
+
+ private:
+  const TrainingOutcome& outcome_;
+  // 0 for a model that reads no tokens.
+  int64_t tokens_a_sample_ = 0;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,127 @@
+#include "tuner/search/calibration.h"
+
+#include <algorithm>
+#include <future>
+
+#include "ops/backend.h"
+#include "ops/registries.h"
+#include "runtime/cpu/parallel.h"
+#include "runtime/executor.h"
+#include "tuner/search/op_time.h"
+#include "tuner/strategy/division.h"
+#include "tuner/strategy/interim_ops.h"
+#include "tuner/trial/rank_report.h"
+
+namespace shakedown {
+namespace {
+
+// The least time that each op has taken, since other work only ever adds to it.
+class OpTimer : public Observer {
+ public:
+  void BeforeOp(const BoundProgram& /*program*/, const Op& /*op*/) override { start_ = Now(); }
+  void AfterOp(const BoundProgram& /*program*/, const Op& op) override {
+    const double seconds = Now() - start_;
+    if (!op.def->view) times[&op].push_back(seconds);
+  }
+
+  std::map<const Op*, std::vector<double>> times;
+
+ private:
+  double start_ = 0;
+};
+
+double Median(std::vector<double> numbers) {
+  std::ranges::sort(numbers);
+  return numbers[numbers.size() / 2];
+}
+
+struct Work {
+  double amount = 0;
+  double seconds = 0;
+
+  void Add(double more, double time) { *this = {amount + more, seconds + time}; }
+  double rate() const { return amount / seconds; }
+};
+
+void TimeOps(Hardware& hardware) {
+  constexpr int kSteps = 4;
+  const OpRegistry ops = WithInterimOps(AllOps());
+  const ModelSpec spec{"gpt2", 2, 256, 4, 128, 2048, 0.1, 4};
+  StageProgram step = Divide(BuildModel(spec, ops), {.clip_norm = 1}, {}, ops).stages[0];
+  const Backend cpu = CpuBackend();
+  const ExecutionPlan plan =
+      PlanExecution(std::move(step.startup), std::move(step.main), cpu.kernels);
+  const Program& program = plan.main.program;
+  const Resources none;
+  Executor executor(plan, *cpu.device, none, 0);
+  executor.RunStartup();
+  OpTimer timer;
+  for (int i = 0; i < kSteps; ++i) {
+    for (const ValueId feed : program.feeds)
+      executor.main().Write(feed, HostTensor(program.type(feed)));
+    executor.RunStep(i, std::array<Observer*, 1>{&timer});
+  }
+
+  Work products;
+  Work attention;
+  std::map<std::string, Work> others;
+  for (const auto& [op, times] : timer.times) {
+    const OpView view(program, *op);
+    const Cost cost = WorkOf(view);
+    Work& work = op->def->precision != Precision::kLow ? others[op->def->name]
+                 : view.Has("Q")                       ? attention
+                                                       : products;
+    work.Add(op->def->precision == Precision::kLow ? cost.flops : cost.bytes, Median(times));
+  }
+  hardware.fp32_flops = products.rate();
+  // The CPU widens 16-bit operands for each product.
+  hardware.narrow_flops = 0.9 * products.rate();
+  hardware.attention_share = attention.rate() / products.rate();
+  hardware.memory_bytes_per_second = hardware.host_bytes_per_second =
+      others.at("elementwise_add").rate();
+  // The scalars' ops say nothing about a rate.
+  constexpr double kLeastBytes = 1 << 20;
+  for (const auto& [name, work] : others) {
+    if (work.amount > kLeastBytes) hardware.bytes_per_second_of_op[name] = work.rate();
+  }
+}
+
+Hardware::Link TimeLink() {
+  constexpr int64_t kFloats = 1 << 20;
+  const ScratchFolder folder;
+  const auto member = [&](int rank) {
+    FolderStore store(folder.path());
+    const JoinedGroups groups = JoinGroups({}, rank, 2, store, AvailableCores() > 1);
+    std::vector<float> data(kFloats);
+    const auto seconds_for = [&](int64_t count, int rounds) {
+      std::vector<double> times(rounds);
+      for (double& time : times) {
+        const double start = Now();
+        groups.world->AllReduce(data.data(), data.data(), count, DType::kFloat32, Reduction::kSum);
+        time = Now() - start;
+      }
+      return Median(times);
+    };
+    // An all-reduce between two has two hops, and each receives its size.
+    const double latency = seconds_for(1, 200) / 2;
+    return Hardware::Link{latency, kFloats * sizeof(float) / seconds_for(kFloats, 9)};
+  };
+  std::future<Hardware::Link> other = std::async(std::launch::async, member, 1);
+  return member(0);
+}
+
+}  // namespace
+
+Hardware CalibrateCpu(int threads) {
+  SetThreadCount(threads);
+  Hardware hardware{.name = CpuBackend().device->Description(),
+                    .device = "cpu",
+                    .seconds_per_op = 3e-7,
+                    .devices_per_node = kMaxRanks,
+                    .threads = threads};
+  hardware.within_node = hardware.between_nodes = TimeLink();
+  TimeOps(hardware);
+  return hardware;
+}
+
+}  // namespace shakedown

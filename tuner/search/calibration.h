@@ -1,0 +1,11 @@
+#pragma once
+
+#include "tuner/search/hardware.h"
+
+namespace shakedown {
+
+// Times a small transformer's ops, and collectives between two threads, in about a second. It
+// starts threads, which outlive it.
+Hardware CalibrateCpu(int threads);
+
+}  // namespace shakedown

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tuner/search/interval.h"
+#include "tuner/strategy/strategy.h"
+#include "tuner/trial/result.h"
+
+namespace shakedown {
+
+// One strategy, and all that is known of it.
+struct Candidate {
+  enum class Status { kOk, kFailed, kWrong, kPruned, kInvalid };
+
+  Strategy strategy;
+  Status status = Status::kOk;
+  // Why it is not ok, or why it did not win.
+  std::string reason;
+  std::optional<ErrorType> error_type;
+  std::optional<double> predicted_samples_per_second;
+  // Of the hungriest rank. Empty where it was not planned.
+  std::optional<MemoryBreakdown> memory;
+  // The memory is that of a step with only the first few micro-batches, which the rest repeat.
+  bool abridged = false;
+  // Its runs that succeeded, in order.
+  std::vector<TrialResult> runs;
+  // Where its trial is, inside the search's folder.
+  std::string folder;
+
+  void Reject(Status why, std::string text) {
+    status = why;
+    reason = std::move(text);
+  }
+  // Samples a second, over `runs`, which must not be empty.
+  Interval Speed() const;
+};
+
+std::string_view Name(Candidate::Status status);
+
+// What bench, tune and plan find.
+struct Ranking {
+  // The best first, if there is one.
+  std::vector<Candidate> candidates;
+  int trials_run = 0;
+  // The strategies that could not be told from the best.
+  Strings tied;
+
+  // Measured speed counts before predicted speed.
+  void Sort();
+  const Candidate* best() const;
+};
+
+}  // namespace shakedown

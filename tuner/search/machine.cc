@@ -1,0 +1,117 @@
+#include "tuner/search/machine.h"
+
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "ops/backend.h"
+#include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/parallel.h"
+#include "tuner/search/calibration.h"
+#include "tuner/trial/process.h"
+
+namespace shakedown {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kUsualCpuRanks = 2;
+
+Machine ProbeGpus(int count, std::optional<int> ranks) {
+  Machine machine{.ranks = ranks.value_or(count)};
+  if (machine.ranks > count) {
+    Fail(ErrorType::kUnavailable, "{} devices are asked for, and this host shows {} GPU(s)",
+         machine.ranks, count);
+  }
+  int64_t free = INT64_MAX;
+  std::string name;
+  for (int id = 0; id < machine.ranks; ++id) {
+    const Backend gpu = CudaBackend({.device_id = id});
+    free = std::min(free, gpu.device->FreeBytes());
+    name = gpu.device->Description();
+  }
+  // Only the order of the candidates rests on the rates, so the nearest board will do.
+  machine.hardware =
+      Hardware::Load(name.find("(sm_8") != std::string::npos ? "a100-80gb" : "h100-80gb");
+  machine.hardware.name = name;
+  machine.hardware.memory_bytes = UsableGpuBytes(free);
+  return machine;
+}
+
+Hardware CalibratedCpu(int threads, const fs::path& earlier) {
+  if (fs::exists(earlier)) {
+    Hardware known = Hardware::Load(earlier);
+    if (known.name == CpuDevice().Description() && known.threads == threads) return known;
+  }
+  return CalibrateCpu(threads);
+}
+
+Machine ProbeCpu(const RunSettings& settings, int ranks, const fs::path& earlier) {
+  // A rank's code, stacks and batches are outside its arena.
+  constexpr int64_t kProcessBytes = 64 << 20;
+  const int threads = settings.ThreadsPerRank(ranks);
+  Machine machine{CalibratedCpu(threads, earlier), ranks};
+  Hardware& hardware = machine.hardware;
+  hardware.memory_bytes =
+      std::max<int64_t>((CpuDevice(ranks).FreeBytes() - kProcessBytes) / 10 * 9, 1);
+  hardware.ranks_per_core = std::max(1.0, static_cast<double>(ranks) * threads / AvailableCores());
+  hardware.overlaps = ranks * (threads + 1) <= AvailableCores();
+  return machine;
+}
+
+int CountGpus(const RunSettings& settings) {
+  try {
+    return settings.device == "cpu" ? 0 : static_cast<int>(ListGpus().size());
+  } catch (const Error&) {
+    if (settings.device == "cuda") throw;
+    return 0;
+  }
+}
+
+// So that this process keeps neither a GPU's context nor a pool of threads.
+Json InChild(const std::function<Json()>& work) {
+  const ScratchFolder folder;
+  const fs::path file = folder.path() / "answer";
+  const SignalGate gate;
+  ChildProcess child(gate, SIGKILL, [&] {
+    Json answer;
+    try {
+      answer = {{"value", work()}};
+    } catch (...) {
+      answer = {{"type", Name(CurrentError().type())}, {"message", CurrentError().what()}};
+    }
+    WriteFileAtomically(file, answer.dump(-1, ' ', false, Json::error_handler_t::replace));
+    return 0;
+  });
+  while (!child.Poll()) {
+    if (const int signal = gate.Wait(0.5))
+      Fail(ErrorType::kFatal, "stopped by {}", DescribeSignal(signal));
+  }
+  if (!fs::exists(file))
+    Fail(ErrorType::kFatal, "the process that looks at the devices {}", child.Poll()->Describe());
+  const Json answer = Json::parse(ReadFile(file));
+  if (answer.contains("value")) return answer["value"];
+  throw Error(ErrorTypeNamed(answer["type"].get<std::string>()).value(), answer["message"]);
+}
+
+}  // namespace
+
+Machine Machine::Probe(const RunSettings& settings, std::optional<int> ranks,
+                       const fs::path& earlier) {
+  const Json answer = InChild([&]() -> Json {
+    const int gpus = CountGpus(settings);
+    const Machine found = gpus > 0 ? ProbeGpus(gpus, ranks)
+                                   : ProbeCpu(settings, ranks.value_or(kUsualCpuRanks), earlier);
+    return {{"hardware", ToJson(found.hardware)}, {"ranks", found.ranks}};
+  });
+  Machine machine{Hardware::Parse(answer["hardware"].get<std::string>()), answer["ranks"]};
+  int64_t& memory = machine.hardware.memory_bytes;
+  if (settings.memory_limit > 0) memory = std::min(memory, settings.memory_limit);
+  return machine;
+}
+
+int Machine::UsualRanks(const RunSettings& settings) {
+  const int gpus = InChild([&]() -> Json { return CountGpus(settings); });
+  return gpus > 0 ? gpus : kUsualCpuRanks;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/files.h"
+#include "tuner/search/hardware.h"
+#include "tuner/trial/run_settings.h"
+
+namespace shakedown {
+
+// This host, as a search over it sees it.
+struct Machine {
+  // With the memory that is free now, less the headroom, or the settings' limit if that is lower.
+  Hardware hardware;
+  int ranks = 0;
+
+  // Without `ranks` it takes all the GPUs, or two on the CPU. The CPU's rates are measured, unless
+  // the file `earlier` has them for this processor and number of threads. Call it before any thread
+  // starts.
+  static Machine Probe(const RunSettings& settings, std::optional<int> ranks,
+                       const fs::path& earlier = {});
+  // What Probe would take, without measuring.
+  static int UsualRanks(const RunSettings& settings);
+};
+
+}  // namespace shakedown

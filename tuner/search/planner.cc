@@ -1,0 +1,198 @@
+#include "tuner/search/planner.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <tuple>
+
+#include "graph/strings.h"
+#include "ops/backend.h"
+#include "ops/registries.h"
+#include "runtime/cpu/parallel.h"
+#include "runtime/execution_plan.h"
+#include "tuner/search/estimate.h"
+#include "tuner/search/op_time.h"
+#include "tuner/trial/loaded_trial.h"
+
+namespace shakedown {
+namespace {
+
+using Status = Candidate::Status;
+
+// Planning takes about a millisecond for each op of the forward program, and this many in all are
+// planned before estimates take over.
+constexpr int64_t kMostPlannedOps = 30'000;
+// A longer step's memory is planned with its first micro-batches, as the later ones repeat them.
+constexpr int64_t kMostUnrolledOps = 40'000;
+
+// Without the module, a GPU's plan lacks only its kernels' workspace.
+KernelRegistry KernelsOf(const Hardware& hardware, const OpRegistry& ops) {
+  if (hardware.device == "cpu") return CpuKernels();
+  try {
+    return CudaKernels();
+  } catch (const Error&) {
+    KernelRegistry any("cuda");
+    for (const auto& [name, def] : ops.all()) any.Add(name, {});
+    return any;
+  }
+}
+
+std::string DoesNotFit(int64_t bytes, const Hardware& hardware, const char* how) {
+  return fmt::format("it needs {}{}, and a rank can have {}", how, FormatBytes(bytes),
+                     FormatBytes(hardware.memory_bytes));
+}
+
+}  // namespace
+
+Planner::Planner(const ModelPacker& packer, const Hardware& hardware)
+    : packer_(packer), hardware_(hardware), kernels_(KernelsOf(hardware, packer.ops())) {}
+
+// A pipeline takes one micro-batch through every stage, and then each of the others at the pace of
+// the slowest.
+void Planner::PlanStages(Candidate& candidate, bool may_abridge) const {
+  candidate.memory.reset();
+  candidate.abridged = false;
+  SetThreadCount(static_cast<int>(hardware_.threads));
+  const Strategy& strategy = candidate.strategy;
+  const Division division = packer_.Divide(strategy);
+  const TrialDraft draft = packer_.Draft(strategy, division);
+  const int64_t micro_batches = division.mesh.micro_batches();
+  const auto stages = static_cast<int>(strategy.pp);
+  double slowest = 0;
+  double first = 0;
+  double rest = 0;
+  for (int stage = 0; stage < stages; ++stage) {
+    TrialContext context = draft.ContextOf(stage * strategy.ranks() / stages);
+    const Program& main = division.stages[stage].main;
+    const auto seconds_of = [&](int64_t count) {
+      const Program step = Unroll(main, packer_.ops(), OneForwardOneBackward(stage, stages, count));
+      return SecondsOf(step, context.groups, context.on_host, hardware_);
+    };
+    const double one = seconds_of(1);
+    const double each = stages > 1 || micro_batches > 1 ? seconds_of(2) - one : one;
+    slowest = std::max(slowest, each);
+    first += each;
+    rest = std::max(rest, one - each);
+
+    const int64_t enough = stages - stage + 2;
+    if (may_abridge && micro_batches > enough &&
+        micro_batches * std::ssize(main.ops) * stages > kMostUnrolledOps) {
+      context.schedule = OneForwardOneBackward(stage, stages, enough);
+      candidate.abridged = true;
+    }
+    LoadedTrial trial = LoadPrograms(context, packer_.ops());
+    MemoryBreakdown memory =
+        PlanExecution(std::move(trial.startup), std::move(trial.main), kernels_).memory;
+    if (!candidate.memory || memory.total > candidate.memory->total) candidate.memory = memory;
+  }
+  const double seconds = first + static_cast<double>(micro_batches - 1) * slowest + rest;
+  candidate.predicted_samples_per_second =
+      static_cast<double>(packer_.model().batch_size) / seconds;
+}
+
+void Planner::Plan(Candidate& candidate, bool may_abridge) const {
+  try {
+    PlanStages(candidate, may_abridge);
+  } catch (...) {
+    const Error error = CurrentError();
+    return candidate.Reject(
+        error.type() == ErrorType::kResourceExhausted ? Status::kPruned : Status::kInvalid,
+        error.what());
+  }
+  const int64_t bytes =
+      candidate.memory->total + (hardware_.device == "cpu" ? candidate.memory->on_host : 0);
+  if (bytes > hardware_.memory_bytes)
+    candidate.Reject(Status::kPruned, DoesNotFit(bytes, hardware_, ""));
+}
+
+void Planner::PlanAll(const std::vector<Candidate*>& candidates) const {
+  constexpr int kMostThreads = 8;
+  std::atomic<size_t> next = 0;
+  std::vector<std::future<void>> threads(std::min(AvailableCores(), kMostThreads));
+  for (std::future<void>& thread : threads) {
+    thread = std::async(std::launch::async, [&] {
+      for (size_t i = next++; i < candidates.size(); i = next++) Plan(*candidates[i], true);
+    });
+  }
+  for (std::future<void>& thread : threads) thread.get();
+}
+
+void Planner::Survey(std::vector<Candidate>& candidates) const {
+  std::vector<Candidate*> open;
+  for (Candidate& candidate : candidates) {
+    if (candidate.status == Status::kOk) open.push_back(&candidate);
+  }
+  const size_t budget =
+      std::max<int64_t>(kMostPlannedOps / std::ssize(packer_.model().forward.ops), 4);
+  open.size() <= 2 * budget ? PlanAll(open) : PlanMostPromising(open, budget);
+}
+
+// Estimates err by the kind of strategy, so each plan corrects those of its kind before the next is
+// chosen.
+void Planner::PlanMostPromising(const std::vector<Candidate*>& candidates, size_t budget) const {
+  struct Prospect {
+    Candidate* candidate;
+    Estimate estimate;
+  };
+  struct Correction {
+    double bytes = 1;
+    double speed = 1;
+  };
+  const Estimator estimator(packer_.model(), hardware_);
+  std::vector<Prospect> prospects;
+  for (Candidate* const candidate : candidates) {
+    try {
+      prospects.push_back({candidate, estimator.Of(candidate->strategy)});
+    } catch (const Error& error) {
+      candidate->Reject(Status::kInvalid, error.what());
+    }
+  }
+  std::map<std::tuple<Strategy::TensorMode, bool, bool>, Correction> corrections;
+  const auto correction_of = [&](const Prospect& one) -> Correction& {
+    const Strategy& s = one.candidate->strategy;
+    return corrections[{s.tp_mode, s.tp > 1, s.pp > 1}];
+  };
+  const auto bytes_of = [&](const Prospect& one) {
+    return static_cast<int64_t>(static_cast<double>(one.estimate.bytes) * correction_of(one).bytes);
+  };
+  const auto speed_of = [&](const Prospect& one) {
+    return one.estimate.samples_per_second * correction_of(one).speed;
+  };
+  const auto promise = [&](const Prospect& one) {
+    return bytes_of(one) > hardware_.memory_bytes ? 0 : speed_of(one);
+  };
+
+  constexpr size_t kAtOnce = 2;
+  size_t fitting = 0;
+  for (size_t planned = 0; planned < 2 * budget || (fitting == 0 && planned < 8 * budget);) {
+    std::vector<Prospect> chosen;
+    std::vector<Candidate*> next;
+    while (chosen.size() < kAtOnce && !prospects.empty()) {
+      const auto best = std::ranges::max_element(prospects, {}, promise);
+      if (promise(*best) == 0) break;
+      next.push_back(chosen.emplace_back(*best).candidate);
+      prospects.erase(best);
+    }
+    if (chosen.empty()) break;
+    PlanAll(next);
+    planned += chosen.size();
+    for (const Prospect& one : chosen) {
+      const Candidate& known = *one.candidate;
+      fitting += known.status == Status::kOk ? 1 : 0;
+      if (!known.predicted_samples_per_second) continue;
+      correction_of(one) = {
+          static_cast<double>(known.memory->total) / static_cast<double>(one.estimate.bytes),
+          *known.predicted_samples_per_second / one.estimate.samples_per_second};
+    }
+  }
+  for (const Prospect& one : prospects) {
+    one.candidate->Reject(Status::kPruned,
+                          promise(one) == 0
+                              ? DoesNotFit(bytes_of(one), hardware_, "an estimated ")
+                              : fmt::format("not planned: an estimate of {:.4g} samples/s did not "
+                                            "put it among the most promising",
+                                            speed_of(one)));
+  }
+}
+
+}  // namespace shakedown

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "runtime/kernel.h"
+#include "tuner/pack/model_packer.h"
+#include "tuner/search/candidate.h"
+#include "tuner/search/hardware.h"
+
+namespace shakedown {
+
+// Learns what it can of candidates without running them.
+class Planner {
+ public:
+  // The arguments must outlive it.
+  Planner(const ModelPacker& packer, const Hardware& hardware);
+
+  // Marks those that cannot apply as invalid and those that do not fit as pruned, and predicts the
+  // speed and memory of the rest. Where there are too many to plan in a few seconds, only those
+  // that an estimate finds most promising are planned, and the others are pruned.
+  void Survey(std::vector<Candidate>& candidates) const;
+  void Plan(Candidate& candidate, bool may_abridge = false) const;
+
+ private:
+  void PlanStages(Candidate& candidate, bool may_abridge) const;
+  void PlanMostPromising(const std::vector<Candidate*>& candidates, size_t budget) const;
+  void PlanAll(const std::vector<Candidate*>& candidates) const;
+
+  const ModelPacker& packer_;
+  const Hardware& hardware_;
+  KernelRegistry kernels_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,295 @@
+#include "tuner/search/search.h"
+
+#include <algorithm>
+
+#include "graph/op_view.h"
+#include "tuner/report/summary.h"
+#include "tuner/search/equality.h"
+
+namespace shakedown {
+namespace {
+
+using Status = Candidate::Status;
+
+constexpr double kSecondsARun = 0.5;
+// A step this many times as long as the best one's ends its run.
+constexpr double kClearLoser = 2;
+// A candidate is still tried if it could come within this share of the best.
+constexpr double kWithinReach = 0.9;
+constexpr size_t kMostFinalists = 3;
+constexpr size_t kMostRuns = 4;
+// A search takes a run for every third candidate that fits, but may always take this many.
+constexpr int kLeastRuns = 10;
+
+// How much a strategy does that the serial run does not.
+int Intricacy(const Strategy& s) {
+  return 8 * static_cast<int>(s.tp_mode != Strategy::TensorMode::k1d) +
+         4 * static_cast<int>(s.tp > 1) + 4 * static_cast<int>(s.pp > 1) +
+         static_cast<int>(s.zero) + static_cast<int>(s.micro_batch > 0) +
+         static_cast<int>(s.recompute > 0) + static_cast<int>(s.offload);
+}
+
+bool IsPlainDataParallel(const Strategy& strategy) { return Intricacy(strategy) == 0; }
+
+// The samples that one rank sees at a time.
+int64_t PieceOf(const Strategy& strategy, int64_t batch_size) {
+  const Mesh mesh(strategy, batch_size);
+  return batch_size / mesh.batch_parts() / mesh.micro_batches();
+}
+
+// The strategy without what only trades time for memory.
+Strategy LayoutOf(Strategy strategy) {
+  return {.dp = strategy.dp,
+          .tp = strategy.tp,
+          .tp_mode = strategy.tp_mode,
+          .tp_depth = strategy.tp_depth,
+          .pp = strategy.pp};
+}
+
+}  // namespace
+
+Search::Search(const Model& model, const Planner& planner, TrialStore& store,
+               const SearchOptions& options, Report report)
+    : model_(model),
+      planner_(planner),
+      store_(store),
+      options_(options),
+      report_(std::move(report)) {
+  for (const Op& op : model.forward.ops) {
+    mixes_samples_ =
+        mixes_samples_ || (op.def->labels && op.def->labels({model.forward, op}).mixes_samples);
+  }
+}
+
+Ranking Search::Run(std::vector<Candidate> candidates) {
+  Ranking surveyed{std::move(candidates)};
+  surveyed.Sort();
+  candidates_ = std::move(surveyed.candidates);
+  try {
+    FirstRound();
+    Finals();
+  } catch (const TrialStore::Interrupted& interruption) {
+    signal_ = interruption.signal;
+  }
+  return Snapshot();
+}
+
+bool Search::HasBudget() const {
+  return (options_.max_trials == 0 || store_.trials_run() < options_.max_trials) &&
+         (options_.max_minutes == 0 || Now() - started_at_ < 60 * options_.max_minutes);
+}
+
+std::vector<Candidate*> Search::Measured() {
+  std::vector<Candidate*> measured;
+  for (Candidate& candidate : candidates_) {
+    if (candidate.status == Status::kOk && !candidate.runs.empty()) measured.push_back(&candidate);
+  }
+  std::ranges::stable_sort(measured, std::greater(),
+                           [](const Candidate* one) { return one->Speed().mean; });
+  return measured;
+}
+
+// The best of each layout goes first, as predictions err most between layouts, and so does plain
+// data parallelism, which the winner is compared with. The rest go by their predictions, each
+// corrected by how its layout has turned out.
+void Search::FirstRound() {
+  std::vector<Candidate*> open;
+  for (Candidate& candidate : candidates_) {
+    if (candidate.status == Status::kOk) open.push_back(&candidate);
+  }
+  const size_t most = options_.exhaustive
+                          ? open.size()
+                          : std::min(open.size(), std::max<size_t>(open.size() / 7, 4));
+  progress_.total = static_cast<int>(most + kMostFinalists * 2);
+  most_runs_ =
+      options_.exhaustive ? INT32_MAX : std::max(static_cast<int>(open.size()) / 3, kLeastRuns);
+  progress_.total = std::min(progress_.total, most_runs_ - 1);
+  std::map<std::string, double> corrections;
+  double best_correction = 0;
+  const auto hope = [&](const Candidate* one) {
+    const auto known = corrections.find(ToString(LayoutOf(one->strategy)));
+    return *one->predicted_samples_per_second *
+           (known != corrections.end() ? known->second : 1.15 * best_correction);
+  };
+  while (!open.empty() && HasBudget()) {
+    const std::vector<Candidate*> measured = Measured();
+    auto next = std::ranges::find_if(
+        open, [](const Candidate* one) { return IsPlainDataParallel(one->strategy); });
+    if (next == open.end()) next = std::ranges::max_element(open, {}, hope);
+    const bool hopeless =
+        !measured.empty() && hope(*next) < kWithinReach * measured[0]->Speed().mean;
+    if (!options_.exhaustive && (measured.size() >= most || hopeless)) break;
+    Candidate& candidate = **next;
+    open.erase(next);
+    if (candidate.abridged) planner_.Plan(candidate);
+    if (candidate.status != Status::kOk) continue;
+    Measure(candidate, !options_.exhaustive);
+    if (candidate.runs.empty()) continue;
+    const double correction = candidate.Speed().mean / *candidate.predicted_samples_per_second;
+    double& of_layout = corrections[ToString(LayoutOf(candidate.strategy))];
+    of_layout = std::max(of_layout, correction);
+    best_correction = std::max(best_correction, correction);
+  }
+}
+
+void Search::Finals() {
+  std::vector<Candidate*> finalists = Measured();
+  finalists.resize(std::min(finalists.size(), kMostFinalists));
+  for (size_t runs = 1; finalists.size() > 1; ++runs) {
+    std::erase_if(finalists, [](const Candidate* one) { return one->status != Status::kOk; });
+    std::ranges::stable_sort(finalists, std::greater(),
+                             [](const Candidate* one) { return one->Speed().mean; });
+    if (finalists.empty()) break;
+    // One run says nothing of how runs differ, so after it only those far behind leave.
+    const Interval leader = finalists[0]->Speed();
+    std::erase_if(finalists, [&](const Candidate* one) {
+      return one->Speed().high < leader.low * (runs == 1 ? kWithinReach : 1);
+    });
+    const int left = most_runs_ - progress_.done - static_cast<int>(references_.size());
+    const int rivals = std::min(static_cast<int>(finalists.size()), left);
+    if (rivals < 2 || runs == kMostRuns || !HasBudget()) break;
+    progress_.total = progress_.done + std::min(left, rivals * static_cast<int>(kMostRuns - runs));
+    for (int i = 0; i < rivals && HasBudget(); ++i) Measure(*finalists[i], false);
+  }
+  for (const Candidate* const finalist : finalists) tied_.push_back(ToString(finalist->strategy));
+}
+
+RunSettings Search::SettingsFor(const Candidate& candidate) const {
+  RunSettings settings = options_.settings;
+  if (options_.fixed_window) return settings;
+  const double steps = kSecondsARun * *candidate.predicted_samples_per_second /
+                       static_cast<double>(model_.batch_size);
+  const auto timed = static_cast<int64_t>(std::clamp(steps, 3.0, 300.0));
+  settings.profile_start_step = std::max<int64_t>(timed / 5, 2);
+  settings.profile_end_step = settings.profile_start_step + timed;
+  return settings;
+}
+
+void Search::Measure(Candidate& candidate, bool may_give_up) {
+  RunSettings settings = SettingsFor(candidate);
+  settings.digest = candidate.runs.empty();
+  const std::vector<Candidate*> measured = Measured();
+  const double limit =
+      may_give_up && !measured.empty()
+          ? kClearLoser * static_cast<double>(model_.batch_size) / measured[0]->Speed().mean
+          : 0;
+  // Before the candidate, so that a budget is not spent on runs that nothing can vouch for.
+  if (settings.digest) ReferenceFor(candidate.strategy);
+  const std::string name = options_.fixed_window
+                               ? fmt::format("{}-steps{}-{}", candidate.runs.size(),
+                                             settings.profile_start_step, settings.profile_end_step)
+                               : std::to_string(candidate.runs.size());
+  TrialStore::Outcome outcome = store_.Run(candidate.strategy, name, settings, limit);
+  if (outcome.gave_up && !may_give_up)
+    outcome = store_.Run(candidate.strategy, name + "-whole", settings);
+  candidate.folder = outcome.folder;
+  if (outcome.gave_up) {
+    candidate.Reject(Status::kPruned,
+                     "stopped early: its steps took over twice as long as the best one's");
+  } else if (outcome.result.error_type) {
+    candidate.Reject(Status::kFailed, outcome.result.error_message);
+    candidate.error_type = outcome.result.error_type;
+  } else {
+    if (std::string why = settings.digest ? WhyWrong(candidate, outcome.result) : "";
+        !why.empty()) {
+      candidate.Reject(Status::kWrong, std::move(why));
+    }
+    candidate.runs.push_back(std::move(outcome.result));
+  }
+  progress_.event =
+      fmt::format("{}: {}", ToString(candidate.strategy),
+                  candidate.status == Status::kOk
+                      ? FormatRate(candidate.runs.back().samples_per_second) + " samples/s"
+                      : fmt::format("{}: {}", Name(candidate.status), candidate.reason));
+  progress_.total = std::max(progress_.total, ++progress_.done);
+  report_(Snapshot(), progress_);
+}
+
+TrialResult Search::RunReference(const Strategy& strategy, bool nudged) {
+  RunSettings settings = options_.settings;
+  settings.profile_start_step = 3;
+  settings.profile_end_step = 4;
+  settings.digest = true;
+  settings.nudge_weights = nudged;
+  return store_.Run(strategy, nudged ? "nudged" : "reference", settings).result;
+}
+
+// With batch norm, the reference takes its statistics over the same samples as the candidate.
+Search::Reference* Search::ReferenceFor(const Strategy& strategy) {
+  const int64_t piece = mixes_samples_ ? PieceOf(strategy, model_.batch_size) : 0;
+  const auto [known, is_new] = references_.try_emplace(piece);
+  if (!is_new) return known->second ? &*known->second : nullptr;
+
+  std::vector<Candidate> choices(1);
+  choices[0].strategy.micro_batch = piece == model_.batch_size ? 0 : piece;
+  planner_.Plan(choices[0]);
+  for (const Candidate& other : candidates_) {
+    const bool fits =
+        other.memory && other.status != Status::kPruned && other.status != Status::kInvalid;
+    if (fits && (piece == 0 || PieceOf(other.strategy, model_.batch_size) == piece))
+      choices.push_back({other.strategy});
+  }
+  std::stable_sort(choices.begin() + 1, choices.end(), [](const Candidate& a, const Candidate& b) {
+    return Intricacy(a.strategy) < Intricacy(b.strategy);
+  });
+  std::erase_if(choices, [](const Candidate& choice) { return choice.status != Status::kOk; });
+  constexpr size_t kMostTried = 3;
+  for (size_t i = 0; i < std::min(choices.size(), kMostTried); ++i) {
+    TrialResult result = RunReference(choices[i].strategy, false);
+    const std::string name = ToString(choices[i].strategy);
+    if (result.error_type) {
+      notes_.push_back(
+          fmt::format("The reference run of {} failed: {}", name, result.error_message));
+      continue;
+    }
+    notes_.push_back(fmt::format("Gradients and losses were checked against {}.", name));
+    return &known->second.emplace(Reference{choices[i].strategy, std::move(result)});
+  }
+  return nullptr;
+}
+
+std::string Search::WhyWrong(const Candidate& candidate, const TrialResult& run) {
+  Reference* const reference = ReferenceFor(candidate.strategy);
+  if (reference == nullptr) return "no reference run succeeded, so nothing vouches for it";
+  const bool narrow = candidate.strategy.precision != DType::kFloat32;
+  if (WhyUnequal(run, reference->result, narrow).empty()) return "";
+  if (!reference->nudged) reference->nudged = RunReference(reference->strategy, true);
+  std::string why = WhyUnequal(run, reference->result, narrow,
+                               reference->nudged->error_type ? nullptr : &*reference->nudged);
+  const std::string note =
+      "This model amplifies rounding, so the tolerance is ten times what a change of one bit in "
+      "the weights does.";
+  if (why.empty() && std::ranges::count(notes_, note) == 0) notes_.push_back(note);
+  return why;
+}
+
+Ranking Search::Snapshot() const {
+  Ranking ranking{candidates_, store_.trials_run()};
+  for (Candidate& candidate : ranking.candidates) {
+    if (candidate.status != Status::kOk || !candidate.runs.empty()) continue;
+    candidate.Reject(Status::kPruned,
+                     signal_ != 0 || !HasBudget()
+                         ? "not tried before the search ended"
+                         : "not tried: predicted to be slower than those that were");
+  }
+  ranking.Sort();
+  // The winner comes from the finals, whatever one lucky run of another says.
+  const auto is_finalist = [&](const Candidate& one) {
+    return std::ranges::count(tied_, ToString(one.strategy)) > 0;
+  };
+  const auto winner = std::ranges::find_if(ranking.candidates, is_finalist);
+  if (winner != ranking.candidates.end())
+    std::rotate(ranking.candidates.begin(), winner, winner + 1);
+  for (Candidate& candidate : ranking.candidates) {
+    if (candidate.status != Status::kOk || &candidate == ranking.best()) continue;
+    const double share = candidate.Speed().mean / ranking.best()->Speed().mean;
+    candidate.reason =
+        is_finalist(candidate) ? "tied with the winner"
+        : share >= 1 ? "behind the finalists when it was measured; the machine has slowed since"
+                     : fmt::format("ran at {:.0f}% of the winner's speed", 100 * share);
+    if (is_finalist(candidate)) ranking.tied.push_back(ToString(candidate.strategy));
+  }
+  return ranking;
+}
+
+}  // namespace shakedown

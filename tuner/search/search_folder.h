@@ -1,0 +1,30 @@
+#pragma once
+
+#include "graph/files.h"
+#include "tuner/search/candidate.h"
+#include "tuner/search/hardware.h"
+
+namespace shakedown {
+
+// What a search keeps beside its trials. Only one search at a time can have a folder.
+class SearchFolder {
+ public:
+  using Facts = std::vector<std::pair<std::string, std::string>>;
+
+  // Refuses a folder that holds anything but an earlier search.
+  SearchFolder(fs::path path, Facts settings, const Hardware& hardware);
+
+  static fs::path HardwareFile(const fs::path& folder) { return folder / "hardware.json"; }
+
+  void Log(const std::string& line) const;
+  // Rewrites the history, the report and the winner's files.
+  void Save(const Ranking& ranking, int64_t batch_size, const Strings& notes) const;
+  fs::path report() const { return path_ / "report.html"; }
+
+ private:
+  fs::path path_;
+  Facts settings_;
+  Descriptor log_;
+};
+
+}  // namespace shakedown

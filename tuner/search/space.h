@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "graph/attribute.h"
+#include "tuner/strategy/strategy.h"
+
+namespace shakedown {
+
+// The strategies that a search looks at.
+struct Space {
+  int ranks = 1;
+  int64_t batch_size = 1;
+  DType precision = DType::kFloat32;
+  // It frees no memory where the device is the host.
+  bool offloads = false;
+  // For some keys, the only values to take, in place of the usual ones.
+  std::map<std::string, Strings> only;
+
+  // Reads "key=value:value,...".
+  void Narrow(std::string_view text);
+  // Those that the batch or the model cannot take are listed too.
+  std::vector<Strategy> List() const;
+};
+
+// Why "deepspeed", "megatron" or "paddle" cannot express a strategy; empty if it can.
+std::string WhyNotIn(const std::string& framework, const Strategy& strategy);
+
+}  // namespace shakedown

@@ -1,0 +1,126 @@
+#include "tuner/search/trial_store.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "graph/strings.h"
+#include "tuner/launch/progress_reader.h"
+#include "tuner/launch/saved_trial.h"
+
+namespace shakedown {
+namespace {
+
+// These say more about the host just then than about the candidate.
+bool BlamesEnvironment(ErrorType type) {
+  return type == ErrorType::kUnavailable || type == ErrorType::kPermissionDenied ||
+         type == ErrorType::kNotFound || type == ErrorType::kResourceExhausted ||
+         type == ErrorType::kExternal || type == ErrorType::kAlreadyExists;
+}
+
+std::string Slug(const Strategy& strategy) {
+  std::string slug = ToString(strategy);
+  std::erase(slug, '=');
+  std::ranges::replace(slug, ',', '-');
+  return slug;
+}
+
+// A failure counts as finished only with a marker, since a run that was cut short leaves one too.
+std::optional<TrialStore::Outcome> Recall(const fs::path& run) {
+  try {
+    TrialStore::Outcome outcome{ParseResult(ReadFile(run / kDefaultResultFile)),
+                                fs::exists(run / "gave_up")};
+    if (!outcome.result.error_type || outcome.gave_up || fs::exists(run / "failed")) return outcome;
+  } catch (const Error&) {
+    // It is run again.
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+TrialStore::TrialStore(fs::path folder, const ModelPacker& packer, std::string identity,
+                       fs::path program)
+    : folder_(std::move(folder)),
+      packer_(packer),
+      identity_(std::move(identity)),
+      program_(std::move(program)) {}
+
+fs::path TrialStore::Pack(const Strategy& strategy, const RunSettings& settings) {
+  fs::path& trial = packed_[ToString(strategy)];
+  if (!trial.empty()) return trial;
+  TrialDraft draft = packer_.Draft(strategy, packer_.Divide(strategy));
+  RunSettings lasting = settings;
+  lasting.profile_start_step = lasting.profile_end_step = lasting.memory_limit = 0;
+  lasting.digest = lasting.nudge_weights = false;
+  lasting.timeout = 0;
+  std::string facts = identity_ + packer_.DescribeFiles() + Join(lasting.ToArguments());
+  for (int64_t stage = 0; stage < strategy.pp; ++stage) {
+    TrialContext context = draft.ContextOf(static_cast<int>(stage * strategy.dp * strategy.tp));
+    context.packed_with.clear();
+    facts += Serialize(context);
+  }
+  const fs::path folder = fs::path("trials") / fmt::format("{}-{:012x}", Slug(strategy),
+                                                           std::hash<std::string>()(facts) >> 16);
+  if (CountContexts(folder_ / folder) != strategy.ranks()) {
+    fs::remove_all(folder_ / folder);
+    draft.linked_to = first_;
+    SaveTrial(draft, folder_ / folder, false, packer_.ops());
+  }
+  if (first_.empty()) first_ = folder_ / folder;
+  return trial = folder;
+}
+
+TrialStore::Outcome TrialStore::Run(const Strategy& strategy, const std::string& name,
+                                    RunSettings settings, double give_up_seconds) {
+  const fs::path trial = Pack(strategy, settings);
+  const fs::path run = folder_ / trial / "runs" / name;
+  if (std::optional<Outcome> earlier = Recall(run)) {
+    earlier->folder = trial;
+    return *earlier;
+  }
+  fs::create_directories(run);
+  settings.progress_file = run / "progress.jsonl";
+  fs::remove(settings.progress_file);
+  Outcome outcome{.folder = trial};
+  ProgressReader progress(settings.progress_file);
+  int slow_steps = 0;
+  // A step that stalls is the supervisor's to report. This is for a supervisor that stalls.
+  const double patience = 3 * settings.timeout + 2;
+  double heard_at = Now();
+  bool hung = false;
+  Watch watch{.should_stop =
+                  [&] {
+                    for (const StepProgress& step : progress.Read()) {
+                      heard_at = Now();
+                      const bool slow = give_up_seconds > 0 &&
+                                        step.step >= settings.profile_start_step &&
+                                        step.seconds > give_up_seconds;
+                      slow_steps = slow ? slow_steps + 1 : 0;
+                    }
+                    outcome.gave_up = slow_steps >= 2;
+                    hung = Now() - heard_at > patience;
+                    return outcome.gave_up || hung;
+                  },
+              .speaker = -1};
+
+  ++trials_run_;
+  try {
+    outcome.result = LaunchRanks(program_, SavedTrial::Find(folder_ / trial).contexts, settings,
+                                 run / kDefaultResultFile, &watch);
+  } catch (const Error& error) {
+    outcome.result = {.error_type = error.type(), .error_message = error.what()};
+  }
+  if (watch.signal != 0) throw Interrupted{watch.signal};
+  if (!outcome.result.error_type) return {outcome.result, false, trial};
+  if (hung)
+    outcome.result = {
+        .error_type = ErrorType::kExecutionTimeout,
+        .error_message = fmt::format("it ended no step in {} s, and was stopped", patience)};
+  if (outcome.gave_up || !BlamesEnvironment(*outcome.result.error_type)) {
+    WriteFileAtomically(run / kDefaultResultFile, ToJson(outcome.result));
+    WriteFileAtomically(run / (outcome.gave_up ? "gave_up" : "failed"), "");
+  }
+  return outcome;
+}
+
+}  // namespace shakedown

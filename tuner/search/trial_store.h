@@ -1,0 +1,45 @@
+#pragma once
+
+#include "tuner/launch/launcher.h"
+#include "tuner/pack/model_packer.h"
+
+namespace shakedown {
+
+// The trials of a search in its folder, each with its runs. A run that is there is not repeated.
+class TrialStore {
+ public:
+  struct Outcome {
+    TrialResult result;
+    // It was stopped for being slow.
+    bool gave_up = false;
+    // Of its trial, inside the store's folder.
+    std::string folder;
+  };
+
+  // `identity` is what runs depend on beside their contexts and settings, such as the machine.
+  TrialStore(fs::path folder, const ModelPacker& packer, std::string identity, fs::path program);
+
+  // `name` tells apart the runs of one strategy. A run gives up when its steps take longer than
+  // `give_up_seconds`, if that is not 0. Throws Interrupted if a signal asks to stop.
+  Outcome Run(const Strategy& strategy, const std::string& name, RunSettings settings,
+              double give_up_seconds = 0);
+  int trials_run() const { return trials_run_; }
+
+  struct Interrupted {
+    int signal;
+  };
+
+ private:
+  fs::path Pack(const Strategy& strategy, const RunSettings& settings);
+
+  fs::path folder_;
+  const ModelPacker& packer_;
+  std::string identity_;
+  fs::path program_;
+  std::map<std::string, fs::path> packed_;
+  // A trial whose data and weights the others link to.
+  fs::path first_;
+  int trials_run_ = 0;
+};
+
+}  // namespace shakedown
