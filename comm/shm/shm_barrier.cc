@@ -6,12 +6,16 @@
 
 #include <chrono>
 #include <climits>
+#include <thread>
 
 namespace shakedown {
 namespace {
 
-// About what sleeping and waking cost.
-constexpr std::chrono::microseconds kSpinTime(100);
+// A rank that has a core keeps it awake through most waits: a virtual core that sleeps is often
+// woken on its waker's real core, and the two then take turns. After the first moment it yields to
+// others.
+constexpr std::chrono::microseconds kTightSpinTime(20);
+constexpr std::chrono::milliseconds kSpinTime(500);
 
 // std::atomic::wait would use a private futex, which does not reach other processes.
 void Futex(std::atomic<uint32_t>& word, int operation, uint32_t value) {
@@ -26,9 +30,11 @@ void Doorbell::Ring() {
 }
 
 void Doorbell::Wait(uint32_t heard, bool spin) {
-  const auto stop = std::chrono::steady_clock::now() + kSpinTime;
-  while (spin && std::chrono::steady_clock::now() < stop) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  for (Clock::duration waited{}; spin && waited < kSpinTime; waited = Clock::now() - start) {
     if (rings_ != heard) return;
+    if (waited > kTightSpinTime) std::this_thread::yield();
   }
   ++sleepers_;
   while (rings_ == heard) Futex(rings_, FUTEX_WAIT, heard);

@@ -49,8 +49,7 @@ TEST_F(Bench, HasThePluginsAsPresets) {
 }
 
 TEST_F(Plan, GivesTheTrialsOwnPeakBytes) {
-  std::string flags =
-      kTinyGpt2 + std::string(" --batch_size 16 --dropout 0.1 --clip_norm 1 --threads 2");
+  std::string flags = kTinyGpt2 + std::string(" --batch_size 16 --dropout 0.1 --clip_norm 1");
   for (const char* strategy : {"dp=1", "dp=2,zero=3,precision=bf16", "tp=4,tp_mode=2d",
                                "pp=3,micro_batch=1,recompute=full",
                                "dp=2,tp=2,offload=optimizer,micro_batch=2,precision=fp16"}) {

@@ -6,18 +6,18 @@
 namespace shakedown {
 namespace {
 
-class Training : public JsonCommandTest {
+class Train : public JsonCommandTest {
  protected:
-  static std::string Train(const std::string& more) {
+  static std::string Flags(const std::string& more) {
     return fmt::format("train {} --dropout 0.2 --lr_warmup_steps 6 --clip_norm 1 {}", kTinyGpt2,
                        more);
   }
 };
 
-TEST_F(Training, RunsTheProgramOfATrialAndWritesNothing) {
-  const Json summary = Ask(Train("--strategy dp=2,recompute=full --samples 12 --epochs 2"));
+TEST_F(Train, RunsTheProgramOfATrialAndWritesNothing) {
+  const Json summary = Ask(Flags("--strategy dp=2,recompute=full --samples 12 --epochs 2"));
   EXPECT_TRUE(fs::is_empty(Path("")));
-  Pack("trial", Train("--strategy dp=2,recompute=full --samples 12").substr(6));
+  Pack("trial", Flags("--strategy dp=2,recompute=full --samples 12").substr(6));
   const TrialResult trial = Replay("trial --profile_start_step 0 --profile_end_step 6");
   EXPECT_EQ(summary["losses"], Json(trial.losses));
   EXPECT_EQ(summary["peak_bytes"], trial.memory.total);
@@ -26,17 +26,17 @@ TEST_F(Training, RunsTheProgramOfATrialAndWritesNothing) {
   EXPECT_GT(summary["hardware_tflops_per_second"], summary["model_tflops_per_second"]);
   EXPECT_GT(summary["host_bytes_before"], 0);
   EXPECT_GT(summary["host_peak_bytes"], summary["host_bytes_before"]);
-  EXPECT_TRUE(Contains(Run("shakedown " + Train("--steps 2 --yaml")).out,
+  EXPECT_TRUE(Contains(Run("shakedown " + Flags("--steps 2 --yaml")).out,
                        fmt::format("\nparameter_count: {}\n", trial.parameter_count)));
 }
 
-TEST_F(Training, ResumesWithTheSameLosses) {
+TEST_F(Train, ResumesWithTheSameLosses) {
   for (const std::string strategy :
        {"dp=1", "dp=2,zero=3,micro_batch=1", "tp=2,pp=2,precision=fp16"}) {
     fs::remove_all(Path("run"));
-    const std::vector<double> whole = Ask(Train("--steps 8 --strategy " + strategy))["losses"];
-    std::vector<double> parts = Ask(Train("--steps 3 --out run --strategy " + strategy))["losses"];
-    const Json rest = Ask(Train("--steps 8 --checkpoint_every 2 --out run --strategy " + strategy));
+    const std::vector<double> whole = Ask(Flags("--steps 8 --strategy " + strategy))["losses"];
+    std::vector<double> parts = Ask(Flags("--steps 3 --out run --strategy " + strategy))["losses"];
+    const Json rest = Ask(Flags("--steps 8 --checkpoint_every 2 --out run --strategy " + strategy));
     EXPECT_EQ(rest["first_step"], 3);
     for (const double loss : rest["losses"]) parts.push_back(loss);
     EXPECT_EQ(parts, whole) << strategy;
@@ -44,22 +44,23 @@ TEST_F(Training, ResumesWithTheSameLosses) {
   }
 }
 
-TEST_F(Training, ResumesUnderAnotherStrategyButNotAsAnotherModel) {
-  const std::vector<double> whole = Ask(Train("--steps 6"))["losses"];
+// The sample was written by the first release that trains, and must open in every later one.
+TEST_F(Train, ResumesUnderAnotherStrategyButNotAsAnotherModel) {
+  const std::string train =
+      fmt::format("train {} --dropout 0.2 --optimizer momentum --steps 6 ", kTinyMlp);
+  const auto refusal = [&](const std::string& flags) {
+    return Ask(train + flags, 1)["error_message"].get<std::string>();
+  };
+  const std::vector<double> whole = Ask(train)["losses"];
   fs::copy(TestFile("data/v2/experiment"), Path("run"), fs::copy_options::recursive);
-  EXPECT_TRUE(
-      Contains(Ask(Train("--steps 6 --layers 1 --out run"), 1)["error_message"].get<std::string>(),
-               "another model"));
-  EXPECT_TRUE(Contains(
-      Ask(Train("--steps 6 --optimizer momentum --out run"), 1)["error_message"].get<std::string>(),
-      "velocity"));
-  EXPECT_TRUE(Close(Ask(Train("--steps 6 --strategy tp=2 --out run"))["losses"],
-                    {whole.begin() + 3, whole.end()}, 2e-4, 0));
-  EXPECT_TRUE(Contains(Ask(Train("--steps 6 --out run"), 1)["error_message"].get<std::string>(),
-                       "6 steps already"));
+  EXPECT_TRUE(Contains(refusal("--layers 1 --out run"), "another model"));
+  EXPECT_TRUE(Contains(refusal("--optimizer adam --out run"), "another optimizer"));
+  EXPECT_TRUE(Close(Ask(train + "--strategy tp=2 --out run")["losses"],
+                    {whole.begin() + 3, whole.end()}, 1e-5, 0));
+  EXPECT_TRUE(Contains(refusal("--out run"), "6 steps already"));
 }
 
-TEST_F(Training, SavesAHuggingFaceModelAsTransformersDid) {
+TEST_F(Train, SavesAHuggingFaceModelAsTransformersDid) {
   for (const char* name : {"gpt2", "bert", "albert", "llama_tied"}) {
     const fs::path model = TestFile("data/transformers") / name;
     Ask(fmt::format("train --model {} --seq_len 4 --steps 1 --learning_rate 0 --out {}",

@@ -22,7 +22,7 @@ class Tune : public JsonCommandTest {
   std::string Wrapper(const std::string& code) const {
     WriteFileAtomically(
         Path("wrapper"),
-        fmt::format("#!/bin/sh\ntrial=$(basename \"$(dirname \"$3\")\")\n{}\nexec '{}' \"$@\"\n",
+        fmt::format("#!/bin/sh\ntrial=${{3%/*}}\ntrial=${{trial##*/}}\n{}\nexec '{}' \"$@\"\n",
                     code, (BuildFolder() / "bin/shakedown-trial").string()));
     fs::permissions(Path("wrapper"), fs::perms::owner_exec, fs::perm_options::add);
     return "--trial_program ./wrapper";

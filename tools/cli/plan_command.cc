@@ -24,6 +24,15 @@ Examples:
 
 constexpr size_t kRowsShown = 40;
 
+Machine MachineOf(const std::string& hardware, const RunSettings& settings,
+                  std::optional<int> ranks) {
+  if (hardware.empty()) return Machine::Probe(settings, ranks);
+  Machine machine{Hardware::Load(hardware)};
+  machine.ranks = ranks.value_or(static_cast<int>(machine.hardware.devices_per_node));
+  if (settings.memory_limit > 0) machine.hardware.memory_bytes = settings.memory_limit;
+  return machine;
+}
+
 }  // namespace
 
 int PlanCommand(const Strings& arguments) {
@@ -43,23 +52,23 @@ int PlanCommand(const Strings& arguments) {
   if (!flags.Parse(arguments)) return 0;
   request.Settle(flags, "plan", arguments);
 
-  Machine machine;
-  if (hardware.empty()) {
-    machine = Machine::Probe(settings, request.devices);
-  } else {
-    machine.hardware = Hardware::Load(hardware);
-    machine.ranks = request.devices.value_or(static_cast<int>(machine.hardware.devices_per_node));
-    if (settings.memory_limit > 0) machine.hardware.memory_bytes = settings.memory_limit;
-  }
   const ModelPacker packer(request.source, request.options, AllOps());
-  const Planner planner(packer, machine.hardware);
+  // On this machine a rank's threads and memory depend on how many ranks there are.
+  std::map<std::optional<int>, Machine> machines;
+  const auto machine_for = [&](std::optional<int> ranks) -> const Machine& {
+    if (!machines.contains(ranks)) machines[ranks] = MachineOf(hardware, settings, ranks);
+    return machines[ranks];
+  };
+  const Machine& machine = machine_for(request.devices);
   Ranking ranking;
-  for (const Strategy& strategy : request.strategies)
-    planner.Plan(ranking.candidates.emplace_back(Candidate{strategy}));
+  for (const Strategy& strategy : request.strategies) {
+    Planner(packer, machine_for(strategy.ranks()).hardware)
+        .Plan(ranking.candidates.emplace_back(Candidate{strategy}));
+  }
   if (request.strategies.empty()) {
     ranking.candidates =
         space.Candidates(machine.ranks, packer.model().batch_size, machine.hardware);
-    planner.Survey(ranking.candidates);
+    Planner(packer, machine.hardware).Survey(ranking.candidates);
   }
   ranking.Sort();
   std::cout << (json ? ToJson(ranking)

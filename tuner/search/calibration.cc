@@ -15,7 +15,6 @@
 namespace shakedown {
 namespace {
 
-// The least time that each op has taken, since other work only ever adds to it.
 class OpTimer : public Observer {
  public:
   void BeforeOp(const BoundProgram& /*program*/, const Op& /*op*/) override { start_ = Now(); }
@@ -44,7 +43,7 @@ struct Work {
 };
 
 void TimeOps(Hardware& hardware) {
-  constexpr int kSteps = 4;
+  constexpr int kSteps = 6;
   const OpRegistry ops = WithInterimOps(AllOps());
   const ModelSpec spec{"gpt2", 2, 256, 4, 128, 2048, 0.1, 4};
   StageProgram step = Divide(BuildModel(spec, ops), {.clip_norm = 1}, {}, ops).stages[0];
@@ -87,11 +86,12 @@ void TimeOps(Hardware& hardware) {
 }
 
 Hardware::Link TimeLink() {
+  const bool spins = AvailableCores() > 1;
   constexpr int64_t kFloats = 1 << 20;
   const ScratchFolder folder;
   const auto member = [&](int rank) {
     FolderStore store(folder.path());
-    const JoinedGroups groups = JoinGroups({}, rank, 2, store, AvailableCores() > 1);
+    const JoinedGroups groups = JoinGroups({}, rank, 2, store, spins);
     std::vector<float> data(kFloats);
     const auto seconds_for = [&](int64_t count, int rounds) {
       std::vector<double> times(rounds);
@@ -107,20 +107,33 @@ Hardware::Link TimeLink() {
     return Hardware::Link{latency, kFloats * sizeof(float) / seconds_for(kFloats, 9)};
   };
   std::future<Hardware::Link> other = std::async(std::launch::async, member, 1);
-  return member(0);
+  return std::async(std::launch::async, member, 0).get();
 }
 
 }  // namespace
 
-Hardware CalibrateCpu(int threads) {
-  SetThreadCount(threads);
+Hardware CalibrateCpu(int ranks, int threads) {
   Hardware hardware{.name = CpuBackend().device->Description(),
                     .device = "cpu",
                     .seconds_per_op = 3e-7,
-                    .devices_per_node = kMaxRanks,
+                    .devices_per_node = ranks,
                     .threads = threads};
   hardware.within_node = hardware.between_nodes = TimeLink();
-  TimeOps(hardware);
+  // Ranks slow each other, through the caches and memory that they share.
+  std::vector<std::future<Hardware>> copies(std::clamp(AvailableCores() / threads, 1, ranks));
+  for (std::future<Hardware>& copy : copies) {
+    copy = std::async(std::launch::async, [&, measured = hardware]() mutable {
+      SetThreadCount(threads);
+      TimeOps(measured);
+      return measured;
+    });
+  }
+  // They wait for the slowest.
+  for (std::future<Hardware>& copy : copies) {
+    Hardware measured = copy.get();
+    if (hardware.fp32_flops == 0 || measured.fp32_flops < hardware.fp32_flops)
+      hardware = std::move(measured);
+  }
   return hardware;
 }
 

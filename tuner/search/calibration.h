@@ -4,8 +4,8 @@
 
 namespace shakedown {
 
-// Times a small transformer's ops, and collectives between two threads, in about a second. It
-// starts threads, which outlive it.
-Hardware CalibrateCpu(int threads);
+// Times a small transformer's ops on all the ranks at once, and collectives between two threads, in
+// about a second. It starts threads, which outlive it.
+Hardware CalibrateCpu(int ranks, int threads);
 
 }  // namespace shakedown

@@ -37,19 +37,21 @@ Machine ProbeGpus(int count, std::optional<int> ranks) {
   return machine;
 }
 
-Hardware CalibratedCpu(int threads, const fs::path& earlier) {
+Hardware CalibratedCpu(int ranks, int threads, const fs::path& earlier) {
   if (fs::exists(earlier)) {
     Hardware known = Hardware::Load(earlier);
-    if (known.name == CpuDevice().Description() && known.threads == threads) return known;
+    if (known.name == CpuDevice().Description() && known.threads == threads &&
+        known.devices_per_node == ranks)
+      return known;
   }
-  return CalibrateCpu(threads);
+  return CalibrateCpu(ranks, threads);
 }
 
 Machine ProbeCpu(const RunSettings& settings, int ranks, const fs::path& earlier) {
   // A rank's code, stacks and batches are outside its arena.
   constexpr int64_t kProcessBytes = 64 << 20;
   const int threads = settings.ThreadsPerRank(ranks);
-  Machine machine{CalibratedCpu(threads, earlier), ranks};
+  Machine machine{CalibratedCpu(ranks, threads, earlier), ranks};
   Hardware& hardware = machine.hardware;
   hardware.memory_bytes =
       std::max<int64_t>((CpuDevice(ranks).FreeBytes() - kProcessBytes) / 10 * 9, 1);

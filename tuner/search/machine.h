@@ -15,8 +15,8 @@ struct Machine {
   int ranks = 0;
 
   // Without `ranks` it takes all the GPUs, or two on the CPU. The CPU's rates are measured, unless
-  // the file `earlier` has them for this processor and number of threads. Call it before any thread
-  // starts.
+  // the file `earlier` has them for this processor and these ranks and threads. Call it before any
+  // thread starts.
   static Machine Probe(const RunSettings& settings, std::optional<int> ranks,
                        const fs::path& earlier = {});
   // What Probe would take, without measuring.

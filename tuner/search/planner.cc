@@ -21,7 +21,7 @@ using Status = Candidate::Status;
 
 // Planning takes about a millisecond for each op of the forward program, and this many in all are
 // planned before estimates take over.
-constexpr int64_t kMostPlannedOps = 30'000;
+constexpr int64_t kMostPlannedOps = 60'000;
 // A longer step's memory is planned with its first micro-batches, as the later ones repeat them.
 constexpr int64_t kMostUnrolledOps = 40'000;
 
@@ -123,8 +123,9 @@ void Planner::Survey(std::vector<Candidate>& candidates) const {
     if (candidate.status == Status::kOk) open.push_back(&candidate);
   }
   const size_t budget =
-      std::max<int64_t>(kMostPlannedOps / std::ssize(packer_.model().forward.ops), 4);
-  open.size() <= 2 * budget ? PlanAll(open) : PlanMostPromising(open, budget);
+      std::clamp<int64_t>(kMostPlannedOps / std::ssize(packer_.model().forward.ops), 8, 256);
+  constexpr size_t kMostChosen = 48;
+  open.size() <= budget ? PlanAll(open) : PlanMostPromising(open, std::min(budget, kMostChosen));
 }
 
 // Estimates err by the kind of strategy, so each plan corrects those of its kind before the next is
@@ -164,7 +165,7 @@ void Planner::PlanMostPromising(const std::vector<Candidate*>& candidates, size_
 
   constexpr size_t kAtOnce = 2;
   size_t fitting = 0;
-  for (size_t planned = 0; planned < 2 * budget || (fitting == 0 && planned < 8 * budget);) {
+  for (size_t planned = 0; planned < budget || (fitting == 0 && planned < 4 * budget);) {
     std::vector<Prospect> chosen;
     std::vector<Candidate*> next;
     while (chosen.size() < kAtOnce && !prospects.empty()) {
