@@ -35,6 +35,12 @@ TEST(Intervals, HoldTheTrueSpeedAboutNineteenTimesInTwenty) {
   EXPECT_NEAR(held, 380, 14);
 }
 
+TEST(Intervals, LeaveOutDisturbedSteps) {
+  const Candidate candidate{
+      .runs = {TrialResult{.step_seconds = {9, 7, 2, 2, 2, 2, 2, 2}, .batch_size = 8}}};
+  EXPECT_EQ(candidate.Speed().mean, 4);
+}
+
 TEST(Equality, NoticesEachWayToDiffer) {
   const TrialResult right{.losses = {2, 1},
                           .digest = {{"w", {3, {1, 2}}}, {"key_bias", {1e-9, {0, 0}}}}};

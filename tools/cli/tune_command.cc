@@ -28,6 +28,7 @@ Examples:
 )";
 
 constexpr size_t kRowsShown = 100;
+constexpr double kMostStolen = 0.05;
 
 struct TuneRequest {
   ModelRequest model;
@@ -123,10 +124,17 @@ int TuneCommand(const Strings& arguments) {
                                                           FormatRate(best->Speed().mean)),
                             progress.event);
                 });
+  const StolenTime stolen;
   const Ranking ranking = search.Run(std::move(candidates));
   bar.reset();
 
   Strings notes = search.notes();
+  if (const double share = stolen.Share(); share > kMostStolen && ranking.trials_run > 0) {
+    notes.push_back(
+        fmt::format("This virtual machine's host took {:.0f}% of its time during the search, so "
+                    "close speeds may be in the wrong order.",
+                    100 * share));
+  }
   if (search.signal() != 0)
     notes.emplace_back("The search was interrupted; the same command resumes it.");
   folder.Save(ranking, batch_size, notes);

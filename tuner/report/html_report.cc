@@ -19,7 +19,7 @@ constexpr const char* kHead = R"(<!doctype html>
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 64em; margin: 2em auto; padding: 0 1em; color: #1c2430 }
 h2 { margin-top: 1.8em; font-size: 1.2em } table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; padding: .25em .8em .25em 0; border-bottom: 1px solid #e2e6ec; vertical-align: top; overflow-wrap: anywhere }
-th, .n, .word { white-space: nowrap } .n { text-align: right; font-variant-numeric: tabular-nums } .wide { width: 38% }
+th, .n, .word { white-space: nowrap } .n { text-align: right; font-variant-numeric: tabular-nums } .wide { width: 28% } code { overflow-wrap: normal }
 .verdict { background: #eef6f0; border-left: 4px solid #1a7f4b; padding: .7em 1em; white-space: pre-line }
 .pair { display: flex; flex-wrap: wrap; gap: 1em } .pair > div { flex: 1 1 24em }
 svg { display: block; width: 100% } svg text { font-size: 12px; fill: #505a68 } .note { color: #505a68 }
@@ -28,8 +28,14 @@ svg { display: block; width: 100% } svg text { font-size: 12px; fill: #505a68 } 
 <h1>Tuning report</h1>
 )";
 
+// A long name wraps at its commas.
 std::string NameCell(const Candidate& candidate) {
-  return "<td><code>" + Escaped(ToString(candidate.strategy)) + "</code>";
+  return "<td><code>" + Join(Split(Escaped(ToString(candidate.strategy)), ','), ",<wbr>") +
+         "</code>";
+}
+
+const TrialResult& FastestRun(const Candidate& candidate) {
+  return *std::ranges::max_element(candidate.runs, {}, &TrialResult::throughput);
 }
 
 std::string RankingSection(const std::vector<const Candidate*>& measured) {
@@ -72,7 +78,7 @@ std::string Breakdown(const char* title, const std::vector<const Candidate*>& fi
                       std::string (*text)(double)) {
   const auto total_of = [&](const Candidate* one) {
     double total = 0;
-    for (const double part : parts_of(one->runs.back())) total += part;
+    for (const double part : parts_of(FastestRun(*one))) total += part;
     return total;
   };
   const double most = total_of(std::ranges::max(finalists, {}, total_of));
@@ -80,7 +86,7 @@ std::string Breakdown(const char* title, const std::vector<const Candidate*>& fi
   for (size_t i = 0; i < names.size(); ++i)
     html += fmt::format("<th class=n>{}{}", Key(i), names[i]);
   for (const Candidate* one : finalists) {
-    const std::vector<double> parts = parts_of(one->runs.back());
+    const std::vector<double> parts = parts_of(FastestRun(*one));
     html += fmt::format("\n<tr>{}<td>{}", NameCell(*one), StackedBar(parts, most));
     for (const double part : parts) html += "<td class=n>" + text(part);
   }

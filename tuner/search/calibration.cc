@@ -7,6 +7,7 @@
 #include "ops/registries.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/executor.h"
+#include "tuner/search/interval.h"
 #include "tuner/search/op_time.h"
 #include "tuner/strategy/division.h"
 #include "tuner/strategy/interim_ops.h"
@@ -28,11 +29,6 @@ class OpTimer : public Observer {
  private:
   double start_ = 0;
 };
-
-double Median(std::vector<double> numbers) {
-  std::ranges::sort(numbers);
-  return numbers[numbers.size() / 2];
-}
 
 struct Work {
   double amount = 0;
@@ -70,7 +66,7 @@ void TimeOps(Hardware& hardware) {
     Work& work = op->def->precision != Precision::kLow ? others[op->def->name]
                  : view.Has("Q")                       ? attention
                                                        : products;
-    work.Add(op->def->precision == Precision::kLow ? cost.flops : cost.bytes, Median(times));
+    work.Add(op->def->precision == Precision::kLow ? cost.flops : cost.bytes, LowerQuartile(times));
   }
   hardware.fp32_flops = products.rate();
   // The CPU widens 16-bit operands for each product.
@@ -100,11 +96,11 @@ Hardware::Link TimeLink() {
         groups.world->AllReduce(data.data(), data.data(), count, DType::kFloat32, Reduction::kSum);
         time = Now() - start;
       }
-      return Median(times);
+      return LowerQuartile(times);
     };
     // An all-reduce between two has two hops, and each receives its size.
-    const double latency = seconds_for(1, 200) / 2;
-    return Hardware::Link{latency, kFloats * sizeof(float) / seconds_for(kFloats, 9)};
+    const double bytes_per_second = kFloats * sizeof(float) / seconds_for(kFloats, 60);
+    return Hardware::Link{seconds_for(1, 1000) / 2, bytes_per_second};
   };
   std::future<Hardware::Link> other = std::async(std::launch::async, member, 1);
   return std::async(std::launch::async, member, 0).get();
@@ -118,7 +114,6 @@ Hardware CalibrateCpu(int ranks, int threads) {
                     .seconds_per_op = 3e-7,
                     .devices_per_node = ranks,
                     .threads = threads};
-  hardware.within_node = hardware.between_nodes = TimeLink();
   // Ranks slow each other, through the caches and memory that they share.
   std::vector<std::future<Hardware>> copies(std::clamp(AvailableCores() / threads, 1, ranks));
   for (std::future<Hardware>& copy : copies) {
@@ -134,6 +129,7 @@ Hardware CalibrateCpu(int ranks, int threads) {
     if (hardware.fp32_flops == 0 || measured.fp32_flops < hardware.fp32_flops)
       hardware = std::move(measured);
   }
+  hardware.within_node = hardware.between_nodes = TimeLink();
   return hardware;
 }
 

@@ -1,10 +1,16 @@
 #include "tuner/search/interval.h"
 
+#include <algorithm>
 #include <boost/math/distributions/students_t.hpp>
 #include <cmath>
 #include <numeric>
 
 namespace shakedown {
+
+double LowerQuartile(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return samples.at(samples.size() / 4);
+}
 
 Interval IntervalOfMean(const std::vector<double>& samples) {
   const auto count = static_cast<double>(samples.size());

@@ -11,6 +11,9 @@ struct Interval {
   double high = 0;
 };
 
+// Of times, a measure that other work on the machine hardly moves, as that only ever adds to them.
+double LowerQuartile(std::vector<double> samples);
+
 // By Student's t. One sample gives an interval of no width.
 Interval IntervalOfMean(const std::vector<double>& samples);
 

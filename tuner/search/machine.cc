@@ -1,6 +1,7 @@
 #include "tuner/search/machine.h"
 
 #include <csignal>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "ops/backend.h"
@@ -109,6 +110,21 @@ Machine Machine::Probe(const RunSettings& settings, std::optional<int> ranks,
   int64_t& memory = machine.hardware.memory_bytes;
   if (settings.memory_limit > 0) memory = std::min(memory, settings.memory_limit);
   return machine;
+}
+
+StolenTime::Ticks StolenTime::Read() {
+  std::ifstream counters("/proc/stat");
+  std::string name;
+  std::array<double, 8> ticks{};
+  counters >> name;
+  for (double& count : ticks) counters >> count;
+  const auto [user, nice, system, idle, waiting, interrupts, soft_interrupts, stolen] = ticks;
+  return {user + nice + system + stolen, stolen};
+}
+
+double StolenTime::Share() const {
+  const Ticks now = Read();
+  return (now.stolen - start_.stolen) / std::max(now.busy - start_.busy, 1.0);
 }
 
 int Machine::UsualRanks(const RunSettings& settings) {

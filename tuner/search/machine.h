@@ -23,4 +23,20 @@ struct Machine {
   static int UsualRanks(const RunSettings& settings);
 };
 
+// How much of the time since it was made a virtual machine's host has given its cores to others.
+class StolenTime {
+ public:
+  // Of the time that they had work.
+  double Share() const;
+
+ private:
+  struct Ticks {
+    double busy = 0;
+    double stolen = 0;
+  };
+  static Ticks Read();
+
+  Ticks start_ = Read();
+};
+
 }  // namespace shakedown

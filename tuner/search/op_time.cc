@@ -32,9 +32,8 @@ Cost WorkOf(const OpView& op) {
   if (op.Has("Q")) {
     // The gradient computes the scores again: five products for the four that are counted.
     cost.flops *= (op.Bool("causal") ? 0.5 : 1) * (op.Has("Out@GRAD") ? 1.25 : 1);
-  } else if (op.Has("Ids") && op.Has("Out")) {
-    cost.bytes = 2 * static_cast<double>(op.Type("Out").bytes());
-  } else if (op.def().name == "take_part" || op.def().name == "slice") {
+  } else if ((op.Has("Ids") && op.Has("Out")) || op.def().name == "take_part" ||
+             op.def().name == "slice") {
     cost.bytes = 2 * static_cast<double>(op.Type("Out").bytes());
   }
   return cost;

@@ -25,7 +25,7 @@ SearchFolder::SearchFolder(fs::path path, Facts settings, const Hardware& hardwa
   nlohmann::ordered_json json = {{"schema_version", 1}};
   for (const auto& [name, value] : settings_) {
     json[name] = value;
-    Log(name + ": " + value);
+    Log(fmt::format("{}: {}", name, value));
   }
   WriteFileAtomically(path_ / "settings.json",
                       json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");

@@ -85,7 +85,7 @@ std::vector<Strategy> Space::List() const {
                         const std::function<Strings(const Strategy&)>& usual) {
     for (const Strategy& base : std::exchange(all, {})) {
       for (const std::string& value : only.contains(key) ? only.at(key) : usual(base)) {
-        if (!value.empty()) SetKey(all.emplace_back(base), key + "=" + value);
+        if (!value.empty()) SetKey(all.emplace_back(base), fmt::format("{}={}", key, value));
         if (value.empty()) all.push_back(base);
       }
     }

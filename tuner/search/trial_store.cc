@@ -83,7 +83,9 @@ TrialStore::Outcome TrialStore::Run(const Strategy& strategy, const std::string&
   fs::remove(settings.progress_file);
   Outcome outcome{.folder = trial};
   ProgressReader progress(settings.progress_file);
+  // In a row. They must last long enough not to be a passing disturbance.
   int slow_steps = 0;
+  double slow_seconds = 0;
   // A step that stalls is the supervisor's to report. This is for a supervisor that stalls.
   const double patience = 3 * settings.timeout + 2;
   double heard_at = Now();
@@ -96,8 +98,9 @@ TrialStore::Outcome TrialStore::Run(const Strategy& strategy, const std::string&
                                         step.step >= settings.profile_start_step &&
                                         step.seconds > give_up_seconds;
                       slow_steps = slow ? slow_steps + 1 : 0;
+                      slow_seconds = slow ? slow_seconds + step.seconds : 0;
                     }
-                    outcome.gave_up = slow_steps >= 2;
+                    outcome.gave_up = slow_steps >= 2 && slow_seconds >= 1;
                     hung = Now() - heard_at > patience;
                     return outcome.gave_up || hung;
                   },
