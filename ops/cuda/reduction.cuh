@@ -111,6 +111,7 @@ struct ReduceColumns : PassBody<Terms, Fold> {
   __device__ void operator()() const {
     __shared__ State of_warp[kThreads * Terms::kCount];
     for (int64_t tile = blockIdx.x; tile < tiles(); tile += gridDim.x) {
+      // NOLINTNEXTLINE(bugprone-branch-clone): only where a pack holds one number
       columns_a_lane() == 1 ? ReduceTile<1>(tile, of_warp)
                             : ReduceTile<Terms::kCount>(tile, of_warp);
     }

@@ -46,17 +46,18 @@ struct UpdateTable {
 template <typename Update>
 struct UpdateMany : UpdateTable<Update> {
   __device__ void operator()() const {
-    constexpr int N = Update::kCount;
+    constexpr int kCount = Update::kCount;
     const int block = static_cast<int>(blockIdx.x);
     int index = 0;
     while (this->first_blocks[index + 1] <= block) ++index;
     const Update& update = this->updates[index];
     const int64_t begin = (block - this->first_blocks[index]) * this->kBlockElements;
     const int64_t end = std::min(begin + this->kBlockElements, update.size);
-    const int64_t packed_end = end / N * N;
+    const int64_t packed_end = end / kCount * kCount;
 
     const auto each = [&](const auto& apply) {
-      for (int64_t i = begin + threadIdx.x * N; i < packed_end; i += kThreads * N) apply(At<N>{i});
+      for (int64_t i = begin + threadIdx.x * kCount; i < packed_end; i += kThreads * kCount)
+        apply(At<kCount>{i});
       if (packed_end + threadIdx.x < end) apply(At<1>{packed_end + threadIdx.x});
     };
     if (update.skips != nullptr && *update.skips) {

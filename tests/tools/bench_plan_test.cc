@@ -67,7 +67,7 @@ TEST_F(Plan, GivesTheTrialsOwnPeakBytes) {
 TEST_F(Plan, IsNearPublishedTrainingRuns) {
   const auto llama = [&](int width, int layers, int heads, int key_heads, int inner,
                          int vocabulary) {
-    const std::string file = fmt::format("llama{}.json", width);
+    std::string file = fmt::format("llama{}.json", width);
     WriteFileAtomically(Path(file), Json{{"model_type", "llama"},
                                          {"hidden_size", width},
                                          {"num_hidden_layers", layers},
@@ -133,6 +133,12 @@ TEST_F(Plan, ReadsHardwareFromAFile) {
   WriteFileAtomically(Path("bad.json"), R"({"like": "a100-80gb", "fp32_flops": 0})");
   EXPECT_TRUE(Contains(
       Ask("plan -m mlp --hardware bad.json", 1)["error_message"].get<std::string>(), "fp32_flops"));
+  EXPECT_TRUE(Contains(Run("shakedown plan -m mlp --strategy dp=2 --hardware same.json").err,
+                       "the key site"));
+  WriteFileAtomically(Path("bad.json"), R"({"like": "a100-80gb", "memory_bytes": "40GB"})");
+  EXPECT_TRUE(Contains(Run("shakedown plan -m mlp --hardware bad.json").err,
+                       "memory_bytes must be a plain number"));
+  EXPECT_EQ(Run("shakedown plan -m mlp --strategy dp=2 --precision bf16").status, 2);
   EXPECT_EQ(Ask("plan -m mlp --hardware h100", 1)["ErrorType"], "NotFoundError");
 }
 

@@ -1,4 +1,7 @@
 
+#include <csignal>
+#include <thread>
+
 #include "graph/strings.h"
 #include "tests/support/json_command.h"
 #include "tuner/models/hugging_face/safetensors.h"
@@ -53,11 +56,49 @@ TEST_F(Train, ResumesUnderAnotherStrategyButNotAsAnotherModel) {
   };
   const std::vector<double> whole = Ask(train)["losses"];
   fs::copy(TestFile("data/v2/experiment"), Path("run"), fs::copy_options::recursive);
-  EXPECT_TRUE(Contains(refusal("--layers 1 --out run"), "another model"));
-  EXPECT_TRUE(Contains(refusal("--optimizer adam --out run"), "another optimizer"));
+  const std::string settings = ReadFile(Path("run/settings.json"));
+  const std::string summary = ReadFile(Path("run/summary.json"));
+  for (const auto& [flag, key] :
+       std::map<std::string, std::string>{{"--layers 1", "model"},
+                                          {"--optimizer sgd", "optimizer"},
+                                          {"-b 8", "batch_size"},
+                                          {"--seed 5", "seed"},
+                                          {"--samples 8", "data"},
+                                          {"--learning_rate 0.5", "learning_rate"}}) {
+    EXPECT_TRUE(Contains(refusal(flag + " --out run"), fmt::format("whose {} was", key)));
+  }
+  EXPECT_TRUE(Contains(refusal("--memory_limit 1KiB --out run"), "--memory_limit"));
+  EXPECT_EQ(ReadFile(Path("run/settings.json")), settings);
+  EXPECT_EQ(ReadFile(Path("run/summary.json")), summary);
   EXPECT_TRUE(Close(Ask(train + "--strategy tp=2 --out run")["losses"],
                     {whole.begin() + 3, whole.end()}, 1e-5, 0));
   EXPECT_TRUE(Contains(refusal("--out run"), "6 steps already"));
+  Ask(train + "--steps 7 --strategy precision=fp16 --out run");
+  fs::remove_all(Path("run/checkpoint-7"));
+  EXPECT_TRUE(Contains(refusal("--out run"), "holds trained weights"));
+}
+
+TEST_F(Train, StopsWheneverItIsInterrupted) {
+  for (int round = 0; round < 8; ++round) {
+    Command train(Path(""), Words(fmt::format(
+                                "shakedown train {} --steps 100000 --checkpoint_every 1 --out run",
+                                kTinyMlp)));
+    std::this_thread::sleep_for(std::chrono::milliseconds(60 + 7 * round));
+    kill(train.pid(), SIGINT);
+    Await([&] { return !IsRunning(train.pid()); });
+    EXPECT_TRUE(train.Wait().err.find("AlreadyExists") == std::string::npos);
+  }
+}
+
+TEST_F(Train, SavesAConfigurationThatFitsTheWeights) {
+  for (const char* name : {"gpt2", "bert"}) {
+    fs::copy_file(TestFile("data/transformers") / name / "config.json", Path("config.json"),
+                  fs::copy_options::overwrite_existing);
+    const Json first = Ask(fmt::format(
+        "train --model config.json --layers 1 --seq_len 4 --steps 1 --learning_rate 0 --out {}",
+        name));
+    EXPECT_EQ(Ask(fmt::format("train --model ./{} --steps 1", name))["losses"], first["losses"]);
+  }
 }
 
 TEST_F(Train, SavesAHuggingFaceModelAsTransformersDid) {

@@ -86,7 +86,10 @@ TEST_F(Tune, ACandidateThatIsWrongOrCrashesOrHangsCannotWin) {
   EXPECT_TRUE(Contains(crashed["reason"].get<std::string>(), "SIGSEGV"));
   EXPECT_EQ(Row(ranking, "dp=2,zero=3,micro_batch=2")["ErrorType"], "ExecutionTimeoutError");
   EXPECT_FALSE(AnyProcessWorksHere());
-  EXPECT_EQ(Ask(Search(faults + " --timeout 2"))["trials_run"], 0);
+  // Only the one that left no result, which may not be the candidate's fault.
+  EXPECT_EQ(Ask(Search(faults + " --timeout 2"))["trials_run"], 1);
+  EXPECT_EQ(Row(Ask(Search(Wrapper("") + " --timeout 60")), "dp=2,zero=3,micro_batch=2")["status"],
+            "ok");
 }
 
 TEST_F(Tune, RepeatsNothingUnlessTheModelOrItsDataChanges) {
@@ -201,6 +204,7 @@ TEST_F(Tune, RefusesAFolderOfOtherFilesAndABadSpace) {
   WriteFileAtomically(Path("search/thesis.tex"), "mine");
   EXPECT_EQ(Ask(Search(), 1)["ErrorType"], "AlreadyExistsError");
   EXPECT_EQ(Snapshot(Path("search")).size(), 1U);
+  EXPECT_EQ(Ask(Search("--trial_program absent"), 1)["ErrorType"], "NotFoundError");
   EXPECT_TRUE(Contains(Ask(Search("--space zero=4"), 2)["error_message"].get<std::string>(),
                        "from 0 to 3"));
 }

@@ -101,6 +101,7 @@ bool RunRow(Candidate& row, const ModelPacker& packer, const RunSettings& settin
   const ScratchFolder folder;
   TrialResult result;
   try {
+    draft->refers_to_files = true;
     SaveTrial(*draft, folder.path(), false, packer.ops());
     result = LaunchRanks(TrialProgram(), SavedTrial::Find(folder.path()).contexts, settings,
                          folder.path() / kDefaultResultFile, &watch);

@@ -52,6 +52,12 @@ int PlanCommand(const Strings& arguments) {
   if (!flags.Parse(arguments)) return 0;
   request.Settle(flags, "plan", arguments);
 
+  if (!request.strategies.empty() &&
+      (flags.Given("precision") || flags.Given("target") || flags.Given("space"))) {
+    throw UsageError(
+        "--precision, --target and --space are for a search, and cannot go with --strategy; that "
+        "takes precision=bf16 and the like");
+  }
   const ModelPacker packer(request.source, request.options, AllOps());
   // On this machine a rank's threads and memory depend on how many ranks there are.
   std::map<std::optional<int>, Machine> machines;
@@ -60,6 +66,12 @@ int PlanCommand(const Strings& arguments) {
     return machines[ranks];
   };
   const Machine& machine = machine_for(request.devices);
+  for (const std::string& key : machine.hardware.ignored_keys) {
+    std::cerr << fmt::format(
+        "shakedown: note: {} has the key {}, which means nothing here; docs/tuning.md lists the "
+        "keys\n",
+        hardware, key);
+  }
   Ranking ranking;
   for (const Strategy& strategy : request.strategies) {
     Planner(packer, machine_for(strategy.ranks()).hardware)

@@ -91,6 +91,7 @@ int TuneCommand(const Strings& arguments) {
   request.options.fixed_window =
       flags.Given("profile_start_step") || flags.Given("profile_end_step");
   settings.CheckWindow();
+  RequireRunnable(request.program);
 
   const ModelPacker packer(request.model.source, request.model.options, AllOps());
   const Machine machine =

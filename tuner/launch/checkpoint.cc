@@ -4,11 +4,13 @@
 #include "graph/strings.h"
 #include "graph/weight_file.h"
 #include "tuner/models/hugging_face/safetensors.h"
+#include "tuner/models/training.h"
 
 namespace shakedown {
 namespace {
 
 constexpr std::string_view kPrefix = "checkpoint-";
+constexpr std::string_view kDraftPrefix = ".checkpoint-";
 
 fs::path FetchedFile(const fs::path& folder, size_t index) {
   return folder / fmt::format("{}.npy", index);
@@ -30,9 +32,11 @@ std::optional<TrainingCheckpoint> TrainingCheckpoint::Find(const fs::path& exper
 
 void TrainingCheckpoint::Restore(const Program& step, TrialDraft& draft) const {
   for (const State& state : step.state) {
+    // Loss scaling may start afresh.
+    if (state.name == kLossScale || state.name == kGoodSteps || state.name == kSkippedSteps)
+      continue;
     Require(fs::exists(PathInside(folder, state.name)),
-            "{} has no {}, so it was trained with another optimizer, schedule or precision; choose "
-            "another --out",
+            "{} has no {}, so it was trained on another schedule; choose another --out",
             folder.string(), state.name);
   }
   UseWeights(folder, step, draft);
@@ -42,10 +46,16 @@ CheckpointWriter::CheckpointWriter(const fs::path& experiment, const ModelPacker
                                    const Program& step, RunSettings& settings)
     : experiment_(experiment),
       packer_(packer),
-      draft_(experiment, ".checkpoint-"),
+      draft_(experiment, kDraftPrefix),
       variables_(step.state) {
   for (size_t i = 0; i < variables_.size(); ++i)
     settings.fetches.emplace_back(variables_[i].name, FetchedFile(draft_.path(), i));
+}
+
+void CheckpointWriter::RemoveDrafts(const fs::path& experiment) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(experiment)) {
+    if (entry.path().filename().string().starts_with(kDraftPrefix)) fs::remove_all(entry);
+  }
 }
 
 TrainingCheckpoint CheckpointWriter::Commit(int64_t steps) {
@@ -61,11 +71,11 @@ TrainingCheckpoint CheckpointWriter::Commit(int64_t steps) {
         tensor.type.shape, [=, this] { return NpyFile(FetchedFile(draft_.path(), i)).ReadAll(); }};
   }
   WriteSafetensors(draft_.path() / "weights", packer_.AsPublished(weights));
-  fs::rename(draft_.path() / "weights", experiment_ / "model.safetensors");
 
   const std::optional<TrainingCheckpoint> older = TrainingCheckpoint::Find(experiment_);
   TrainingCheckpoint written{steps, experiment_ / fmt::format("{}{}", kPrefix, steps)};
   fs::rename(variables, written.folder);
+  fs::rename(draft_.path() / "weights", experiment_ / "model.safetensors");
   if (older) fs::remove_all(older->folder);
   return written;
 }

@@ -25,6 +25,9 @@ class CheckpointWriter {
   CheckpointWriter(const fs::path& experiment, const ModelPacker& packer, const Program& step,
                    RunSettings& settings);
 
+  // What writers that were killed have left.
+  static void RemoveDrafts(const fs::path& experiment);
+
   // After a run that succeeded. Older checkpoints go once the new one is whole.
   TrainingCheckpoint Commit(int64_t steps);
 

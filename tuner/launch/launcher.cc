@@ -49,12 +49,16 @@ fs::path TrialProgram() {
   return fs::read_symlink("/proc/self/exe").parent_path() / "shakedown-trial";
 }
 
+void RequireRunnable(const fs::path& program) {
+  if (access(program.c_str(), X_OK) != 0)
+    throw SystemError(errno, "cannot run " + program.string());
+}
+
 TrialResult LaunchRanks(const fs::path& program, const std::vector<fs::path>& contexts,
                         const RunSettings& settings, const fs::path& result_file, Watch* watch) {
   Watch usual;
   if (watch == nullptr) watch = &usual;
-  if (access(program.c_str(), X_OK) != 0)
-    throw SystemError(errno, "cannot run " + program.string());
+  RequireRunnable(program);
   Require(settings.only_rank < std::ssize(contexts),
           "--only_rank is {}, but the trial has {} rank(s)", settings.only_rank, contexts.size());
   fs::remove(result_file);
@@ -82,7 +86,9 @@ TrialResult LaunchRanks(const fs::path& program, const std::vector<fs::path>& co
     Fail(ErrorType::kFatal, "the trial left no result: {}",
          endings.empty() ? "it did not stop when asked" : Join(endings));
   }
-  return ParseResult(ReadFile(result_file));
+  TrialResult result = ParseResult(ReadFile(result_file));
+  if (const int signal = gate.Wait(0)) watch->signal = signal;
+  return result;
 }
 
 }  // namespace shakedown

@@ -10,6 +10,7 @@ namespace shakedown {
 
 // The shakedown-trial that is installed beside the running program.
 fs::path TrialProgram();
+void RequireRunnable(const fs::path& program);
 
 // How a caller follows a run.
 struct Watch {

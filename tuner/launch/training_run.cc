@@ -6,6 +6,7 @@
 #include "tuner/launch/checkpoint.h"
 #include "tuner/launch/launcher.h"
 #include "tuner/launch/saved_trial.h"
+#include "tuner/trial/process.h"
 
 namespace shakedown {
 namespace {
@@ -30,19 +31,23 @@ void Extend(TrialResult& total, TrialResult next) {
 }  // namespace
 
 TrainingOutcome Train(const ModelPacker& packer, const TrainingOptions& options,
+                      const Experiment* experiment,
                       const std::function<void(const StepProgress&)>& on_step) {
   const Division division = packer.Divide(options.strategy);
   std::optional<TrainingCheckpoint> checkpoint =
-      options.out.empty() ? std::nullopt : TrainingCheckpoint::Find(options.out);
+      experiment == nullptr ? std::nullopt : TrainingCheckpoint::Find(experiment->folder());
   TrainingOutcome outcome{.first_step = checkpoint ? checkpoint->steps : 0};
   Require(outcome.first_step < options.steps,
-          "{} has {} steps already; ask for more, or choose another --out", options.out.string(),
+          "the checkpoint has {} steps already; ask for more, or choose another --out",
           outcome.first_step);
 
-  for (int64_t taken = outcome.first_step; taken < options.steps && !outcome.result.error_type;) {
+  // The kernel's own record of the peak can lag.
+  int64_t most_host_bytes = 0;
+  for (int64_t taken = outcome.first_step; taken < options.steps;) {
     const ScratchFolder trial;
     TrialDraft draft = packer.Draft(options.strategy, division);
     if (checkpoint) checkpoint->Restore(division.undivided, draft);
+    draft.refers_to_files = true;
     SaveTrial(draft, trial.path(), false, packer.ops());
 
     RunSettings settings = options.settings;
@@ -53,13 +58,15 @@ TrainingOutcome Train(const ModelPacker& packer, const TrainingOptions& options,
     settings.profile_start_step = std::min(options.warmup_steps, settings.profile_end_step / 2);
     settings.progress_file = trial.path() / "progress.jsonl";
     std::optional<CheckpointWriter> writer;
-    if (!options.out.empty()) writer.emplace(options.out, packer, division.undivided, settings);
+    if (experiment != nullptr)
+      writer.emplace(experiment->folder(), packer, division.undivided, settings);
 
     ProgressReader progress(settings.progress_file);
     Watch watch{.should_stop =
                     [&] {
                       for (StepProgress step : progress.Read()) {
                         outcome.host_bytes_after = step.host_bytes;
+                        most_host_bytes = std::max(most_host_bytes, step.host_bytes);
                         step.step += taken;
                         on_step(step);
                       }
@@ -70,8 +77,17 @@ TrainingOutcome Train(const ModelPacker& packer, const TrainingOptions& options,
                                        settings, trial.path() / kDefaultResultFile, &watch));
     watch.should_stop();
     taken += settings.profile_end_step;
-    if (writer && !outcome.result.error_type) checkpoint = writer->Commit(taken);
+    if (outcome.result.error_type) break;
+    if (writer) {
+      experiment->Record();
+      checkpoint = writer->Commit(taken);
+    }
+    if (watch.signal != 0 && taken < options.steps) {
+      Fail(ErrorType::kFatal, "stopped by {} after {} steps, which the checkpoint has",
+           DescribeSignal(watch.signal), taken);
+    }
   }
+  outcome.result.host_peak_bytes = std::max(outcome.result.host_peak_bytes, most_host_bytes);
   return outcome;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tuner/launch/experiment.h"
 #include "tuner/launch/progress_reader.h"
 #include "tuner/pack/model_packer.h"
 #include "tuner/trial/result.h"
@@ -14,8 +15,6 @@ struct TrainingOptions {
   int64_t steps = 0;
   // Left out of the speed, after each start.
   int64_t warmup_steps = 10;
-  // The experiment's folder; empty to keep nothing.
-  fs::path out;
   // 0 saves only at the end.
   int64_t checkpoint_every = 0;
 };
@@ -28,9 +27,10 @@ struct TrainingOutcome {
   int64_t host_bytes_after = 0;
 };
 
-// Trains with the very trial that a search would measure, from the latest checkpoint in `out` if
+// Trains with the very trial that a search would measure, from the experiment's checkpoint if
 // there is one. It launches the ranks once for each checkpoint.
 TrainingOutcome Train(const ModelPacker& packer, const TrainingOptions& options,
+                      const Experiment* experiment,
                       const std::function<void(const StepProgress&)>& on_step);
 
 // Empty if the data never starts over.

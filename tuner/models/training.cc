@@ -120,9 +120,9 @@ class Training {
 
     const ValueId good = AsNumber(finite);
     const ValueId streak =
-        Apply("elementwise_mul", Affine(Variable("good_steps", {1}, 0), 1, 1), good);
+        Apply("elementwise_mul", Affine(Variable(kGoodSteps, {1}, 0), 1, 1), good);
     const ValueId grows = AsNumber(Apply("greater_equal", streak, Constant(kGrowthSteps)));
-    main_.Store("good_steps", Apply("elementwise_mul", streak, Affine(grows, -1, 1)));
+    main_.Store(kGoodSteps, Apply("elementwise_mul", streak, Affine(grows, -1, 1)));
     const ValueId factor = Apply("elementwise_add", Affine(good, 0.5, 0.5), grows);
     main_.Store(kSkippedSteps,
                 Apply("elementwise_add", Variable(kSkippedSteps, {1}, 0), Affine(good, -1, 1)));

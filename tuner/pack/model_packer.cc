@@ -192,6 +192,12 @@ PendingTensors ModelPacker::AsPublished(const PendingTensors& parameters) const 
              : parameters;
 }
 
+std::string ModelPacker::PublishedConfig() const {
+  return IsModelPath(source_.spec.name) && !IsSavedTrial(source_.spec.name)
+             ? shakedown::PublishedConfig(source_.spec)
+             : "";
+}
+
 Division ModelPacker::Divide(const Strategy& strategy) const {
   return shakedown::Divide(model_, source_.recipe, strategy, ops_);
 }

@@ -13,6 +13,8 @@ class ModelPacker {
   ModelPacker(const ModelPacker&) = delete;
   ModelPacker& operator=(const ModelPacker&) = delete;
 
+  const ModelSource& source() const { return source_; }
+  const TrialDraft& common() const { return common_; }
   const Model& model() const { return model_; }
   const OpRegistry& ops() const { return ops_; }
   const Strings& notes() const { return common_.notes; }
@@ -21,6 +23,8 @@ class ModelPacker {
 
   // As transformers loads them, if the model is a Hugging Face one, and else as they are.
   PendingTensors AsPublished(const PendingTensors& parameters) const;
+  // The config.json that goes with those; empty for any other model.
+  std::string PublishedConfig() const;
 
   // Refuses a strategy that cannot apply.
   Division Divide(const Strategy& strategy) const;

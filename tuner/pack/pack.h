@@ -60,6 +60,8 @@ struct TrialDraft {
   std::map<std::string, std::function<std::string()>> made_files;
   // A saved trial with the very same files, which are then linked to where that can be done.
   fs::path linked_to;
+  // For a trial that is not kept: it gets symbolic links to `files`, and no copies.
+  bool refers_to_files = false;
   // For standard error.
   Strings notes;
 

@@ -61,7 +61,10 @@ std::optional<std::string> WriteInto(const TrialDraft& draft, const fs::path& fo
     if (draft.linked_to.empty() || refused) write(file);
   };
   for (const auto& entry : draft.files)
-    add(entry.first, [&](const fs::path& file) { CopyIn(entry.second, file); });
+    add(entry.first, [&](const fs::path& file) {
+      draft.refers_to_files ? fs::create_symlink(fs::absolute(entry.second), file)
+                            : CopyIn(entry.second, file);
+    });
   for (const auto& entry : draft.made_files) {
     add(entry.first, [&](const fs::path& file) { WriteFileAtomically(file, entry.second()); });
   }

@@ -19,7 +19,8 @@ constexpr const char* kClearLine = "\r\x1b[K";
 
 }  // namespace
 
-ProgressBar::ProgressBar() : terminal_(isatty(STDERR_FILENO) != 0), started_at_(Now()) {}
+ProgressBar::ProgressBar(int64_t done_before)
+    : terminal_(isatty(STDERR_FILENO) != 0), started_at_(Now()), done_before_(done_before) {}
 
 ProgressBar::~ProgressBar() {
   if (terminal_) std::cerr << kClearLine;
@@ -28,8 +29,9 @@ ProgressBar::~ProgressBar() {
 void ProgressBar::Show(int64_t done, int64_t total, const std::string& status,
                        const std::string& event) const {
   const double left = (Now() - started_at_) * static_cast<double>(total - done) /
-                      static_cast<double>(std::max<int64_t>(done, 1));
-  const std::string counts = fmt::format("{}/{}, about {} left", done, total, Duration(left));
+                      static_cast<double>(std::max<int64_t>(done - done_before_, 1));
+  const std::string counts = fmt::format(
+      "{}/{}{}", done, total, done > done_before_ ? ", about " + Duration(left) + " left" : "");
   if (!terminal_) {
     std::cerr << fmt::format("[{}] {}{}{}\n", counts, event, event.empty() ? "" : "; ", status);
     return;

@@ -7,7 +7,8 @@ namespace shakedown {
 // Progress on standard error: one line that redraws itself on a terminal, and else plain lines.
 class ProgressBar {
  public:
-  ProgressBar();
+  // The time left is judged by what is done from now on.
+  explicit ProgressBar(int64_t done_before = 0);
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
@@ -20,6 +21,7 @@ class ProgressBar {
  private:
   bool terminal_;
   double started_at_;
+  int64_t done_before_;
 };
 
 }  // namespace shakedown

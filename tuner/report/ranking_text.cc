@@ -144,7 +144,8 @@ std::string BenchTable(const Ranking& ranking) {
 std::string Conclusion(const Ranking& ranking) {
   const Candidate* const best = ranking.best();
   if (best == nullptr)
-    return "No candidate both fits and trains correctly; each one's cause is listed.\n";
+    return "There is no winner: no candidate has run and passed its check. Each one's cause is "
+           "listed.\n";
   const Interval speed = best->Speed();
   std::string text =
       fmt::format("Winner: {}, at {} samples/s (95% within {} to {}) in {} a rank.\n",

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "graph/error.h"
 #include "graph/files.h"
@@ -95,9 +96,18 @@ Hardware Hardware::Parse(std::string_view text) {
       Require(BuiltIn(json["like"]).has_value(), "`like` must be a100-80gb or h100-80gb");
       hardware = *BuiltIn(json["like"]);
     }
+    std::set<std::string> known = {"version", "like"};
     Keys(hardware, [&](const char* key, auto& value) {
-      if (has(key)) json[key].get_to(value);
+      known.insert(key);
+      if (!has(key)) return;
+      const Json usual = value;
+      Require(std::string_view(json[key].type_name()) == usual.type_name(),
+              "{} must be a plain {}, not {}", key, usual.type_name(), json[key].dump());
+      json[key].get_to(value);
     });
+    for (const auto& entry : json.items()) {
+      if (!known.contains(entry.key())) hardware.ignored_keys.push_back(entry.key());
+    }
   } catch (const Json::exception& error) {
     Fail(ErrorType::kInvalidArgument, "not a description of hardware: {}", error.what());
   }

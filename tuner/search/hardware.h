@@ -40,6 +40,9 @@ struct Hardware {
   int64_t threads = 1;
   double ranks_per_core = 1;
 
+  // Those of its file that mean nothing here, which may be slips.
+  Strings ignored_keys;
+
   // A built-in name, or a JSON file.
   static Hardware Load(const std::string& name_or_file);
   static Hardware Parse(std::string_view text);

@@ -39,11 +39,13 @@ Machine ProbeGpus(int count, std::optional<int> ranks) {
 }
 
 Hardware CalibratedCpu(int ranks, int threads, const fs::path& earlier) {
-  if (fs::exists(earlier)) {
-    Hardware known = Hardware::Load(earlier);
+  try {
+    Hardware known = Hardware::Parse(ReadFile(earlier));
     if (known.name == CpuDevice().Description() && known.threads == threads &&
         known.devices_per_node == ranks)
       return known;
+  } catch (const Error&) {
+    // There is none, or it is damaged.
   }
   return CalibrateCpu(ranks, threads);
 }

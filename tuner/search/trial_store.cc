@@ -24,12 +24,17 @@ std::string Slug(const Strategy& strategy) {
   return slug;
 }
 
-// A failure counts as finished only with a marker, since a run that was cut short leaves one too.
-std::optional<TrialStore::Outcome> Recall(const fs::path& run) {
+// A failure counts as finished only with a marker, since a run that was cut short leaves one too. A
+// stall gets another chance under a longer timeout.
+std::optional<TrialStore::Outcome> Recall(const fs::path& run, double timeout) {
   try {
     TrialStore::Outcome outcome{ParseResult(ReadFile(run / kDefaultResultFile)),
                                 fs::exists(run / "gave_up")};
-    if (!outcome.result.error_type || outcome.gave_up || fs::exists(run / "failed")) return outcome;
+    const TrialResult& result = outcome.result;
+    const bool hasty = result.error_type == ErrorType::kExecutionTimeout &&
+                       result.provenance.settings.timeout < timeout;
+    if (!result.error_type || outcome.gave_up || (fs::exists(run / "failed") && !hasty))
+      return outcome;
   } catch (const Error&) {
     // It is run again.
   }
@@ -74,13 +79,14 @@ TrialStore::Outcome TrialStore::Run(const Strategy& strategy, const std::string&
                                     RunSettings settings, double give_up_seconds) {
   const fs::path trial = Pack(strategy, settings);
   const fs::path run = folder_ / trial / "runs" / name;
-  if (std::optional<Outcome> earlier = Recall(run)) {
+  if (std::optional<Outcome> earlier = Recall(run, settings.timeout)) {
     earlier->folder = trial;
     return *earlier;
   }
   fs::create_directories(run);
   settings.progress_file = run / "progress.jsonl";
   fs::remove(settings.progress_file);
+  fs::remove(run / "failed");
   Outcome outcome{.folder = trial};
   ProgressReader progress(settings.progress_file);
   // In a row. They must last long enough not to be a passing disturbance.
@@ -119,7 +125,11 @@ TrialStore::Outcome TrialStore::Run(const Strategy& strategy, const std::string&
     outcome.result = {
         .error_type = ErrorType::kExecutionTimeout,
         .error_message = fmt::format("it ended no step in {} s, and was stopped", patience)};
-  if (outcome.gave_up || !BlamesEnvironment(*outcome.result.error_type)) {
+  outcome.result.provenance.settings = settings;
+  // A supervisor reports its worker's crash, so with no result the trial program itself is at
+  // fault.
+  const bool reported = fs::exists(run / kDefaultResultFile);
+  if (outcome.gave_up || hung || (reported && !BlamesEnvironment(*outcome.result.error_type))) {
     WriteFileAtomically(run / kDefaultResultFile, ToJson(outcome.result));
     WriteFileAtomically(run / (outcome.gave_up ? "gave_up" : "failed"), "");
   }

@@ -27,8 +27,9 @@ class Fiber {
   static void FinishSwitch(void* fake_stack);
 
   void (*entry_)() = nullptr;
-  const void* stack_ = nullptr;
-  size_t bytes_ = 0;
+  // For AddressSanitizer.
+  [[maybe_unused]] const void* stack_ = nullptr;
+  [[maybe_unused]] size_t bytes_ = 0;
 #ifdef __x86_64__
   void* stack_pointer_ = nullptr;
 #else

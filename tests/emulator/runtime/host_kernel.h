@@ -22,8 +22,10 @@
 #include "tests/emulator/runtime/kernel_interface.h"
 
 // The runtime sets these at each switch, so to any one thread they are constant.
+// NOLINTBEGIN(readability-identifier-naming): the names are NVIDIA's
 extern "C" const uint3 threadIdx, blockIdx, blockDim, gridDim;
 inline constexpr int warpSize = emulator::runtime::kWarpSize;
+// NOLINTEND(readability-identifier-naming)
 
 namespace shakedown::cuda {
 inline __shared__ float4 dynamic_shared_memory[emulator::runtime::kMaxSharedBytes / sizeof(float4)];

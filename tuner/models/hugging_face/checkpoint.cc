@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <nlohmann/json.hpp>
 
 #include "graph/narrow_float.h"
 #include "graph/strings.h"
@@ -216,6 +217,27 @@ PendingTensors AsPublished(const ModelSpec& spec, const PendingTensors& paramete
     };
   }
   return published;
+}
+
+std::string PublishedConfig(const ModelSpec& spec) {
+  const fs::path file = ConfigFile(spec.name);
+  const std::string text = ReadFile(file);
+  const auto given = nlohmann::ordered_json::parse(text);
+  nlohmann::ordered_json config = given;
+  const ModelSpec sized = WithConfig(spec);
+  const auto set = [&](const char* key, const char* gpt2_key, std::optional<int64_t> size) {
+    if (size) config[sized.name == "gpt2" && !given.contains(key) ? gpt2_key : key] = *size;
+  };
+  set("num_hidden_layers", "n_layer", spec.layers);
+  set("hidden_size", "n_embd", spec.dimension);
+  set("num_attention_heads", "n_head", spec.heads);
+  set("vocab_size", "vocab_size", spec.vocab_size);
+  // With no checkpoint to fill them from, tables have only the rows that were trained.
+  if (WeightsBeside(file).empty() && sized.name != "llama") {
+    set("max_position_embeddings", "n_positions", sized.seq_len);
+    if (sized.name != "gpt2") config["type_vocab_size"] = 1;
+  }
+  return config == given ? text : config.dump(2) + "\n";
 }
 
 }  // namespace shakedown

@@ -24,5 +24,7 @@ Checkpoint OpenCheckpoint(const ModelSpec& spec, const Program& main);
 // transformers loads. Rows of a table that were not trained come from the checkpoint, if it has
 // them.
 PendingTensors AsPublished(const ModelSpec& spec, const PendingTensors& parameters);
+// The text of the configuration, with the sizes of those tensors where they differ from its own.
+std::string PublishedConfig(const ModelSpec& spec);
 
 }  // namespace shakedown

@@ -258,6 +258,14 @@ fs::path ConfigFile(const fs::path& path) {
   }
   Require(path.extension() != ".safetensors", "{} holds only weights; give its folder",
           path.string());
+  const bool is_paddles = path.filename() == "__model__" || path.extension() == ".pdmodel" ||
+                          path.extension() == ".desc";
+  if (is_paddles || (fs::is_directory(path) && !fs::exists(path / "config.json"))) {
+    Fail(ErrorType::kNotFound,
+         "there is no config.json or saved trial in {}; `shakedown pack --main` makes a saved "
+         "trial of a Paddle program",
+         path.string());
+  }
   return fs::is_directory(path) ? path / "config.json" : path;
 }
 
