@@ -1,6 +1,8 @@
 #include "tuner/search/search.h"
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 
 #include "graph/op_view.h"
 #include "tuner/report/summary.h"
@@ -14,8 +16,10 @@ using Status = Candidate::Status;
 constexpr double kSecondsARun = 0.5;
 // A step this many times as long as the best one's ends its run.
 constexpr double kClearLoser = 2;
-// A candidate is still tried if it could come within this share of the best.
-constexpr double kWithinReach = 0.9;
+// A machine's speed can move this much from one run to the next, so a candidate within this share
+// of the best stays in until the two have run in turns.
+constexpr double kWithinReach = 0.75;
+constexpr size_t kRunsToPart = 3;
 constexpr size_t kMostFinalists = 3;
 constexpr size_t kMostRuns = 4;
 // A search takes a run for every third candidate that fits, but may always take this many.
@@ -108,8 +112,10 @@ void Search::FirstRound() {
   double best_correction = 0;
   const auto hope = [&](const Candidate* one) {
     const auto known = corrections.find(ToString(LayoutOf(one->strategy)));
-    return *one->predicted_samples_per_second *
-           (known != corrections.end() ? known->second : 1.15 * best_correction);
+    // Only halfway, as one slow run may be chance.
+    return *one->predicted_samples_per_second * (known != corrections.end()
+                                                     ? std::sqrt(known->second * best_correction)
+                                                     : 1.15 * best_correction);
   };
   while (!open.empty() && HasBudget()) {
     const std::vector<Candidate*> measured = Measured();
@@ -133,17 +139,25 @@ void Search::FirstRound() {
 }
 
 void Search::Finals() {
-  std::vector<Candidate*> finalists = Measured();
+  // Candidates of one layout are alike, so the best of each layout comes before the second of any.
+  std::vector<Candidate*> finalists;
+  std::vector<Candidate*> seconds;
+  std::set<std::string> layouts;
+  for (Candidate* const one : Measured()) {
+    if (!finalists.empty() && one->Speed().high < kWithinReach * finalists[0]->Speed().low)
+      continue;
+    (layouts.insert(ToString(LayoutOf(one->strategy))).second ? finalists : seconds).push_back(one);
+  }
+  finalists.insert(finalists.end(), seconds.begin(), seconds.end());
   finalists.resize(std::min(finalists.size(), kMostFinalists));
   for (size_t runs = 1; finalists.size() > 1; ++runs) {
     std::erase_if(finalists, [](const Candidate* one) { return one->status != Status::kOk; });
     std::ranges::stable_sort(finalists, std::greater(),
                              [](const Candidate* one) { return one->Speed().mean; });
     if (finalists.empty()) break;
-    // One run says nothing of how runs differ, so after it only those far behind leave.
     const Interval leader = finalists[0]->Speed();
     std::erase_if(finalists, [&](const Candidate* one) {
-      return one->Speed().high < leader.low * (runs == 1 ? kWithinReach : 1);
+      return one->Speed().high < leader.low * (runs < kRunsToPart ? kWithinReach : 1);
     });
     const int left = most_runs_ - progress_.done - static_cast<int>(references_.size());
     const int rivals = std::min(static_cast<int>(finalists.size()), left);
@@ -151,7 +165,11 @@ void Search::Finals() {
     progress_.total = progress_.done + std::min(left, rivals * static_cast<int>(kMostRuns - runs));
     for (int i = 0; i < rivals && HasBudget(); ++i) Measure(*finalists[i], false);
   }
-  for (const Candidate* const finalist : finalists) tied_.push_back(ToString(finalist->strategy));
+  std::erase_if(finalists, [](const Candidate* one) { return one->status != Status::kOk; });
+  for (const Candidate* const finalist : finalists) {
+    if (finalist->Speed().high >= finalists[0]->Speed().low)
+      tied_.push_back(ToString(finalist->strategy));
+  }
 }
 
 RunSettings Search::SettingsFor(const Candidate& candidate) const {
@@ -285,8 +303,9 @@ Ranking Search::Snapshot() const {
     const double share = candidate.Speed().mean / ranking.best()->Speed().mean;
     candidate.reason =
         is_finalist(candidate) ? "tied with the winner"
-        : share >= 1 ? "behind the finalists when it was measured; the machine has slowed since"
-                     : fmt::format("ran at {:.0f}% of the winner's speed", 100 * share);
+        : share >= 1
+            ? "not a finalist; its one run was level with the winner, which was measured again"
+            : fmt::format("ran at {:.0f}% of the winner's speed", 100 * share);
     if (is_finalist(candidate)) ranking.tied.push_back(ToString(candidate.strategy));
   }
   return ranking;
