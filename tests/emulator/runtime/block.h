@@ -11,6 +11,7 @@
 #include "tests/emulator/runtime/devices.h"
 #include "tests/emulator/runtime/kernel_interface.h"
 
+// NOLINTNEXTLINE(readability-identifier-naming): CUDA chose these names.
 extern "C" uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator::runtime {
