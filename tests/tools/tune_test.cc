@@ -162,14 +162,16 @@ TEST_F(Tune, AnInterruptLeavesAReportAndNoProcess) {
 
 TEST_F(Tune, StopsAClearLoserEarly) {
   Pack("slow", kTinyGpt2 + std::string(" --seq_len 2048 --dimension 128 --strategy dp=2"));
-  const std::string slow = Wrapper(
-      R"sh(case $trial in dp2-zero1-*) set -- "$@" "--ctx_filename=slow/profile_ctx.${1#--rank=}";; esac)sh");
+  // Either candidate may be predicted to be the faster, so whichever starts second is slowed.
+  const std::string slow = Wrapper(R"sh(case $trial in dp2-*)
+    ln -s $trial first 2>/dev/null
+    [ $(readlink first) = $trial ] || set -- "$@" "--ctx_filename=slow/profile_ctx.${1#--rank=}";;
+  esac)sh");
   const Json ranking =
       Ask(fmt::format("tune {} --out search --space dp=2,zero=0:1,recompute=none,micro_batch=2 "
                       "--profile_start_step 1 --profile_end_step 200 {}",
                       kTinyGpt2, slow));
-  EXPECT_TRUE(Contains(Row(ranking, "dp=2,zero=1,micro_batch=2")["reason"].get<std::string>(),
-                       "stopped early"));
+  EXPECT_TRUE(Contains(ranking["candidates"][1]["reason"].get<std::string>(), "stopped early"));
 }
 
 TEST_F(Tune, StartsNothingThatDoesNotFit) {
