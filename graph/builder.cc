@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/contents.h"
 #include "graph/verifier.h"
 
 namespace shakedown {
@@ -82,18 +83,28 @@ ValueId Builder::Name(ValueId value, std::string name) {
 }
 
 void Builder::Fold(const Slot& slot, const Values& values, Attributes& attributes) const {
-  Ints elements;
+  Ints integers;
+  Reals reals;
   for (const ValueId value : values) {
     const std::optional<Ints>& contents = program_.values[value].contents;
     if (!contents) {
       Fail(ErrorType::kUnimplemented, "input {} ({}) is not known before the first step", slot.name,
            program_.name(value));
     }
-    elements.insert(elements.end(), contents->begin(), contents->end());
+    const bool is_float = IsFloat(program_.type(value).dtype);
+    for (const int64_t content : *contents) {
+      if (!is_float) integers.push_back(content);
+      reals.push_back(is_float ? FromContent<double>(content) : static_cast<double>(content));
+    }
   }
   Attribute& attribute = attributes.at(slot.attribute);
-  const std::optional<Attribute> converted = Convert(elements, attribute);
-  Require(converted.has_value(), "input {} must hold one number", slot.name);
+  const bool one_real = reals.size() == 1 && !std::holds_alternative<Reals>(attribute);
+  const std::optional<Attribute> converted = Convert(integers.size() == reals.size() ? integers
+                                                     : one_real ? Attribute(reals.front())
+                                                                : reals,
+                                                     attribute);
+  Require(converted.has_value(), "input {} must hold {}", slot.name,
+          std::holds_alternative<Ints>(attribute) ? "integers" : "one number");
   attribute = *converted;
 }
 

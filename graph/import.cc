@@ -6,7 +6,9 @@
 #include <unordered_map>
 
 #include "graph/builder.h"
+#include "graph/fused_variables.h"
 #include "graph/gradient_builder.h"
+#include "graph/lowering.h"
 #include "graph/strings.h"
 
 namespace shakedown {
@@ -26,20 +28,20 @@ const OpDef* ForwardDefOf(const OpDesc& op, const OpRegistry& registry) {
   return def != nullptr && def->gradient ? def : nullptr;
 }
 
-// Paddle stores dozens of attributes that only steer its own back ends.
-Attributes AttributesThatMatter(const OpDesc& op, const OpDef& def) {
-  const auto matters = [&](const std::string& name) {
-    return def.defaults.contains(name) || def.fixed.contains(name);
-  };
-  for (const std::string& name : op.opaque_attributes) {
-    if (!matters(name)) continue;
-    Fail(ErrorType::kUnimplemented, "op {}: attribute {} is not a plain value", op.type, name);
+// Paddle lists a receive's result among its inputs, and fuses gradients before they exist.
+bool ReadsItsInputs(const OpDesc& op) { return op.type != "recv_v2" && op.type != kCoalesceTensor; }
+
+// For each variable, the last op in program order that reads it. A block's own list of what its
+// ops read does not count.
+std::unordered_map<std::string_view, size_t> LastReads(const std::vector<const OpDesc*>& ops) {
+  std::unordered_map<std::string_view, size_t> positions;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    for (const auto& [slot, names] : ops[i]->inputs) {
+      if (ops[i]->sub_block && slot != "Cond") continue;
+      for (const std::string& name : names) positions[name] = i;
+    }
   }
-  Attributes attributes;
-  for (const auto& entry : op.attributes) {
-    if (matters(entry.first)) attributes.insert(entry);
-  }
-  return attributes;
+  return positions;
 }
 
 Role RoleOf(const OpDesc& op) {
@@ -56,7 +58,14 @@ CallStack CallStackOf(const OpDesc& op) {
 class Importer {
  public:
   Importer(const ProgramDesc& desc, const OpRegistry& registry, const ImportOptions& options)
-      : desc_(desc), options_(options), builder_(registry) {}
+      : desc_(desc),
+        options_(options),
+        builder_(registry),
+        last_reads_(LastReads(ReachableOps(desc))),
+        surroundings_{.group_sizes = options.group_sizes} {
+    for (const std::string& name : options.outputs) last_reads_[name] = SIZE_MAX;
+    if (options.startup != nullptr) fused_.AddPersistable(*options.startup);
+  }
 
   Program Run() && {
     EnterBlock(0);
@@ -145,6 +154,8 @@ class Importer {
   void ImportOps(int block) {
     const std::vector<OpDesc>& ops = desc_.blocks[block].ops;
     for (size_t i = 0; i < ops.size(); ++i) {
+      surroundings_.following = std::span(ops).subspan(i + 1);
+      ++ops_begun_;
       try {
         ImportOp(ops[i]);
       } catch (const Error& error) {
@@ -156,10 +167,30 @@ class Importer {
     }
   }
 
+  // The op with the variables of its input "@<attribute>" folded into that attribute.
+  OpDesc WithPlainAttribute(OpDesc op, const std::string& slot) {
+    Values values;
+    for (const std::string& name : op.inputs.at(slot)) values.push_back(Read(name));
+    op.inputs.erase(slot);
+    Require(!values.empty(), "input {} is missing", slot);
+    const bool real = IsFloat(builder_.TypeOf(values.front()).dtype);
+    op.attributes[slot.substr(1)] = real ? Attribute(0.0) : Ints();
+    builder_.Fold(Slot(slot).Overrides(slot.substr(1)), values, op.attributes);
+    return op;
+  }
+
   void ImportOp(const OpDesc& op) {
+    for (const auto& [slot, names] : op.inputs) {
+      if (slot.starts_with('@')) return ImportOp(WithPlainAttribute(op, slot));
+    }
     if (IsDropped(op, builder_.registry())) return;
     if (op.type == "fetch") return fetched_.push_back(OnlyInput(op, "X"));
     if (op.type == ConditionalDef().name) return ImportConditional(op);
+    if (op.type == kCoalesceTensor) return fused_.Add(op);
+    if (fused_.AreUsedBy(op)) {
+      for (const OpDesc& on_members : fused_.OnMembers(op)) ImportOp(on_members);
+      return;
+    }
     builder_.SetRole(RoleOf(op));
     builder_.SetCallStack(CallStackOf(op));
     const OpDef* forward = ForwardDefOf(op, builder_.registry());
@@ -174,24 +205,21 @@ class Importer {
   }
 
   void ImportPlainOp(const OpDesc& op) {
-    const OpDef& def = builder_.registry().Get(op.type);
-    Arguments inputs;
+    Lowering::Slots inputs;
     for (const auto& [slot, names] : op.inputs) {
-      Values values;
       for (const std::string& name : names) {
-        if (!name.empty()) values.push_back(Read(name));
+        if (!name.empty() && ReadsItsInputs(op)) inputs[slot].push_back(Read(name));
       }
-      inputs.emplace_back(slot, std::move(values));
     }
-    Strings slots;
+    Lowering lowering(builder_, op, std::move(inputs), surroundings_);
+    const LoweringRule* const rule = FindLowering(op.type);
+    const Lowering::Slots outputs = rule != nullptr ? (*rule)(lowering) : lowering.As(op.type);
     for (const auto& [slot, names] : op.outputs) {
-      if (FindSlot(def.outputs, slot) < 0) {
+      if (!outputs.contains(slot)) {
         Fail(ErrorType::kUnimplemented, "op {}: output {} is not supported", op.type, slot);
       }
-      slots.push_back(slot);
+      WriteAll(slot, names, outputs.at(slot));
     }
-    const OpView added = builder_.Add(def.name, inputs, AttributesThatMatter(op, def), slots);
-    for (const auto& [slot, names] : op.outputs) WriteAll(slot, names, added.Operands(slot));
   }
 
   void WriteAll(std::string_view slot, const Strings& names, const Values& values) {
@@ -253,12 +281,21 @@ class Importer {
     Values yields;
     for (Variable* variable : body.written) {
       if (variable->depth == scopes_.size()) continue;
+      const ValueId last = std::exchange(variable->value, body.before.at(variable));
+      if (!IsNeededLater(*variable)) continue;
       outer.push_back(variable);
-      yields.push_back(std::exchange(variable->value, body.before.at(variable)));
+      yields.push_back(last);
       old.push_back(ValueWhenSkipped(*variable, builder_.TypeOf(yields.back())));
     }
     const Values results = builder_.AddConditional(condition, std::move(body_ops), old, yields);
     for (size_t i = 0; i < outer.size(); ++i) Write(*outer[i], results[i]);
+  }
+
+  // Gradient merge declares the optimizer's temporaries outside the block that it moves them to.
+  bool IsNeededLater(const Variable& variable) const {
+    const auto read = last_reads_.find(variable.desc.name);
+    return variable.desc.persistable || fused_.HasMember(variable.desc.name) ||
+           (read != last_reads_.end() && read->second >= ops_begun_);
   }
 
   // A temporary that only the block writes is zero when the block is skipped.
@@ -275,6 +312,11 @@ class Importer {
   const ProgramDesc& desc_;
   const ImportOptions& options_;
   Builder builder_;
+  std::unordered_map<std::string_view, size_t> last_reads_;
+  // Counted as ReachableOps lists them.
+  size_t ops_begun_ = 0;
+  Lowering::Surroundings surroundings_;
+  FusedVariables fused_;
   // A deque, so that pointers to variables stay valid as blocks open.
   std::deque<Scope> scopes_;
   Strings fetched_;
@@ -287,7 +329,8 @@ Strings UnsupportedOps(const ProgramDesc& desc, const OpRegistry& registry) {
   for (const OpDesc* op : ReachableOps(desc)) {
     const bool known = registry.Find(op->type) != nullptr || op->type == "fetch" ||
                        op->type == ConditionalDef().name || IsDropped(*op, registry) ||
-                       ForwardDefOf(*op, registry) != nullptr;
+                       ForwardDefOf(*op, registry) != nullptr ||
+                       FindLowering(op->type) != nullptr || op->type == kCoalesceTensor;
     if (!known) types.insert(op->type);
   }
   return {types.begin(), types.end()};
@@ -303,7 +346,7 @@ std::vector<VarDesc> FindFeeds(const ProgramDesc& desc, const OpRegistry& regist
     if (IsDropped(*op, registry)) continue;
     for (const auto& [slot, names] : op->inputs) {
       // What a block reads and writes is decided by its own ops, which follow.
-      if (op->sub_block && slot != "Cond") continue;
+      if ((op->sub_block && slot != "Cond") || !ReadsItsInputs(*op)) continue;
       for (const std::string& name : names) {
         if (auto read = undecided.extract(name)) feeds.push_back(*read.mapped());
       }

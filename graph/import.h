@@ -25,10 +25,15 @@ struct ImportOptions {
   std::map<std::string, Shape> feed_shapes;
   // Variables to make outputs, after the targets of the program's fetch ops.
   Strings outputs;
+  // The members of each group, by ring id.
+  std::map<int64_t, int64_t> group_sizes;
+  // The program that runs first, which may fuse variables for this one.
+  const ProgramDesc* startup = nullptr;
 };
 
 // Converts to SSA: each write becomes a new value, and persistable variables become state. A
-// gradient op with no definition of its own becomes the ops of its forward op's gradient rule.
+// gradient op with no definition of its own becomes the ops of its forward op's gradient rule, and
+// the ops in lowering.h become those that we have.
 Program Import(const ProgramDesc& desc, const OpRegistry& registry,
                const ImportOptions& options = {});
 

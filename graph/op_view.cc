@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
+#include "graph/contents.h"
+
 namespace shakedown {
 namespace {
-
-// Shape arithmetic works on lists of dimensions; longer tensors are data.
-constexpr size_t kMaxKnownElements = 64;
 
 template <typename T>
 const T& GetAttribute(const Attributes& attributes, std::string_view name) {
@@ -78,7 +77,7 @@ void Inference::Set(std::string_view slot, TensorType type, std::optional<Ints> 
            ToString(type));
     }
   }
-  if (contents && (!IsIndex(type.dtype) || contents->size() > kMaxKnownElements)) contents.reset();
+  if (contents && !CanBeKnown(type)) contents.reset();
   outputs_[index].push_back({.type = std::move(type), .contents = std::move(contents)});
 }
 

@@ -30,6 +30,8 @@ enum AttrType {
   kLong = 9,
   kLongs = 11,
   kFloat64s = 12,
+  kVariable = 13,
+  kVariables = 14,
   kFloat64 = 15,
   kScalar = 16,
   kScalars = 17,
@@ -112,6 +114,11 @@ OpDesc FromWire(const wire::OpDesc& saved) {
   for (const WireAttr& attr : saved.attrs()) {
     if (attr.type() == kBlock && attr.name() == "sub_block") {
       op.sub_block = attr.block_idx();
+    } else if (attr.type() == kVariable ||
+               (attr.type() == kVariables && attr.vars_name_size() > 0)) {
+      // The op reads these variables, so they become the input "@<attribute>".
+      op.inputs["@" + attr.name()] =
+          attr.type() == kVariable ? Strings{attr.var_name()} : ToList<Strings>(attr.vars_name());
     } else if (std::optional<Attribute> value = FromWire(attr)) {
       op.attributes[attr.name()] = *std::move(value);
     } else {

@@ -9,7 +9,7 @@ namespace shakedown {
 
 // The rows of an embedding table, or the columns of scores, that this rank has. With the attributes
 // `split_ring` and `classes` they are its equal run of that many, padded at the end. Else it has
-// all.
+// all. Paddle's c_embedding says `start_index` and, where it knows, `vocab_size`.
 struct ClassRange {
   int64_t first = 0;
   // Without the padding.
@@ -21,6 +21,9 @@ struct ClassRange {
 
   // `held` includes the padding.
   static int64_t Classes(const OpView& op, int64_t held) {
+    if (op.attributes().contains("vocab_size")) {
+      return op.Int("vocab_size") > 0 ? op.Int("vocab_size") : kMaxElements;
+    }
     if (!op.attributes().contains("classes")) return held;
     Require(op.Int("classes") >= 0, "classes must not be negative");
     return op.Int("classes") > 0 ? op.Int("classes") : held;
@@ -28,7 +31,8 @@ struct ClassRange {
 
   static ClassRange Of(const Binding& op, int64_t held) {
     const int64_t ring = op.attributes().contains("split_ring") ? op.Int("split_ring") : -1;
-    const int64_t first = ring < 0 ? 0 : op.resources().Get<ProcessGroup>(ring).index() * held;
+    const int64_t start = op.attributes().contains("start_index") ? op.Int("start_index") : 0;
+    const int64_t first = ring < 0 ? start : op.resources().Get<ProcessGroup>(ring).index() * held;
     const int64_t classes = Classes(op, held);
     return {first, std::clamp<int64_t>(classes - first, 0, held), classes};
   }

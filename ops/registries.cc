@@ -6,13 +6,18 @@
 #include "ops/conv/family.h"
 #include "ops/elementwise/family.h"
 #include "ops/embedding/family.h"
+#include "ops/formula_kernels.h"
+#include "ops/index/family.h"
+#include "ops/loss/family.h"
 #include "ops/metric/family.h"
 #include "ops/norm/family.h"
 #include "ops/optimizer/family.h"
 #include "ops/product/family.h"
 #include "ops/random/family.h"
 #include "ops/reader/family.h"
+#include "ops/recurrent/family.h"
 #include "ops/reduce/family.h"
+#include "ops/scan/family.h"
 #include "ops/shape/family.h"
 #include "ops/softmax/family.h"
 #include "runtime/cpu/widened.h"
@@ -21,10 +26,11 @@ namespace shakedown {
 namespace {
 
 std::vector<Family> Families() {
-  return {AttentionFamily(),   CollectiveFamily(), ConstantFamily(), ConvFamily(),
-          ElementwiseFamily(), EmbeddingFamily(),  MetricFamily(),   NormFamily(),
-          OptimizerFamily(),   ProductFamily(),    RandomFamily(),   ReaderFamily(),
-          ReduceFamily(),      ShapeFamily(),      SoftmaxFamily()};
+  return {AttentionFamily(),   CollectiveFamily(), ConstantFamily(),  ConvFamily(),
+          ElementwiseFamily(), EmbeddingFamily(),  IndexFamily(),     LossFamily(),
+          MetricFamily(),      NormFamily(),       OptimizerFamily(), ProductFamily(),
+          RandomFamily(),      ReaderFamily(),     RecurrentFamily(), ReduceFamily(),
+          ScanFamily(),        ShapeFamily(),      SoftmaxFamily()};
 }
 
 }  // namespace
@@ -39,6 +45,7 @@ OpRegistry AllOps() {
 
 KernelRegistry CpuKernels() {
   KernelRegistry kernels("cpu");
+  AddFormulasCpu(kernels);
   for (const Family& family : Families()) {
     for (const auto add : family.cpu_kernels) add(kernels);
   }

@@ -1,6 +1,8 @@
 #include "runtime/memory_plan.h"
 
 #include <algorithm>
+#include <climits>
+#include <utility>
 
 #include "graph/op_view.h"
 #include "runtime/device.h"
@@ -26,6 +28,7 @@ class Planner {
         owner_(program.values.size()),
         last_use_(program.values.size(), -1),
         is_output_(program.values.size()),
+        yielded_as_(program.values.size(), kNoValue),
         buffer_of_(program.values.size(), kNoBuffer) {}
 
   MemoryPlan Run(const StateLayout& layout) && {
@@ -48,7 +51,21 @@ class Planner {
     Interval interval;
     // Set where they are a persistable variable's fixed place.
     const State* state = nullptr;
+    // The task at which a conditional block's result takes them over.
+    int due = INT_MAX;
   };
+
+  // A block's result has its bytes from the block's start, since it is the old value if the block
+  // is skipped. Until the body yields, the body's own values may use them.
+  struct Reservation {
+    int due = 0;
+    // That of an enclosing block on the same bytes.
+    int outer_due = INT_MAX;
+  };
+
+  static bool CopiesToResult(const Task& task) {
+    return task.kind == Task::Kind::kCopy && IsConditional(*task.op);
+  }
 
   void FindLastUses() {
     for (size_t value = 0; value < owner_.size(); ++value) owner_[value] = static_cast<int>(value);
@@ -57,6 +74,10 @@ class Planner {
       if (task.kind == Task::Kind::kView) owner_[task.target] = owner_[task.source];
       for (const ValueId value : Reads(task)) last_use_[owner_[value]] = time;
       for (const ValueId value : Writes(task)) last_use_[value] = time;
+      if (!CopiesToResult(task)) continue;
+      const auto [entry, is_new] = reservations_.try_emplace(task.target);
+      entry->second.due = time;
+      if (!is_new) yielded_as_[owner_[task.source]] = task.target;
     }
     for (const ValueId output : program_.outputs) {
       last_use_[output] = end_;
@@ -76,6 +97,8 @@ class Planner {
 
   void AssignOutputs(int time) {
     const Task& task = tasks_[time];
+    if (CopiesToResult(task)) return AssignResult(task.target, task.source, time);
+    for (const ValueId value : Writes(task)) TryYieldDirectly(value, time);
     if (task.kind == Task::Kind::kCopy && buffer_of_[task.target] == kNoBuffer) {
       TryOverwrite(task.target, task.source, time);
     }
@@ -96,13 +119,38 @@ class Planner {
     }
   }
 
+  void AssignResult(ValueId result, ValueId source, int time) {
+    Reservation& reservation = reservations_.at(result);
+    if (time == reservation.due) {
+      BufferOf(result).due = reservation.outer_due;
+      BufferOf(result).interval.last = last_use_[result];
+      return;
+    }
+    if (BufferOf(source).interval.last <= reservation.due && MayHold(BufferOf(source), result)) {
+      buffer_of_[result] = buffer_of_[owner_[source]];
+    } else {
+      NewBuffer(result, time).interval.last = time;
+    }
+    reservation.outer_due = std::exchange(BufferOf(result).due, reservation.due);
+  }
+
+  void TryYieldDirectly(ValueId value, int time) {
+    const ValueId result = yielded_as_[value];
+    if (result == kNoValue || buffer_of_[result] == kNoBuffer) return;
+    Buffer& buffer = BufferOf(result);
+    if (buffer.interval.last >= time || last_use_[value] > buffer.due) return;
+    buffer_of_[value] = buffer_of_[result];
+    buffer.interval.last = last_use_[value];
+  }
+
   void OverwriteByPosition(const OpView& op, const Overwrite& overwrite, int time) {
     const Values& inputs = op.Operands(overwrite.input);
     std::map<ValueId, int> uses;
     for (const ValueId input : inputs) ++uses[owner_[input]];
     for (int i = 0; i < std::ssize(inputs); ++i) {
-      if (uses[owner_[inputs[i]]] == 1)
-        TryOverwrite(op.Operand(overwrite.output, i), inputs[i], time);
+      const ValueId output = op.Operand(overwrite.output, i);
+      if (uses[owner_[inputs[i]]] == 1 && buffer_of_[output] == kNoBuffer)
+        TryOverwrite(output, inputs[i], time);
     }
   }
 
@@ -152,13 +200,16 @@ class Planner {
     for (const ValueId sibling : Writes(tasks_[time])) {
       if (buffer_of_[sibling] == buffer_of_[owner_[input]]) return;
     }
-    // A variable's place is only for its own versions, and must be free for the last of them.
-    if (buffer.state != nullptr && output != buffer.state->out &&
-        (program_.name(output) != buffer.state->name || is_output_[output])) {
-      return;
-    }
+    if (!MayHold(buffer, output)) return;
     buffer_of_[output] = buffer_of_[owner_[input]];
     buffer.interval.last = last_use_[output];
+  }
+
+  bool MayHold(const Buffer& buffer, ValueId value) const {
+    if (last_use_[value] > buffer.due) return false;
+    // A variable's place is only for its own versions, and must be free for the last of them.
+    return buffer.state == nullptr || value == buffer.state->out ||
+           (program_.name(value) == buffer.state->name && !is_output_[value]);
   }
 
   // Spares the write-back where the old value is dead before the new one is begun.
@@ -200,6 +251,9 @@ class Planner {
   // By owner: the last task that uses it or any view of it.
   std::vector<int> last_use_;
   std::vector<bool> is_output_;
+  // By owner: the result of a conditional block that it becomes, if any.
+  Values yielded_as_;
+  std::map<ValueId, Reservation> reservations_;
   std::vector<int> buffer_of_;
   std::vector<Buffer> buffers_;
   int64_t total_bytes_ = 0;

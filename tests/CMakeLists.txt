@@ -18,8 +18,12 @@ target_link_libraries(shakedown_tests PRIVATE shakedown_test_support GTest::gtes
 add_dependencies(shakedown_tests shakedown)
 gtest_discover_tests(shakedown_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 900)
 
-add_executable(export_op_cases export_op_cases.cc)
-target_link_libraries(export_op_cases PRIVATE shakedown_test_support)
+foreach(program export_op_cases run_paddle_cases write_ops_page)
+  add_executable(${program} ${program}.cc)
+  target_link_libraries(${program} PRIVATE shakedown_test_support)
+endforeach()
+add_test(NAME Docs.ListTheOpsOfTheRegistry COMMAND sh -c [["$0" | diff "$1" -]]
+  $<TARGET_FILE:write_ops_page> ${PROJECT_SOURCE_DIR}/docs/ops.md)
 
 if(NOT SHAKEDOWN_HAS_CUDA)
   return()

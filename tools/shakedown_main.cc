@@ -23,6 +23,7 @@ Commands:
   pack      Write a saved trial, from a built-in model or from Paddle files
   replay    Run a saved trial, leaving it untouched
   inspect   Show a saved trial's programs, data and memory plan
+  check     For CI: do saved programs still execute as they did on record?
   doctor    List devices and libraries, and test every kernel on this machine
 
 `shakedown COMMAND --help` explains a command, and `shakedown --version` names this build.
@@ -33,7 +34,7 @@ int Main(const std::string& command, const Strings& arguments) {
   const std::map<std::string, int (*)(const Strings&)> commands = {
       {"pack", PackCommand},     {"replay", ReplayCommand}, {"inspect", InspectCommand},
       {"doctor", DoctorCommand}, {"tune", TuneCommand},     {"bench", BenchCommand},
-      {"plan", PlanCommand},     {"train", TrainCommand}};
+      {"plan", PlanCommand},     {"train", TrainCommand},   {"check", CheckCommand}};
   if (command == "--help" || command == "-h" || command == "help" || command == "--version") {
     std::cout << (command == "--version" ? BuildDescription() + "\n" : kHelp);
     return 0;

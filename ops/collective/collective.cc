@@ -157,6 +157,11 @@ void DefineCollectives(OpRegistry& ops) {
 
   // The trial makes its groups from the context's group map, so these must open no socket.
   for (const char* name : {"gen_nccl_id", "c_gen_nccl_id", "c_comm_init"}) ops.Ignore(name);
+  // These only order Paddle's streams. Ours wait wherever the data requires it.
+  for (const char* name : {"nop", "depend", "c_wait_comm", "c_wait_compute", "c_sync_calc_stream",
+                           "c_sync_comm_stream"}) {
+    ops.Ignore(name);
+  }
 }
 
 int64_t BytesReceived(const OpView& op, int64_t members) {

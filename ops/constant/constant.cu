@@ -38,8 +38,11 @@ Launch BindListed(const Binding& op) {
 }  // namespace
 
 void AddConstants(KernelRegistry& kernels) {
-  for (const char* name : {"fill_constant", "fill_any_like"}) kernels.Add(name, {BindFill});
-  for (const char* name : {"assign_value", "shape"}) {
+  for (const char* name :
+       {"fill_constant", "fill_any_like", "fill_constant_batch_size_like", "size"}) {
+    kernels.Add(name, {BindFill});
+  }
+  for (const char* name : {"assign_value", "range", "shape"}) {
     kernels.Add(name, {.bind = BindListed,
                        .storage = [](const OpView& op) { return op.Type("Out").bytes(); }});
   }

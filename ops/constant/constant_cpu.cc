@@ -19,7 +19,8 @@ Launch BindConstant(const Binding& op) {
 }  // namespace
 
 void AddConstantsCpu(KernelRegistry& kernels) {
-  for (const char* name : {"fill_constant", "fill_any_like", "assign_value", "shape"}) {
+  for (const char* name : {"fill_constant", "fill_any_like", "fill_constant_batch_size_like",
+                           "assign_value", "range", "shape", "size"}) {
     kernels.Add(name, {BindConstant});
   }
 }

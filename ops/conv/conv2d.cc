@@ -6,6 +6,8 @@
 namespace shakedown {
 namespace {
 
+bool IsTransposed(const OpView& op) { return op.def().name == "conv2d_transpose"; }
+
 TensorType OutputType(const Inference& op) {
   op.RequireFloat("Input");
   op.RequireRank("Filter", 4);
@@ -44,8 +46,24 @@ double Flops(const OpView& op) {
 
 }  // namespace
 
+std::vector<ConvPass> PassesOf(const OpView& op) {
+  if (op.Has("Output")) return {IsTransposed(op) ? ConvPass::kInputGradient : ConvPass::kForward};
+  std::vector<ConvPass> passes;
+  if (op.Has("Filter@GRAD")) passes.push_back(ConvPass::kFilterGradient);
+  if (op.Has("Input@GRAD")) passes.push_back(ConvPass::kInputGradient);
+  return passes;
+}
+
+std::array<const char*, 3> SlotsOf(const OpView& op, ConvPass pass) {
+  if (IsTransposed(op)) return {"Output", "Filter", "Input"};
+  return {pass == ConvPass::kInputGradient ? "Input@GRAD" : "Input",
+          pass == ConvPass::kFilterGradient ? "Filter@GRAD" : "Filter",
+          pass == ConvPass::kForward ? "Output" : "Output@GRAD"};
+}
+
 ConvShape ConvShape::Of(const OpView& op) {
   const Shape& filter = op.Dims("Filter");
+  if (IsTransposed(op)) return Transposed(op, op.Dims("Input"), filter);
   ConvShape shape{.input = Images::Of(op, "Input"), .groups = op.Int("groups")};
   Require(shape.groups >= 1 && filter[0] % shape.groups == 0 &&
               shape.input.channels % shape.groups == 0 &&

@@ -126,35 +126,29 @@ Launch BindPass(const Binding& op, ConvPass pass) {
     if (Launch launch = BindCudnnConv(op, pass)) return launch;
   }
   return VisitFloat(op.Type("Input").dtype, [&]<typename T>(T) {
-    const auto direct = [&](const char* input, const char* filter, const char* output) {
-      return DirectConv<T>{ConvShape::Of(op), op.Data<T>(input), op.Data<T>(filter),
-                           op.Data<T>(output)};
-    };
+    const std::array<const char*, 3> slots = SlotsOf(op, pass);
+    const DirectConv<T> direct{ConvShape::Of(op), op.Data<T>(slots[0]), op.Data<T>(slots[1]),
+                               op.Data<T>(slots[2])};
     if (pass == ConvPass::kForward) {
-      return BindThreads(gpu, ConvForward<T>{direct("Input", "Filter", "Output")},
-                         op.Size("Output"));
+      return BindThreads(gpu, ConvForward<T>{direct}, op.Size(slots[2]));
     }
     if (pass == ConvPass::kInputGradient) {
-      return BindThreads(gpu, ConvInputGradient<T>{direct("Input@GRAD", "Filter", "Output@GRAD")},
-                         op.Size("Input"));
+      return BindThreads(gpu, ConvInputGradient<T>{direct}, op.Size(slots[0]));
     }
-    return BindThreads(gpu, ConvFilterGradient<T>{direct("Input", "Filter@GRAD", "Output@GRAD")},
-                       op.Size("Filter") * kWarp);
+    return BindThreads(gpu, ConvFilterGradient<T>{direct}, op.Size(slots[1]) * kWarp);
   });
 }
 
 Launch BindConv(const Binding& op) {
   std::vector<Launch> passes;
-  if (op.Has("Output")) passes.push_back(BindPass(op, ConvPass::kForward));
-  if (op.Has("Input@GRAD")) passes.push_back(BindPass(op, ConvPass::kInputGradient));
-  if (op.Has("Filter@GRAD")) passes.push_back(BindPass(op, ConvPass::kFilterGradient));
+  for (const ConvPass pass : PassesOf(op)) passes.push_back(BindPass(op, pass));
   return InSequence(std::move(passes));
 }
 
 }  // namespace
 
 void AddConv2d(KernelRegistry& kernels) {
-  for (const char* name : {"conv2d", "conv2d_grad"}) {
+  for (const char* name : {"conv2d", "conv2d_grad", "conv2d_transpose"}) {
     kernels.Add(name, {BindConv, NoFloat64, CudnnConvWorkspace});
   }
 }

@@ -82,23 +82,25 @@ std::vector<Stage> StagesOf(const OpView& op) {
   const auto forward = describe.operator()<dnnl::convolution_forward>(
       std::tuple(), dnnl::prop_kind::forward_training);
   std::vector<Stage> stages;
-  if (op.Has("Output")) {
-    stages.push_back({forward,
-                      {{DNNL_ARG_SRC, "Input", input},
-                       {DNNL_ARG_WEIGHTS, "Filter", filter},
-                       {DNNL_ARG_DST, "Output", output, true}}});
-  }
-  if (op.Has("Filter@GRAD")) {
-    stages.push_back({describe.operator()<dnnl::convolution_backward_weights>(std::tuple(forward)),
-                      {{DNNL_ARG_SRC, "Input", input},
-                       {DNNL_ARG_DIFF_DST, "Output@GRAD", output},
-                       {DNNL_ARG_DIFF_WEIGHTS, "Filter@GRAD", filter, true}}});
-  }
-  if (op.Has("Input@GRAD")) {
-    stages.push_back({describe.operator()<dnnl::convolution_backward_data>(std::tuple(forward)),
-                      {{DNNL_ARG_WEIGHTS, "Filter", filter},
-                       {DNNL_ARG_DIFF_DST, "Output@GRAD", output},
-                       {DNNL_ARG_DIFF_SRC, "Input@GRAD", input, true}}});
+  for (const ConvPass pass : PassesOf(op)) {
+    const auto [input_slot, filter_slot, output_slot] = SlotsOf(op, pass);
+    if (pass == ConvPass::kForward) {
+      stages.push_back({forward,
+                        {{DNNL_ARG_SRC, input_slot, input},
+                         {DNNL_ARG_WEIGHTS, filter_slot, filter},
+                         {DNNL_ARG_DST, output_slot, output, true}}});
+    } else if (pass == ConvPass::kFilterGradient) {
+      stages.push_back(
+          {describe.operator()<dnnl::convolution_backward_weights>(std::tuple(forward)),
+           {{DNNL_ARG_SRC, input_slot, input},
+            {DNNL_ARG_DIFF_DST, output_slot, output},
+            {DNNL_ARG_DIFF_WEIGHTS, filter_slot, filter, true}}});
+    } else {
+      stages.push_back({describe.operator()<dnnl::convolution_backward_data>(std::tuple(forward)),
+                        {{DNNL_ARG_WEIGHTS, filter_slot, filter},
+                         {DNNL_ARG_DIFF_DST, output_slot, output},
+                         {DNNL_ARG_DIFF_SRC, input_slot, input, true}}});
+    }
   }
   return stages;
 }
@@ -189,8 +191,9 @@ Launch BindConv(const Binding& op) {
 }  // namespace
 
 void AddConv2dCpu(KernelRegistry& kernels) {
-  kernels.Add("conv2d", {BindConv, AllFloat32, WorkspaceBytes});
-  kernels.Add("conv2d_grad", {BindConv, AllFloat32, WorkspaceBytes});
+  for (const char* name : {"conv2d", "conv2d_grad", "conv2d_transpose"}) {
+    kernels.Add(name, {BindConv, AllFloat32, WorkspaceBytes});
+  }
 }
 
 }  // namespace shakedown

@@ -5,12 +5,17 @@
 namespace shakedown {
 
 void DefineConv2d(OpRegistry& ops);
+void DefineConv2dTranspose(OpRegistry& ops);
 void DefinePool2d(OpRegistry& ops);
+void DefineResizing(OpRegistry& ops);
 
 void AddConv2dCpu(KernelRegistry& kernels);
 void AddPool2dCpu(KernelRegistry& kernels);
 
-inline Family ConvFamily() { return {{DefineConv2d, DefinePool2d}, {AddConv2dCpu, AddPool2dCpu}}; }
+inline Family ConvFamily() {
+  return {{DefineConv2d, DefineConv2dTranspose, DefinePool2d, DefineResizing},
+          {AddConv2dCpu, AddPool2dCpu}};
+}
 
 namespace cuda {
 

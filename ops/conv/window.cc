@@ -15,7 +15,7 @@ void RequireSizes(const Ints& sizes, std::string_view name, int64_t least) {
   }
 }
 
-void Pad(const OpView& op, int dim, int64_t input, Slide& slide) {
+void Pad(const AttributeView& op, int dim, int64_t input, Slide& slide) {
   const std::string& algorithm = op.String("padding_algorithm");
   if (algorithm == "SAME") {
     // Paddle drops the dilation here.
@@ -37,12 +37,15 @@ void Pad(const OpView& op, int dim, int64_t input, Slide& slide) {
 }  // namespace
 
 Images Images::Of(const OpView& op, std::string_view slot) {
-  const std::string& format = op.String("data_format");
+  Require(op.Rank(slot) == 4, "{} ({}) must have rank 4, but is {}", slot, op.NameOf(slot),
+          ToString(op.Type(slot)));
+  return Of(op.String("data_format"), op.Dims(slot));
+}
+
+Images Images::Of(const std::string& format, const Shape& dims) {
   Require(format == "NCHW" || format == "NHWC" || format == "AnyLayout",
           "there is no data_format '{}'", format);
-  const Shape& dims = op.Dims(slot);
-  Require(dims.size() == 4, "{} ({}) must have rank 4, but is {}", slot, op.NameOf(slot),
-          ToString(op.Type(slot)));
+  Require(dims.size() == 4, "images must have rank 4, not the shape {}", ToString(dims));
   return format == "NHWC" ? Images{true, dims[0], dims[3], {dims[1], dims[2]}}
                           : Images{false, dims[0], dims[1], {dims[2], dims[3]}};
 }
@@ -57,28 +60,29 @@ std::string Images::Labels(char batch_label, char channel_label) const {
                        : std::string{batch_label, channel_label, '.', '.'};
 }
 
-const Ints& PairOfSizes(const OpView& op, std::string_view name) {
+const Ints& PairOfSizes(const AttributeView& op, std::string_view name) {
   const Ints& sizes = op.IntList(name);
   Require(sizes.size() == 2, "{} must have 2 entries, not {}", name, sizes.size());
   RequireSizes(sizes, name, 1);
   return sizes;
 }
 
+Slide PaddedSlide(const AttributeView& op, int dim, int64_t input, int64_t window) {
+  RequireSizes({window}, "the window", 1);
+  Slide slide{.window = window, .stride = PairOfSizes(op, "strides")[dim]};
+  if (op.attributes().contains("dilations")) slide.dilation = PairOfSizes(op, "dilations")[dim];
+  Pad(op, dim, input, slide);
+  return slide;
+}
+
 std::array<Slide, 2> SlidesOf(const OpView& op, const Images& input, const Ints& window) {
-  RequireSizes(window, "the window", 1);
-  const bool dilates = op.attributes().contains("dilations");
   std::array<Slide, 2> slides;
   for (int dim = 0; dim < 2; ++dim) {
-    Slide& slide = slides[dim];
-    slide.window = window[dim];
-    slide.stride = PairOfSizes(op, "strides")[dim];
-    if (dilates) slide.dilation = PairOfSizes(op, "dilations")[dim];
-    Pad(op, dim, input.size[dim], slide);
-    const int64_t room = input.size[dim] + slide.pad_before + slide.pad_after -
-                         ((slide.window - 1) * slide.dilation + 1);
+    Slide& slide = slides[dim] = PaddedSlide(op, dim, input.size[dim], window[dim]);
+    const int64_t room = input.size[dim] + slide.pad_before + slide.pad_after - slide.reach();
     Require(room >= 0, "a window of {} does not fit in images of {}x{}", ToString(window),
             input.size[0], input.size[1]);
-    const bool rounds_up = !dilates && op.Bool("ceil_mode");
+    const bool rounds_up = op.attributes().contains("ceil_mode") && op.Bool("ceil_mode");
     slide.stops = (rounds_up ? CeilDiv(room, slide.stride) : room / slide.stride) + 1;
   }
   return slides;

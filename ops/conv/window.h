@@ -16,6 +16,7 @@ struct Images {
 
   // The layout comes from the op's `data_format`.
   static Images Of(const OpView& op, std::string_view slot);
+  static Images Of(const std::string& format, const Shape& dims);
   Shape shape() const;
   constexpr int64_t elements() const { return batch * channels * size[0] * size[1]; }
   // An element's position as image, channel, row and column, from its offset and back.
@@ -43,12 +44,18 @@ struct Slide {
   int64_t pad_after = 0;
   // The number of places that it stops at.
   int64_t stops = 1;
+
+  // How much of the input the window spans.
+  constexpr int64_t reach() const { return (window - 1) * dilation + 1; }
 };
+
+// All but `stops`, for the height (0) or the width (1) of an input with this size.
+Slide PaddedSlide(const AttributeView& op, int dim, int64_t input, int64_t window);
 
 // From the attributes `strides`, `paddings`, `padding_algorithm`, and `dilations` or `ceil_mode`.
 std::array<Slide, 2> SlidesOf(const OpView& op, const Images& input, const Ints& window);
 
 // Checks that an attribute is a height and a width.
-const Ints& PairOfSizes(const OpView& op, std::string_view name);
+const Ints& PairOfSizes(const AttributeView& op, std::string_view name);
 
 }  // namespace shakedown

@@ -81,10 +81,10 @@ std::optional<CudnnCall> ConvCall(const OpView& op, Kind pass) {
   const DType dtype = op.Type("Input").dtype;
   if (dtype != DType::kFloat32 && !Is16BitFloat(dtype)) return std::nullopt;
   const ConvShape shape = ConvShape::Of(op);
-  CudnnCall call{.problem = {.kind = pass},
-                 .slots = {pass == Kind::kConvInputGradient ? "Input@GRAD" : "Input",
-                           pass == Kind::kConvFilterGradient ? "Filter@GRAD" : "Filter",
-                           pass == Kind::kConv ? "Output" : "Output@GRAD"}};
+  const auto slots = SlotsOf(op, pass == Kind::kConv                ? ConvPass::kForward
+                                 : pass == Kind::kConvInputGradient ? ConvPass::kInputGradient
+                                                                    : ConvPass::kFilterGradient);
+  CudnnCall call{.problem = {.kind = pass}, .slots = {slots.begin(), slots.end()}};
   CudnnProblem& problem = call.problem;
   // The filter keeps its layout beside NHWC images too: an engine that minds reorders it.
   problem.tensors = {TensorOf(dtype, shape.input), Permuted(dtype, op.Dims("Filter")),

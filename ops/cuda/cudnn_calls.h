@@ -18,7 +18,7 @@ struct CudnnCall {
 
 // Each is empty where cuDNN cannot help on any GPU.
 
-// One pass of conv2d or conv2d_grad.
+// One pass of conv2d, conv2d_grad or conv2d_transpose.
 std::optional<CudnnCall> ConvCall(const OpView& op, CudnnProblem::Kind pass);
 // scaled_dot_product_attention or its gradient.
 std::optional<CudnnCall> AttentionCall(const OpView& op);

@@ -7,6 +7,7 @@
 #include "ops/cuda/cudnn_version.h"
 #include "ops/elementwise/family.h"
 #include "ops/embedding/family.h"
+#include "ops/formula_kernels.h"
 #include "ops/metric/family.h"
 #include "ops/norm/family.h"
 #include "ops/optimizer/family.h"
@@ -22,6 +23,7 @@ namespace {
 
 KernelRegistry AllKernels() {
   KernelRegistry kernels("cuda");
+  AddFormulasGpu(kernels);
   for (const KernelList& family :
        {AttentionKernels(), ConstantKernels(), ConvKernels(), ElementwiseKernels(),
         EmbeddingKernels(), MetricKernels(), NormKernels(), OptimizerKernels(), ProductKernels(),

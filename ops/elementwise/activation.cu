@@ -1,3 +1,5 @@
+#include "ops/elementwise/activation.h"
+
 #include "ops/cuda/map.cuh"
 #include "ops/elementwise/family.h"
 
@@ -81,8 +83,37 @@ struct Logarithm {
   __device__ static float Slope(float x) { return 1 / x; }
 };
 
+struct Ramp : RampRule {
+  static Ramp Of(const OpView& op) { return {RampRule::Of(op)}; }
+  __device__ float operator()(float x) const {
+    const float line = x * slope + offset;
+    return line < low ? low : line > high ? high : line;
+  }
+  __device__ float Slope(float saved) const { return saved > low && saved < high ? slope : 0; }
+};
+
+struct LeakyRelu {
+  float alpha;
+
+  static LeakyRelu Of(const OpView& op) { return {op.Float("alpha")}; }
+  __device__ float operator()(float x) const { return x * Slope(x); }
+  __device__ float Slope(float x) const { return x < 0 ? alpha : 1; }
+};
+
+struct Swish {
+  float beta;
+
+  static Swish Of(const OpView& op) { return {SwishBeta(op)}; }
+  __device__ float operator()(float x) const { return x * Sigmoid(beta * x); }
+  __device__ float Slope(float x) const {
+    const float gate = Sigmoid(beta * x);
+    return gate + beta * x * gate * (1 - gate);
+  }
+};
+
 template <typename T, typename Function>
 struct ActivationGradient {
+  Function function;
   const T* saved;
   const T* upstream;
   T* out;
@@ -92,7 +123,7 @@ struct ActivationGradient {
     ForPacks<kPack<T>>(size, true, [&](auto at) {
       const auto forward = at.Load(saved);
       const auto gradient = at.Load(upstream);
-      at.Store(out, [&](int i) { return gradient[i] * Function::Slope(forward[i]); });
+      at.Store(out, [&](int i) { return gradient[i] * function.Slope(forward[i]); });
     });
   }
 };
@@ -100,9 +131,9 @@ struct ActivationGradient {
 template <typename Function>
 Launch BindGradient(const Binding& op) {
   return VisitFloat(op.Type("X@GRAD").dtype, [&]<typename T>(T) {
-    const ActivationGradient<T, Function> body{op.Data<T>(op.def().inputs.front().name),
-                                               op.Data<T>("Out@GRAD"), op.Data<T>("X@GRAD"),
-                                               op.Size("X@GRAD")};
+    const ActivationGradient<T, Function> body{
+        FunctionOf<Function>(op), op.Data<T>(op.def().inputs.front().name), op.Data<T>("Out@GRAD"),
+        op.Data<T>("X@GRAD"), op.Size("X@GRAD")};
     return BindPacks<kPack<T>>(op, body, body.size);
   });
 }
@@ -110,7 +141,8 @@ Launch BindGradient(const Binding& op) {
 template <typename Function>
 void Add(KernelRegistry& kernels, const std::string& name,
          const std::function<bool(const OpView&)>& supports = NoFloat64) {
-  kernels.Add(name, {[](const Binding& op) { return BindMap(op, Function()); }, supports});
+  kernels.Add(name,
+              {[](const Binding& op) { return BindMap(op, FunctionOf<Function>(op)); }, supports});
   kernels.Add(name + "_grad", {BindGradient<Function>, supports});
 }
 
@@ -130,6 +162,9 @@ void AddActivations(KernelRegistry& kernels) {
   Add<InverseRoot>(kernels, "rsqrt");
   Add<Exponential>(kernels, "exp");
   Add<Logarithm>(kernels, "log");
+  for (const char* name : {"relu6", "hard_sigmoid", "clip"}) Add<Ramp>(kernels, name);
+  Add<LeakyRelu>(kernels, "leaky_relu");
+  for (const char* name : {"swish", "silu"}) Add<Swish>(kernels, name);
 }
 
 }  // namespace shakedown::cuda

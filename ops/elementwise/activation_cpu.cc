@@ -1,3 +1,4 @@
+#include "ops/elementwise/activation.h"
 #include "ops/elementwise/family.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -101,6 +102,40 @@ struct Logarithm {
   static HWY_INLINE Vec Slope(Vec x) { return Splat(1) / x; }
 };
 
+struct Ramp : RampRule {
+  static Ramp Of(const OpView& op) { return {RampRule::Of(op)}; }
+  HWY_INLINE Vec Value(Vec x) const {
+    const Vec line = hn::MulAdd(x, Splat(slope), Splat(offset));
+    return MinOrNaN(MaxOrNaN(line, Splat(low)), Splat(high));
+  }
+  HWY_INLINE Vec Slope(Vec saved) const {
+    const auto between = hn::And(hn::Gt(saved, Splat(low)), hn::Lt(saved, Splat(high)));
+    return hn::IfThenElseZero(between, Splat(slope));
+  }
+};
+
+struct LeakyRelu {
+  float alpha;
+
+  static LeakyRelu Of(const OpView& op) { return {op.Float("alpha")}; }
+  HWY_INLINE Vec Value(Vec x) const { return x * Slope(x); }
+  HWY_INLINE Vec Slope(Vec x) const {
+    return hn::IfThenElse(hn::Lt(x, Splat(0)), Splat(alpha), Splat(1));
+  }
+};
+
+struct Swish {
+  static constexpr int kCost = 4;
+  float beta;
+
+  static Swish Of(const OpView& op) { return {SwishBeta(op)}; }
+  HWY_INLINE Vec Value(Vec x) const { return x * Sigmoid(Splat(beta) * x); }
+  HWY_INLINE Vec Slope(Vec x) const {
+    const Vec gate = Sigmoid(Splat(beta) * x);
+    return hn::MulAdd(Splat(beta) * x * gate, Splat(1) - gate, gate);
+  }
+};
+
 template <typename Function>
 constexpr int WorkOf() {
   if constexpr (requires { Function::kCost; }) {
@@ -112,18 +147,19 @@ constexpr int WorkOf() {
 
 template <typename Function>
 Launch BindValue(const Binding& op) {
-  return [x = op.Data("X"), out = op.Data("Out"), size = op.Size("X")] {
+  return [function = FunctionOf<Function>(op), x = op.Data("X"), out = op.Data("Out"),
+          size = op.Size("X")] {
     ParallelVectors(size, WorkOf<Function>(),
-                    [=](auto at) SIMD_LAMBDA { at.Store(Function::Value(at.Load(x)), out); });
+                    [=](auto at) SIMD_LAMBDA { at.Store(function.Value(at.Load(x)), out); });
   };
 }
 
 template <typename Function>
 Launch BindGradient(const Binding& op) {
-  return [saved = op.Data(op.def().inputs.front().name), upstream = op.Data("Out@GRAD"),
-          out = op.Data("X@GRAD"), size = op.Size("X@GRAD")] {
+  return [function = FunctionOf<Function>(op), saved = op.Data(op.def().inputs.front().name),
+          upstream = op.Data("Out@GRAD"), out = op.Data("X@GRAD"), size = op.Size("X@GRAD")] {
     ParallelVectors(size, WorkOf<Function>(), [=](auto at) SIMD_LAMBDA {
-      at.Store(at.Load(upstream) * Function::Slope(at.Load(saved)), out);
+      at.Store(at.Load(upstream) * function.Slope(at.Load(saved)), out);
     });
   };
 }
@@ -149,6 +185,9 @@ void AddKernels(KernelRegistry& kernels) {
   Add<InverseRoot>(kernels, "rsqrt");
   Add<Exponential>(kernels, "exp");
   Add<Logarithm>(kernels, "log");
+  for (const char* name : {"relu6", "hard_sigmoid", "clip"}) Add<Ramp>(kernels, name);
+  Add<LeakyRelu>(kernels, "leaky_relu");
+  for (const char* name : {"swish", "silu"}) Add<Swish>(kernels, name);
 }
 
 }  // namespace

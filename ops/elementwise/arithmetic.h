@@ -41,6 +41,12 @@ constexpr auto Modulo(T a, T b) {
   }
 }
 
+// Of integers. It rounds down, as in Python.
+constexpr int64_t FloorDivide(int64_t a, int64_t b) {
+  const bool rounded_up = (a < 0) != (b < 0) && Modulo(a, b) != 0;
+  return static_cast<int64_t>(Divide(a, b)) - (rounded_up ? 1 : 0);
+}
+
 template <typename T>
 constexpr auto Power(T a, T b) {
   if constexpr (std::is_integral_v<T>) {

@@ -1,7 +1,10 @@
 #include <algorithm>
 
 #include "ops/broadcast.h"
+#include "ops/elementwise/arithmetic.h"
 #include "ops/elementwise/family.h"
+#include "ops/folding.h"
+#include "runtime/region.h"
 
 namespace shakedown {
 namespace {
@@ -14,6 +17,42 @@ Shape ResultShape(const OpView& op) {
   Require(op.Type("X").dtype == op.Type("Y").dtype, "X is {} but Y is {}", Name(op.Type("X").dtype),
           Name(op.Type("Y").dtype));
   return BroadcastShapes(PadShape(op.Dims("X"), rank, axis), PadShape(op.Dims("Y"), rank, axis));
+}
+
+template <typename T>
+std::optional<T> Calculate(std::string_view name, T a, T b) {
+  if (name == "elementwise_add") return Wrapping(a) + Wrapping(b);
+  if (name == "elementwise_sub") return Wrapping(a) - Wrapping(b);
+  if (name == "elementwise_mul") return Wrapping(a) * Wrapping(b);
+  if (name == "elementwise_max") return Larger(a, b);
+  if (name == "elementwise_min") return Smaller(a, b);
+  if (name == "elementwise_pow") return Power(a, b);
+  if (b == 0) return std::nullopt;
+  if constexpr (std::is_integral_v<T>) {
+    if (name == "elementwise_floordiv") return FloorDivide(a, b);
+  }
+  return name == "elementwise_mod" ? static_cast<T>(Modulo(a, b)) : static_cast<T>(Divide(a, b));
+}
+
+void InferArithmetic(Inference& op) {
+  Require(op.Type("X").dtype != DType::kBool, "it needs numbers, not bools");
+  if (op.def().name == "elementwise_floordiv") op.RequireIndices("X");
+  const TensorType type{op.Type("X").dtype, ResultShape(op)};
+  const auto element = [&]<typename T>(T, int64_t index) {
+    const auto input = [&](std::string_view slot) {
+      const Strides strides = StridesOf(PadShape(op.Dims(slot), type.rank(), op.Int("axis")));
+      return KnownElement<T>(op, slot, StridedShape(type.shape, {strides}).OffsetsOf(index)[0]);
+    };
+    const std::optional<T> x = input("X");
+    const std::optional<T> y = input("Y");
+    return x && y ? Calculate(op.def().name, *x, *y) : std::nullopt;
+  };
+  op.Set("Out", type, Folded(type, element));
+}
+
+void RequireBits(const OpView& op) {
+  Require(!IsFloat(op.Type("X").dtype), "it needs integers or bools, not {}",
+          Name(op.Type("X").dtype));
 }
 
 Labels BinaryLabels(const OpView& op) {
@@ -75,10 +114,7 @@ class Terms {
 using Term = ValueId (*)(Terms&);
 
 OpDef Arithmetic(std::string name, Term for_x, Term for_y) {
-  OpDef def = Binary(std::move(name), [](Inference& op) {
-    Require(op.Type("X").dtype != DType::kBool, "it needs numbers, not bools");
-    op.Set("Out", {op.Type("X").dtype, ResultShape(op)});
-  });
+  OpDef def = Binary(std::move(name), InferArithmetic);
   def.keeps_zeros = def.name == "elementwise_mul";
   if (for_x == nullptr) return def;
   def.gradient = [=](GradientBuilder& g) {
@@ -124,6 +160,19 @@ void DefineArithmetic(OpRegistry& ops) {
         return t.Times(t.Upstream(), t.Times(power, t.Log(x)));
       }));
   ops.Add(Arithmetic("elementwise_mod", nullptr, nullptr));
+  ops.Add(Arithmetic("elementwise_floordiv", nullptr, nullptr));
+}
+
+OpDef Unary(std::string name, std::function<void(Inference&)> infer) {
+  return {.name = std::move(name),
+          .inputs = {"X"},
+          .outputs = {"Out"},
+          .infer = std::move(infer),
+          .labels =
+              [](const OpView& op) {
+                return SameLabels(op, {"X", "Out"});
+              },
+          .overwrites = {{"Out", "X"}}};
 }
 
 }  // namespace
@@ -134,18 +183,19 @@ void DefineBinary(OpRegistry& ops) {
                            "greater_equal", "logical_and", "logical_or", "logical_xor"}) {
     ops.Add(Binary(name, [](Inference& op) { op.Set("Out", {DType::kBool, ResultShape(op)}); }));
   }
-  ops.Add({.name = "logical_not",
-           .inputs = {"X"},
-           .outputs = {"Out"},
-           .infer =
-               [](Inference& op) {
-                 op.Set("Out", {DType::kBool, op.Dims("X")});
-               },
-           .labels =
-               [](const OpView& op) {
-                 return SameLabels(op, {"X", "Out"});
-               },
-           .overwrites = {{"Out", "X"}}});
+  for (const char* name : {"logical_not", "isfinite_v2", "isinf_v2", "isnan_v2"}) {
+    ops.Add(Unary(name, [](Inference& op) { op.Set("Out", {DType::kBool, op.Dims("X")}); }));
+  }
+  for (const char* name : {"bitwise_and", "bitwise_or", "bitwise_xor"}) {
+    ops.Add(Binary(name, [](Inference& op) {
+      RequireBits(op);
+      op.Set("Out", {op.Type("X").dtype, ResultShape(op)});
+    }));
+  }
+  ops.Add(Unary("bitwise_not", [](Inference& op) {
+    RequireBits(op);
+    op.Set("Out", op.Type("X"));
+  }));
 }
 
 }  // namespace shakedown

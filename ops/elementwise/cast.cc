@@ -1,7 +1,24 @@
 #include "graph/gradient_builder.h"
+#include "ops/convert.h"
 #include "ops/elementwise/family.h"
+#include "ops/folding.h"
 
 namespace shakedown {
+namespace {
+
+void InferCast(Inference& op) {
+  Require(op.Int("out_dtype") >= 0, "attribute out_dtype is missing");
+  const TensorType type{DTypeOfCode(op.Int("out_dtype")), op.Dims("X")};
+  op.Set("Out", type, Folded(type, [&]<typename T>(T, int64_t index) {
+           const auto convert = [](const auto& number) {
+             return number ? std::optional(ConvertNumber<T>(*number)) : std::nullopt;
+           };
+           return IsFloat(op.Type("X").dtype) ? convert(KnownElement<double>(op, "X", index))
+                                              : convert(KnownElement<int64_t>(op, "X", index));
+         }));
+}
+
+}  // namespace
 
 void DefineCast(OpRegistry& ops) {
   ops.Add({.name = "cast",
@@ -9,11 +26,7 @@ void DefineCast(OpRegistry& ops) {
            .outputs = {"Out"},
            // Paddle wants `in_dtype` in the file, but goes by the tensor's own type, as we do.
            .defaults = {{"in_dtype", -1}, {"out_dtype", -1}},
-           .infer =
-               [](Inference& op) {
-                 Require(op.Int("out_dtype") >= 0, "attribute out_dtype is missing");
-                 op.Set("Out", {DTypeOfCode(op.Int("out_dtype")), op.Dims("X")}, op.Contents("X"));
-               },
+           .infer = InferCast,
            .gradient =
                [](GradientBuilder& g) {
                  const DType original = g.builder().TypeOf(g.Forward("X")).dtype;

@@ -1,14 +1,33 @@
+#include "ops/elementwise/scale.h"
+
 #include "graph/gradient_builder.h"
+#include "ops/convert.h"
+#include "ops/elementwise/arithmetic.h"
 #include "ops/elementwise/family.h"
+#include "ops/folding.h"
 
 namespace shakedown {
+namespace {
+
+void InferScale(Inference& op) {
+  const ScaleRule rule = ScaleRule::Of(op);
+  op.Set("Out", op.Type("X"),
+         Folded(op.Type("X"), [&]<typename T>(T, int64_t index) -> std::optional<T> {
+           const std::optional<T> x = KnownElement<T>(op, "X", index);
+           if (!x) return std::nullopt;
+           const auto term = [](double number) { return Wrapping(ConvertNumber<T>(number)); };
+           return (Wrapping(*x) + term(rule.before)) * term(rule.scale) + term(rule.after);
+         }));
+}
+
+}  // namespace
 
 void DefineScale(OpRegistry& ops) {
   ops.Add({.name = "scale",
-           .inputs = {"X"},
+           .inputs = {"X", Slot("ScaleTensor").Overrides("scale")},
            .outputs = {"Out"},
            .defaults = {{"scale", 1.0}, {"bias", 0.0}, {"bias_after_scale", true}},
-           .infer = [](Inference& op) { op.Set("Out", op.Type("X")); },
+           .infer = InferScale,
            .gradient =
                [](GradientBuilder& g) {
                  g.Set("X", g.Emit("scale", {{"X", g.Grad("Out")}}, {{"scale", g.Real("scale")}}));

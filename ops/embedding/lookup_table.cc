@@ -6,7 +6,9 @@ namespace shakedown {
 namespace {
 
 // The older op wants its ids with a last dimension of 1, which the rows replace.
-bool DropsLastDimension(const OpView& op) { return !op.def().name.starts_with("lookup_table_v2"); }
+bool DropsLastDimension(const OpView& op) {
+  return op.def().name == "lookup_table" || op.def().name == "lookup_table_grad";
+}
 
 int64_t RowsOf(const OpView& op) { return ClassRange::Classes(op, op.Dims("W")[0]); }
 
@@ -16,6 +18,10 @@ TensorType OutputType(const Inference& op) {
   op.RequireRank("W", 2);
   const int64_t padding = op.Int("padding_idx");
   Require(padding >= -1 && padding < RowsOf(op), "padding_idx {} is outside the table", padding);
+  if (op.attributes().contains("start_index")) {
+    Require(op.Int("start_index") >= 0 && op.Int("start_index") < RowsOf(op),
+            "start_index {} is outside the table", op.Int("start_index"));
+  }
   TensorType type{op.Type("W").dtype, op.Dims("Ids")};
   if (DropsLastDimension(op)) {
     Require(type.rank() > 0 && type.shape.back() == 1, "the last dimension of Ids must be 1");
@@ -39,7 +45,7 @@ Labels LabelsOf(const OpView& op) {
 
 void DefineLookupTable(OpRegistry& ops) {
   const Slot ids = Slot("Ids").IndexesUpTo(RowsOf);
-  for (const char* name : {"lookup_table_v2", "lookup_table"}) {
+  for (const std::string name : {"lookup_table_v2", "lookup_table", "c_embedding"}) {
     OpDef def{.name = name,
               .inputs = {ids, "W"},
               .outputs = {"Out"},
@@ -49,7 +55,8 @@ void DefineLookupTable(OpRegistry& ops) {
               .gradient = UseGradOp,
               .labels = LabelsOf,
               .keeps_zeros = true};
-    def.defaults.merge(ClassRange::Defaults());
+    def.defaults.merge(name == "c_embedding" ? Attributes{{"start_index", 0}, {"vocab_size", -1}}
+                                             : ClassRange::Defaults());
     ops.Add(def);
 
     def.name += "_grad";

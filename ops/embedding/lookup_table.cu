@@ -161,7 +161,7 @@ bool SupportsGrad(const OpView& op) { return NoFloat64(op) && op.Size("Ids") <= 
 }  // namespace
 
 void AddLookupTable(KernelRegistry& kernels) {
-  for (const std::string name : {"lookup_table_v2", "lookup_table"}) {
+  for (const std::string name : {"lookup_table_v2", "lookup_table", "c_embedding"}) {
     kernels.Add(name, {BindLookup, NoFloat64});
     kernels.Add(name + "_grad", {BindLookupGrad, SupportsGrad, Buckets::Bytes});
   }

@@ -60,7 +60,7 @@ Launch BindLookupGrad(const Binding& op) {
 }  // namespace
 
 void AddLookupTableCpu(KernelRegistry& kernels) {
-  for (const std::string name : {"lookup_table_v2", "lookup_table"}) {
+  for (const std::string name : {"lookup_table_v2", "lookup_table", "c_embedding"}) {
     kernels.Add(name, {BindLookup, AllFloat32});
     kernels.Add(name + "_grad", {BindLookupGrad, AllFloat32});
   }

@@ -6,18 +6,23 @@ namespace shakedown {
 
 void DefineSgd(OpRegistry& ops);
 void DefineAdam(OpRegistry& ops);
+void DefineLossScaling(OpRegistry& ops);
 
 void AddSgdCpu(KernelRegistry& kernels);
 void AddAdamCpu(KernelRegistry& kernels);
+void AddLossScalingCpu(KernelRegistry& kernels);
 
-inline Family OptimizerFamily() { return {{DefineSgd, DefineAdam}, {AddSgdCpu, AddAdamCpu}}; }
+inline Family OptimizerFamily() {
+  return {{DefineSgd, DefineAdam, DefineLossScaling}, {AddSgdCpu, AddAdamCpu, AddLossScalingCpu}};
+}
 
 namespace cuda {
 
 void AddSgd(KernelRegistry& kernels);
 void AddAdam(KernelRegistry& kernels);
+void AddLossScaling(KernelRegistry& kernels);
 
-inline KernelList OptimizerKernels() { return {AddSgd, AddAdam}; }
+inline KernelList OptimizerKernels() { return {AddSgd, AddAdam, AddLossScaling}; }
 
 }  // namespace cuda
 }  // namespace shakedown

@@ -5,6 +5,11 @@
 
 namespace shakedown {
 
+void RequireOne(const Inference& op, std::string_view slot, DType dtype) {
+  const TensorType one{dtype, {1}};
+  if (op.Has(slot) && !one.Holds(op.Type(slot))) op.RequireType(slot, one);
+}
+
 OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scalars,
                    Attributes defaults) {
   OpDef def{.name = std::move(name),
@@ -32,7 +37,7 @@ OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scal
   def.infer = [=](Inference& op) {
     for (const char* slot : {"Param", "LearningRate"}) op.RequireFloat(slot);
     op.RequireSize("LearningRate", 1);
-    op.RequireType("SkipUpdate", {DType::kBool, {1}});
+    RequireOne(op, "SkipUpdate", DType::kBool);
     Require(op.Type("Param").Holds(op.Type("Grad")), "Grad ({}) is {} but Param is {}",
             op.NameOf("Grad"), ToString(op.Type("Grad")), ToString(op.Type("Param")));
     for (const std::string& moment : moments) {

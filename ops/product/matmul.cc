@@ -144,7 +144,9 @@ Shape ProductShape::BatchOf(const Shape& operand) const {
 }
 
 void DefineMatmul(OpRegistry& ops) {
-  ops.Add(Product("matmul_v2", {{"trans_x", false}, {"trans_y", false}}, MatmulLabels));
+  OpDef matmul = Product("matmul_v2", {{"trans_x", false}, {"trans_y", false}}, MatmulLabels);
+  matmul.older_names = {"bmm"};
+  ops.Add(matmul);
   ops.Add(Product("matmul", {{"transpose_X", false}, {"transpose_Y", false}, {"alpha", 1.0}},
                   MatmulLabels));
   ops.Add(Product("mul", {{"x_num_col_dims", 1}, {"y_num_col_dims", 1}}, MulLabels));

@@ -1,5 +1,6 @@
 #include "ops/constant/constant.h"
 #include "ops/random/family.h"
+#include "ops/random/truncation.h"
 
 namespace shakedown {
 namespace {
@@ -31,6 +32,9 @@ void DefineRandomFills(OpRegistry& ops) {
   ops.Add(RandomFill("gaussian_random", {{"mean", 0.0}, {"std", 1.0}}, [](const OpView& op) {
     Require(op.Real("std") >= 0, "std must not be negative, but is {}", op.Real("std"));
   }));
+  ops.Add(RandomFill("truncated_gaussian_random",
+                     {{"mean", 0.0}, {"std", 1.0}, {"a", 0.0}, {"b", 0.0}},
+                     [](const OpView& op) { Truncation::Of(op); }));
 }
 
 }  // namespace shakedown

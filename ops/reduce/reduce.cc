@@ -1,6 +1,8 @@
 #include "ops/reduce/reduce.h"
 
 #include "ops/broadcast.h"
+#include "ops/elementwise/arithmetic.h"
+#include "ops/folding.h"
 #include "ops/reduce/family.h"
 
 namespace shakedown {
@@ -21,9 +23,39 @@ bool KeepsDimensions(const OpView& op) {
   return op.attributes().contains("keep_dim") && op.Bool("keep_dim");
 }
 
+// As in Paddle, a sum of integers or bools has 64 bits unless `out_dtype` says otherwise.
+DType ResultDType(const Inference& op) {
+  const std::string& name = op.def().name;
+  const DType dtype = op.Type("X").dtype;
+  const int64_t wanted = op.attributes().contains("out_dtype") ? op.Int("out_dtype") : -1;
+  if (name == "reduce_sum" && !IsFloat(dtype))
+    return wanted < 0 ? DType::kInt64 : DTypeOfCode(wanted);
+  if (wanted >= 0 && wanted != Code(dtype)) {
+    Fail(ErrorType::kUnimplemented, "an out_dtype other than X's is not supported");
+  }
+  if (name.ends_with("mean")) op.RequireFloat("X");
+  if (name == "reduce_any" || name == "reduce_all")
+    op.RequireType("X", {DType::kBool, op.Dims("X")});
+  return dtype;
+}
+
+// The product of a shape is how programs count a tensor's elements.
+std::optional<Ints> KnownProduct(const OpView& op, const TensorType& type) {
+  if (op.def().name != "reduce_prod" || type.elements() != 1) return std::nullopt;
+  return Folded(type, [&]<typename T>(T, int64_t /*index*/) -> std::optional<T> {
+    T product = 1;
+    for (int64_t i = 0; i < op.Size("X"); ++i) {
+      const std::optional<T> factor = KnownElement<T>(op, "X", i);
+      if (!factor) return std::nullopt;
+      product = static_cast<T>(Wrapping(product) * Wrapping(*factor));
+    }
+    return product;
+  });
+}
+
 void Infer(Inference& op) {
-  op.RequireFloat("X");
-  op.Set("Out", {op.Type("X").dtype, Reduced(op, op.Dims("X"), KeepsDimensions(op), 1)});
+  const TensorType type{ResultDType(op), Reduced(op, op.Dims("X"), KeepsDimensions(op), 1)};
+  op.Set("Out", type, KnownProduct(op, type));
 }
 
 // A tensor of the result's size, in a shape that broadcasts against X.
@@ -56,6 +88,12 @@ void ExtremeGradient(GradientBuilder& g, std::string_view reaches) {
   g.Set("X", g.Emit("elementwise_mul", {{"X", mask}, {"Y", Unreduced(g, g.Grad("Out"))}}));
 }
 
+// As in Paddle, this is not a number where X is zero.
+void ProductGradient(GradientBuilder& g) {
+  const ValueId scaled = g.Emit("elementwise_mul", {{"X", g.Grad("Out")}, {"Y", g.Forward("Out")}});
+  g.Set("X", g.Emit("elementwise_div", {{"X", Unreduced(g, scaled)}, {"Y", g.Forward("X")}}));
+}
+
 void SquaredNormGradient(GradientBuilder& g) {
   const ValueId twice = g.Emit("scale", {{"X", Unreduced(g, g.Grad("Out"))}}, {{"scale", 2}});
   g.Set("X", g.Emit("elementwise_mul", {{"X", g.Forward("X")}, {"Y", twice}}));
@@ -85,12 +123,7 @@ OpDef Reduction(std::string name, Parts parts, std::function<void(GradientBuilde
 
 OpDef AlongDimensions(OpDef def) {
   def.defaults = {{"dim", Ints{0}}, {"keep_dim", false}, {"reduce_all", false}, {"out_dtype", -1}};
-  def.infer = [](Inference& op) {
-    if (op.Int("out_dtype") >= 0 && op.Int("out_dtype") != Code(op.Type("X").dtype)) {
-      Fail(ErrorType::kUnimplemented, "an out_dtype other than X's is not supported");
-    }
-    Infer(op);
-  };
+  def.inputs = {"X", Slot("AxisTensorList").Overrides("dim"), Slot("AxisTensor").Overrides("dim")};
   return def;
 }
 
@@ -129,6 +162,10 @@ void DefineReductions(OpRegistry& ops) {
   })));
   ops.Add(AlongDimensions(Reduction("reduce_min", Parts::kDoNotCombine,
                                     [](GradientBuilder& g) { ExtremeGradient(g, "less_equal"); })));
+  ops.Add(AlongDimensions(Reduction("reduce_prod", Parts::kDoNotCombine, ProductGradient)));
+  for (const char* name : {"reduce_any", "reduce_all"}) {
+    ops.Add(AlongDimensions(Reduction(name, Parts::kDoNotCombine, {})));
+  }
   ops.Add(Reduction("mean", Parts::kAverage, MeanGradient));
 
   OpDef squared_norm = Reduction("squared_l2_norm", Parts::kAdd, SquaredNormGradient);

@@ -6,6 +6,8 @@
 namespace shakedown {
 namespace {
 
+constexpr int64_t kMaxParts = 1 << 20;
+
 // The known elements of all the inputs, if they are lists or scalars.
 std::optional<Ints> JoinedContents(const Inference& op) {
   Ints all;
@@ -17,11 +19,21 @@ std::optional<Ints> JoinedContents(const Inference& op) {
   return all;
 }
 
+// Programs from before Paddle 2.5 join what were lists of one then, and are scalars now.
+Shape AtLeastList(const Shape& shape) { return shape.empty() ? Shape{1} : shape; }
+
+// The known elements [first, first + count) of X, if it is a list.
+std::optional<Ints> PartOfContents(const Inference& op, int64_t first, int64_t count) {
+  const std::optional<Ints>& whole = op.Contents("X");
+  if (!whole || op.Rank("X") != 1 || count <= 0) return std::nullopt;
+  return Ints(whole->begin() + first, whole->begin() + first + count);
+}
+
 void InferConcat(Inference& op) {
-  TensorType type = op.Type("X");
+  TensorType type{op.Type("X").dtype, AtLeastList(op.Dims("X"))};
   const int axis = NormalizeAxis(op.Int("axis"), type.rank());
   for (int i = 1; i < op.Count("X"); ++i) {
-    TensorType part = op.Type("X", i);
+    TensorType part{op.Type("X", i).dtype, AtLeastList(op.Dims("X", i))};
     const int64_t size =
         part.rank() == type.rank() ? std::exchange(part.shape[axis], type.shape[axis]) : 0;
     Require(part == type, "it cannot join {} to {} along axis {}", ToString(op.Type("X", i)),
@@ -49,7 +61,6 @@ void InferSplit(Inference& op) {
   const int64_t whole = type.shape[axis];
   Ints sections = op.IntList("sections");
   if (sections.empty()) {
-    constexpr int64_t kMaxParts = 1 << 20;
     const int64_t parts = op.Int("num");
     Require(parts > 0 && parts <= kMaxParts && whole % parts == 0,
             "{} does not split into {} equal parts", whole, parts);
@@ -62,10 +73,27 @@ void InferSplit(Inference& op) {
     *rest = std::exchange(left, 0);
   }
   Require(left == 0, "sections {} do not add up to {}", ToString(sections), whole);
+  int64_t first = 0;
   for (const int64_t size : sections) {
     type.shape[axis] = size;
-    op.Set("Out", type);
+    op.Set("Out", type, PartOfContents(op, first, size));
+    first += size;
   }
+}
+
+void InferUnstack(Inference& op) {
+  TensorType type = op.Type("X");
+  const int axis = NormalizeAxis(op.Int("axis"), type.rank());
+  const int64_t parts = type.shape[axis];
+  Require(parts <= kMaxParts, "{} parts are past the limit of {}", parts, kMaxParts);
+  type.shape.erase(type.shape.begin() + axis);
+  for (int64_t i = 0; i < parts; ++i) op.Set("Y", type, PartOfContents(op, i, 1));
+}
+
+void UnstackGradient(GradientBuilder& g) {
+  Values parts(g.Count("Y@GRAD"));
+  for (int i = 0; i < std::ssize(parts); ++i) parts[i] = g.Grad("Y", i);
+  g.Set("X", g.Emit("stack", {{"X", parts}}, g.attributes()));
 }
 
 // Splits `whole` along the axis into the gradients of the inputs.
@@ -74,13 +102,15 @@ void SplitAmongInputs(GradientBuilder& g, ValueId whole, bool stacked) {
   const int count =
       stacked ? static_cast<int>(g.builder().TypeOf(whole).shape[axis]) : g.Count("X");
   Ints sections(count, 1);
-  for (int i = 0; i < count && !stacked; ++i) sections[i] = g.Dims("X", i).at(axis);
+  for (int i = 0; i < count && !stacked; ++i) sections[i] = AtLeastList(g.Dims("X", i)).at(axis);
   const Values parts = g.builder()
                            .Add("split", {{"X", whole}}, {{"axis", axis}, {"sections", sections}})
                            .Operands("Out");
   for (int i = 0; i < count; ++i) {
     if (!g.Wants("X", i)) continue;
-    g.Set("X", stacked ? g.Emit("squeeze2", {{"X", parts[i]}}, {{"axes", Ints{axis}}}) : parts[i],
+    g.Set("X",
+          stacked ? g.Emit("squeeze2", {{"X", parts[i]}}, {{"axes", Ints{axis}}})
+                  : Reshaped(g.builder(), parts[i], g.Dims("X", i)),
           i);
   }
 }
@@ -92,15 +122,17 @@ void SplitGradient(GradientBuilder& g) {
 }
 
 Labels AllButAxis(const OpView& op) {
-  std::string labels = Letters(op.Rank("X"));
-  labels[NormalizeAxis(op.Int("axis"), op.Rank("X"))] = '.';
+  std::string labels = Letters(op.Rank("Out"));
+  labels[NormalizeAxis(op.Int("axis"), op.Rank("Out"))] = '.';
   return {.of_slot = {{"X", labels}, {"Out", labels}}, .linear = true};
 }
 
 Labels StackLabels(const OpView& op) {
-  std::string stacked = Letters(op.Rank("X"));
-  stacked.insert(NormalizeAxis(op.Int("axis"), op.Rank("Y")), ".");
-  return {.of_slot = {{"X", Letters(op.Rank("X"))}, {"Y", stacked}}, .linear = true};
+  const auto [part, whole] =
+      op.Rank("X") < op.Rank("Y") ? std::pair("X", "Y") : std::pair("Y", "X");
+  std::string stacked = Letters(op.Rank(part));
+  stacked.insert(NormalizeAxis(op.Int("axis"), op.Rank(whole)), ".");
+  return {.of_slot = {{part, Letters(op.Rank(part))}, {whole, stacked}}, .linear = true};
 }
 
 }  // namespace
@@ -121,6 +153,14 @@ void DefineConcat(OpRegistry& ops) {
            .defaults = {{"axis", 0}},
            .infer = InferStack,
            .gradient = [](GradientBuilder& g) { SplitAmongInputs(g, g.Grad("Y"), true); },
+           .labels = StackLabels});
+
+  ops.Add({.name = "unstack",
+           .inputs = {"X"},
+           .outputs = {Slot("Y").Variadic()},
+           .defaults = {{"axis", 0}},
+           .infer = InferUnstack,
+           .gradient = UnstackGradient,
            .labels = StackLabels});
 
   ops.Add({.name = "split",

@@ -25,6 +25,7 @@ Launch BindParts(const Binding& op, std::string_view whole, std::string_view par
 void AddConcatKernels(KernelRegistry& kernels) {
   kernels.Add("concat", {[](const Binding& op) { return BindParts(op, "Out", "X", true); }});
   kernels.Add("stack", {[](const Binding& op) { return BindParts(op, "Y", "X", true); }});
+  kernels.Add("unstack", {[](const Binding& op) { return BindParts(op, "X", "Y", false); }});
   kernels.Add("split", {[](const Binding& op) { return BindParts(op, "X", "Out", false); }});
 }
 

@@ -9,6 +9,7 @@ void DefineTranspose(OpRegistry& ops);
 void DefineSlice(OpRegistry& ops);
 void DefineConcat(OpRegistry& ops);
 void DefineExpand(OpRegistry& ops);
+void DefineTile(OpRegistry& ops);
 void DefinePad(OpRegistry& ops);
 
 void AddTransposeKernels(KernelRegistry& kernels);
@@ -17,7 +18,8 @@ void AddConcatKernels(KernelRegistry& kernels);
 void AddExpandKernels(KernelRegistry& kernels);
 
 inline Family ShapeFamily() {
-  return {{DefineViews, DefineTranspose, DefineSlice, DefineConcat, DefineExpand, DefinePad},
+  return {{DefineViews, DefineTranspose, DefineSlice, DefineConcat, DefineExpand, DefineTile,
+           DefinePad},
           {},
           {AddTransposeKernels, AddSliceKernels, AddConcatKernels, AddExpandKernels}};
 }

@@ -33,7 +33,9 @@ void Infer(Inference& op) {
   std::optional<Ints> contents;
   if (const std::optional<Ints>& whole = op.Contents("Input"); whole && op.Rank("Input") == 1) {
     const SliceBox box = SliceBox::Of(op);
-    contents.emplace(whole->begin() + box.starts[0], whole->begin() + box.starts[0] + box.sizes[0]);
+    contents.emplace(box.sizes[0]);
+    for (int64_t i = 0; i < box.sizes[0]; ++i)
+      (*contents)[i] = (*whole)[box.starts[0] + i * box.steps[0]];
   }
   op.Set("Out", SliceType(op), contents);
 }
@@ -46,23 +48,50 @@ Labels LabelsOf(const OpView& op) {
           .linear = true};
 }
 
+void DefineWithGradient(OpRegistry& ops, OpDef def) {
+  ops.Add(def);
+
+  def.name += "_grad";
+  def.inputs.front() = Slot("Input").ShapeOnly();
+  def.inputs.emplace_back("Out@GRAD");
+  def.outputs = {"Input@GRAD"};
+  def.infer = [](Inference& op) {
+    Require(SliceType(op).Holds(op.Type("Out@GRAD")), "Out@GRAD must be {}",
+            ToString(SliceType(op)));
+    op.Set("Input@GRAD", op.Type("Input"));
+  };
+  def.gradient = {};
+  ops.Add(def);
+}
+
 }  // namespace
 
 SliceBox SliceBox::Of(const OpView& op) {
   const Ints& axes = op.IntList("axes");
   const Ints& starts = op.IntList("starts");
   const Ints& ends = op.IntList("ends");
-  Require(starts.size() == axes.size() && ends.size() == axes.size(),
-          "axes, starts and ends must be equally long");
+  const Ints steps =
+      op.attributes().contains("strides") ? op.IntList("strides") : Ints(axes.size(), 1);
+  Require(starts.size() == axes.size() && ends.size() == axes.size() && steps.size() == axes.size(),
+          "axes, starts, ends and any strides must be equally long");
   const Shape& shape = op.Dims("Input");
   SliceBox box{Ints(shape.size()), shape};
   for (size_t i = 0; i < axes.size(); ++i) {
     const int axis = NormalizeAxis(axes[i], std::ssize(shape));
-    const auto place = [size = shape[axis]](int64_t index) {
-      return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size);
+    const int64_t size = shape[axis];
+    const int64_t step = box.steps[axis] = std::clamp(steps[i], -size, size);
+    Require(step != 0, "a stride must not be 0");
+    const int64_t lowest = step > 0 ? 0 : -1;
+    const auto place = [&](int64_t index) {
+      return std::clamp(index < 0 ? index + size : index, lowest, lowest + size);
     };
+    // Paddle writes x[i] as i:i+1 even where i is -1, and going backwards -1 means no end.
+    const bool takes_last = starts[i] == -1 && ends[i] == 0 && step > 0 &&
+                            std::ranges::count(op.IntList("decrease_axis"), axes[i]) > 0;
+    const int64_t end = takes_last ? size : step < 0 && ends[i] == -1 ? -1 : place(ends[i]);
     box.starts[axis] = place(starts[i]);
-    box.sizes[axis] = std::max<int64_t>(place(ends[i]) - box.starts[axis], 0);
+    const int64_t length = step > 0 ? end - box.starts[axis] : box.starts[axis] - end;
+    box.sizes[axis] = CeilDiv(std::max<int64_t>(length, 0), std::abs(step));
   }
   return box;
 }
@@ -81,19 +110,13 @@ void DefineSlice(OpRegistry& ops) {
       .infer = Infer,
       .gradient = UseGradOp,
       .labels = LabelsOf};
-  ops.Add(def);
+  DefineWithGradient(ops, def);
 
-  def.name = "slice_grad";
-  def.inputs.front() = Slot("Input").ShapeOnly();
-  def.inputs.emplace_back("Out@GRAD");
-  def.outputs = {"Input@GRAD"};
-  def.infer = [](Inference& op) {
-    Require(SliceType(op).Holds(op.Type("Out@GRAD")), "Out@GRAD must be {}",
-            ToString(SliceType(op)));
-    op.Set("Input@GRAD", op.Type("Input"));
-  };
-  def.gradient = {};
-  ops.Add(def);
+  def.name = "strided_slice";
+  def.inputs.push_back(Slot("StridesTensorList").Overrides("strides"));
+  def.inputs.push_back(Slot("StridesTensor").Overrides("strides"));
+  def.defaults["strides"] = Ints();
+  DefineWithGradient(ops, def);
 }
 
 }  // namespace shakedown

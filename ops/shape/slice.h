@@ -4,11 +4,12 @@
 
 namespace shakedown {
 
-// The part of `Input` that a slice op or its gradient covers, with a start and a size for every
-// dimension.
+// The part of `Input` that a slice op or its gradient covers, with a start, a size and a step for
+// every dimension.
 struct SliceBox {
   Ints starts;
   Shape sizes;
+  Ints steps = Ints(sizes.size(), 1);
 
   static SliceBox Of(const OpView& op);
 };

@@ -1,15 +1,17 @@
 #include <numeric>
 
 #include "ops/shape/family.h"
+#include "ops/shape/pad.h"
 #include "ops/shape/slice.h"
 
 namespace shakedown {
 namespace {
 
 Region Inside(const Binding& op, std::string_view slot, const SliceBox& box) {
-  const Strides strides = StridesOf(op.Dims(slot));
+  Strides strides = StridesOf(op.Dims(slot));
   const int64_t first =
       std::inner_product(strides.begin(), strides.end(), box.starts.begin(), int64_t{0});
+  for (size_t i = 0; i < strides.size(); ++i) strides[i] *= box.steps[i];
   return {op.Data<std::byte>(slot) + first * SizeOf(op.Type(slot).dtype), strides};
 }
 
@@ -34,17 +36,22 @@ Launch BindSliceGrad(const Binding& op) {
 }
 
 Launch BindPad(const Binding& op) {
-  SliceBox box{.sizes = op.Dims("X")};
-  for (size_t i = 0; i < box.sizes.size(); ++i) box.starts.push_back(op.IntList("paddings")[2 * i]);
+  const Padding padding = Padding::Of(op, op.Rank("X"));
+  const SliceBox box{{padding.before.begin(), padding.before.begin() + op.Rank("X")}, op.Dims("X")};
   return BindSurrounded(op, "X", "Out", box);
 }
 
 }  // namespace
 
 void AddSliceKernels(KernelRegistry& kernels) {
-  kernels.Add("slice", {BindSlice});
-  kernels.Add("slice_grad", {BindSliceGrad});
-  kernels.Add("pad", {BindPad});
+  for (const std::string name : {"slice", "strided_slice"}) {
+    kernels.Add(name, {BindSlice});
+    kernels.Add(name + "_grad", {BindSliceGrad});
+  }
+  for (const char* name : {"pad", "pad2d", "pad3d"}) {
+    kernels.Add(
+        name, {BindPad, [](const OpView& op) { return Padding::Of(op, op.Rank("X")).is_zeros(); }});
+  }
 }
 
 }  // namespace shakedown

@@ -90,6 +90,14 @@ Shape FlattenRange(const OpView& op) {
   return shape;
 }
 
+// Into a matrix, with the dimensions before `axis` as its rows.
+Shape FlattenToMatrix(const OpView& op) {
+  const int64_t axis = op.Int("axis");
+  Require(axis >= 0 && axis <= op.Rank("X"), "axis {} does not fit {}", axis,
+          ToString(op.Dims("X")));
+  return {Elements(op.Dims("X"), 0, axis), Elements(op.Dims("X"), axis, op.Rank("X"))};
+}
+
 }  // namespace
 
 void DefineViews(OpRegistry& ops) {
@@ -110,6 +118,7 @@ void DefineViews(OpRegistry& ops) {
 
   ops.Add(
       View("flatten_contiguous_range", {}, {{"start_axis", 1}, {"stop_axis", 1}}, FlattenRange));
+  ops.Add(View("flatten2", {"flatten"}, {{"axis", 1}}, FlattenToMatrix));
 }
 
 }  // namespace shakedown

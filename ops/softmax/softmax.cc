@@ -16,10 +16,8 @@ Labels LabelsOf(const OpView& op) {
   return {{{"X", labels}, {"Out", labels}, {"X@GRAD", labels}, {"Out@GRAD", labels}}};
 }
 
-}  // namespace
-
-void DefineSoftmax(OpRegistry& ops) {
-  ops.Add({.name = "softmax",
+void DefineForm(OpRegistry& ops, const std::string& name) {
+  ops.Add({.name = name,
            .inputs = {"X"},
            .outputs = {"Out"},
            .defaults = {{"axis", -1}},
@@ -29,7 +27,7 @@ void DefineSoftmax(OpRegistry& ops) {
            .precision = Precision::kFull,
            .overwrites = {{"Out", "X"}}});
 
-  ops.Add({.name = "softmax_grad",
+  ops.Add({.name = name + "_grad",
            .inputs = {"Out", "Out@GRAD"},
            .outputs = {"X@GRAD"},
            .defaults = {{"axis", -1}},
@@ -41,6 +39,12 @@ void DefineSoftmax(OpRegistry& ops) {
            .labels = LabelsOf,
            .precision = Precision::kFull,
            .overwrites = {{"X@GRAD", "Out@GRAD"}, {"X@GRAD", "Out"}}});
+}
+
+}  // namespace
+
+void DefineSoftmax(OpRegistry& ops) {
+  for (const char* name : {"softmax", "log_softmax"}) DefineForm(ops, name);
 }
 
 }  // namespace shakedown

@@ -31,8 +31,8 @@ TEST(Backward, SumsOverUsesAndGivesZerosToWhatIsUnused) {
 }
 
 TEST(Backward, RefusesWhatItCannotDifferentiate) {
-  EXPECT_ERROR(kUnimplemented, "op top_k has no gradient",
-               GradientsOf("feed %x: f32[3]  top_k(X=%x) -> (Out=%loss)", {}));
+  EXPECT_ERROR(kUnimplemented, "op elementwise_mod has no gradient",
+               GradientsOf("feed %x: f32[1]  elementwise_mod(X=%x, Y=%x) -> (Out=%loss)", {}));
   EXPECT_ERROR(kUnimplemented, "op conditional_block has no gradient",
                GradientsOf(R"(feed %x: f32[1]
       fill_constant() {shape=[1], dtype=0} -> (Out=%c)  fill_constant() {shape=[1]} -> (Out=%zero)

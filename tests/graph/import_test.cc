@@ -108,13 +108,14 @@ TEST(Import, RefusesByName) {
   const auto with = [](const OpDesc& op, const VarDesc& x = Var("x", {2})) {
     return Load({{{.vars = {x, Var("y")}, .ops = {op}}}});
   };
-  EXPECT_ERROR(
-      kUnimplemented, "unsupported ops: gru, lstm, top_k_grad",
-      Load({{{.ops = {
-                  {.type = "lstm"}, {.type = "top_k_grad"}, {.type = "gru"}, {.type = "lstm"}}}}}));
+  EXPECT_ERROR(kUnimplemented, "unsupported ops: accuracy_grad, gru, lstm",
+               Load({{{.ops = {{.type = "lstm"},
+                               {.type = "accuracy_grad"},
+                               {.type = "gru"},
+                               {.type = "lstm"}}}}}));
   EXPECT_ERROR(kNotFound, "no variable z", with(Unary("relu", "z", "y")));
-  EXPECT_ERROR(kUnimplemented, "input ScaleTensor is not supported",
-               with({"scale", {{"X", {"x"}}, {"ScaleTensor", {"x"}}}, {{"Out", {"y"}}}}));
+  EXPECT_ERROR(kUnimplemented, "input Residual is not supported",
+               with({"scale", {{"X", {"x"}}, {"Residual", {"x"}}}, {{"Out", {"y"}}}}));
   EXPECT_ERROR(kUnimplemented, "threshold=5 is not supported",
                with(Unary("hard_swish", "x", "y", {{"threshold", 5.0}})));
   EXPECT_ERROR(kUnimplemented, "variable-length (LoD)",

@@ -170,7 +170,8 @@ TEST(OpTable, ResultsDoNotDependOnThreadsReuseOrInstructionSet) {
       const Tensors expected = Runner(variant.program, {.in_place = false}).Step(variant.feeds);
       SetThreadCount(3);
       // oneDNN divides a sum among its threads.
-      ExpectSame(Runner(variant.program).Step(variant.feeds), expected, op.def().name != "conv2d");
+      ExpectSame(Runner(variant.program).Step(variant.feeds), expected,
+                 !op.def().name.starts_with("conv2d"));
       ForEachInstructionSet([&](const std::string& name, const KernelRegistry& kernels) {
         SCOPED_TRACE(name);
         ExpectSame(Runner(variant.program, {.kernels = &kernels}).Step(variant.feeds), expected,

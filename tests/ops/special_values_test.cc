@@ -45,8 +45,13 @@ TEST(SpecialValues, NoOpHidesANaN) {
     Tensors inputs = row.Inputs();
     // These select, so they may rightly leave the element out.
     const bool selects =
-        std::set<std::string>{"slice", "accuracy", "take_part", "split_cross_entropy"}.contains(
-            op.def().name);
+        std::set<std::string>{"slice",         "accuracy", "take_part",     "split_cross_entropy",
+                              "strided_slice", "gather",   "gather_nd",     "index_select",
+                              "where",         "top_k_v2", "cross_entropy2"}
+            .contains(op.def().name) ||
+        row.text.ends_with("{use_softmax=false}");
+    // Zeroing the gradients after an overflow is its job.
+    if (op.def().name == "update_loss_scaling") continue;
     if (inputs.empty() || inputs[0].type.dtype != DType::kFloat32 ||
         op.def().inputs[0].shape_only || !IsFloat(program.type(program.outputs[0]).dtype) ||
         op.def().collective || selects) {

@@ -93,6 +93,20 @@ TEST(MemoryPlan, ReusesBytesAndUpdatesStateInPlace) {
             memory.parameters + memory.other_state + memory.temporaries + memory.workspace);
 }
 
+TEST(MemoryPlan, AConditionalBlockUpdatesStateInItsOwnPlace) {
+  const ExecutionPlan plan = PlanExecution({}, Parse(R"(state %on: bool[1]  state %rate: f32[1]
+      param %w: f32[64,64]  state %sum: f32[64,64]
+      if %on {
+        sgd(Param=%w, Grad=%sum, LearningRate=%rate) -> (ParamOut=%w#1)
+        fill_any_like(X=%sum) -> (Out=%sum#1)
+        yield [%w#1, %sum#1]
+      } else [%w, %sum] -> [%w#2, %sum#2]
+      store %w#2  store %sum#2)"),
+                                           Kernels());
+  EXPECT_EQ(FaultInPlan(plan), "");
+  EXPECT_EQ(plan.memory.temporaries, 0);
+}
+
 TEST(MemoryPlan, NeedsNoWorkspaceWhereNoKernelDoes) {
   EXPECT_EQ(PlanExecution({}, Parse("feed %x: f32[9]  relu(X=%x) -> (Out=%y)"), Kernels())
                 .memory.workspace,

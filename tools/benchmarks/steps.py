@@ -1,19 +1,17 @@
-"""Times training steps of Shakedown and of each kind of PyTorch, in turns, and prints a table."""
+"""Times Shakedown in turns with each kind of PyTorch and of Paddle, and prints tables."""
 
 import argparse
 import json
 import os
-import select
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
+from benchmarks import beside_paddle
+from benchmarks.turns import TUNED_MALLOC, Measurements, row, run_peer, run_shakedown
 from reference.sizes import Sizes
 
 
@@ -56,24 +54,6 @@ class Peer:
 PEERS = [Peer(build, compiled) for build in ("mkl", "openblas") for compiled in (False, True)]
 PEERS.append(Peer("openblas", compiled=False, tuned_malloc=False))
 
-# Long enough for the last runner's threads to stop spinning.
-PAUSE_SECONDS = 0.3
-
-
-@dataclass
-class Measurements:
-    # The median step of each turn.
-    seconds: list[float] = field(default_factory=list)
-    peak_bytes: int = 0
-
-    def add(self, step_seconds: list[float], peak_bytes: int) -> None:
-        self.seconds.append(statistics.median(step_seconds))
-        self.peak_bytes = max(self.peak_bytes, peak_bytes)
-        time.sleep(PAUSE_SECONDS)
-
-    def milliseconds(self) -> float:
-        return 1e3 * statistics.median(self.seconds)
-
 
 def start_peer(
     peer: Peer, workload: Workload, options: argparse.Namespace, stack: ExitStack
@@ -89,7 +69,7 @@ def start_peer(
     }
     environment |= {"CXX": str(programs / "g++"), "OMP_NUM_THREADS": str(threads)}
     if peer.tuned_malloc:
-        environment |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
+        environment |= TUNED_MALLOC
     command = [programs / "python", "-B", "-m", "benchmarks.pytorch_peer"]
     command += [json.dumps(asdict(workload.sizes)), f"--threads={threads}"]
     command += ["--compile"] if peer.compiled else []
@@ -108,31 +88,6 @@ def start_peer(
         # A rank whose peer failed would wait for it for half an hour.
         stack.callback(process.kill)
     return processes
-
-
-def run_peer(processes: list[subprocess.Popen[str]], steps: int) -> Any:
-    """As in our results, a step is the slowest rank's, and the memory the hungriest's."""
-    for process in processes:
-        print(steps, file=process.stdin, flush=True)
-    answers = []
-    waiting = [process.stdout for process in processes if process.stdout]
-    while waiting:
-        output = select.select(waiting, [], [])[0][0]
-        waiting.remove(output)
-        answers.append(
-            json.loads(output.readline() or sys.exit("PyTorch failed; its error is above"))
-        )
-    each_step = zip(*(answer["step_seconds"] for answer in answers), strict=True)
-    hungriest = max(answers, key=lambda answer: answer["host_peak_bytes"])
-    return hungriest | {"step_seconds": [max(seconds) for seconds in each_step]}
-
-
-def run_shakedown(options: argparse.Namespace, *arguments: str | Path) -> Any:
-    command = [options.binaries / "shakedown", *arguments, "--json"]
-    result = json.loads(subprocess.run(command, capture_output=True, text=True).stdout)
-    if result["ErrorType"]:
-        sys.exit(f"{result['ErrorType']}: {result['error_message']}")
-    return result
 
 
 def measure(name: str, options: argparse.Namespace) -> tuple[str, str]:
@@ -164,26 +119,16 @@ def measure(name: str, options: argparse.Namespace) -> tuple[str, str]:
     for peer, found in theirs.items():
         figures = f"{found.milliseconds():.4g} ms, {found.peak_bytes >> 20} MiB"
         print(f"{name}: PyTorch ({peer}): {figures}", file=sys.stderr)
-    fastest = min(PEERS, key=lambda peer: theirs[peer].milliseconds())
-    ratios = [a / b for a, b in zip(theirs[fastest].seconds, ours.seconds, strict=True)]
-    leanest = min(found.peak_bytes for found in theirs.values())
-    cells = [
-        f"`{name}`",
-        f"{ours.milliseconds():.4g}",
-        f"{theirs[fastest].milliseconds():.4g} ({fastest})",
-        f"**{statistics.median(ratios):.2f}x** ({min(ratios):.2f} to {max(ratios):.2f})",
-        f"{ours.peak_bytes >> 20}",
-        f"{leanest >> 20}",
-    ]
     hardware = result["reproduce"]["hardware"]
     threads = workload.ranks * workload.threads(options)
     setting = f"{hardware}, {threads} threads, PyTorch {answer['version']}"
-    return f"| {' | '.join(cells)} |", setting
+    return row(name, ours, theirs), setting
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
-    parser.add_argument("--only", action="append", choices=WORKLOADS, help="run just this workload")
+    names = [*WORKLOADS, *beside_paddle.WORKLOADS]
+    parser.add_argument("--only", action="append", choices=names, help="run just this workload")
     parser.add_argument("--turns", type=int, default=5, help="how often each runner is timed")
     parser.add_argument("--threads", type=int, default=2, help="for the workloads of one rank")
     parser.add_argument("--binaries", type=Path, required=True, help=argparse.SUPPRESS)
@@ -192,11 +137,17 @@ def main() -> None:
     if options.turns < 1 or options.threads < 1:
         parser.error("--turns and --threads must be at least 1")
 
-    measured = [measure(name, options) for name in options.only or WORKLOADS]
-    print(f"{measured[0][1]}, {options.turns} turns\n")
-    print("| Workload | Ours, ms | PyTorch, ms | Speed-up (range) | Ours, MiB | PyTorch, MiB |")
-    print("|---|---|---|---|---|---|")
-    print("\n".join(row for row, _ in measured))
+    for peer, known, time_one in (
+        ("PyTorch", WORKLOADS, measure),
+        ("Paddle", beside_paddle.WORKLOADS, beside_paddle.measure),
+    ):
+        measured = [time_one(name, options) for name in options.only or names if name in known]
+        if not measured:
+            continue
+        print(f"{measured[0][1]}, {options.turns} turns\n")
+        print(f"| Workload | Ours, ms | {peer}, ms | Speed-up (range) | Ours, MiB | {peer}, MiB |")
+        print("|---|---|---|---|---|---|")
+        print("".join(f"{line}\n" for line, _ in measured))
 
 
 if __name__ == "__main__":

@@ -85,7 +85,16 @@ void Flags::SetPositional(std::string name, std::string& value) {
   positional_ = &value;
 }
 
+void Flags::SetPositionals(std::string name, Strings& values) {
+  positional_name_ = std::move(name);
+  positionals_ = &values;
+}
+
 void Flags::Apply(const std::string& name, const std::string& value) {
+  if (name.empty() && positionals_ != nullptr) {
+    Require(!value.empty(), "a {} is empty", positional_name_);
+    return positionals_->push_back(value);
+  }
   if (name.empty()) {
     Require(positional_ != nullptr && positional_->empty(), "unexpected argument '{}'", value);
     *positional_ = value;
@@ -103,6 +112,7 @@ bool Flags::Parse(const Strings& arguments) {
     return false;
   }
   if (positional_ != nullptr) positional_->clear();
+  if (positionals_ != nullptr) positionals_->clear();
   Strings faults;
   for (const po::option& option : parser.Read(arguments, faults)) {
     try {
@@ -111,7 +121,8 @@ bool Flags::Parse(const Strings& arguments) {
       faults.emplace_back(error.what());
     }
   }
-  if (positional_ != nullptr && positional_->empty())
+  if ((positional_ != nullptr && positional_->empty()) ||
+      (positionals_ != nullptr && positionals_->empty()))
     faults.push_back(positional_name_ + " is missing");
   if (!faults.empty()) throw UsageError(faults.front());
   return true;

@@ -32,6 +32,8 @@ class Flags {
   void AddSwitch(std::string names, std::string help, bool& on);
   // The one argument that has no flag. It is required.
   void SetPositional(std::string name, std::string& value);
+  // The same for one or more.
+  void SetPositionals(std::string name, Strings& values);
 
   // Sets every flag that can be read, and then throws UsageError for the first that could not.
   // Returns false if it printed the help instead.
@@ -62,6 +64,7 @@ class Flags {
   std::vector<Flag> flags_;
   std::string positional_name_;
   std::string* positional_ = nullptr;
+  Strings* positionals_ = nullptr;
 };
 
 // These read one value, and say what was expected when they cannot.

@@ -70,6 +70,7 @@ need_cuda_wheels() {
 }
 
 need_paddle() { need_wheels paddle paddlepaddle==2.6.2 'numpy<2' setuptools; }
+need_paddle3() { need_wheels paddle3 paddlepaddle==3.3.1 setuptools; }
 # torch.compile is slower than eager with g++ 12, so each environment brings g++ 14.
 need_pytorch_mkl() { need_conda pytorch-mkl python=3.12 pytorch-cpu numpy gxx=14; }
 need_pytorch_openblas() {

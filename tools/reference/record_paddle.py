@@ -14,6 +14,15 @@ import paddle
 SAMPLES = 8
 FREQUENCIES = (1.0, 2.3)
 
+# update_loss_scaling writes only what changes, so each output must be its input.
+SCALING_IN_PLACE = {
+    "Out": "X",
+    "LossScaling": "PrevLossScaling",
+    "OutGoodSteps": "InGoodSteps",
+    "OutBadSteps": "InBadSteps",
+}
+UNUSED_OUTPUTS = {"XShape", "ReserveSpace", "Reserve", "DropoutState"}
+
 
 def fingerprint(array: np.ndarray) -> dict[str, object]:
     """A few elements, and sums that move when any one element does."""
@@ -29,16 +38,24 @@ def fingerprint(array: np.ndarray) -> dict[str, object]:
 
 
 def meet_paddles_conventions(program: paddle.static.Program, outputs: list[str]) -> None:
-    """Paddle insists on two outputs that we leave out, and on updating statistics in place."""
+    """Paddle insists on outputs and hints that we leave out, and on updating statistics in place."""
     block = program.global_block()
     for op in block.ops:
         proto = paddle.base.framework.OpProtoHolder.instance().get_op_proto(op.type)
-        for slot in {"XShape", "ReserveSpace"} & {output.name for output in proto.outputs}:
+        for slot in UNUSED_OUTPUTS & {output.name for output in proto.outputs}:
             op.desc.set_output(slot, [block.create_var(dtype="float32").name])
+        if op.type == "strided_slice":
+            op._set_attr("infer_flags", [1] * len(op.attr("axes")))
+        if op.type == "unstack":
+            op._set_attr("num", len(op.output("Y")))
         for slot in ("Mean", "Variance") if op.type == "batch_norm" else ():
             (updated,) = op.output(f"{slot}Out")
             outputs[:] = [op.input(slot)[0] if name == updated else name for name in outputs]
             op.desc.set_output(f"{slot}Out", op.input(slot))
+        for output, slot in SCALING_IN_PLACE.items() if op.type == "update_loss_scaling" else ():
+            renamed = dict(zip(op.output(output), op.input(slot), strict=True))
+            outputs[:] = [renamed.get(name, name) for name in outputs]
+            op.desc.set_output(output, op.input(slot))
 
 
 def run_case(folder: Path) -> list[dict[str, object]]:

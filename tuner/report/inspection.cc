@@ -8,6 +8,7 @@
 #include "dataloader/dataset.h"
 #include "graph/strings.h"
 #include "graph/text_form.h"
+#include "ops/collective/collective.h"
 #include "ops/registries.h"
 #include "runtime/cpu/parallel.h"
 #include "tuner/trial/loaded_trial.h"
@@ -49,6 +50,21 @@ std::vector<Inspection::Temporary> LargestTemporaries(const ExecutionPlan& plan)
   return all;
 }
 
+void NoteWhatAStepDoes(const LoadedTrial& trial, Inspection& found) {
+  const Program& main = trial.main;
+  found.synthetic_weights = trial.synthetic_weights;
+  for (const ValueId output : main.outputs) {
+    if (std::ranges::count(found.outputs, main.name(output)) == 0)
+      found.outputs.push_back(main.name(output));
+  }
+  ForEachOp(main.ops, [&](const Op& op) { found.flops += CostOf({main, op}).flops; });
+  const GroupMap& groups = found.context.groups;
+  const Traffic traffic = TrafficOf(
+      main, [&](int64_t ring) { return groups.contains(ring) ? std::ssize(groups.at(ring)) : 1; });
+  for (const auto& [kind, bytes] : traffic) found.collective_bytes += bytes;
+  found.collectives = std::make_shared<CollectiveCalls>(CallsOf(trial.startup, main));
+}
+
 }  // namespace
 
 Inspection Inspect(const fs::path& context_file, const RunSettings& settings) {
@@ -64,6 +80,7 @@ Inspection Inspect(const fs::path& context_file, const RunSettings& settings) {
     found.main_text = ToText(trial.main);
     found.parameter_count = found.context.parameter_count > 0 ? found.context.parameter_count
                                                               : ParameterCount(trial.main);
+    NoteWhatAStepDoes(trial, found);
     const KernelRegistry kernels = CpuKernels();
     const ExecutionPlan plan =
         PlanExecution(std::move(trial.startup), std::move(trial.main), kernels);

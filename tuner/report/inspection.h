@@ -4,6 +4,7 @@
 #include <string>
 
 #include "runtime/execution_plan.h"
+#include "tuner/trial/collective_match.h"
 #include "tuner/trial/context.h"
 #include "tuner/trial/run_settings.h"
 
@@ -26,6 +27,13 @@ struct Inspection {
   std::string main_text;
   int threads = 0;
   int64_t parameter_count = 0;
+  bool synthetic_weights = false;
+  // The variables that the main program fetches, and its loss.
+  Strings outputs;
+  // These two are of one step. The bytes are those that this rank receives.
+  double flops = 0;
+  int64_t collective_bytes = 0;
+  std::shared_ptr<const CollectiveCalls> collectives;
   std::optional<MemoryBreakdown> memory;
   std::vector<Temporary> largest_temporaries;
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/softmax/cross_entropy.h"
+
 namespace shakedown {
 namespace {
 
@@ -34,7 +36,7 @@ SplitRules::SplitRules(const OpView& op, const MeshAxis& axis)
     : op_(op), axis_(axis), labels_(op.def().labels ? op.def().labels(op) : Labels()) {
   if (axis.splits_batch()) {
     if (labels_.mixes_samples) SplitSamples(labels_);
-  } else if (IsLookup(op.op()) || IsCrossEntropy(op.op())) {
+  } else if (IsLookup(op.op()) || (IsCrossEntropy(op.op()) && IsUsualCrossEntropy(op))) {
     const bool split_already = op.attributes().contains("split_ring") && op.Int("split_ring") >= 0;
     if (!split_already) SplitClasses(op.op(), labels_);
   }

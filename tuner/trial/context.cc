@@ -6,6 +6,8 @@
 
 #include "tuner/strategy/mesh.h"
 #include "tuner/trial/context.pb.h"
+#include "tuner/trial/paddle_context.h"
+#include "tuner/trial/pickle.h"
 
 namespace shakedown {
 namespace {
@@ -93,14 +95,48 @@ void DivisionFromWire(const wire::TrialContext& saved, TrialContext& context) {
 
 void RequireOurFormat(std::string_view bytes) {
   Require(!bytes.empty(), "the file is empty");
-  Require(!bytes.starts_with('\x80'),
-          "this is a Python pickle, as Paddle's own tuner writes, not a Shakedown context; make "
-          "one with `shakedown pack`");
   // After the field's tag and length.
   const std::string_view start = bytes.substr(std::min<size_t>(bytes.size(), 2), kFormat.size());
   Require(bytes.front() == '\n' && kFormat.starts_with(start),
           "not a Shakedown context; make one with `shakedown pack`");
   Require(bytes.size() <= INT_MAX, "a context cannot be larger than 2 GiB");
+}
+
+TrialContext ParseOurContext(std::string_view bytes) {
+  RequireOurFormat(bytes);
+  wire::TrialContext saved;
+  const bool parsed = saved.ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size()));
+  if (saved.version() > kContextVersion) {
+    Fail(ErrorType::kUnimplemented,
+         "the context has format version {}, and this Shakedown reads up to {}; upgrade it",
+         saved.version(), kContextVersion);
+  }
+  Require(parsed && saved.IsInitialized(), "the context is cut short or damaged");
+
+  TrialContext context{.main_program = saved.main_program(),
+                       .startup_program = saved.startup_program(),
+                       .rank = saved.environment().rank(),
+                       .world_size = saved.environment().world_size(),
+                       .device = saved.environment().device(),
+                       .loss_variable = saved.loss_variable(),
+                       .dataset = {.batch_size = saved.dataset().batch_size(),
+                                   .synthetic_samples = saved.dataset().synthetic_samples()},
+                       .weights = saved.weights(),
+                       .seed = saved.seed(),
+                       .model = saved.model(),
+                       .strategy = saved.strategy(),
+                       .packed_with = saved.packed_with()};
+  if (!saved.result_file().empty()) context.result_file = saved.result_file();
+  for (const wire::Group& group : saved.groups()) {
+    const std::vector<int> ranks(group.ranks().begin(), group.ranks().end());
+    Require(context.groups.emplace(group.ring_id(), ranks).second, "ring id {} is listed twice",
+            group.ring_id());
+  }
+  for (const wire::Field& field : saved.dataset().fields()) {
+    context.dataset.fields.push_back(FromWire(field));
+  }
+  DivisionFromWire(saved, context);
+  return context;
 }
 
 }  // namespace
@@ -136,39 +172,8 @@ std::string Serialize(const TrialContext& context) {
 }
 
 TrialContext ParseContext(std::string_view bytes) {
-  RequireOurFormat(bytes);
-  wire::TrialContext saved;
-  const bool parsed = saved.ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size()));
-  if (saved.version() > kContextVersion) {
-    Fail(ErrorType::kUnimplemented,
-         "the context has format version {}, and this Shakedown reads up to {}; upgrade it",
-         saved.version(), kContextVersion);
-  }
-  Require(parsed && saved.IsInitialized(), "the context is cut short or damaged");
-
-  TrialContext context{.main_program = saved.main_program(),
-                       .startup_program = saved.startup_program(),
-                       .rank = saved.environment().rank(),
-                       .world_size = saved.environment().world_size(),
-                       .device = saved.environment().device(),
-                       .loss_variable = saved.loss_variable(),
-                       .dataset = {.batch_size = saved.dataset().batch_size(),
-                                   .synthetic_samples = saved.dataset().synthetic_samples()},
-                       .weights = saved.weights(),
-                       .seed = saved.seed(),
-                       .model = saved.model(),
-                       .strategy = saved.strategy(),
-                       .packed_with = saved.packed_with()};
-  if (!saved.result_file().empty()) context.result_file = saved.result_file();
-  for (const wire::Group& group : saved.groups()) {
-    const std::vector<int> ranks(group.ranks().begin(), group.ranks().end());
-    Require(context.groups.emplace(group.ring_id(), ranks).second, "ring id {} is listed twice",
-            group.ring_id());
-  }
-  for (const wire::Field& field : saved.dataset().fields()) {
-    context.dataset.fields.push_back(FromWire(field));
-  }
-  DivisionFromWire(saved, context);
+  TrialContext context =
+      LooksLikePickle(bytes) ? ParsePaddleContext(bytes) : ParseOurContext(bytes);
   CheckGroups(context.groups, context.world_size);
   Require(context.rank >= 0 && context.rank < context.world_size, "there is no rank {} among {}",
           context.rank, context.world_size);

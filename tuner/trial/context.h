@@ -24,6 +24,8 @@ struct TrialContext {
   std::string loss_variable;
   DatasetSpec dataset;
   std::string result_file = kDefaultResultFile;
+  // Only in a context of Paddle's tuner: the path that it gave, of which `result_file` is the end.
+  std::string paddle_result_file;
   std::string weights;
   uint64_t seed = 0;
   Layouts layouts;
@@ -40,6 +42,7 @@ struct TrialContext {
 };
 
 std::string Serialize(const TrialContext& context);
+// Ours, or the pickle that Paddle's tuner writes.
 TrialContext ParseContext(std::string_view bytes);
 // Errors name the file.
 TrialContext LoadContext(const fs::path& path);

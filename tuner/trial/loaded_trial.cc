@@ -137,7 +137,8 @@ LoadedTrial FromDescs(const Descs& descs, const TrialContext& context, const OpR
   if (const Strings unsupported = descs.Unsupported(registry); !unsupported.empty()) {
     Fail(ErrorType::kUnimplemented, "unsupported ops: {}", Join(unsupported));
   }
-  ImportOptions options;
+  ImportOptions options{.startup = &descs.startup};
+  for (const auto& [ring, ranks] : context.groups) options.group_sizes[ring] = std::ssize(ranks);
   for (const FieldSpec& field : context.dataset.fields) {
     options.feed_shapes[field.name] = field.LocalType().shape;
   }

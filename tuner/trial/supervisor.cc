@@ -8,6 +8,7 @@
 #include "graph/strings.h"
 #include "runtime/tracer.h"
 #include "tuner/trial/build_info.h"
+#include "tuner/trial/paddle_launch.h"
 #include "tuner/trial/process.h"
 #include "tuner/trial/run_folder.h"
 #include "tuner/trial/worker.h"
@@ -20,6 +21,8 @@ using Ending = RankReport::Ending;
 constexpr double kPollSeconds = 0.05;
 // After a failure, how long ranks that have not started yet get to come and learn of it.
 constexpr double kLatePeerSeconds = 2;
+// The same under Paddle, where each rank's tuner builds its programs before it starts the rank.
+constexpr double kLateTrainerSeconds = 30;
 // The same after a signal, when whoever sent it is waiting.
 constexpr double kSignalledSeconds = 0.25;
 
@@ -54,6 +57,10 @@ struct Assignment {
       for (int rank = 0; rank < context.world_size; ++rank)
         inputs.push_back(folder / ContextFileName(rank));
       for (fs::path& file : InputFiles(context, folder)) inputs.push_back(std::move(file));
+      if (result_file.empty() && !context.paddle_result_file.empty()) {
+        result_file = PaddleResultFile(context, folder);
+        CheckPaddleLaunch(request.settings);
+      }
       if (result_file.empty()) result_file = PathInside(folder, context.result_file);
       Require(request.rank.value_or(context.rank) == context.rank,
               "--rank is {}, but {} is the context of rank {}", request.rank.value_or(0),
@@ -197,12 +204,15 @@ class Supervisor {
   // Whichever rank first has all the reports, or tires of waiting for them, writes the result.
   std::string AwaitVerdict() {
     const double since = Now();
+    const double late_seconds = IsOneOfPaddlesTrainers(context_)
+                                    ? std::min(kLateTrainerSeconds, request_.settings.timeout)
+                                    : kLatePeerSeconds;
     for (double pause = 1e-4; !run_.Published(); pause = std::min(pause * 1.5, 0.02)) {
       const Reports& reports = run_.Collect();
       if (std::ranges::all_of(reports, [](const auto& report) { return report.has_value(); }))
         break;
       const double patience = signalled_               ? kSignalledSeconds
-                              : AnyEndedBadly(reports) ? kLatePeerSeconds
+                              : AnyEndedBadly(reports) ? late_seconds
                                                        : request_.settings.timeout;
       if (Now() - since > patience) break;
       signalled_ |= gate_.Wait(pause) != 0;

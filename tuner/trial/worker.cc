@@ -14,6 +14,7 @@
 #include "runtime/cpu/parallel.h"
 #include "runtime/tracer.h"
 #include "tuner/models/training.h"
+#include "tuner/trial/collective_match.h"
 #include "tuner/trial/digest.h"
 #include "tuner/trial/fetcher.h"
 #include "tuner/trial/loaded_trial.h"
@@ -123,7 +124,8 @@ class Worker {
       return context_.groups.contains(ring) ? std::ssize(context_.groups.at(ring)) : 1;
     });
     ForEachOp(trial_.main.ops, [&](const Op& op) {
-      if (OpView(trial_.main, op).Has("SkipUpdate")) numerics_.CheckOnlyForward();
+      const OpView view(trial_.main, op);
+      if (view.Has("SkipUpdate") || view.Has("FoundInfinite")) numerics_.CheckOnlyForward();
     });
     report_.synthetic_weights = trial_.synthetic_weights;
     for (const FieldSpec& field : trial_.dataset.fields) {
@@ -152,6 +154,13 @@ class Worker {
 
   void Connect() {
     board_.Enter(Stage::kGroups);
+    if (settings_.only_rank < 0) {
+      // Should rank 0 refuse, the others are still waiting to join it.
+      FolderStore store(job_.run_folder);
+      const auto calls =
+          std::make_shared<CollectiveCalls>(CallsOf(plan_.startup.program, plan_.main.program));
+      MatchCollectives({context_.groups, calls}, context_.rank, context_.world_size, store);
+    }
     groups_ = JoinPeers(job_, *backend_);
     for (const auto& [ring, group] : groups_.by_ring) {
       resources_.Add(ring, *group);

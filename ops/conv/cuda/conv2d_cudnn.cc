@@ -16,13 +16,12 @@ std::optional<CudnnCall> CallOf(const OpView& op, ConvPass pass) {
 }  // namespace
 
 int64_t CudnnConvWorkspace(const OpView& op) {
-  const auto bytes_for = [&](std::string_view output, ConvPass pass) {
-    const std::optional<CudnnCall> call = op.Has(output) ? CallOf(op, pass) : std::nullopt;
-    return call ? call->workspace_bytes : 0;
-  };
-  return std::max({bytes_for("Output", ConvPass::kForward),
-                   bytes_for("Input@GRAD", ConvPass::kInputGradient),
-                   bytes_for("Filter@GRAD", ConvPass::kFilterGradient)});
+  int64_t most = 0;
+  for (const ConvPass pass : PassesOf(op)) {
+    if (const std::optional<CudnnCall> call = CallOf(op, pass))
+      most = std::max(most, call->workspace_bytes);
+  }
+  return most;
 }
 
 Launch BindCudnnConv(const Binding& op, ConvPass pass) {

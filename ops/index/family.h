@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ops/family.h"
+
+namespace shakedown {
+
+void DefineGather(OpRegistry& ops);
+void DefineMasks(OpRegistry& ops);
+
+// Its kernels are formulas.
+inline Family IndexFamily() { return {{DefineGather, DefineMasks}}; }
+
+}  // namespace shakedown

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ops/family.h"
+
+namespace shakedown {
+
+void DefineLabelLosses(OpRegistry& ops);
+
+// Its kernels are formulas.
+inline Family LossFamily() { return {{DefineLabelLosses}}; }
+
+}  // namespace shakedown

@@ -1,0 +1,80 @@
+#include "ops/optimizer/loss_scaling.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+
+#include "graph/narrow_float.h"
+#include "ops/optimizer/family.h"
+#include "runtime/cpu/parallel.h"
+
+namespace shakedown {
+namespace {
+
+struct Float32 {
+  static float Widen(float number) { return number; }
+  static float Narrow(float number) { return number; }
+};
+
+// These kernels take 16 bits themselves, since fp32 copies of all gradients would double them.
+template <typename Visit>
+Launch VisitFormat(DType dtype, const Visit& visit) {
+  return IsNarrowFloat(dtype) ? VisitNarrow(dtype, visit) : visit(Float32());
+}
+
+// Returns whether all results are finite.
+template <typename Format, typename T>
+bool MultiplyAll(const T* in, float factor, T* out, int64_t count) {
+  int others = 0;
+#pragma omp simd reduction(| : others)
+  for (int64_t i = 0; i < count; ++i) {
+    const T result = Format::Narrow(Format::Widen(in[i]) * factor);
+    out[i] = result;
+    others |= std::abs(Format::Widen(result)) <= std::numeric_limits<float>::max() ? 0 : 1;
+  }
+  return others == 0;
+}
+
+Launch BindUnscale(const Binding& op) {
+  return VisitFormat(op.Type("X").dtype, [&]<typename Format>(Format) -> Launch {
+    using Gradient = ScaledGradient<decltype(Format::Narrow(0))>;
+    return [all = Gradient::AllOf(op), scale = op.Data("Scale"),
+            found = op.Data<bool>("FoundInfinite")] {
+      const float inverse = 1 / *scale;
+      std::atomic<bool> overflowed = false;
+      for (const Gradient& each : all) {
+        ParallelFor(each.size, kParallelGrain, [&](int64_t begin, int64_t end) {
+          if (!MultiplyAll<Format>(each.in + begin, inverse, each.out + begin, end - begin))
+            overflowed = true;
+        });
+      }
+      *found = overflowed;
+    };
+  });
+}
+
+Launch BindScaleUpdate(const Binding& op) {
+  return VisitFormat(op.Type("X").dtype, [&]<typename Format>(Format) -> Launch {
+    using Gradient = ScaledGradient<decltype(Format::Narrow(0))>;
+    return [all = Gradient::AllOf(op), found = op.Data<bool>("FoundInfinite"),
+            update = ScaleUpdate(op)] {
+      for (const Gradient& each : all) {
+        if (*found) {
+          std::fill_n(each.out, each.size, 0);
+        } else if (each.in != each.out) {
+          std::copy_n(each.in, each.size, each.out);
+        }
+      }
+      update.Apply();
+    };
+  });
+}
+
+}  // namespace
+
+void AddLossScalingCpu(KernelRegistry& kernels) {
+  kernels.Add("check_finite_and_unscale", {BindUnscale, NoFloat64});
+  kernels.Add("update_loss_scaling", {BindScaleUpdate, NoFloat64});
+}
+
+}  // namespace shakedown

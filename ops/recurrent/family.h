@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ops/family.h"
+
+namespace shakedown {
+
+void DefineRnn(OpRegistry& ops);
+
+// Its kernels are formulas.
+inline Family RecurrentFamily() { return {{DefineRnn}}; }
+
+}  // namespace shakedown

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ops/family.h"
+
+namespace shakedown {
+
+void DefineScans(OpRegistry& ops);
+
+// Its kernels are formulas.
+inline Family ScanFamily() { return {{DefineScans}}; }
+
+}  // namespace shakedown

@@ -1,0 +1,52 @@
+// Prints docs/ops.md from the registry. A test fails when that file differs.
+#include <iostream>
+
+#include "graph/lowering.h"
+#include "graph/strings.h"
+#include "ops/registries.h"
+
+namespace shakedown {
+namespace {
+
+constexpr const char* kIntroduction = R"(# Supported ops
+
+This page is generated from the registry, by `build/bin/write_ops_page > docs/ops.md`.
+
+A program may use these ops, `feed`, `fetch`, Paddle's reader ops and `conditional_block` with a scalar condition.
+Those that only set up groups or order streams are dropped, since the trial does both itself. Any other is refused
+by name, and `shakedown inspect` lists them all.
+
+Each op runs on the CPU and on CUDA. One with a gradient can be trained through, and its `_grad` op in a saved program
+is read too. A tensor that stands in for an attribute must follow from shapes and constants, since everything is
+decided before step 0.
+
+| Op | Also named | Gradient | Only with |
+|---|---|---|---|
+)";
+
+std::string AsCode(Strings words) {
+  for (std::string& word : words) word = fmt::format("`{}`", word);
+  return Join(words);
+}
+
+void PrintPage(const OpRegistry& ops) {
+  std::cout << kIntroduction;
+  for (const auto& [name, def] : ops.all()) {
+    if (name.ends_with("_grad")) continue;
+    Strings fixed;
+    for (const auto& [attribute, value] : def.fixed) {
+      fixed.push_back(fmt::format("{}={}", attribute, ToString(value)));
+    }
+    std::cout << fmt::format("| `{}` | {} | {} | {} |\n", name, AsCode(def.older_names),
+                             def.gradient ? "yes" : "", AsCode(fixed));
+  }
+  Strings lowered = LoweredOps();
+  std::erase_if(lowered, [&](const std::string& name) { return ops.Find(name) != nullptr; });
+  std::cout << fmt::format("\nThese are [rewritten](architecture.md#programs) on import: {}.\n",
+                           AsCode(lowered));
+}
+
+}  // namespace
+}  // namespace shakedown
+
+int main() { shakedown::PrintPage(shakedown::AllOps()); }

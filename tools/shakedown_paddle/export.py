@@ -1,0 +1,102 @@
+"""Saves a Paddle program, its weights and real batches as a trial."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+
+from .binaries import ShakedownError, find_program
+
+
+def save_weights(program: Any, scope: Any, folder: Path) -> list[str]:
+    """Returns the flags for `shakedown pack`. It reports any variable that is needed but unset."""
+    kinds = paddle.base.core.VarDesc.VarType
+    dense = kinds.DENSE_TENSOR if hasattr(kinds, "DENSE_TENSOR") else kinds.LOD_TENSOR
+    names = [var.name for var in program.list_vars() if var.persistable and var.type == dense]
+    weights = folder / "weights"
+    for name in names:
+        variable = scope.find_var(name)
+        if variable is None or not variable.get_tensor()._is_initialized():
+            continue
+        if not (weights / name).resolve().is_relative_to(weights.resolve()):
+            raise ValueError(f"the variable {name} cannot be saved under its name")
+        paddle.save(variable.get_tensor(), str(weights / name), use_binary_format=True)
+    if names and not weights.exists():
+        raise ValueError("the scope has none of the program's weights; run its startup program")
+    return ["--params=weights"] if names else []
+
+
+def save_batches(program: Any, batches: list[Mapping[str, Any]], folder: Path) -> list[str]:
+    """Returns the flags for `shakedown pack`."""
+    if not batches:
+        raise ValueError("there are no batches")
+    read = {name for block in program.blocks for op in block.ops for name in op.input_arg_names}
+    declared = {var.name for var in program.list_vars() if var.desc.need_check_feed()}
+    flags = []
+    for index, name in enumerate(sorted(read & declared.union(batches[0]))):
+        if not all(name in batch for batch in batches):
+            raise ValueError(f"the program reads {name}, which a batch lacks")
+        arrays = [np.asarray(batch[name]) for batch in batches]
+        if len(shapes := {array.shape for array in arrays}) > 1:
+            raise ValueError(
+                f"every batch must have one shape, but {name} has {sorted(shapes)}; "
+                "drop a last partial batch, and pad sequences to one length"
+            )
+        np.save(folder / f"{index}.npy", np.concatenate([np.atleast_1d(a) for a in arrays]))
+        flags.append(f"--feed={name}={index}.npy")
+        if arrays[0].ndim:
+            flags.append(f"--shape={name}={','.join(map(str, arrays[0].shape))}")
+    return flags
+
+
+def export_trial(
+    out: str | os.PathLike[str],
+    program: Any,
+    batches: Iterable[Mapping[str, Any]],
+    *,
+    loss: Any = None,
+    scope: Any = None,
+    overwrite: bool = False,
+    binaries: str | os.PathLike[str] | None = None,
+) -> None:
+    """Writes a one-rank saved trial in the folder `out`, for `shakedown replay` and `check`.
+
+    `program` is a static main program, and `batches` are its feeds as `Executor.run` takes them.
+    The weights and the optimizer's state are those now in `scope`, by default the global one.
+    `loss` is a variable or its name, by default the one that was minimized.
+    """
+    if not isinstance(program, paddle.base.framework.Program):
+        raise TypeError(
+            f"expected a static Program that has a ProgramDesc, not {type(program)}; "
+            "with Paddle 3, set FLAGS_enable_pir_api=0"
+        )
+    command = [str(find_program("shakedown", binaries)), "pack", f"--out={Path(out).absolute()}"]
+    command += ["--main=main.pdmodel", "--json"]
+    if loss is not None:
+        command.append(f"--loss={getattr(loss, 'name', loss)}")
+    if overwrite:
+        command.append("--overwrite")
+    with tempfile.TemporaryDirectory(prefix="shakedown-") as scratch:
+        folder = Path(scratch)
+        (folder / "main.pdmodel").write_bytes(program.desc.serialize_to_string())
+        command += save_batches(program, list(batches), folder)
+        command += save_weights(program, scope or paddle.static.global_scope(), folder)
+        packed = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if not packed.stdout:
+        raise ShakedownError(
+            f"FatalError: exit status {packed.returncode}: {packed.stderr.strip()}"
+        )
+    answer = json.loads(packed.stdout)
+    if answer["ErrorType"]:
+        raise ShakedownError(f"{answer['ErrorType']}: {answer['error_message']}")
+    if answer["warning"]:
+        warnings.warn(f"this trial will not run: {answer['warning']}", stacklevel=2)
