@@ -1,5 +1,6 @@
 find_package(Boost REQUIRED COMPONENTS program_options)
 find_package(fmt REQUIRED)
+find_package(mimalloc REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED)
 find_package(Protobuf REQUIRED)

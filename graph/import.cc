@@ -102,7 +102,7 @@ class Importer {
   };
 
   void EnterBlock(int block) {
-    scopes_.emplace_back();
+    scopes_.emplace_back().variables.reserve(desc_.blocks[block].vars.size());
     for (const VarDesc& var : desc_.blocks[block].vars) {
       // Persistable variables outlive whichever block declares them.
       const size_t depth = var.persistable ? 0 : scopes_.size() - 1;

@@ -224,7 +224,8 @@ void ToWire(const VarDesc& var, wire::VarDesc& saved) {
 
 ProgramDesc ParseProgramDesc(std::string_view bytes) {
   Require(bytes.size() <= INT_MAX, "a program cannot be larger than 2 GiB");
-  wire::ProgramDesc saved;
+  google::protobuf::Arena arena;
+  wire::ProgramDesc& saved = *google::protobuf::Arena::CreateMessage<wire::ProgramDesc>(&arena);
   const bool parsed = saved.ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size())) &&
                       saved.IsInitialized() && !saved.blocks().empty();
   if (!parsed && bytes.substr(0, 256).find("\"base_code\"") != std::string_view::npos) {
@@ -238,6 +239,8 @@ ProgramDesc ParseProgramDesc(std::string_view bytes) {
   for (const wire::BlockDesc& saved_block : saved.blocks()) {
     BlockDesc& block = program.blocks.emplace_back();
     block.parent = saved_block.parent_idx();
+    block.vars.reserve(saved_block.vars_size());
+    block.ops.reserve(saved_block.ops_size());
     for (const wire::VarDesc& var : saved_block.vars()) block.vars.push_back(FromWire(var));
     for (const wire::OpDesc& op : saved_block.ops()) block.ops.push_back(FromWire(op));
   }

@@ -37,6 +37,13 @@ struct ContiguousLine {
     return Splat(static_cast<float>(total));
   }
 
+  HWY_INLINE void HandOn(const RangeWork& then) const {
+    for (int64_t run = 0; run < runs; ++run) {
+      const int64_t begin = In(run, WholeLanes{0}).at;
+      then(begin, begin + length);
+    }
+  }
+
   // May drop a NaN.
   HWY_INLINE Vec Max(const float* tensor) const {
     Vec max = Splat(-kInfinity);

@@ -20,6 +20,7 @@
 #include "ops/scan/family.h"
 #include "ops/shape/family.h"
 #include "ops/softmax/family.h"
+#include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/widened.h"
 
 namespace shakedown {
@@ -44,6 +45,7 @@ OpRegistry AllOps() {
 }
 
 KernelRegistry CpuKernels() {
+  FollowOneDnnsInstructionSet();
   KernelRegistry kernels("cpu");
   AddFormulasCpu(kernels);
   for (const Family& family : Families()) {

@@ -1,5 +1,7 @@
 #include "runtime/bound_program.h"
 
+#include "runtime/cpu/fusion.h"
+
 namespace shakedown {
 
 BoundProgram::BoundProgram(const PlannedProgram& planned, Arenas arenas,
@@ -66,6 +68,7 @@ void BoundProgram::BindForHost(const Binding::Environment& environment) {
     work[index] = WorkOf(index, environment);
     work[index].launch = std::cref(launches_[index]);
   }
+  if (planned_.fuses) FuseLaunches(planned_.tasks, launches_, work);
   host_run_ = std::make_unique<HostRun>(planned_, std::move(work), BindLaps(environment),
                                         device_.overlapping(),
                                         [this](ValueId condition) { return Holds(condition); });
@@ -96,7 +99,7 @@ void BoundProgram::BindForStreams(const Binding::Environment& environment) {
 std::vector<bool> BoundProgram::Merge(const Binding::Environment& environment,
                                       std::vector<StreamWork>& work) const {
   std::vector<bool> merged(work.size());
-  for (size_t next = 0; next < work.size(); ++next) {
+  for (size_t next = 0; planned_.fuses && next < work.size(); ++next) {
     // A run of compute kernels with nothing between them but views, which launch nothing.
     std::vector<size_t> indices;
     std::vector<Binding> ops;

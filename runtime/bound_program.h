@@ -33,8 +33,8 @@ struct Arenas {
 class BoundProgram {
  public:
   // If the environment `tunes`, the program is also bound a second way, for runs that nobody
-  // watches: with collectives overlapped and phases timed, and on a device with streams merged and
-  // captured.
+  // watches: with launches fused, collectives overlapped and phases timed, and on a device with
+  // streams captured.
   BoundProgram(const PlannedProgram& planned, Arenas arenas, Binding::Environment environment);
 
   const Program& program() const { return planned_.program; }

@@ -18,6 +18,8 @@ struct PlannedProgram {
   // By task: where its kernel's storage is in the arena, or kNoOffset.
   std::vector<int64_t> storage_offsets;
   int64_t workspace_bytes = 0;
+  // Whether one launch may do the work of several ops. It changes nothing in the plan.
+  bool fuses = true;
 
   PlannedProgram() = default;
   PlannedProgram(PlannedProgram&&) = default;

@@ -18,7 +18,8 @@ by name, and `shakedown inspect` lists them all.
 
 Each op runs on the CPU and on CUDA. One with a gradient can be trained through, and its `_grad` op in a saved program
 is read too. A tensor that stands in for an attribute must follow from shapes and constants, since everything is
-decided before step 0.
+decided before step 0. An input or a form that we lack is refused by name too, such as `pos_weight` of
+`sigmoid_cross_entropy_with_logits`, or a `set_value` of part of a tensor.
 
 | Op | Also named | Gradient | Only with |
 |---|---|---|---|

@@ -16,3 +16,12 @@ add_dependencies(shakedown shakedown-trial)
 
 add_executable(benchmark_products benchmarks/products_main.cc)
 target_link_libraries(benchmark_products PRIVATE shakedown_tuner onednn)
+
+add_executable(benchmark_peak benchmarks/peak_main.cc)
+target_link_libraries(benchmark_peak PRIVATE shakedown_tuner highway)
+
+# Loading a program is mostly small allocations. The sanitizers need their own malloc.
+if(NOT SHAKEDOWN_SANITIZERS)
+  target_link_libraries(shakedown-trial PRIVATE mimalloc)
+  target_link_libraries(shakedown PRIVATE mimalloc)
+endif()

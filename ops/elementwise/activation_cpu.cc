@@ -147,21 +147,19 @@ constexpr int WorkOf() {
 
 template <typename Function>
 Launch BindValue(const Binding& op) {
-  return [function = FunctionOf<Function>(op), x = op.Data("X"), out = op.Data("Out"),
-          size = op.Size("X")] {
-    ParallelVectors(size, WorkOf<Function>(),
-                    [=](auto at) SIMD_LAMBDA { at.Store(function.Value(at.Load(x)), out); });
-  };
+  return PointwiseVectors(
+      op.Size("X"), WorkOf<Function>(),
+      [function = FunctionOf<Function>(op), x = op.Data("X"), out = op.Data("Out")](auto at)
+          SIMD_LAMBDA { at.Store(function.Value(at.Load(x)), out); });
 }
 
 template <typename Function>
 Launch BindGradient(const Binding& op) {
-  return [function = FunctionOf<Function>(op), saved = op.Data(op.def().inputs.front().name),
-          upstream = op.Data("Out@GRAD"), out = op.Data("X@GRAD"), size = op.Size("X@GRAD")] {
-    ParallelVectors(size, WorkOf<Function>(), [=](auto at) SIMD_LAMBDA {
-      at.Store(at.Load(upstream) * function.Slope(at.Load(saved)), out);
-    });
-  };
+  return PointwiseVectors(
+      op.Size("X@GRAD"), WorkOf<Function>(),
+      [function = FunctionOf<Function>(op), saved = op.Data(op.def().inputs.front().name),
+       upstream = op.Data("Out@GRAD"), out = op.Data("X@GRAD")](auto at)
+          SIMD_LAMBDA { at.Store(at.Load(upstream) * function.Slope(at.Load(saved)), out); });
 }
 
 template <typename Function>

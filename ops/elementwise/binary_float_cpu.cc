@@ -30,12 +30,13 @@ void Run(const float* x, int64_t x_step, const float* y, int64_t y_step, float* 
 template <typename Function>
 Kernel FloatKernel(Function function) {
   const auto bind = [=](const Binding& op) -> Launch {
-    return [=, loop = StridedLoop(BinaryShape(op)), x = op.Data("X"), y = op.Data("Y"),
-            out = op.Data("Out")] {
-      loop.ForRuns([&](const StridedLoop::Offsets& at, int64_t count) {
+    const auto run = [=, loop = StridedLoop(BinaryShape(op)), x = op.Data("X"), y = op.Data("Y"),
+                      out = op.Data("Out")](int64_t begin, int64_t end) {
+      loop.ForRunsBetween(begin, end, [&](const StridedLoop::Offsets& at, int64_t count) {
         Run(x + at[1], loop.steps()[1], y + at[2], loop.steps()[2], out + at[0], count, function);
       });
     };
+    return Pointwise{op.Size("Out"), 1, run};
   };
   return {bind, [](const OpView& op) { return op.Type("X").dtype == DType::kFloat32; }};
 }

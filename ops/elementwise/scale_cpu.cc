@@ -15,21 +15,23 @@ namespace {
 // Out = (X + before) * scale + after. As in Paddle, the three first become X's type.
 template <typename T>
 Launch BindAffineOf(const Binding& op, T before, T scale, T after) {
-  return [=, x = op.Data<T>("X"), out = op.Data<T>("Out"), size = op.Size("X")] {
-    if constexpr (std::is_same_v<T, float>) {
-      ParallelVectors(size, 1, [=](auto at) SIMD_LAMBDA {
-        at.Store(hn::MulAdd(at.Load(x) + Splat(before), Splat(scale), Splat(after)), out);
-      });
-    } else {
-      // Unsigned, so that overflow wraps round.
-      using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  const T* const x = op.Data<T>("X");
+  T* const out = op.Data<T>("Out");
+  if constexpr (std::is_same_v<T, float>) {
+    return PointwiseVectors(op.Size("X"), 1, [=](auto at) SIMD_LAMBDA {
+      at.Store(hn::MulAdd(at.Load(x) + Splat(before), Splat(scale), Splat(after)), out);
+    });
+  } else {
+    // Unsigned, so that overflow wraps round.
+    using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+    return [=, size = op.Size("X")] {
       ParallelFor(size, kParallelGrain, [=](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) {
           out[i] = static_cast<T>((static_cast<Wide>(x[i]) + before) * scale + after);
         }
       });
-    }
-  };
+    };
+  }
 }
 
 Launch BindScale(const Binding& op) {

@@ -14,13 +14,14 @@ namespace {
 Launch BindSum(const Binding& op) {
   std::vector<const float*> all(op.Count("X"));
   for (int i = 0; i < op.Count("X"); ++i) all[i] = op.Data("X", i);
-  return [all, out = op.Data("Out"), size = op.Size("Out")] {
-    ParallelVectors(size, std::ssize(all), [=, terms = std::span(all)](auto at) SIMD_LAMBDA {
+  const auto run = [all, out = op.Data("Out")](int64_t begin, int64_t end) HWY_ATTR {
+    ForVectorsBetween(begin, end, [out, terms = std::span(all)](auto at) SIMD_LAMBDA {
       Vec total = at.Load(terms[0]);
       for (size_t i = 1; i < terms.size(); ++i) total = total + at.Load(terms[i]);
       at.Store(total, out);
     });
   };
+  return Pointwise{op.Size("Out"), std::ssize(all), run};
 }
 
 void AddKernels(KernelRegistry& kernels) { kernels.Add("sum", {BindSum, AllFloat32}); }

@@ -45,9 +45,11 @@ struct Tensors {
 };
 
 Launch BindBatchNorm(const Binding& op) {
-  return [t = Tensors(op), momentum = op.Float("momentum"), epsilon = op.Float("epsilon"),
-          bias = op.Data("Bias"), old_mean = op.Data("Mean"), old_variance = op.Data("Variance"),
-          new_mean = op.Data("MeanOut"), new_variance = op.Data("VarianceOut"), y = op.Data("Y")] {
+  const auto run = [t = Tensors(op), momentum = op.Float("momentum"), epsilon = op.Float("epsilon"),
+                    bias = op.Data("Bias"), old_mean = op.Data("Mean"),
+                    old_variance = op.Data("Variance"), new_mean = op.Data("MeanOut"),
+                    new_variance = op.Data("VarianceOut"),
+                    y = op.Data("Y")](const RangeWork* then) {
     ForChannels(t.shape, [&](auto channel) SIMD_LAMBDA {
       const float* const x = t.x;
       Vec mean = channel.Load(old_mean);
@@ -76,8 +78,14 @@ Launch BindBatchNorm(const Binding& op) {
       channel.Each([&, out = y](auto at) SIMD_LAMBDA {
         at.Store(hn::MulAdd(at.Load(x) - mean, factor, offset), out);
       });
+      if constexpr (requires { channel.HandOn(*then); }) {
+        if (then != nullptr) channel.HandOn(*then);
+      }
     });
   };
+  // With the channels last, no range is finished much before the end.
+  if (Tensors(op).shape.inner == 1) return [run] { run(nullptr); };
+  return Producer{op.Data("Y"), op.Size("Y"), run};
 }
 
 Launch BindBatchNormGrad(const Binding& op) {

@@ -7,8 +7,9 @@ namespace shakedown {
 void DefineMatmul(OpRegistry& ops);
 
 void AddMatmulCpu(KernelRegistry& kernels);
+void AddMatmulBFloat16Cpu(KernelRegistry& kernels);
 
-inline Family ProductFamily() { return {{DefineMatmul}, {AddMatmulCpu}}; }
+inline Family ProductFamily() { return {{DefineMatmul}, {AddMatmulCpu, AddMatmulBFloat16Cpu}}; }
 
 namespace cuda {
 

@@ -22,6 +22,8 @@ constexpr int kTileRows = 6;
 constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
 constexpr int64_t kTileColumns = kTileVectors * kLanes;
 
+constexpr bool kTakesPairs = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+
 constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kBlockRows = 1026;
 // Half of the smallest second-level cache that goes with each vector width.
@@ -46,8 +48,20 @@ struct Tile {
   bool accumulate;
 };
 
+template <bool InPairs>
+HWY_INLINE Vec AddProducts(Vec a, Vec b, Vec sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if constexpr (InPairs) {
+    // Highway 1.0 has no target with this instruction.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+#endif
+  return hn::MulAdd(a, b, sum);
+}
+
 // The tile has `Rows` rows, and columns that need `Vectors` vectors.
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool InPairs>
 HWY_NOINLINE void MultiplyTile(const Tile& tile) {
   Vec sums[Rows][Vectors];  // NOLINT(*-avoid-c-arrays): std::array drops the vector alignment
 #pragma GCC unroll 8
@@ -70,7 +84,8 @@ HWY_NOINLINE void MultiplyTile(const Tile& tile) {
       const Vec factor = Splat(a[row * row_step]);
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) {
-        sums[row][v] = hn::MulAdd(factor, hn::Load(Floats(), b + v * kLanes), sums[row][v]);
+        sums[row][v] =
+            AddProducts<InPairs>(factor, hn::Load(Floats(), b + v * kLanes), sums[row][v]);
       }
     }
   }
@@ -95,9 +110,9 @@ HWY_NOINLINE void MultiplyTile(const Tile& tile) {
                                   : finish(TailLanes{kLast, tile.columns - kLast});
 }
 
-template <int... Sizes>
+template <bool InPairs, int... Sizes>
 constexpr auto TileFunctions(std::integer_sequence<int, Sizes...> /*sizes*/) {
-  return std::array{MultiplyTile<Sizes / kTileVectors + 1, Sizes % kTileVectors + 1>...};
+  return std::array{MultiplyTile<Sizes / kTileVectors + 1, Sizes % kTileVectors + 1, InPairs>...};
 }
 
 // to[j * kTileColumns + i] = from[i * stride + j], for 4 x 4 elements.
@@ -184,8 +199,10 @@ void PackA(const Matrix a, int64_t rows, int64_t depth, float* packed) {
 
 // A block of C from a packed block of B. `block.a` is packed if it is transposed.
 void MultiplyBlock(const Gemm& block, const float* packed_b) {
-  static constexpr auto kBySize =
-      TileFunctions(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+  constexpr auto kSizes = std::make_integer_sequence<int, kTileRows * kTileVectors>();
+  static constexpr auto kPlain = TileFunctions<false>(kSizes);
+  static constexpr auto kPaired = TileFunctions<kTakesPairs>(kSizes);
+  const auto& by_size = block.in_pairs ? kPaired : kPlain;
   const bool packed = block.a.transposed;
   Tile tile{.a_row_step = packed ? 1 : block.a.stride,
             .a_depth_step = packed ? kTileRows : 1,
@@ -200,7 +217,13 @@ void MultiplyBlock(const Gemm& block, const float* packed_b) {
       tile.b = packed_b + column * block.k;
       tile.c = block.c + row * block.c_stride + column;
       tile.columns = std::min(kTileColumns, block.n - column);
-      kBySize[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes](tile);
+      by_size[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes](tile);
+    }
+    if (block.then == nullptr) continue;
+    const int64_t together = block.n == block.c_stride ? rows : 1;
+    for (int64_t done = row; done < row + rows; done += together) {
+      const int64_t begin = block.c - block.origin + done * block.c_stride;
+      (*block.then)(begin, begin + together * block.n);
     }
   }
 }
@@ -231,6 +254,7 @@ void Serial(const Gemm& gemm, float* scratch) {
     for (int64_t i = 0; i < gemm.k; i += depth) {
       block.k = std::min(depth, gemm.k - i);
       block.accumulate = gemm.accumulate || i > 0;
+      block.then = i + depth < gemm.k ? nullptr : gemm.then;
       block.a = gemm.a.From(row, i);
       if (gemm.a.transposed) {
         PackA(block.a, block.m, block.k, packed_a);
@@ -291,6 +315,14 @@ void Parallel(const Gemm& gemm, float* scratch) {
   });
 }
 
+bool CanTakePairs() {
+#if HWY_ARCH_X86
+  return kTakesPairs && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 }  // namespace shakedown::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -300,6 +332,9 @@ namespace shakedown {
 
 HWY_EXPORT(Serial);
 HWY_EXPORT(Parallel);
+HWY_EXPORT(CanTakePairs);
+
+bool HasBFloat16Products() { return HWY_DYNAMIC_DISPATCH(CanTakePairs)(); }
 
 int64_t GemmScratchFloats(int64_t m, int64_t n, int64_t k) {
   return HWY_NAMESPACE::ScratchFloats(m, n, k);

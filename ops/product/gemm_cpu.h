@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "runtime/cpu/fusible.h"
+
 namespace shakedown {
 
 // A matrix whose rows, or whose columns if it is transposed, are contiguous and `stride` apart.
@@ -29,7 +31,22 @@ struct Gemm {
   int64_t c_stride = 0;
   float alpha = 1;
   bool accumulate = false;
+  // Each float of a and b stands for two bf16 numbers that are neighbours along k, and k counts
+  // those pairs. It needs HasBFloat16Products().
+  bool in_pairs = false;
+  // If set, it gets each finished range of c, counted from `origin`.
+  const RangeWork* then = nullptr;
+  const float* origin = nullptr;
+
+  Gemm Then(const RangeWork* work, const float* counted_from) const {
+    Gemm gemm = *this;
+    gemm.then = work;
+    gemm.origin = counted_from;
+    return gemm;
+  }
 };
+
+bool HasBFloat16Products();
 
 // The scratch that one thread needs for any product up to this size. A multiple of 16.
 int64_t GemmScratchFloats(int64_t m, int64_t n, int64_t k);

@@ -34,17 +34,19 @@ Launch BindMatmul(const Binding& op) {
 
   const int64_t count = Elements(shape.batch);
   float* const scratch = op.Workspace();
-  if (count < ThreadCount() || count == 1) {
-    return [=] {
-      for (int64_t i = 0; i < count; ++i) ParallelGemm(gemm_at(i), scratch);
-    };
-  }
   const int64_t grain = CeilDiv(CeilDiv(kGemmGrain, shape.m * shape.n), shape.k);
-  return [=, each = GemmScratchFloats(shape.m, shape.n, shape.k)] {
-    ParallelFor(count, grain, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) SerialGemm(gemm_at(i), scratch + ThreadIndex() * each);
-    });
-  };
+  const int64_t each = GemmScratchFloats(shape.m, shape.n, shape.k);
+  return Producer{first.c, op.Size("Out"), [=](const RangeWork* then) {
+                    if (count < ThreadCount() || count == 1) {
+                      for (int64_t i = 0; i < count; ++i)
+                        ParallelGemm(gemm_at(i).Then(then, first.c), scratch);
+                      return;
+                    }
+                    ParallelFor(count, grain, [&](int64_t begin, int64_t end) {
+                      for (int64_t i = begin; i < end; ++i)
+                        SerialGemm(gemm_at(i).Then(then, first.c), scratch + ThreadIndex() * each);
+                    });
+                  }};
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "ops/reader/read.h"
 
-#include "graph/rewriter.h"
+#include "graph/builder.h"
 #include "ops/listed_types.h"
 #include "ops/reader/family.h"
 
@@ -20,15 +20,16 @@ void DefineRead(OpRegistry& ops) {
            .infer = Infer});
 }
 
-Program WithReader(const Program& program, const OpRegistry& registry) {
+Program WithReader(Program program, const OpRegistry& registry) {
   if (program.feeds.empty()) return program;
   std::vector<TensorType> types;
   for (const ValueId feed : program.feeds) types.push_back(program.type(feed));
-  Rewriter rewriter(registry, program);
-  const Values outputs =
-      rewriter.builder().Add("read", {}, ListedTypeAttributes(types)).Operands("Out");
-  for (size_t i = 0; i < outputs.size(); ++i) rewriter.Replace(program.feeds[i], outputs[i]);
-  return rewriter.Run([&](const Op& op) { rewriter.Copy(op); });
+  const OpDef& read = registry.Get("read");
+  program.ops.insert(program.ops.begin(),
+                     {.def = &read,
+                      .outputs = {std::exchange(program.feeds, {})},
+                      .attributes = CompleteAttributes(read, ListedTypeAttributes(types))});
+  return program;
 }
 
 }  // namespace shakedown

@@ -9,6 +9,6 @@ constexpr int64_t kReaderQueue = 0;
 
 // Turns a program's feeds into the outputs of a `read` op at its front. The queue's fields must be
 // the feeds, in the same order.
-Program WithReader(const Program& program, const OpRegistry& registry);
+Program WithReader(Program program, const OpRegistry& registry);
 
 }  // namespace shakedown

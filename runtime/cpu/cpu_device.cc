@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstring>
 #include <fstream>
+#include <mutex>
 
 #include "graph/files.h"
 #include "graph/strings.h"
@@ -116,6 +117,14 @@ Launch CpuDevice::BindZero(std::byte* to, int64_t bytes) {
 
 Launch CpuDevice::BindCopy(std::byte* to, const std::byte* from, int64_t bytes) {
   return [=] { ParallelCopy(to, from, bytes); };
+}
+
+void FollowOneDnnsInstructionSet() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    const char* const most = std::getenv("ONEDNN_MAX_CPU_ISA");
+    if (most != nullptr && std::string_view(most) == "AVX2") hwy::DisableTargets(HWY_AVX2 - 1);
+  });
 }
 
 void ParallelCopy(void* to, const void* from, int64_t bytes) {

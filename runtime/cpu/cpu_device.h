@@ -29,6 +29,10 @@ class CpuDevice : public Device {
   Overlapping overlapping_;
 };
 
+// Holds our kernels to AVX2 if ONEDNN_MAX_CPU_ISA holds oneDNN's to it. Call it before any is
+// chosen.
+void FollowOneDnnsInstructionSet();
+
 // memcpy on all threads; nothing if the two are the same.
 void ParallelCopy(void* to, const void* from, int64_t bytes);
 void ParallelZero(void* to, int64_t bytes);

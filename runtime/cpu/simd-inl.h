@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "runtime/cpu/fusible.h"
 #include "runtime/cpu/parallel.h"
 
 // A vector must not pass through a function compiled without its instruction set, such as one of
@@ -53,6 +54,15 @@ struct TailLanes {
   int64_t at;
   int64_t count;
 
+#if !HWY_MEM_OPS_MIGHT_FAULT && HWY_TARGET != HWY_SCALAR
+  HWY_INLINE Vec Load(const float* array, float fill = 0) const {
+    const auto mask = hn::FirstN(Floats(), count);
+    return hn::IfThenElse(mask, hn::MaskedLoad(mask, Floats(), array + at), Splat(fill));
+  }
+  HWY_INLINE void Store(Vec v, float* array) const {
+    hn::BlendedStore(v, hn::FirstN(Floats(), count), Floats(), array + at);
+  }
+#else
   HWY_INLINE Vec Load(const float* array, float fill = 0) const {
     std::array<float, kLanes> lanes;
     for (int64_t i = 0; i < kLanes; ++i) lanes[i] = i < count ? array[at + i] : fill;
@@ -65,6 +75,7 @@ struct TailLanes {
       if (i < count) array[at + i] = lanes[i];
     }
   }
+#endif
   HWY_INLINE Vec Keep(Vec v) const { return hn::IfThenElseZero(hn::FirstN(Floats(), count), v); }
 };
 
@@ -76,20 +87,27 @@ HWY_INLINE void ForVectors(int64_t count, const Body& body) {
   if (at < count) body(TailLanes{at, count - at});
 }
 
+template <typename Body>
+HWY_INLINE void ForVectorsBetween(int64_t at, int64_t end, const Body& body) {
+  // A copy, which the body's own stores cannot alias, so its captures stay in registers.
+  const Body local = body;
+  for (; at + kLanes <= end; at += kLanes) local(WholeLanes{at});
+  if (at < end) local(TailLanes{at, end - at});
+}
+
 // ForVectors on all threads. `cost` is the body's work in units of an addition.
 template <typename Body>
 void ParallelVectors(int64_t count, int64_t cost, const Body& body) {
-  // Shares are whole cache lines, so that no two threads write to one.
-  constexpr int64_t kLine = 16;
-  const int64_t lines = (count + kLine - 1) / kLine;
-  ParallelFor(lines, GrainFor(kLine * cost), [&](int64_t begin, int64_t end) HWY_ATTR {
-    // A copy, which the body's own stores cannot alias, so its captures stay in registers.
-    const Body local = body;
-    const int64_t stop = std::min(end * kLine, count);
-    int64_t at = begin * kLine;
-    for (; at + kLanes <= stop; at += kLanes) local(WholeLanes{at});
-    if (at < stop) local(TailLanes{at, stop - at});
+  ParallelElements(count, cost, [&](int64_t begin, int64_t end) HWY_ATTR {
+    ForVectorsBetween(begin, end, body);
   });
+}
+
+// The same as a launch that can be fused.
+template <typename Body>
+Pointwise PointwiseVectors(int64_t count, int64_t cost, const Body& body) {
+  return {count, cost,
+          [body](int64_t begin, int64_t end) HWY_ATTR { ForVectorsBetween(begin, end, body); }};
 }
 
 // The sum of term(lanes) over an array. Blocks are added in double, so long sums stay accurate.

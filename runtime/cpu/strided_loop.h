@@ -21,27 +21,32 @@ class StridedLoop {
   // Calls run(offsets, count) for each run, on all threads.
   template <typename Run>
   void ForRuns(const Run& run) const {
-    ParallelFor(shape_.elements, kParallelGrain, [&](int64_t begin, int64_t end) {
-      std::array<int64_t, kMaxRank + 1> index{};
-      Offsets offsets{};
-      const auto move = [&](int dim, int64_t by) {
-        index[dim] += by;
-        for (size_t i = 0; i < offsets.size(); ++i) offsets[i] += by * shape_.strides[dim][i];
-      };
-      for (int64_t dim = 0, rest = begin; rest > 0; rest /= shape_.sizes[dim++]) {
-        move(static_cast<int>(dim), rest % shape_.sizes[dim]);
+    ParallelFor(shape_.elements, kParallelGrain,
+                [&](int64_t begin, int64_t end) { ForRunsBetween(begin, end, run); });
+  }
+
+  // The same for some of the elements, on the calling thread.
+  template <typename Run>
+  void ForRunsBetween(int64_t begin, int64_t end, const Run& run) const {
+    std::array<int64_t, kMaxRank + 1> index{};
+    Offsets offsets{};
+    const auto move = [&](int dim, int64_t by) {
+      index[dim] += by;
+      for (size_t i = 0; i < offsets.size(); ++i) offsets[i] += by * shape_.strides[dim][i];
+    };
+    for (int64_t dim = 0, rest = begin; rest > 0; rest /= shape_.sizes[dim++]) {
+      move(static_cast<int>(dim), rest % shape_.sizes[dim]);
+    }
+    while (begin < end) {
+      const int64_t count = std::min(shape_.sizes[0] - index[0], end - begin);
+      run(offsets, count);
+      begin += count;
+      move(0, count);
+      for (int dim = 0; dim < shape_.rank && index[dim] == shape_.sizes[dim]; ++dim) {
+        move(dim, -shape_.sizes[dim]);
+        move(dim + 1, 1);
       }
-      while (begin < end) {
-        const int64_t count = std::min(shape_.sizes[0] - index[0], end - begin);
-        run(offsets, count);
-        begin += count;
-        move(0, count);
-        for (int dim = 0; dim < shape_.rank && index[dim] == shape_.sizes[dim]; ++dim) {
-          move(dim, -shape_.sizes[dim]);
-          move(dim + 1, 1);
-        }
-      }
-    });
+    }
   }
 
  private:

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "graph/narrow_float.h"
+#include "runtime/cpu/narrow_ranges.h"
 #include "runtime/cpu/parallel.h"
 
 namespace shakedown {
@@ -46,20 +47,12 @@ struct WideOp {
 };
 
 Launch BindConversion(DType dtype, uint16_t* narrow, float* wide, int64_t size, bool narrows) {
-  return VisitNarrow(dtype, [&]<typename Format>(Format) -> Launch {
-    return [=] {
-      ParallelFor(size, kParallelGrain, [=](int64_t begin, int64_t end) {
-        // NOLINTNEXTLINE(bugprone-branch-clone): it does not look inside OpenMP loops
-        if (narrows) {
-#pragma omp simd
-          for (int64_t i = begin; i < end; ++i) narrow[i] = Format::Narrow(wide[i]);
-        } else {
-#pragma omp simd
-          for (int64_t i = begin; i < end; ++i) wide[i] = Format::Widen(narrow[i]);
-        }
-      });
-    };
-  });
+  return [=] {
+    ParallelFor(size, kParallelGrain, [=](int64_t begin, int64_t end) {
+      narrows ? NarrowRange(dtype, wide + begin, narrow + begin, end - begin)
+              : WidenRange(dtype, narrow + begin, wide + begin, end - begin);
+    });
+  };
 }
 
 Launch BindWidened(const Binding& narrow, const KernelRegistry& kernels) {

@@ -132,6 +132,7 @@ TEST_F(CheckTest, CatchesAChangedWeight) {
   EXPECT_TRUE(Contains(Check("model --rtol 0.1"), "1 passed"));
   fs::remove(Path("model/w"));
   EXPECT_TRUE(Contains(Check("model", 1), "synthetic weights"));
+  EXPECT_TRUE(Contains(Check("model --static", 1), "weights, which are gone"));
 }
 
 TEST_F(CheckTest, CatchesARemovedOp) {
@@ -207,6 +208,8 @@ TEST_F(CheckTest, TheRecordFollowsProgramsThatComeAndGo) {
                                                        {"all/b.pdmodel", "NotFoundError"},
                                                        {"all/new.pdmodel", "unrecorded"}};
   EXPECT_EQ(Statuses("all --skip a.*", 1), expected);
+  SaveModel("v[1]/m.pdmodel");
+  EXPECT_TRUE(Contains(Check("v[1] other --skip v[1]"), "1 passed, 1 skipped"));
   Check("all --skip a.* --record");
   EXPECT_TRUE(Contains(Check("all other --skip all/a.pdmodel"), "2 passed, 1 skipped"));
 }
@@ -219,6 +222,11 @@ TEST_F(CheckTest, TakesDataAndTheExpectedOutputFromBesideTheProgram) {
   SaveNpy("model/x.npy", Floats({1, 3}, {2, 7, 1}));
   SaveNpy("model/expected.npy", Floats({4}, {3, 5, 7, 9}));
   EXPECT_TRUE(Contains(Check("model"), "it gives expected.npy"));
+  SaveModel("model/other.pdmodel");
+  EXPECT_TRUE(Contains(Check("model", 1), "could belong to any"));
+  fs::remove(Path("model/other.pdmodel"));
+  SaveNpy("model/expected.npy", Floats({2, 2}, {3, 5, 7, 9}));
+  EXPECT_TRUE(Contains(Check("model", 1), "but expected.npy is f32[2,2]"));
   SaveNpy("model/expected.npy", Floats({4}, {3, 5, 8, 9}));
   EXPECT_TRUE(Contains(Check("model --record", 1), "element 2 of output h is 7, but expected.npy"));
   EXPECT_FALSE(fs::exists(Path(kRecord)));
@@ -303,7 +311,8 @@ TEST_F(CheckTest, RefusesWhatWouldPassVacuouslyOrDoHarm) {
       {"trial --record --junit shakedown-record.json", "is the record"}};
   for (const auto& [arguments, message] : refusals)
     EXPECT_TRUE(Contains(Check(arguments, 1), message));
-  for (const char* arguments : {"", "trial --rtol nan", "trial --static --max_slowdown 1"})
+  for (const char* arguments :
+       {"", "trial --rtol nan", "trial --max_growth 5", "trial --static --max_slowdown 1"})
     Check(arguments, 2);
   EXPECT_TRUE(Snapshot(Path("")) == before);
 }

@@ -41,7 +41,7 @@ class Peer:
     mode: str
 
     def __str__(self) -> str:
-        return f"{VERSIONS[self.environment]} {self.mode}"
+        return f"Paddle {VERSIONS[self.environment]} {self.mode}"
 
 
 VERSIONS = {"paddle": "2.6", "paddle3": "3"}
@@ -54,8 +54,26 @@ MODES = {
     "MKL for AVX-512": {"MKL_DEBUG_CPU_TYPE": "7"},
 }
 PEERS = [Peer(environment, mode) for environment in VERSIONS for mode in MODES]
+# In its oneDNN mode Paddle cannot train this program: it refuses the layout of a filter.
+RESNET_PEERS = [Peer("paddle", "MKL"), Peer("paddle", "MKL for AVX2")]
 # How many of the peers go on after the first turn.
 FINALISTS = 2
+
+
+def start_peer(
+    peer: Peer, flags: list[str], options: argparse.Namespace, stack: ExitStack
+) -> subprocess.Popen[str]:
+    environment = os.environ | TUNED_MALLOC | MODES[peer.mode]
+    environment |= {"FLAGS_enable_pir_api": "0", "OMP_NUM_THREADS": str(options.threads)}
+    command = [options.environments / peer.environment / "bin/python", "-B", "-m"]
+    command += ["benchmarks.paddle_peer", *flags, f"--threads={options.threads}"]
+    pipe = subprocess.PIPE
+    process = subprocess.Popen(
+        command, env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
+    )
+    stack.enter_context(process)
+    stack.callback(process.kill)
+    return process
 
 
 def record_context(name: str, options: argparse.Namespace, folder: Path) -> Path:
@@ -81,19 +99,8 @@ class Contest:
         self.running: dict[Peer, subprocess.Popen[str]] = {}
 
     def start(self, peer: Peer) -> subprocess.Popen[str]:
-        threads = self.options.threads
-        environment = os.environ | TUNED_MALLOC | MODES[peer.mode]
-        environment |= {"FLAGS_enable_pir_api": "0", "OMP_NUM_THREADS": str(threads)}
-        command = [self.options.environments / peer.environment / "bin/python", "-B", "-m"]
-        command += ["benchmarks.paddle_peer", self.context, f"--threads={threads}"]
-        command += [f"--classes={self.workload.settings['vocab_size']}"]
-        pipe = subprocess.PIPE
-        process = subprocess.Popen(
-            command, env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
-        )
-        self.stack.enter_context(process)
-        self.stack.callback(process.kill)
-        return process
+        flags = [str(self.context), f"--classes={self.workload.settings['vocab_size']}"]
+        return start_peer(peer, flags, self.options, self.stack)
 
     def add(self, found: Measurements, answer: Any, started: float) -> None:
         whole = [time.perf_counter() - started]
@@ -143,6 +150,6 @@ def measure(name: str, options: argparse.Namespace) -> tuple[str, str]:
 
     for peer, found in theirs.items():
         figures = f"{found.milliseconds():.4g} ms" if found.seconds else "cannot run it"
-        print(f"{name}: Paddle ({peer}): {figures}", file=sys.stderr)
+        print(f"{name}: {peer}: {figures}", file=sys.stderr)
     ran = {peer: found for peer, found in theirs.items() if found.seconds}
     return row(name, ours, ran), f"{result['reproduce']['hardware']}, {options.threads} threads"

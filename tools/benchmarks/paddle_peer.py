@@ -10,9 +10,13 @@ import resource
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import paddle
+
+from benchmarks.workloads import RESNET_LOSS
+from reference.paddle_training import parse
 
 BATCHES = 4
 
@@ -24,48 +28,59 @@ class PlainUnpickler(pickle.Unpickler):
         return type(name, (), {})
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("context", type=Path)
-    parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--classes", type=int, required=True, help="the bound on labels")
-    arguments = parser.parse_args()
-    with arguments.context.open("rb") as file:
-        context = PlainUnpickler(file).load()
-    paddle.enable_static()
-    paddle.base.core.set_num_threads(arguments.threads)
+def load_context(file: Path) -> tuple[Any, Any, list[str], str]:
+    """The startup and main programs, and the names of the feeds and of the loss."""
+    with file.open("rb") as opened:
+        context = PlainUnpickler(opened).load()
     startup, program = (
         paddle.static.Program.parse_from_string(context[f"{name}_program_decs"])
         for name in ("startup", "main")
     )
+    return startup, program, context["dataset"].input_names, context["loss_var_name"]
+
+
+def load_resnet(folder: Path) -> tuple[Any, Any, list[str], str]:
+    startup, program = (
+        parse((folder / f"trainer_0_{name}_program.desc").read_bytes())
+        for name in ("startup", "main")
+    )
+    return startup, program, ["feed_image", "feed_label"], RESNET_LOSS
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("context", type=Path, help="or the folder resnet50_train")
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--classes", type=int, required=True, help="the bound on labels")
+    parser.add_argument("--batch_size", type=int, help="where the program leaves it open")
+    arguments = parser.parse_args()
+    paddle.enable_static()
+    paddle.base.core.set_num_threads(arguments.threads)
+    load = load_resnet if arguments.context.is_dir() else load_context
+    startup, program, names, loss = load(arguments.context)
     executor = paddle.static.Executor(paddle.CPUPlace())
     executor.run(startup)
 
     # Made beforehand, so Paddle's steps include no data loading, as ours do.
     random = np.random.default_rng(0)
-    feeds = [program.global_block().var(name) for name in context["dataset"].input_names]
     bounds = {
         op.input("Ids")[0]: program.global_block().var(op.input("W")[0]).shape[0]
         for op in program.global_block().ops
         if op.type == "lookup_table_v2"
     }
-    batches = itertools.cycle(
-        [
-            {
-                feed.name: random.integers(
-                    bounds.get(feed.name, arguments.classes), size=feed.shape
-                )
-                if feed.dtype == paddle.int64
-                else random.random(feed.shape, np.float32)
-                for feed in feeds
-            }
-            for _ in range(BATCHES)
-        ]
-    )
+
+    def draw(name: str) -> np.ndarray:
+        feed = program.global_block().var(name)
+        shape = [arguments.batch_size if size < 0 else size for size in feed.shape]
+        if feed.dtype == paddle.int64:
+            return random.integers(bounds.get(name, arguments.classes), size=shape)
+        return random.random(shape, np.float32)
+
+    batches = itertools.cycle([{name: draw(name) for name in names} for _ in range(BATCHES)])
     for line in sys.stdin:
         ends = [time.perf_counter()]
         for _ in range(int(line)):
-            executor.run(program, next(batches), [context["loss_var_name"]], use_program_cache=True)
+            executor.run(program, next(batches), [loss], use_program_cache=True)
             ends.append(time.perf_counter())
         answer = {
             "step_seconds": [end - start for start, end in itertools.pairwise(ends)],

@@ -8,10 +8,12 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
 
+from benchmarks.pytorch_resnet import make_resnet50
 from reference.pytorch_models import Loss, Parameters, decay_groups, make_loss, make_parameters
 from reference.sizes import Sizes
 
@@ -38,7 +40,9 @@ def time_on_gpu(step: Callable[[], None], count: int) -> list[float]:
 
 
 def data_parallel(parameters: Parameters, loss_of: Loss, arguments: argparse.Namespace) -> Loss:
-    """Wraps the loss in DistributedDataParallel, over Gloo on the loopback interface."""
+    """Wraps the loss in DDP or FSDP, over Gloo on the loopback interface. FSDP replaces the
+    parameters, and is at its fastest with all of them in one group that stays whole for a step.
+    """
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     # Gloo's all-reduce is faster under this policy when its threads share the ranks' cores.
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
@@ -47,56 +51,97 @@ def data_parallel(parameters: Parameters, loss_of: Loss, arguments: argparse.Nam
     )
     module = torch.nn.Module()
     module.weights = torch.nn.ParameterList(parameters.values())
-    module.forward = lambda x, y: loss_of(parameters, x, y)
+    names = list(parameters)
+    module.forward = lambda x, y: loss_of(dict(zip(names, module.weights, strict=True)), x, y)
+    if arguments.shard:
+        # Here, since importing it would lengthen the whole trial of a peer that does not use it.
+        from torch.distributed.fsdp import fully_shard
+
+        mesh = torch.distributed.init_device_mesh("cpu", (arguments.ranks,))
+        fully_shard(module, mesh=mesh, reshard_after_forward=False)
+        parameters.update(zip(names, module.weights, strict=True))
+        return lambda _, x, y: module(x, y)
     replica = torch.nn.parallel.DistributedDataParallel(
         module, gradient_as_bucket_view=True, static_graph=True
     )
     return lambda _, x, y: replica(x, y)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sizes", type=lambda text: Sizes(**json.loads(text)))
-    parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--compile", action="store_true")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--ranks", type=int, default=1)
-    parser.add_argument("--rank", type=int, default=0)
-    parser.add_argument("--rendezvous", help="a new file, the same for all ranks")
-    arguments = parser.parse_args()
-    sizes = replace(arguments.sizes, batch_size=arguments.sizes.batch_size // arguments.ranks)
-    torch.set_num_threads(arguments.threads)
-    torch.set_default_device(arguments.device)
+def make_batches(sizes: Sizes) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Made beforehand, so PyTorch's steps include no data loading, as ours do."""
+    if sizes.model == "resnet50":
+        images = torch.rand(sizes.batch_size, 3, 224, 224).to(memory_format=torch.channels_last)
+        return [(images, torch.randint(1000, (sizes.batch_size,)))]
+    if sizes.model == "mlp":
+        data = torch.rand(8, 2, sizes.batch_size, sizes.dimension) * 2 - 1
+    else:
+        data = torch.randint(sizes.vocab_size, (64, 2, sizes.batch_size, sizes.seq_len))
+    return [(x.clone(), y.clone()) for x, y in data]
 
-    parameters = {name: torch.nn.Parameter(p) for name, p in make_parameters(sizes).items()}
-    optimizer = torch.optim.AdamW(decay_groups(parameters, 0.01), lr=1e-3, fused=True)
-    loss_of = make_loss(sizes)
+
+def make_step(sizes: Sizes, arguments: argparse.Namespace) -> Callable[[], None]:
+    torch.set_default_device(arguments.device)
+    loss_of: Loss
+    if sizes.model == "resnet50":
+        model = make_resnet50()
+        parameters = dict(model.named_parameters())
+
+        def loss_of(_: Parameters, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+            return torch.nn.functional.cross_entropy(model(x), y)
+    else:
+        parameters = {name: torch.nn.Parameter(p) for name, p in make_parameters(sizes).items()}
+        loss_of = make_loss(sizes)
     if arguments.compile:
         # A graph break would slow PyTorch down unnoticed, so it is an error.
         loss_of = torch.compile(loss_of, fullgraph=True)
     if arguments.ranks > 1:
         loss_of = data_parallel(parameters, loss_of, arguments)
-    # Made beforehand, so PyTorch's steps include no data loading, as ours do.
-    if sizes.model == "mlp":
-        data = torch.rand(8, 2, sizes.batch_size, sizes.dimension) * 2 - 1
+    if sizes.model == "resnet50":
+        optimizer = torch.optim.SGD(parameters.values(), 0.1, 0.9, weight_decay=1e-4, fused=True)
     else:
-        data = torch.randint(sizes.vocab_size, (64, 2, sizes.batch_size, sizes.seq_len))
-    batches = itertools.cycle([(x.clone(), y.clone()) for x, y in data])
-    del data
+        optimizer = torch.optim.AdamW(decay_groups(parameters, 0.01), lr=1e-3, fused=True)
+    batches = itertools.cycle(make_batches(sizes))
     # A default device sends every call through Python, and breaks compiled graphs.
     torch.set_default_device(None)
+    precision = (
+        torch.autocast(arguments.device, torch.bfloat16) if arguments.bf16 else nullcontext()
+    )
 
     def step() -> None:
-        loss_of(parameters, *next(batches)).backward()
+        with precision:
+            loss = loss_of(parameters, *next(batches))
+        loss.backward()
+        if arguments.clip:
+            torch.nn.utils.clip_grad_norm_(parameters.values(), 1, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
 
+    return step
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", type=lambda text: Sizes(**json.loads(text)))
+    parser.add_argument("--threads", type=int, required=True)
+    for switch in ("--compile", "--shard", "--clip", "--bf16"):
+        parser.add_argument(switch, action="store_true")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--ranks", type=int, default=1)
+    parser.add_argument("--rank", type=int, default=int(os.environ.get("RANK", 0)))
+    parser.add_argument("--rendezvous", help="a new file, the same for all ranks")
+    parser.add_argument("--steps", help="run so many and exit; only rank 0 then answers")
+    arguments = parser.parse_args()
+    sizes = replace(arguments.sizes, batch_size=arguments.sizes.batch_size // arguments.ranks)
+    torch.set_num_threads(arguments.threads)
+    step = make_step(sizes, arguments)
+
     time_steps = time_on_gpu if arguments.device == "cuda" else time_on_cpu
-    for line in sys.stdin:
+    for line in [arguments.steps] if arguments.steps else sys.stdin:
         seconds = time_steps(step, int(line))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         answer = {"step_seconds": seconds, "host_peak_bytes": peak, "version": torch.__version__}
-        print(json.dumps(answer), flush=True)
+        if not arguments.steps or arguments.rank == 0:
+            print(json.dumps(answer), flush=True)
 
 
 if __name__ == "__main__":

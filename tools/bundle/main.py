@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks.steps import WORKLOADS, Workload
+from benchmarks.workloads import WORKLOADS, Workload
 from bundle import checks, speed
 from bundle.host import CheckFailed, CheckSkipped, Host
 from reference.sizes import Sizes
@@ -45,7 +45,7 @@ def timing(name: str, workload: Workload, compiled: bool) -> Check:
 
 
 def all_checks(ops: list[str]) -> list[Check]:
-    switches = ["--no_graph", "--single_stream", "--plain_kernels"]
+    switches = ["--no_graph", "--single_stream", "--plain_kernels", "--no_fusion"]
     return [
         Check("op table on the CPU", partial(checks.kernels, device="cpu", ops=ops), gpus=0),
         trial("gpt2", checks.GPT2, "dp=2", gpus=0),

@@ -8,7 +8,7 @@ import sys
 import threading
 from dataclasses import asdict
 
-from benchmarks.steps import Workload
+from benchmarks.workloads import Workload
 from bundle.host import BUNDLE, CheckFailed, CheckSkipped, Host
 
 TURNS = 3

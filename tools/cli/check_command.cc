@@ -27,6 +27,8 @@ Flags::Setter SetFraction(Target& target) {
   return [&target](const std::string& text) {
     target = text.ends_with('%') ? NonNegativeNumber(text.substr(0, text.size() - 1)) / 100
                                  : NonNegativeNumber(text);
+    Require(text.ends_with('%') || target <= 1, "write a share above 1 in percent, as in {}%",
+            text);
   };
 }
 

@@ -31,6 +31,7 @@ void AddExecutionFlags(Flags& flags, RunSettings& settings) {
             [&](const std::string& text) {
               settings.overlap = OneOf(text, {"auto", "on", "off", "late"});
             });
+  flags.AddSwitch("no_fusion", "Give every op a launch of its own", settings.no_fusion);
 
   flags.Section("On a GPU");
   flags.AddSwitch("tf32", "Let fp32 products and convolutions round their inputs to TF32",

@@ -38,7 +38,7 @@ def fingerprint(array: np.ndarray) -> dict[str, object]:
 
 
 def meet_paddles_conventions(program: paddle.static.Program, outputs: list[str]) -> None:
-    """Paddle insists on outputs and hints that we leave out, and on updating statistics in place."""
+    """Paddle insists on outputs and hints that we leave out, and on updating state in place."""
     block = program.global_block()
     for op in block.ops:
         proto = paddle.base.framework.OpProtoHolder.instance().get_op_proto(op.type)

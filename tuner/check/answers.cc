@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 
 #include "graph/strings.h"
@@ -27,7 +26,8 @@ Deviation Between(double reference, double actual, double scale) {
 // by element. In any other, terms have cancelled and left errors of the size of a typical element.
 Deviation WorstOf(const std::string& name, const std::vector<double>& reference,
                   const std::vector<double>& actual, bool exact, const char* noun) {
-  double floor = std::numeric_limits<float>::min();
+  // Paddle's softmax gives no less than exp(-64).
+  double floor = 1e-23;
   if (std::ranges::any_of(reference, [](double number) { return number <= 0; })) {
     floor +=
         std::sqrt(std::inner_product(reference.begin(), reference.end(), reference.begin(), 0.0) /

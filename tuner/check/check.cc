@@ -23,7 +23,8 @@ bool MatchesAny(const fs::path& path, const Strings& patterns) {
   return std::ranges::any_of(patterns, [&](std::string pattern) {
     if (pattern.starts_with("./")) pattern.erase(0, 2);
     if (pattern.ends_with('/')) pattern.pop_back();
-    return fnmatch(pattern.c_str(), path.c_str(), FNM_LEADING_DIR) == 0 ||
+    return (!pattern.empty() && IsWithin(path, pattern)) ||
+           fnmatch(pattern.c_str(), path.c_str(), FNM_LEADING_DIR) == 0 ||
            fnmatch(("*/" + pattern).c_str(), path.c_str(), FNM_LEADING_DIR) == 0;
   });
 }

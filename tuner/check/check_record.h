@@ -49,6 +49,9 @@ struct RunFigures {
   double step_seconds = 0;
 };
 
+// In place of their hash.
+constexpr const char* kSyntheticWeights = "synthetic";
+
 // What `check` learns of one program.
 struct Observation {
   // Of its "programs", "weights" and "data".

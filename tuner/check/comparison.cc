@@ -99,6 +99,8 @@ Findings CompareWithRecord(const Observation& recorded, const Observation& now,
   }
   if (!changed.empty())
     findings.notes.push_back(fmt::format("changed since the record: {}", Join(changed)));
+  if (std::ranges::count(changed, "weights") > 0 && now.hashes.at("weights") == kSyntheticWeights)
+    findings.failures.emplace_back("it was recorded with weights, which are gone");
   ComparePlans(recorded.plan, now.plan, tolerances.max_growth, findings);
   if (!recorded.run || !now.run) return findings;
 

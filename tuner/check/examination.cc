@@ -28,10 +28,16 @@ std::string MachineOf(const TrialResult& result, const RunSettings& settings) {
                                     .no_graph = settings.no_graph,
                                     .single_stream = settings.single_stream,
                                     .tf32 = settings.tf32,
-                                    .plain_kernels = settings.plain_kernels}
+                                    .plain_kernels = settings.plain_kernels,
+                                    .no_fusion = settings.no_fusion}
                             .ToArguments();
   return fmt::format("{}: {}, {} thread(s) a rank{}{}", result.device, result.provenance.hardware,
                      result.provenance.threads, flags.empty() ? "" : ", ", ShellCommand(flags));
+}
+
+Shape WithoutOnes(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
 }
 
 // Empty unless this host lacks the GPUs for so many ranks.
@@ -134,7 +140,7 @@ class Examination {
     const std::string& name = found_.outputs.front();
     const HostTensor expected = NpyFile(file).ReadAll();
     const HostTensor actual = NpyFile(OutputFile(0)).ReadAll();
-    if (expected.type.elements() != actual.type.elements()) {
+    if (WithoutOnes(expected.type.shape) != WithoutOnes(actual.type.shape)) {
       return outcome_.reasons.push_back(fmt::format("output {} is {}, but expected.npy is {}", name,
                                                     ToString(actual.type),
                                                     ToString(expected.type)));

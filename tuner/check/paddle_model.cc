@@ -117,7 +117,10 @@ PackedModel PackPaddleModel(const CheckTarget& target, const InputSizes& sizes,
 
   PackedModel packed;
   const fs::path expected = FolderOf(target.path) / "expected.npy";
-  if (target.alone && IsPresent(expected)) packed.expected = expected;
+  if (IsPresent(expected)) packed.expected = expected;
+  Require(target.alone || packed.expected.empty(),
+          "{} could belong to any of its folder's programs; give each a folder of its own",
+          expected.string());
   const fs::path pickled = WithExtension(target.path, ".pdparams");
   if (options.params.empty() && IsPresent(pickled))
     packed.notes.push_back(pickled.filename().string() + " is a pickle, which is not read");

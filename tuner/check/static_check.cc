@@ -115,6 +115,7 @@ StaticFindings CheckStatically(const SavedTrial& trial, const RunSettings& setti
   }
   MatchCollectives(ranks);
   found.observation.hashes = hashes.ByKind();
+  if (found.synthetic_weights) found.observation.hashes["weights"] = kSyntheticWeights;
   return found;
 }
 

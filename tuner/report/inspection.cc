@@ -52,7 +52,7 @@ std::vector<Inspection::Temporary> LargestTemporaries(const ExecutionPlan& plan)
 
 void NoteWhatAStepDoes(const LoadedTrial& trial, Inspection& found) {
   const Program& main = trial.main;
-  found.synthetic_weights = trial.synthetic_weights;
+  found.synthetic_weights = trial.synthetic_weights && !main.state.empty();
   for (const ValueId output : main.outputs) {
     if (std::ranges::count(found.outputs, main.name(output)) == 0)
       found.outputs.push_back(main.name(output));

@@ -1,6 +1,7 @@
 #include "tuner/trial/loaded_trial.h"
 
 #include <algorithm>
+#include <future>
 #include <set>
 #include <unordered_set>
 
@@ -17,11 +18,14 @@ struct Descs {
   ProgramDesc main;
   ProgramDesc startup{{BlockDesc()}};
 
-  explicit Descs(const TrialContext& context)
-      : main(Within("the main program", [&] { return ParseProgramDesc(context.main_program); })) {
-    if (context.startup_program.empty()) return;
-    startup =
-        Within("the startup program", [&] { return ParseProgramDesc(context.startup_program); });
+  explicit Descs(const TrialContext& context) {
+    auto parsed = std::async(std::launch::async, [&] {
+      if (context.startup_program.empty()) return;
+      startup =
+          Within("the startup program", [&] { return ParseProgramDesc(context.startup_program); });
+    });
+    main = Within("the main program", [&] { return ParseProgramDesc(context.main_program); });
+    parsed.get();
   }
 
   Strings Unsupported(const OpRegistry& registry) const {
@@ -137,6 +141,10 @@ LoadedTrial FromDescs(const Descs& descs, const TrialContext& context, const OpR
   if (const Strings unsupported = descs.Unsupported(registry); !unsupported.empty()) {
     Fail(ErrorType::kUnimplemented, "unsupported ops: {}", Join(unsupported));
   }
+  // It has about as many ops as the main program.
+  auto startup = std::async(std::launch::async, [&] {
+    return Within("the startup program", [&] { return Import(descs.startup, registry); });
+  });
   ImportOptions options{.startup = &descs.startup};
   for (const auto& [ring, ranks] : context.groups) options.group_sizes[ring] = std::ssize(ranks);
   for (const FieldSpec& field : context.dataset.fields) {
@@ -152,12 +160,11 @@ LoadedTrial FromDescs(const Descs& descs, const TrialContext& context, const OpR
   MarkParameters(main);
 
   LoadedTrial trial{
-      .main = WithReader(Unroll(main, registry, context.schedule), registry),
       .dataset = DatasetFor(main, context.dataset),
       .synthetic_weights = context.startup_program.empty() && context.weights.empty()};
-  trial.startup = trial.synthetic_weights ? SyntheticStartup(main, registry)
-                                          : Within("the startup program",
-                                                   [&] { return Import(descs.startup, registry); });
+  trial.startup = trial.synthetic_weights ? SyntheticStartup(main, registry) : startup.get();
+  if (!context.schedule.empty()) main = Unroll(main, registry, context.schedule);
+  trial.main = WithReader(std::move(main), registry);
   trial.synthetic_weights |= context.synthetic_weights;
   const std::unordered_set<std::string> on_host(context.on_host.begin(), context.on_host.end());
   for (State& state : trial.main.state) state.on_host = on_host.contains(state.name);

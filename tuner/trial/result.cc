@@ -54,6 +54,7 @@ void ProvenanceKeys(Origin& origin, const Key& key) {
   key("single_stream", origin.settings.single_stream);
   key("tf32", origin.settings.tf32);
   key("plain_kernels", origin.settings.plain_kernels);
+  key("no_fusion", origin.settings.no_fusion);
   key("overlap", origin.settings.overlap);
   key("only_rank", origin.settings.only_rank);
   key("first_step", origin.settings.first_step);

@@ -51,6 +51,7 @@ Strings RunSettings::ToArguments() const {
   add("first_step", &RunSettings::first_step);
   if (nudge_weights) words.emplace_back("--nudge_weights");
   if (digest) words.emplace_back("--digest");
+  if (no_fusion) words.emplace_back("--no_fusion");
   if (no_graph) words.emplace_back("--no_graph");
   if (single_stream) words.emplace_back("--single_stream");
   if (tf32) words.emplace_back("--tf32");

@@ -43,6 +43,8 @@ struct RunSettings {
   bool plain_kernels = false;
   // Variables of the last step, each with the .npy file to save it in.
   std::vector<std::pair<std::string, std::string>> fetches;
+  // Gives every op a launch of its own.
+  bool no_fusion = false;
 
   // Refuses an empty or impossible window.
   void CheckWindow() const;

@@ -135,6 +135,7 @@ class Worker {
     board_.Enter(Stage::kPlanning);
     plan_ = PlanExecution(std::move(trial_.startup), std::move(trial_.main), backend_->kernels,
                           !settings_.check_numerics);
+    plan_.main.fuses = !settings_.no_fusion;
     report_.memory = plan_.memory;
     report_.host_bytes_before = ResidentBytes();
     RequireRoom(plan_.memory, device(), job_);
