@@ -86,8 +86,8 @@ Lowering::Slots Receive(Lowering& op) {
 Attributes SplitClasses(Lowering& op, std::string_view scores) {
   const Shape shape = op.builder().TypeOf(op.Input(scores)).shape;
   Require(!shape.empty(), "op {}: {} must not be a scalar", op.desc().type, scores);
-  const Attributes range = {{"split_ring", op.Int("ring_id", 0)},
-                            {"classes", Elements(Shape{shape.back(), op.Int("nranks", 1)})}};
+  Attributes range = {{"split_ring", op.Int("ring_id", 0)},
+                      {"classes", Elements(Shape{shape.back(), op.Int("nranks", 1)})}};
   for (const auto& [name, value] : range) op.Set(name, value);
   return range;
 }

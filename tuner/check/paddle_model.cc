@@ -34,7 +34,7 @@ fs::path StartupOf(const fs::path& program) {
 
 // A combined file, or the folder if that has a file for any variable, or nothing.
 fs::path WeightsOf(const CheckTarget& target, const ProgramDesc& program) {
-  const fs::path folder = FolderOf(target.path);
+  fs::path folder = FolderOf(target.path);
   std::vector<fs::path> combined = {WithExtension(target.path, ".pdiparams")};
   if (target.alone || !target.path.has_extension())
     combined.insert(combined.end(), {folder / "__params__", folder / "params"});
@@ -57,7 +57,7 @@ fs::path WeightsOf(const CheckTarget& target, const ProgramDesc& program) {
 
 void ChooseInputs(const CheckTarget& target, const std::vector<VarDesc>& feeds,
                   const InputSizes& sizes, PaddleSource& source, PackOptions& options) {
-  const fs::path folder = FolderOf(target.path);
+  fs::path folder = FolderOf(target.path);
   for (const VarDesc& feed : feeds) {
     fs::path file = folder / (feed.name + ".npy");
     const bool named = feed.name.find('/') == std::string::npos && IsPresent(file);
