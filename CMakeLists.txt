@@ -12,7 +12,7 @@ include(cmake/Folder.cmake)
 # A folder includes only from the folders above it.
 shakedown_folder(graph PRIVATE protobuf::libprotobuf-lite Boost::headers PUBLIC fmt::fmt)
 shakedown_folder(runtime PUBLIC shakedown_graph PRIVATE highway OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json)
-shakedown_folder(comm PUBLIC shakedown_runtime)
+shakedown_folder(comm PUBLIC shakedown_runtime PRIVATE gloo_if_found)
 shakedown_folder(dataloader PUBLIC shakedown_runtime Threads::Threads)
 shakedown_folder(ops PUBLIC shakedown_comm shakedown_dataloader PRIVATE highway onednn ${CMAKE_DL_LIBS})
 shakedown_folder(tuner PUBLIC shakedown_ops

@@ -15,6 +15,18 @@ function(shakedown_find_library target header library)
   target_link_libraries(${target} INTERFACE ${${target}_LIBRARY})
 endfunction()
 
+# Gloo joins ranks on different hosts. conda-forge has none.
+find_path(GLOO_INCLUDE_DIR gloo/rendezvous/context.h)
+find_library(GLOO_LIBRARY gloo)
+add_library(gloo_if_found INTERFACE IMPORTED)
+if(GLOO_INCLUDE_DIR AND GLOO_LIBRARY)
+  target_include_directories(gloo_if_found INTERFACE ${GLOO_INCLUDE_DIR})
+  target_link_libraries(gloo_if_found INTERFACE ${GLOO_LIBRARY})
+  target_compile_definitions(gloo_if_found INTERFACE SHAKEDOWN_HAS_GLOO)
+else()
+  message(STATUS "No Gloo, so all ranks of a trial must be on one host")
+endif()
+
 shakedown_find_library(onednn oneapi/dnnl/dnnl.hpp dnnl)
 shakedown_find_library(xxhash xxhash.h xxhash)
 shakedown_find_library(highway hwy/highway.h hwy)

@@ -32,8 +32,10 @@ struct JoinedGroups {
 // Joins the groups that `rank` belongs to, and returns when all ranks have arrived. Groups are
 // matched by their members, since one ring id can mean different groups on different ranks.
 // `spin` makes waits poll before they sleep, which pays only where each rank has its own cores.
-// Without a `transport` the rings use shared memory.
+// Without a `transport` a ring uses shared memory, or Gloo if its members differ in `hosts`, which
+// has each rank's or is empty.
 JoinedGroups JoinGroups(const GroupMap& groups, int rank, int world_size, Store& store, bool spin,
-                        const Transport& transport = {});
+                        const Transport& transport = {},
+                        const std::vector<std::string>& hosts = {});
 
 }  // namespace shakedown

@@ -4,7 +4,24 @@
 #include <chrono>
 #include <thread>
 
+#include "graph/attribute.h"
+#include "graph/error.h"
+#include "graph/strings.h"
+
 namespace shakedown {
+
+Strings ExchangeLines(Store& store, const std::string& key, int index, int size,
+                      const std::string& line) {
+  const auto key_of = [&](int member) { return fmt::format("{}.{}", key, member); };
+  if (index != 0) {
+    store.Set(key_of(index), line);
+    return Split(store.Wait(key_of(0)), '\n');
+  }
+  Strings lines = {line};
+  for (int member = 1; member < size; ++member) lines.push_back(store.Wait(key_of(member)));
+  if (size > 1) store.Set(key_of(0), Join(lines, "\n"));
+  return lines;
+}
 
 void FolderStore::Set(const std::string& key, const std::string& value) {
   WriteFileAtomically(folder_ / key, value);

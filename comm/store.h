@@ -2,6 +2,7 @@
 
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "graph/files.h"
 
@@ -15,6 +16,10 @@ class Store {
   // Waits until the key is set.
   virtual std::string Wait(const std::string& key) = 0;
 };
+
+// Gives each of `size` members the line that every one of them brings, once all have.
+std::vector<std::string> ExchangeLines(Store& store, const std::string& key, int index, int size,
+                                       const std::string& line);
 
 // A file for each key, in a folder that belongs to the run.
 class FolderStore : public Store {

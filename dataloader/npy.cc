@@ -54,6 +54,8 @@ std::string_view AfterKey(std::string_view header, std::string_view key) {
 Shape ParseShape(std::string_view text) {
   Require(text.starts_with('(') && text.find(')') != std::string_view::npos,
           "its shape is damaged");
+  // NumPy allows 64 dimensions.
+  Require(text.find(')') <= 4096, "its shape is damaged");
   Shape shape;
   for (std::string part : Split(text.substr(1, text.find(')') - 1), ',')) {
     if (part.ends_with('L')) part.pop_back();  // as Python 2 wrote them

@@ -1,6 +1,7 @@
 #include "graph/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -8,10 +9,65 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <random>
 
 #include "graph/error.h"
 
 namespace shakedown {
+namespace {
+
+// The sticky bit marks a scratch folder whose maker holds its lock, so that a user's folder with a
+// similar name is never taken for an abandoned one.
+constexpr mode_t kScratchMode = S_ISVTX | S_IRWXU;
+
+Descriptor LockFolder(const fs::path& path) {
+  Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  return flock(folder.number(), LOCK_EX | LOCK_NB) == 0 ? std::move(folder) : Descriptor();
+}
+
+void RemoveAbandoned(const fs::path& parent, std::string_view prefix) {
+  const auto is_marked = [](const fs::path& path) {
+    struct stat status {};
+    return lstat(path.c_str(), &status) == 0 && status.st_mode == (S_IFDIR | kScratchMode) &&
+           status.st_uid == geteuid();
+  };
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(parent, ignored)) {
+    if (!entry.path().filename().string().starts_with(prefix) || !is_marked(entry)) continue;
+    // Its maker may have kept it and left in between.
+    if (LockFolder(entry).number() >= 0 && is_marked(entry)) fs::remove_all(entry, ignored);
+  }
+}
+
+// The file gets a name only once it is whole, so that a killed writer leaves nothing. NFS has no
+// such files.
+bool Install(const fs::path& path, std::string_view bytes, bool replaces) {
+  const auto failure = [&] { return SystemError(errno, "cannot write " + path.string()); };
+  const fs::path partial = FolderOf(path) / fmt::format(".{}.partial", RandomToken());
+  Descriptor file(open(FolderOf(path).c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+  const bool nameless = file.number() >= 0;
+  if (!nameless)
+    file = Descriptor(open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (file.number() < 0) throw failure();
+  const auto name = [&](const fs::path& target) {
+    const std::string source = fmt::format("/proc/self/fd/{}", file.number());
+    return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, target.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  };
+  try {
+    file.Write(bytes, path);
+    if (nameless && name(path)) return true;
+    if (nameless && errno == EEXIST && !replaces) return false;
+    if (nameless && !name(partial)) throw failure();
+    if (!replaces) return RenameUnlessPresent(partial, path);
+    if (rename(partial.c_str(), path.c_str()) != 0) throw failure();
+    return true;
+  } catch (const std::exception&) {
+    unlink(partial.c_str());
+    throw;
+  }
+}
+
+}  // namespace
 
 Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
@@ -55,11 +111,19 @@ Mapping Mapping::OfFile(const fs::path& path) {
 }
 
 ScratchFolder::ScratchFolder(const fs::path& parent, std::string_view prefix) {
+  RemoveAbandoned(parent, prefix);
   std::string name = (parent / prefix).string() + "XXXXXX";
   if (mkdtemp(name.data()) == nullptr) {
     throw SystemError(errno, "cannot make a folder in " + parent.string());
   }
   path_ = name;
+  lock_ = LockFolder(path_);
+  if (lock_.number() >= 0) chmod(path_.c_str(), kScratchMode);
+}
+
+void ScratchFolder::Keep() {
+  kept_ = true;
+  chmod(path_.c_str(), S_IRWXU);
 }
 
 ScratchFolder::~ScratchFolder() {
@@ -74,20 +138,27 @@ void WriteFileAtomically(const fs::path& path, std::string_view bytes) {
   if (fs::is_other(path)) return Descriptor::Open(path, O_WRONLY).Write(bytes, path);
   if (fs::is_symlink(path) && fs::exists(path))
     return WriteFileAtomically(fs::canonical(path), bytes);
+  Install(path, bytes, true);
+}
 
-  const fs::path partial =
-      FolderOf(path) / fmt::format(".{}.{}.partial", path.filename().string(), gettid());
-  const Descriptor file(open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (file.number() < 0) throw SystemError(errno, "cannot write " + path.string());
-  try {
-    file.Write(bytes, path);
-    if (rename(partial.c_str(), path.c_str()) != 0) {
-      throw SystemError(errno, "cannot write " + path.string());
-    }
-  } catch (const Error&) {
-    unlink(partial.c_str());
-    throw;
+bool CreateFileAtomically(const fs::path& path, std::string_view bytes) {
+  return Install(path, bytes, false);
+}
+
+bool RenameUnlessPresent(const fs::path& from, const fs::path& to) {
+  // NFS has links but not RENAME_NOREPLACE. Where there are no links either, a race is the price.
+  const bool linked = link(from.c_str(), to.c_str()) == 0;
+  if (!linked && errno != EEXIST && !fs::exists(to)) {
+    fs::rename(from, to);
+    return true;
   }
+  fs::remove(from);
+  return linked;
+}
+
+std::string RandomToken() {
+  std::random_device entropy("/dev/urandom");
+  return fmt::format("{:08x}{:08x}", entropy(), entropy());
 }
 
 fs::path FolderOf(const fs::path& file) {

@@ -58,7 +58,8 @@ class Mapping {
   size_t size_ = 0;
 };
 
-// A new folder that is removed, with all that it holds, unless it is kept.
+// A new folder that is removed, with all that it holds, unless it is kept. One whose maker was
+// killed is removed when the next is made beside it.
 class ScratchFolder {
  public:
   explicit ScratchFolder(const fs::path& parent = fs::temp_directory_path(),
@@ -68,10 +69,11 @@ class ScratchFolder {
   ~ScratchFolder();
 
   const fs::path& path() const { return path_; }
-  void Keep() { kept_ = true; }
+  void Keep();
 
  private:
   fs::path path_;
+  Descriptor lock_;
   bool kept_ = false;
 };
 
@@ -79,6 +81,13 @@ std::string ReadFile(const fs::path& path);
 
 // Readers see the old file or the whole new one, never a part.
 void WriteFileAtomically(const fs::path& path, std::string_view bytes);
+// The same, but a file that is there stands. Returns whether this call made it.
+bool CreateFileAtomically(const fs::path& path, std::string_view bytes);
+// Returns whether it did. Either way `from` is gone.
+bool RenameUnlessPresent(const fs::path& from, const fs::path& to);
+
+// Sixteen hexadecimal digits that no other process, on any host, will draw.
+std::string RandomToken();
 
 // The folder that holds `file`; "." for a bare name.
 fs::path FolderOf(const fs::path& file);

@@ -1,5 +1,7 @@
 #include "graph/program_desc.h"
 
+#include <google/protobuf/wire_format_lite.h>
+
 #include <algorithm>
 #include <climits>
 #include <functional>
@@ -220,10 +222,52 @@ void ToWire(const VarDesc& var, wire::VarDesc& saved) {
   dense.mutable_tensor()->mutable_dims()->Add(var.dims.begin(), var.dims.end());
 }
 
+// Calls `visit(number, bytes)` for each field that holds bytes, as far as the message is sound.
+template <typename Visit>
+void ForEachNestedField(std::string_view message, const Visit& visit) {
+  using Format = google::protobuf::internal::WireFormatLite;
+  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(message.data()),
+                                            static_cast<int>(message.size()));
+  while (const uint32_t tag = in.ReadTag()) {
+    int size = 0;
+    if (Format::GetTagWireType(tag) != Format::WIRETYPE_LENGTH_DELIMITED) {
+      if (!Format::SkipField(&in, tag)) return;
+    } else if (in.ReadVarintSizeAsInt(&size) && in.Skip(size)) {
+      visit(Format::GetTagFieldNumber(tag), message.substr(in.CurrentPosition() - size, size));
+    } else {
+      return;
+    }
+  }
+}
+
+// Before parsing, which takes hundreds of bytes for an entry that takes two in the file.
+void RequireWithinLimits(std::string_view bytes) {
+  constexpr int64_t kMaxBlocks = 100'000;
+  constexpr int64_t kMaxOps = 2'000'000;
+  constexpr int64_t kMaxVariables = 8'000'000;
+  Require(bytes.size() <= INT_MAX, "a program cannot be larger than 2 GiB");
+  const auto counter = [](const char* what, int64_t limit) {
+    return [=, count = int64_t{0}]() mutable {
+      Require(++count <= limit, "the program has more than the limit of {} {}", limit, what);
+    };
+  };
+  auto count_block = counter("blocks", kMaxBlocks);
+  auto count_op = counter("ops", kMaxOps);
+  auto count_variable = counter("variables", kMaxVariables);
+  ForEachNestedField(bytes, [&](int field, std::string_view block) {
+    if (field != wire::ProgramDesc::kBlocksFieldNumber) return;
+    count_block();
+    ForEachNestedField(block, [&](int inner, std::string_view /*entry*/) {
+      if (inner == wire::BlockDesc::kOpsFieldNumber) count_op();
+      if (inner == wire::BlockDesc::kVarsFieldNumber) count_variable();
+    });
+  });
+}
+
 }  // namespace
 
 ProgramDesc ParseProgramDesc(std::string_view bytes) {
-  Require(bytes.size() <= INT_MAX, "a program cannot be larger than 2 GiB");
+  RequireWithinLimits(bytes);
   google::protobuf::Arena arena;
   wire::ProgramDesc& saved = *google::protobuf::Arena::CreateMessage<wire::ProgramDesc>(&arena);
   const bool parsed = saved.ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size())) &&

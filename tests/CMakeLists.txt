@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+add_subdirectory(fuzz)
+
 # Tests spend their time in the product, so they are built for a quick compile.
 add_compile_options(-O0)
 
@@ -12,9 +14,12 @@ set_property(SOURCE support/assertions.cc APPEND PROPERTY COMPILE_DEFINITIONS
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
 list(FILTER test_sources EXCLUDE REGEX "tests/(emulator|ops/cuda)/")
+if(SHAKEDOWN_SANITIZERS STREQUAL thread)
+  list(FILTER test_sources INCLUDE REGEX "/(groups|collective|read|threads|remote_store)_test")
+endif()
 add_executable(shakedown_tests ${test_sources})
-target_link_libraries(shakedown_tests PRIVATE shakedown_test_support GTest::gtest_main
-  nlohmann_json::nlohmann_json)
+target_link_libraries(shakedown_tests PRIVATE shakedown_test_support shakedown_fuzz_targets
+  GTest::gtest_main nlohmann_json::nlohmann_json)
 add_dependencies(shakedown_tests shakedown)
 gtest_discover_tests(shakedown_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 900)
 
@@ -24,6 +29,20 @@ foreach(program export_op_cases run_paddle_cases write_ops_page)
 endforeach()
 add_test(NAME Docs.ListTheOpsOfTheRegistry COMMAND sh -c [["$0" | diff "$1" -]]
   $<TARGET_FILE:write_ops_page> ${PROJECT_SOURCE_DIR}/docs/ops.md)
+
+# These make hosts of network namespaces, and are skipped where that is not allowed.
+function(add_cluster_test name script)
+  add_test(NAME Cluster.${name} COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/cluster/${script}
+    ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${ARGN})
+  set_tests_properties(Cluster.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
+endfunction()
+add_cluster_test(KilledCommands launchers.py KilledCommands)
+if(GLOO_LIBRARY)
+  add_cluster_test(ByHand launchers.py ByHand)
+  add_cluster_test(Mpirun launchers.py Mpirun)
+  # A busy machine must not fail it, so only the long soak holds ranks to their 2 s.
+  add_cluster_test(ShortSoak soak.py --trials=30 --jobs=2 --timeout=4 --prompt=4)
+endif()
 
 if(NOT SHAKEDOWN_HAS_CUDA)
   return()

@@ -2,6 +2,7 @@
 
 #include "comm/group_map.h"
 #include "tools/cli/run_flags.h"
+#include "tuner/search/machine.h"
 #include "tuner/trial/build_info.h"
 #include "tuner/trial/supervisor.h"
 
@@ -13,6 +14,7 @@ constexpr const char* kIntroduction =
 Start it once for each rank; every rank waits until the result is on disk.
 
 Usage: shakedown-trial --rank R --device_id D --ctx_filename FILE [options]
+       srun|mpirun|torchrun --no-python ... shakedown-trial --ctx_filename FOLDER [options]
 
 `shakedown pack` writes contexts, and `shakedown replay` starts all the ranks for you.
 Exit status: 0 done, 1 the trial failed, 2 wrong usage.
@@ -21,23 +23,35 @@ Exit status: 0 done, 1 the trial failed, 2 wrong usage.
 int Main(const Strings& command) {
   TrialRequest request{.command = command};
   bool version = false;
+  fs::path probe_folder;
   Flags flags(kIntroduction);
-  flags.Add("ctx_filename", "FILE", "This rank's context", SetText(request.context_file));
-  flags.Add("rank", "R", "This rank (default: the context's)",
+  flags.Add("ctx_filename", "FILE", "This rank's context, or the trial's folder",
+            SetText(request.context_file));
+  flags.Add("rank", "R", "This rank (default: the launcher's, or the context's)",
             SetWhole(request.rank, 0, kMaxRanks - 1));
-  flags.Add("device_id", "D", "The GPU to use; the CPU ignores it", SetWhole(request.device_id, 0));
+  flags.Add("device_id", "D", "The GPU to use (default: the launcher's local rank, or 0)",
+            SetWhole(request.device_id, 0));
   flags.Add("result_filename", "FILE",
             "Where the result goes, with the logs beside it (default: where the context says)",
             SetText(request.result_file));
   flags.AddSwitch("version", "Name this build", version);
   AddRunFlags(flags, request.settings);
+  flags.Section("On several hosts");
+  AddRendezvousFlag(flags, request.settings);
+  flags.Add("token", "TEXT", "Refuse ranks that give another (default: the launcher's job)",
+            SetText(request.settings.token));
+  flags.AddSwitch("allow_spares", "Let processes that the launcher starts beyond the ranks leave",
+                  request.allows_spares);
+  flags.Add("probe", "DIR", "Run no trial, but describe this host there, for `shakedown tune`",
+            SetText(probe_folder));
   try {
     if (!flags.Parse({command.begin() + 1, command.end()})) return 0;
     if (version) {
       std::cout << BuildDescription() << "\n";
       return 0;
     }
-    if (request.context_file.empty()) throw UsageError("--ctx_filename is missing");
+    if (request.context_file.empty() && probe_folder.empty())
+      throw UsageError("--ctx_filename is missing");
   } catch (const UsageError& error) {
     request.usage_error =
         Error(error.type(), error.what() + std::string("; see `shakedown-trial --help`"));
@@ -45,6 +59,10 @@ int Main(const Strings& command) {
 
   const int failure = request.usage_error ? 2 : 1;
   try {
+    if (!probe_folder.empty() && !request.usage_error) {
+      DescribeLaunchedHost(request.settings, probe_folder);
+      return 0;
+    }
     // Even a faulty command line gets a result, if it says where that goes.
     if (request.context_file.empty() && request.result_file.empty())
       throw Error(*request.usage_error);

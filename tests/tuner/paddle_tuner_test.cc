@@ -100,13 +100,10 @@ TEST_F(PaddleTuner, ARankTakesItsShareOfWhatOneStepReads) {
   EXPECT_TRUE(Contains(shown, "label0: i64[8,1], synthetic in [0, 32)"));
 }
 
-TEST_F(PaddleTuner, ItsDefaultWindowAndSeveralHostsAreRefused) {
+TEST_F(PaddleTuner, ItsDefaultWindowIsRefused) {
   Copy("3/mlp-dp");
   EXPECT_TRUE(Failed(RunRanks(" --profile_start_step 1 --profile_end_step 1"),
                      ErrorType::kInvalidArgument, "strategy.tuning.profile_end_step"));
-  // The addresses are only compared.
-  SetVariable("PADDLE_TRAINER_ENDPOINTS", "one.invalid:6170,other.invalid:6170");
-  EXPECT_TRUE(Failed(RunRanks(), ErrorType::kUnavailable, "lists 2 hosts"));
 }
 
 TEST_F(PaddleTuner, ARankWhoseTunerIsSlowLearnsThatAnotherRanOutOfMemory) {

@@ -95,6 +95,9 @@ TEST(Verdict, BlamesTheCauseAndNotItsEcho) {
   EXPECT_EQ(blamed(Ending::kStopped, false, Ending::kFailed, true), 1);
   EXPECT_EQ(blamed(Ending::kStalled, true, Ending::kStalled, false), 1);
   EXPECT_EQ(blamed(Ending::kStalled, true, Ending::kStopped, false), 1);
+  EXPECT_EQ(blamed(Ending::kSignalled, false, Ending::kFailed, false), 1);
+  EXPECT_EQ(blamed(Ending::kStalled, true, Ending::kSilent, false), 1);
+  EXPECT_EQ(blamed(Ending::kStalled, true, Ending::kStalled, true), std::nullopt);
 }
 
 TEST(Context, EveryTruncationIsNoticed) {

@@ -54,6 +54,7 @@ void AddFlags(Flags& flags, BenchRequest& request) {
   request.model.AddDataFlags(flags);
   request.model.AddModelFlags(flags, "A row to run. May be repeated");
   AddTimingFlags(flags, request.settings);
+  AddLauncherFlags(flags, request.settings);
   flags.Section("What to record");
   AddProgressFlag(flags, request.settings);
 }
@@ -76,6 +77,7 @@ void TakeDefaults(const Flags& flags, BenchRequest& request) {
   if (request.profile_steps || !flags.Given("profile_end_step")) {
     settings.profile_end_step = settings.profile_start_step + request.profile_steps.value_or(50);
   }
+  settings.follow_links = true;
   settings.CheckWindow();
 }
 
@@ -98,7 +100,7 @@ bool RunRow(Candidate& row, const ModelPacker& packer, const RunSettings& settin
     row.Reject(Candidate::Status::kInvalid, error.what());
     return false;
   }
-  const ScratchFolder folder;
+  const ScratchFolder folder = ScratchForRanks(settings);
   TrialResult result;
   try {
     draft->refers_to_files = true;

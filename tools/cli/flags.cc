@@ -173,6 +173,17 @@ std::string OneOf(const std::string& text, const Strings& choices) {
   return text;
 }
 
+Strings CommandWords(const std::string& text) {
+  Strings words;
+  try {
+    words = po::split_unix(text);
+  } catch (const std::runtime_error& error) {
+    Fail(ErrorType::kInvalidArgument, "{}", error.what());
+  }
+  Require(!words.empty(), "it must be a command");
+  return words;
+}
+
 std::pair<std::string, std::string> NameAndValue(const std::string& text) {
   const size_t equals = text.find('=');
   Require(equals != std::string::npos && equals > 0 && equals + 1 < text.size(),

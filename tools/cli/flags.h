@@ -73,6 +73,8 @@ double NonNegativeNumber(const std::string& text);
 // Such as "16B", "512MiB" or "1.5GB". A bare number is bytes.
 int64_t ByteSize(const std::string& text);
 std::string OneOf(const std::string& text, const Strings& choices);
+// Splits a command line at blanks, with a shell's quotes and backslashes and nothing else of it.
+Strings CommandWords(const std::string& text);
 // "NAME=VALUE", split at the first "=".
 std::pair<std::string, std::string> NameAndValue(const std::string& text);
 

@@ -36,6 +36,7 @@ int ReplayCommand(const Strings& arguments) {
                   as_recorded);
   flags.AddSwitch("json", "Print the result as one JSON document", json);
   AddRunFlags(flags, settings);
+  AddLauncherFlags(flags, settings);
   if (!flags.Parse(arguments)) return 0;
 
   const SavedTrial trial = SavedTrial::Find(path);

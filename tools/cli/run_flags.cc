@@ -1,6 +1,18 @@
 #include "tools/cli/run_flags.h"
 
+#include "comm/tcp/connection.h"
+
 namespace shakedown {
+namespace {
+
+Flags::Setter SetSeconds(double& seconds) {
+  return [&](const std::string& text) {
+    Require(NonNegativeNumber(text) > 0, "it must be more than 0");
+    seconds = NonNegativeNumber(text);
+  };
+}
+
+}  // namespace
 
 void AddThreadsFlag(Flags& flags, RunSettings& settings) {
   flags.Add("threads", "N",
@@ -21,10 +33,10 @@ void AddDeviceFlags(Flags& flags, RunSettings& settings) {
 
 void AddExecutionFlags(Flags& flags, RunSettings& settings) {
   flags.Add("timeout", "SECONDS", "Give up after this long without progress (default 300)",
-            [&](const std::string& text) {
-              Require(NonNegativeNumber(text) > 0, "it must be more than 0");
-              settings.timeout = NonNegativeNumber(text);
-            });
+            SetSeconds(settings.timeout));
+  flags.Add("setup_timeout", "SECONDS",
+            "Wait this long for the other ranks before step 0 (default: --timeout)",
+            SetSeconds(settings.setup_timeout));
   flags.Add("overlap", "auto|on|off|late",
             "Whether the CPU runs collectives on a thread of their own (default auto: if there is "
             "a core for it). late is for tests",
@@ -54,6 +66,24 @@ void AddTimingFlags(Flags& flags, RunSettings& settings) {
   AddExecutionFlags(flags, settings);
 }
 
+void AddRendezvousFlag(Flags& flags, RunSettings& settings) {
+  flags.Add("rendezvous", "HOST:PORT|launcher",
+            "Meet at this address of rank 0's host, or one port above the launcher's (default: in "
+            "the result's folder)",
+            [&](const std::string& text) {
+              if (text != "launcher") Address::Parse(text);
+              settings.rendezvous = text;
+            });
+}
+
+void AddLauncherFlags(Flags& flags, RunSettings& settings) {
+  flags.Section("On several hosts");
+  flags.Add("launcher", "COMMAND",
+            "Start each trial's ranks with this, such as 'srun -n {ranks}' or 'mpirun -n 8'",
+            [&](const std::string& text) { settings.launcher = CommandWords(text); });
+  AddRendezvousFlag(flags, settings);
+}
+
 void AddProgressFlag(Flags& flags, RunSettings& settings) {
   flags.Add("progress", "FILE", "Write a JSON line as each step ends",
             SetText(settings.progress_file));
@@ -71,6 +101,10 @@ void AddRunFlags(Flags& flags, RunSettings& settings) {
   flags.AddSwitch("nudge_weights",
                   "Move every weight by one bit, to see what rounding does to the model",
                   settings.nudge_weights);
+
+  flags.AddSwitch("follow_links",
+                  "Read data and weights through links that leave the trial's folder",
+                  settings.follow_links);
 
   flags.Section("What to record");
   flags.Add("trace", "FILE", "Write a Chrome trace of the timed steps",

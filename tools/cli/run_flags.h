@@ -13,6 +13,9 @@ void AddTimingFlags(Flags& flags, RunSettings& settings);
 void AddDeviceFlags(Flags& flags, RunSettings& settings);
 void AddExecutionFlags(Flags& flags, RunSettings& settings);
 void AddThreadsFlag(Flags& flags, RunSettings& settings);
+void AddRendezvousFlag(Flags& flags, RunSettings& settings);
+// With the one above, under a heading.
+void AddLauncherFlags(Flags& flags, RunSettings& settings);
 void AddProgressFlag(Flags& flags, RunSettings& settings);
 
 }  // namespace shakedown

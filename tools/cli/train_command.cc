@@ -54,6 +54,7 @@ void AddFlags(Flags& flags, TrainRequest& request) {
   flags.AddSwitch("check_numerics", "Stop at the first NaN or infinity, and name its op",
                   options.settings.check_numerics);
   AddExecutionFlags(flags, options.settings);
+  AddLauncherFlags(flags, options.settings);
 }
 
 int64_t StepsOf(const TrainRequest& request, const ModelPacker& packer) {

@@ -53,6 +53,7 @@ void AddFlags(Flags& flags, TuneRequest& request) {
   request.model.AddModelFlags(flags, "");
   request.space.AddFlags(flags);
   AddTimingFlags(flags, request.options.settings);
+  AddLauncherFlags(flags, request.options.settings);
 }
 
 SearchFolder::Facts FactsOf(const TuneRequest& request, const Model& model, const Machine& machine,
@@ -110,7 +111,8 @@ int TuneCommand(const Strings& arguments) {
   const Planner planner(packer, machine.hardware);
   planner.Survey(candidates);
   TrialStore store(request.out, packer,
-                   BuildDescription() + machine.hardware.name + request.program.filename().string(),
+                   BuildDescription() + machine.hardware.name +
+                       request.program.filename().string() + Join(settings.launcher),
                    request.program);
   std::optional<ProgressBar> bar(std::in_place);
   Search search(packer.model(), planner, store, request.options,

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "graph/error.h"
+#include "graph/json_limits.h"
 
 namespace shakedown {
 
@@ -39,6 +40,7 @@ Observation FromEntry(const Json& entry) {
 
 CheckRecord ParseCheckRecord(std::string_view text) {
   try {
+    RequireModestJson(text, kMaxRecordBytes);
     const Json json = Json::parse(text);
     Require(json.contains("record_version"), "not a record that `check --record` wrote");
     if (json["record_version"].get<int64_t>() > kCheckRecordVersion) {

@@ -68,6 +68,7 @@ class Examination {
   void Run(const CheckTarget& target) {
     PackedModel model;
     if (!target.is_trial) model = PackPaddleModel(target, settings_.sizes, scratch_ / "trial");
+    run_.follow_links |= !target.is_trial;
     trial_ = SavedTrial::Find(target.is_trial ? target.path : scratch_ / "trial");
     found_ = CheckStatically(trial_, run_);
     Observation& now = outcome_.observed.emplace(found_.observation);

@@ -4,9 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
+#include <cmath>
 #include <deque>
 
 #include "graph/strings.h"
+#include "tuner/trial/launcher_seat.h"
 #include "tuner/trial/process.h"
 
 namespace shakedown {
@@ -14,33 +17,85 @@ namespace {
 
 // Ranks end together, so one that outlives another, or a request to stop, by this much is stuck.
 constexpr double kStragglerSeconds = 10;
+// One that ends with no result was killed. If that was before it joined, the others cannot know.
+constexpr double kOrphanedSeconds = 1;
 
-int Execute(Strings words, bool quiet) {
-  if (quiet) dup2(Descriptor::Open("/dev/null", O_WRONLY).number(), STDERR_FILENO);
+int Execute(Strings words) {
+  LauncherSeat::Forget();
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
-  execv(arguments.front(), arguments.data());
+  execvp(arguments.front(), arguments.data());
   throw SystemError(errno, "cannot run " + words.front());
 }
 
-void AwaitAll(std::deque<ChildProcess>& ranks, const SignalGate& gate, Watch& watch) {
-  std::optional<double> deadline;
-  bool stopping = false;
-  while (!deadline || Now() < *deadline) {
-    const auto ended =
-        std::ranges::count_if(ranks, [](ChildProcess& rank) { return rank.Poll().has_value(); });
+void AwaitAll(std::deque<ChildProcess>& children, const fs::path& outcome, const SignalGate& gate,
+              Watch& watch) {
+  constexpr double kNever = HUGE_VAL;
+  double ending_since = kNever;
+  double stopping_since = kNever;
+  while (Now() < stopping_since + kStragglerSeconds) {
+    const auto ended = std::ranges::count_if(
+        children, [](ChildProcess& child) { return child.Poll().has_value(); });
     // A terminal's signal reaches the ranks too, which may have ended of it already.
-    int signal = gate.Wait(ended == std::ssize(ranks) ? 0 : watch.should_stop ? 0.05 : 0.5);
+    int signal = gate.Wait(ended == std::ssize(children) ? 0 : 0.05);
     if (signal != 0) watch.signal = signal;
-    if (ended == std::ssize(ranks)) return;
-    if (signal == 0 && !stopping && watch.should_stop && watch.should_stop()) signal = SIGTERM;
-    stopping = stopping || signal != 0;
-    for (const ChildProcess& rank : ranks) {
-      if (signal != 0) rank.Signal(signal);
-    }
-    if (!deadline && (ended > 0 || stopping)) deadline = Now() + kStragglerSeconds;
+    if (ended == std::ssize(children)) return;
+
+    const bool done = fs::exists(outcome);
+    if (done || ended > 0) ending_since = std::min(ending_since, Now());
+    const bool overdue = Now() > ending_since + (done ? kStragglerSeconds : kOrphanedSeconds);
+    if (done && overdue && children.size() > 1) return;
+    if (signal == 0 && stopping_since == kNever &&
+        (overdue || (watch.should_stop && watch.should_stop())))
+      signal = SIGTERM;
+    if (signal == 0) continue;
+    stopping_since = std::min(stopping_since, Now());
+    for (const ChildProcess& child : children) child.Signal(signal);
   }
+}
+
+Strings TrialCommand(const fs::path& program, Strings words, const RunSettings& settings,
+                     const fs::path& result_file) {
+  words.insert(words.begin(), fs::absolute(program));
+  words.push_back("--result_filename=" + result_file.string());
+  for (std::string& word : settings.ToArguments()) words.push_back(std::move(word));
+  return words;
+}
+
+void RunHere(const fs::path& program, const std::vector<fs::path>& contexts,
+             const RunSettings& settings, const fs::path& result_file, Watch& watch) {
+  const SignalGate gate;
+  std::deque<ChildProcess> ranks;
+  for (size_t rank = 0; rank < contexts.size(); ++rank) {
+    if (settings.only_rank >= 0 && static_cast<int64_t>(rank) != settings.only_rank) continue;
+    const Strings words =
+        TrialCommand(program,
+                     {fmt::format("--rank={}", rank), fmt::format("--device_id={}", ranks.size()),
+                      "--ctx_filename=" + contexts[rank].string()},
+                     settings, result_file);
+    const bool speaks =
+        watch.speaker >= 0 && (settings.only_rank >= 0 || watch.speaker == static_cast<int>(rank));
+    ranks.emplace_back(gate, SIGTERM, [&] {
+      if (!speaks) dup2(Descriptor::Open("/dev/null", O_WRONLY).number(), STDERR_FILENO);
+      return Execute(words);
+    });
+  }
+  AwaitAll(ranks, result_file, gate, watch);
+  if (const int signal = gate.Wait(0)) watch.signal = signal;
+  if (fs::exists(result_file)) return;
+
+  // On a full or read-only disk this says so.
+  const ScratchFolder probe(FolderOf(result_file), ".shakedown-");
+  Within("the trial left no result",
+         [&] { WriteFileAtomically(probe.path() / "room", std::string(1 << 16, ' ')); });
+  Strings endings;
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    if (const auto& exit = ranks[rank].Poll())
+      endings.push_back(fmt::format("rank {} {}", rank, exit->Describe()));
+  }
+  Fail(ErrorType::kFatal, "the trial left no result: {}",
+       endings.empty() ? "it did not stop when asked" : Join(endings));
 }
 
 }  // namespace
@@ -54,6 +109,39 @@ void RequireRunnable(const fs::path& program) {
     throw SystemError(errno, "cannot run " + program.string());
 }
 
+ScratchFolder ScratchForRanks(const RunSettings& settings) {
+  return settings.launcher.empty() ? ScratchFolder()
+                                   : ScratchFolder(fs::current_path(), ".shakedown-");
+}
+
+void RunThroughLauncher(const RunSettings& settings, const Strings& words, int ranks,
+                        const fs::path& outcome, Watch& watch) {
+  constexpr size_t kBytesShown = 600;
+  Strings command = settings.launcher;
+  for (std::string& word : command) boost::replace_all(word, "{ranks}", std::to_string(ranks));
+  command.insert(command.end(), words.begin(), words.end());
+  const fs::path log_file = FolderOf(outcome) / "launcher.log";
+  const Descriptor log = Descriptor::Open(log_file, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND);
+
+  const SignalGate gate;
+  std::deque<ChildProcess> launcher;
+  launcher.emplace_back(gate, SIGTERM, [&] {
+    // Launchers pass their input on to rank 0.
+    dup2(Descriptor::Open("/dev/null", O_RDONLY).number(), STDIN_FILENO);
+    dup2(log.number(), STDOUT_FILENO);
+    dup2(log.number(), STDERR_FILENO);
+    return Execute(command);
+  });
+  AwaitAll(launcher, outcome, gate, watch);
+  if (const int signal = gate.Wait(0)) watch.signal = signal;
+  if (fs::exists(outcome)) return;
+  const std::string said = ReadFile(log_file);
+  Fail(ErrorType::kUnavailable,
+       "the launcher {} {} and left no {}, which all hosts must see. It said: {}", command.front(),
+       launcher.front().Kill().Describe(), outcome.string(),
+       said.empty() ? "nothing" : said.substr(said.size() - std::min(said.size(), kBytesShown)));
+}
+
 TrialResult LaunchRanks(const fs::path& program, const std::vector<fs::path>& contexts,
                         const RunSettings& settings, const fs::path& result_file, Watch* watch) {
   Watch usual;
@@ -62,33 +150,18 @@ TrialResult LaunchRanks(const fs::path& program, const std::vector<fs::path>& co
   Require(settings.only_rank < std::ssize(contexts),
           "--only_rank is {}, but the trial has {} rank(s)", settings.only_rank, contexts.size());
   fs::remove(result_file);
-  const SignalGate gate;
-  std::deque<ChildProcess> ranks;
-  for (size_t rank = 0; rank < contexts.size(); ++rank) {
-    if (settings.only_rank >= 0 && static_cast<int64_t>(rank) != settings.only_rank) continue;
-    const size_t started = ranks.size();
-    Strings words = {
-        program, fmt::format("--rank={}", rank), fmt::format("--device_id={}", started),
-        "--ctx_filename=" + contexts[rank].string(), "--result_filename=" + result_file.string()};
-    for (std::string& word : settings.ToArguments()) words.push_back(std::move(word));
-    const bool speaks = watch->speaker >= 0 &&
-                        (settings.only_rank >= 0 || watch->speaker == static_cast<int>(rank));
-    ranks.emplace_back(gate, SIGTERM, [&] { return Execute(words, !speaks); });
+  if (settings.launcher.empty()) {
+    RunHere(program, contexts, settings, result_file, *watch);
+  } else {
+    Require(settings.only_rank < 0, "--only_rank runs on this host, and takes no --launcher");
+    const Strings words =
+        TrialCommand(program,
+                     {"--ctx_filename=" + fs::absolute(FolderOf(contexts.front())).string(),
+                      "--allow_spares", "--token=" + RandomToken()},
+                     settings, fs::absolute(result_file));
+    RunThroughLauncher(settings, words, static_cast<int>(contexts.size()), result_file, *watch);
   }
-  AwaitAll(ranks, gate, *watch);
-
-  if (!fs::exists(result_file)) {
-    Strings endings;
-    for (size_t rank = 0; rank < ranks.size(); ++rank) {
-      if (const auto& exit = ranks[rank].Poll())
-        endings.push_back(fmt::format("rank {} {}", rank, exit->Describe()));
-    }
-    Fail(ErrorType::kFatal, "the trial left no result: {}",
-         endings.empty() ? "it did not stop when asked" : Join(endings));
-  }
-  TrialResult result = ParseResult(ReadFile(result_file));
-  if (const int signal = gate.Wait(0)) watch->signal = signal;
-  return result;
+  return ParseResult(ReadFile(result_file));
 }
 
 }  // namespace shakedown

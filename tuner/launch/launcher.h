@@ -22,8 +22,16 @@ struct Watch {
   int signal = 0;
 };
 
-// Starts `program` once for each context, waits for all of them, and returns the run's result.
-// A signal to stop is passed on, and no rank outlives the call.
+// A folder that the ranks can see. Under a launcher that is one in the working directory.
+ScratchFolder ScratchForRanks(const RunSettings& settings);
+
+// Has the settings' launcher run `words`, and returns when it has ended. Throws UnavailableError,
+// with the end of what it printed, unless that leaves `outcome` behind.
+void RunThroughLauncher(const RunSettings& settings, const Strings& words, int ranks,
+                        const fs::path& outcome, Watch& watch);
+
+// Starts `program` once for each context, or has the settings' launcher do so, waits for all of
+// them, and returns the run's result. A signal to stop is passed on, and no rank outlives the call.
 TrialResult LaunchRanks(const fs::path& program, const std::vector<fs::path>& contexts,
                         const RunSettings& settings, const fs::path& result_file,
                         Watch* watch = nullptr);

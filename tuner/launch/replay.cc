@@ -50,7 +50,7 @@ void RequireEvidenceIsSafe(const SavedTrial& trial, const RunSettings& settings,
 void RequireRoomOnHost(const SavedTrial& trial, const RunSettings& settings) {
   constexpr int64_t kLeastRanksToCheck = 16;
   const int64_t ranks = settings.RunningRanks(static_cast<int>(trial.contexts.size()));
-  if (ranks < kLeastRanksToCheck) return;
+  if (ranks < kLeastRanksToCheck || !settings.launcher.empty()) return;
   const Inspection first = Inspect(trial.contexts.front(), settings);
   const bool on_gpus =
       settings.device == "cuda" || (settings.device == "auto" && first.context.device == "cuda");
@@ -115,9 +115,10 @@ Recurrence Compare(const TrialResult& recorded, const TrialResult& replayed) {
 TrialResult Replay(const SavedTrial& trial, const RunSettings& settings, const fs::path& out) {
   RequireEvidenceIsSafe(trial, settings, out);
   RequireRoomOnHost(trial, settings);
-  std::optional<ScratchFolder> scratch;
+  const std::unique_ptr<ScratchFolder> scratch(
+      out.empty() ? new ScratchFolder(ScratchForRanks(settings)) : nullptr);
   if (!out.empty()) fs::create_directories(out);
-  const fs::path result_file = (out.empty() ? scratch.emplace().path() : out) / kDefaultResultFile;
+  const fs::path result_file = (scratch ? scratch->path() : out) / kDefaultResultFile;
   Watch watch{.speaker = trial.reporting_rank};
   TrialResult result = LaunchRanks(TrialProgram(), trial.contexts, settings, result_file, &watch);
 

@@ -44,13 +44,14 @@ TrainingOutcome Train(const ModelPacker& packer, const TrainingOptions& options,
   // The kernel's own record of the peak can lag.
   int64_t most_host_bytes = 0;
   for (int64_t taken = outcome.first_step; taken < options.steps;) {
-    const ScratchFolder trial;
+    const ScratchFolder trial = ScratchForRanks(options.settings);
     TrialDraft draft = packer.Draft(options.strategy, division);
     if (checkpoint) checkpoint->Restore(division.undivided, draft);
     draft.refers_to_files = true;
     SaveTrial(draft, trial.path(), false, packer.ops());
 
     RunSettings settings = options.settings;
+    settings.follow_links = true;
     settings.first_step = taken;
     settings.profile_end_step = options.checkpoint_every > 0
                                     ? std::min(options.checkpoint_every, options.steps - taken)

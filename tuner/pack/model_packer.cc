@@ -72,6 +72,7 @@ Model AdoptTrial(const ModelSource& source, const OpRegistry& registry, TrialDra
           "a saved trial's sizes and dropout are fixed; only --batch_size can change");
   const SavedTrial trial = SavedTrial::Find(spec.name);
   const TrialContext saved = LoadContext(trial.contexts.front());
+  RequireNoLinksOut(saved, trial.folder);
   Model model =
       ModelOfTrial(saved, trial.folder, registry,
                    source.replaces_batch_size ? std::optional(spec.batch_size) : std::nullopt);

@@ -6,6 +6,7 @@
 
 #include "graph/error.h"
 #include "graph/files.h"
+#include "graph/json_limits.h"
 
 namespace shakedown {
 namespace {
@@ -81,10 +82,11 @@ Hardware Hardware::Load(const std::string& name_or_file) {
     Fail(ErrorType::kNotFound, "--hardware: {} is neither a file nor one of a100-80gb, h100-80gb",
          name_or_file);
   }
-  return Within(name_or_file, [&] { return Parse(ReadFile(name_or_file)); });
+  return Within(name_or_file, [&] { return Parse(Mapping::OfFile(name_or_file).text()); });
 }
 
 Hardware Hardware::Parse(std::string_view text) {
+  RequireModestJson(text, kMaxSettingsBytes);
   Hardware hardware;
   try {
     const Json json = Json::parse(text);

@@ -1,5 +1,6 @@
 #include "tuner/search/machine.h"
 
+#include <algorithm>
 #include <csignal>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -7,7 +8,9 @@
 #include "ops/backend.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/parallel.h"
+#include "tuner/launch/launcher.h"
 #include "tuner/search/calibration.h"
+#include "tuner/trial/launcher_seat.h"
 #include "tuner/trial/process.h"
 
 namespace shakedown {
@@ -38,16 +41,22 @@ Machine ProbeGpus(int count, std::optional<int> ranks) {
   return machine;
 }
 
-Hardware CalibratedCpu(int ranks, int threads, const fs::path& earlier) {
+std::optional<Hardware> EarlierRates(const fs::path& earlier, const Hardware& like) {
   try {
     Hardware known = Hardware::Parse(ReadFile(earlier));
-    if (known.name == CpuDevice().Description() && known.threads == threads &&
-        known.devices_per_node == ranks)
+    if (known.name == like.name && known.threads == like.threads &&
+        known.devices_per_node == like.devices_per_node)
       return known;
   } catch (const Error&) {
     // There is none, or it is damaged.
   }
-  return CalibrateCpu(ranks, threads);
+  return std::nullopt;
+}
+
+Hardware CalibratedCpu(int ranks, int threads, const fs::path& earlier) {
+  const std::optional<Hardware> known = EarlierRates(
+      earlier, {.name = CpuDevice().Description(), .devices_per_node = ranks, .threads = threads});
+  return known ? *known : CalibrateCpu(ranks, threads);
 }
 
 Machine ProbeCpu(const RunSettings& settings, int ranks, const fs::path& earlier) {
@@ -98,10 +107,61 @@ Json InChild(const std::function<Json()>& work) {
   throw Error(ErrorTypeNamed(answer["type"].get<std::string>()).value(), answer["message"]);
 }
 
+// Rank 0's host gives the rates, and the fullest host the memory.
+Machine ProbeLaunched(const RunSettings& settings, std::optional<int> ranks,
+                      const fs::path& earlier) {
+  const auto counts_ranks = [](const auto& word) {
+    return word.find("{ranks}") != std::string::npos;
+  };
+  Require(ranks || std::ranges::none_of(settings.launcher, counts_ranks),
+          "a --launcher with {{ranks}} needs --devices");
+  const ScratchFolder folder = ScratchForRanks(settings);
+  Strings words = RunSettings{.device = settings.device,
+                              .memory_limit = settings.memory_limit,
+                              .threads = settings.threads}
+                      .ToArguments();
+  words.insert(words.begin(), {TrialProgram(), "--probe=" + folder.path().string()});
+  const double end = Now() + settings.SetupTimeout();
+  Watch watch{.should_stop = [&] { return Now() > end; }};
+  RunThroughLauncher(settings, words, ranks.value_or(1), folder.path() / "0.json", watch);
+  if (watch.signal != 0) Fail(ErrorType::kFatal, "stopped by {}", DescribeSignal(watch.signal));
+
+  const Json first = Json::parse(ReadFile(folder.path() / "0.json"));
+  Machine machine{Hardware::Parse(first["hardware"].get<std::string>()),
+                  ranks.value_or(first["ranks"])};
+  Require(machine.ranks <= first["ranks"], "{} devices are asked for, and the launcher starts {}",
+          machine.ranks, first["ranks"].dump());
+  Hardware& hardware = machine.hardware;
+  int64_t memory = hardware.memory_bytes;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder.path())) {
+    if (entry.path().extension() != ".json") continue;
+    const std::string other = Json::parse(ReadFile(entry.path()))["hardware"];
+    memory = std::min(memory, Hardware::Parse(other).memory_bytes);
+  }
+  if (const std::optional<Hardware> known = EarlierRates(earlier, hardware)) hardware = *known;
+  hardware.memory_bytes = memory;
+  return machine;
+}
+
 }  // namespace
+
+void DescribeLaunchedHost(const RunSettings& settings, const fs::path& folder) {
+  // 10 Gbit/s Ethernet. Only the order in which candidates are tried rests on it.
+  constexpr Hardware::Link kUsualNetwork{5e-5, 1e9};
+  const LauncherSeat seat = LauncherSeat::Find().value_or(LauncherSeat());
+  if (seat.local_rank != 0) return;
+  // The launcher may show each process only its own GPU.
+  const int gpus = InChild([&]() -> Json { return CountGpus(settings); });
+  Hardware hardware = Machine::Probe(settings, gpus == 1 ? 1 : seat.local_size).hardware;
+  hardware.devices_per_node = seat.local_size;
+  if (gpus == 0) hardware.between_nodes = kUsualNetwork;
+  WriteFileAtomically(folder / fmt::format("{}.json", seat.rank),
+                      Json{{"ranks", seat.size}, {"hardware", ToJson(hardware)}}.dump());
+}
 
 Machine Machine::Probe(const RunSettings& settings, std::optional<int> ranks,
                        const fs::path& earlier) {
+  if (!settings.launcher.empty()) return ProbeLaunched(settings, ranks, earlier);
   const Json answer = InChild([&]() -> Json {
     const int gpus = CountGpus(settings);
     const Machine found = gpus > 0 ? ProbeGpus(gpus, ranks)
@@ -130,6 +190,7 @@ double StolenTime::Share() const {
 }
 
 int Machine::UsualRanks(const RunSettings& settings) {
+  if (!settings.launcher.empty()) return Probe(settings, std::nullopt).ranks;
   const int gpus = InChild([&]() -> Json { return CountGpus(settings); });
   return gpus > 0 ? gpus : kUsualCpuRanks;
 }

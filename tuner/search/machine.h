@@ -8,20 +8,23 @@
 
 namespace shakedown {
 
-// This host, as a search over it sees it.
+// This host, or those of the settings' launcher, as a search sees them.
 struct Machine {
   // With the memory that is free now, less the headroom, or the settings' limit if that is lower.
   Hardware hardware;
   int ranks = 0;
 
-  // Without `ranks` it takes all the GPUs, or two on the CPU. The CPU's rates are measured, unless
-  // the file `earlier` has them for this processor and these ranks and threads. Call it before any
-  // thread starts.
+  // Without `ranks` it takes all the GPUs, two on the CPU, or what the launcher starts. The CPU's
+  // rates are measured, unless the file `earlier` has them for this processor and these ranks and
+  // threads. Call it before any thread starts.
   static Machine Probe(const RunSettings& settings, std::optional<int> ranks,
                        const fs::path& earlier = {});
   // What Probe would take, without measuring.
   static int UsualRanks(const RunSettings& settings);
 };
+
+// What each process that Probe has a launcher start does.
+void DescribeLaunchedHost(const RunSettings& settings, const fs::path& folder);
 
 // How much of the time since it was made a virtual machine's host has given its cores to others.
 class StolenTime {

@@ -57,7 +57,8 @@ fs::path TrialStore::Pack(const Strategy& strategy, const RunSettings& settings)
   RunSettings lasting = settings;
   lasting.profile_start_step = lasting.profile_end_step = lasting.memory_limit = 0;
   lasting.digest = lasting.nudge_weights = false;
-  lasting.timeout = 0;
+  lasting.timeout = lasting.setup_timeout = 0;
+  lasting.rendezvous.clear();
   std::string facts = identity_ + packer_.DescribeFiles() + Join(lasting.ToArguments());
   for (int64_t stage = 0; stage < strategy.pp; ++stage) {
     TrialContext context = draft.ContextOf(static_cast<int>(stage * strategy.dp * strategy.tp));
@@ -93,7 +94,7 @@ TrialStore::Outcome TrialStore::Run(const Strategy& strategy, const std::string&
   int slow_steps = 0;
   double slow_seconds = 0;
   // A step that stalls is the supervisor's to report. This is for a supervisor that stalls.
-  const double patience = 3 * settings.timeout + 2;
+  const double patience = 3 * settings.timeout + settings.setup_timeout + 2;
   double heard_at = Now();
   bool hung = false;
   Watch watch{.should_stop =

@@ -139,6 +139,12 @@ TrialContext ParseOurContext(std::string_view bytes) {
   return context;
 }
 
+bool LiesIn(const fs::path& path, const fs::path& folder) {
+  const fs::path relative =
+      fs::weakly_canonical(fs::absolute(path)).lexically_relative(fs::canonical(folder));
+  return !relative.empty() && *relative.begin() != "..";
+}
+
 }  // namespace
 
 std::string Serialize(const TrialContext& context) {
@@ -206,6 +212,24 @@ std::vector<fs::path> InputFiles(const TrialContext& context, const fs::path& fo
     files.push_back(entry.path());
   }
   return files;
+}
+
+void RequireNoLinksOut(const TrialContext& context, const fs::path& folder) {
+  for (const fs::path& file : InputFiles(context, folder)) {
+    if (LiesIn(file, folder)) continue;
+    Fail(ErrorType::kPermissionDenied,
+         "{} leads out of the trial's folder, to {}; copy it in, or run a trial that you trust "
+         "with --follow_links",
+         file.string(), fs::weakly_canonical(file).string());
+  }
+}
+
+fs::path ResultInside(const fs::path& folder, const fs::path& name) {
+  fs::path file = PathInside(folder, name);
+  if (LiesIn(FolderOf(file), folder)) return file;
+  Fail(ErrorType::kPermissionDenied,
+       "the context's result file, {}, leads out of its folder; give --result_filename",
+       file.string());
 }
 
 void RequireDistinct(const std::vector<fs::path>& outputs, const std::vector<fs::path>& kept) {

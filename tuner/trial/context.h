@@ -55,6 +55,11 @@ int CountContexts(const fs::path& folder);
 // The data and weight files that a context reads.
 std::vector<fs::path> InputFiles(const TrialContext& context, const fs::path& folder);
 
+// Refuses those of them that are links to somewhere outside the folder.
+void RequireNoLinksOut(const TrialContext& context, const fs::path& folder);
+// Where a result that a context names goes. No link may take it out of the folder.
+fs::path ResultInside(const fs::path& folder, const fs::path& name);
+
 // Refuses to go on if writing any of `outputs` would replace one of `kept`.
 void RequireDistinct(const std::vector<fs::path>& outputs, const std::vector<fs::path>& kept);
 

@@ -1,7 +1,6 @@
 #include "tuner/trial/paddle_launch.h"
 
 #include <cstdlib>
-#include <set>
 
 #include "graph/strings.h"
 #include "tuner/trial/result.h"
@@ -27,11 +26,11 @@ bool IsResultOrAbsent(const fs::path& file) {
 
 fs::path PaddleResultFile(const TrialContext& context, const fs::path& folder) {
   fs::path named = context.paddle_result_file;
-  if (named.is_relative()) return PathInside(folder, named);
+  if (named.is_relative()) return ResultInside(folder, named);
   std::error_code absent;
   if (!fs::is_directory(FolderOf(named), absent) || fs::equivalent(FolderOf(named), folder) ||
       CountContexts(FolderOf(named)) > 0) {
-    return PathInside(folder, context.result_file);
+    return ResultInside(folder, context.result_file);
   }
   Require(named.extension() == ".json" && IsResultOrAbsent(named),
           "the context's result_filename, {}, is outside its folder, where only a .json file that "
@@ -44,15 +43,6 @@ void CheckPaddleLaunch(const RunSettings& settings) {
   Require(settings.profile_start_step != 1 || settings.profile_end_step != 1,
           "the timing window [1, 1) is empty. It is the default of Paddle's tuner: set "
           "strategy.tuning.profile_end_step higher than strategy.tuning.profile_start_step");
-  std::set<std::string> hosts;
-  for (const std::string& endpoint : Split(PaddleVariable("PADDLE_TRAINER_ENDPOINTS"), ',')) {
-    const std::string host = endpoint.substr(0, endpoint.rfind(':'));
-    hosts.insert(host.starts_with("127.") ? "localhost" : host);
-  }
-  if (hosts.size() > 1 && settings.only_rank < 0) {
-    Fail(ErrorType::kUnavailable,
-         "PADDLE_TRAINER_ENDPOINTS lists {} hosts, but all ranks must be on one", hosts.size());
-  }
 }
 
 bool IsOneOfPaddlesTrainers(const TrialContext& context) {

@@ -11,7 +11,7 @@ namespace shakedown {
 // which is not followed if the trial has been moved or copied away from there.
 fs::path PaddleResultFile(const TrialContext& context, const fs::path& folder);
 
-// Refuses the tuner's default window, which is empty, and ranks on several hosts.
+// Refuses the tuner's default window, which is empty.
 void CheckPaddleLaunch(const RunSettings& settings);
 
 // Whether the PADDLE_* variables say that a tuner on each rank starts that rank by itself.

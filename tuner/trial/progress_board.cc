@@ -94,6 +94,8 @@ bool ProgressBoard::WaitsForPeers() const {
          shared().position == Shared::kAwaitingCollectives || (task != nullptr && task->collective);
 }
 
+bool ProgressBoard::WaitsToStart() const { return shared().phase == Phase::kGroups; }
+
 std::string ProgressBoard::Where() const {
   constexpr std::array kPhases = {
       "while loading",         "while planning",         "while joining the process groups",

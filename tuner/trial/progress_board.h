@@ -36,6 +36,8 @@ class ProgressBoard {
   int64_t step() const;
   // Whether the worker is held up by other ranks.
   bool WaitsForPeers() const;
+  // The same before step 0, when they may not even have started.
+  bool WaitsToStart() const;
   // Such as "in step 3, at op mul (writes fc_0.tmp_0)".
   std::string Where() const;
   std::vector<double> Losses() const;

@@ -38,7 +38,7 @@ bool TakesCuda(const WorkerJob& job, const RankLog& log) {
   }
 }
 
-int RanksOf(const WorkerJob& job) { return job.settings.RunningRanks(job.context.world_size); }
+int RanksOf(const WorkerJob& job) { return job.settings.RunningRanks(job.local_ranks); }
 
 bool HasCoresFor(const WorkerJob& job, int more_threads) {
   return RanksOf(job) * (ThreadCount() + more_threads) <= AvailableCores();
@@ -54,7 +54,7 @@ Overlapping OverlappingOf(const WorkerJob& job) {
 }  // namespace
 
 Backend OpenBackend(const WorkerJob& job, const RankLog& log) {
-  SetThreadCount(job.settings.ThreadsPerRank(job.context.world_size));
+  SetThreadCount(job.settings.ThreadsPerRank(job.local_ranks));
   return TakesCuda(job, log) ? CudaBackend(GpuOptionsOf(job))
                              : CpuBackend(RanksOf(job), OverlappingOf(job));
 }
@@ -80,13 +80,13 @@ void RequireRoom(const MemoryBreakdown& memory, const Device& device, const Work
     refuse("the host has room for", free, true);
 }
 
-JoinedGroups JoinPeers(const WorkerJob& job, const Backend& backend) {
+JoinedGroups JoinPeers(const WorkerJob& job, const Backend& backend, Store& store,
+                       const Strings& hosts) {
   const TrialContext& context = job.context;
-  FolderStore store(job.run_folder);
   if (job.settings.only_rank < 0) {
     const bool spins = HasCoresFor(job, backend.device->overlapping() == Overlapping::kOn ? 1 : 0);
     return JoinGroups(context.groups, context.rank, context.world_size, store, spins,
-                      backend.transport);
+                      backend.transport, hosts);
   }
   JoinedGroups alone = JoinGroups({}, 0, 1, store, false);
   for (const auto& [ring, members] : context.groups) {

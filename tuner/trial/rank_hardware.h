@@ -13,6 +13,7 @@ Backend OpenBackend(const WorkerJob& job, const RankLog& log);
 void RequireRoom(const MemoryBreakdown& memory, const Device& device, const WorkerJob& job);
 
 // Under --only_rank the groups have no other members.
-JoinedGroups JoinPeers(const WorkerJob& job, const Backend& backend);
+JoinedGroups JoinPeers(const WorkerJob& job, const Backend& backend, Store& store,
+                       const Strings& hosts);
 
 }  // namespace shakedown

@@ -8,9 +8,11 @@ namespace shakedown {
 
 std::string LogFileName(int rank) { return fmt::format("rank.{}.log", rank); }
 
-RankLog::RankLog(const fs::path& folder, int rank)
-    : rank_(rank),
-      file_(Descriptor::Open(folder / LogFileName(rank), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND)) {
+RankLog::RankLog(const fs::path& folder, int rank) : rank_(rank) {
+  // The old one may be a link to somewhere else.
+  const fs::path file = folder / LogFileName(rank);
+  unlink(file.c_str());
+  file_ = Descriptor::Open(file, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NOFOLLOW);
 }
 
 void RankLog::Line(std::string_view text) const {

@@ -14,13 +14,15 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankReport, rank, ending, error_type, error_m
                                    memory, parameter_count, product_flops, synthetic_inputs,
                                    synthetic_weights, setup_seconds, host_peak_bytes, losses,
                                    step_seconds, digest, phase_seconds, collective_bytes,
-                                   recomputed_flops, loss_scale, skipped_steps, host_bytes_before)
+                                   recomputed_flops, loss_scale, skipped_steps, host_bytes_before,
+                                   place, trace)
 
 void RankReport::SetFailure(const Error& error, Ending how) {
   ending = how;
   error_type = error.type();
   error_message = error.what();
-  ended_at = Now();
+  ended_at =
+      std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 double Now() {

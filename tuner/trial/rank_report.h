@@ -31,8 +31,10 @@ struct RankReport {
   enum class Ending {
     kFinished,
     kFailed,
-    kStalled,  // no progress within the timeout
-    kStopped,  // by its supervisor, because another rank had ended badly
+    kStalled,    // no progress within the timeout
+    kStopped,    // by its supervisor, because another rank had ended badly
+    kSignalled,  // asked to stop, as launchers ask all ranks when one dies
+    kSilent,     // it joined the run, and never reported
   };
 
   int rank = 0;
@@ -42,7 +44,9 @@ struct RankReport {
   // -1 outside the steps.
   int64_t error_step = -1;
   BadValue bad_value;
-  // On the host's monotonic clock.
+  // Such as "in step 3, at op mul".
+  std::string place;
+  // On the wall clock, which is the only one that hosts share.
   double ended_at = 0;
   // When it ended it was waiting for other ranks, so it is unlikely to be the cause.
   bool was_waiting = false;
@@ -68,6 +72,8 @@ struct RankReport {
   // For one step.
   std::map<std::string, double> phase_seconds;
   std::map<std::string, int64_t> collective_bytes;
+  // Under --trace, as Tracer writes it.
+  std::string trace;
 
   void SetFailure(const Error& error, Ending how = Ending::kFailed);
 };

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "graph/json_limits.h"
+
 namespace shakedown {
 namespace {
 
@@ -188,6 +190,7 @@ std::string ToJson(const TrialResult& result) {
 
 TrialResult ParseResult(std::string_view json) {
   try {
+    RequireModestJson(json, kMaxRecordBytes);
     return FromJson(Json::parse(json));
   } catch (const Json::exception& error) {
     Fail(ErrorType::kInvalidArgument, "not a trial result, or a damaged one: {}", error.what());

@@ -1,49 +1,48 @@
 #pragma once
 
-#include <functional>
-#include <string>
-
-#include "graph/files.h"
-#include "tuner/trial/verdict.h"
+#include "tuner/trial/meeting.h"
 
 namespace shakedown {
 
-// Where the supervisors of one run meet: a hidden folder beside the result file, which the last to
-// leave removes. Each holds a file lock while it lives, so a killed one is seen to be gone.
-class RunFolder {
+// A meeting in a hidden folder beside the result file, which the last to leave removes. Each rank
+// holds a file lock while it lives, so a killed one is seen to be gone.
+class RunFolder : public Meeting {
  public:
   // The first to come to a folder with no live run removes the old result and starts a new run.
-  // Throws AlreadyExistsError if this rank is already running there.
-  RunFolder(fs::path result_file, int rank, int world_size);
+  // Throws AlreadyExistsError if this rank is already running there, or a run of another `job` is,
+  // and ExecutionTimeoutError if a rank was suspended as it started the run.
+  RunFolder(fs::path result_file, int rank, int world_size, std::string job = "");
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
-  ~RunFolder();
+  ~RunFolder() override;
 
-  // Also for what the workers of the run pass to each other.
-  const fs::path& path() const { return folder_; }
-  const std::string& token() const { return token_; }
+  const fs::path& path() const override { return folder_; }
+  const std::string& token() const override { return token_; }
+  std::unique_ptr<Store> OpenStore() const override;
 
-  // Refuses terms other than those of the first rank that gave any.
-  void Agree(const std::string& terms) const;
-  void Post(const RankReport& report) const;
-  // The reports so far. A rank that joined and vanished without one is given a failure.
-  const Reports& Collect();
-
-  bool Published() const;
-  // Writes the result unless another rank has, and returns the one that stands.
-  std::string Publish(const std::function<std::string()>& make_result) const;
+  std::string Propose(const std::string& terms) override;
+  void Post(const RankReport& report) override;
+  bool Troubled() override;
+  const Reports& Collect() override;
+  bool HasJoined(int rank) override;
+  bool Concluded() override;
+  std::string Publish(const std::function<std::string()>& make_result) override;
 
  private:
-  bool TryJoin();
+  enum class Attempt { kJoined, kLockedOut, kOccupied };
+
+  Attempt TryJoin();
+  Attempt TakeSeat();
   fs::path FileOf(std::string_view kind, int rank) const;
-  Descriptor LockOutOthers() const;
-  // These two need the lock.
+  bool HasVanished(int rank) const;
   bool AnyoneAlive() const;
+  // It needs the exclusive lock.
   void Clear() const;
 
   fs::path result_file_;
   fs::path folder_;
   int rank_;
+  std::string job_;
   std::string token_;
   Descriptor alive_;
   Reports reports_;

@@ -43,6 +43,10 @@ Strings RunSettings::ToArguments() const {
   add("memory_limit", &RunSettings::memory_limit, "B");
   add("threads", &RunSettings::threads);
   add("timeout", &RunSettings::timeout);
+  add("setup_timeout", &RunSettings::setup_timeout);
+  add("rendezvous", &RunSettings::rendezvous);
+  add("token", &RunSettings::token);
+  if (follow_links) words.emplace_back("--follow_links");
   add("overlap", &RunSettings::overlap);
   add("only_rank", &RunSettings::only_rank);
   add("trace", &RunSettings::trace_file);

@@ -45,15 +45,26 @@ struct RunSettings {
   std::vector<std::pair<std::string, std::string>> fetches;
   // Gives every op a launch of its own.
   bool no_fusion = false;
+  // Seconds to wait for the other ranks before step 0; 0 for `timeout`.
+  double setup_timeout = 0;
+  // Lets the trial's data and weights be links to files outside its folder.
+  bool follow_links = false;
+  // Where the ranks meet: "HOST:PORT", "launcher", or empty for the result's folder.
+  std::string rendezvous;
+  // What all ranks of a run have in common; empty for the launcher's job.
+  std::string token;
+  // The words of the command that starts the ranks; empty to start them on this host.
+  Strings launcher;
 
   // Refuses an empty or impossible window.
   void CheckWindow() const;
+  double SetupTimeout() const { return setup_timeout > 0 ? setup_timeout : timeout; }
   // How many of a trial's ranks run.
   int RunningRanks(int world_size) const { return only_rank < 0 ? world_size : 1; }
   int ThreadsPerRank(int world_size) const;
   // The files that these settings have a run write.
   std::vector<std::filesystem::path> OutputFiles() const;
-  // The flags that give these settings, leaving out the defaults.
+  // The flags that give a rank these settings, leaving out the defaults.
   Strings ToArguments() const;
 };
 

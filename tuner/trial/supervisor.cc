@@ -7,6 +7,8 @@
 
 #include "graph/strings.h"
 #include "runtime/tracer.h"
+#include "tuner/trial/address_meeting.h"
+#include "tuner/trial/assignment.h"
 #include "tuner/trial/build_info.h"
 #include "tuner/trial/paddle_launch.h"
 #include "tuner/trial/process.h"
@@ -24,12 +26,9 @@ constexpr double kLatePeerSeconds = 2;
 // The same under Paddle, where each rank's tuner builds its programs before it starts the rank.
 constexpr double kLateTrainerSeconds = 30;
 // The same after a signal, when whoever sent it is waiting.
-constexpr double kSignalledSeconds = 0.25;
-
-bool AnyEndedBadly(const Reports& reports) {
-  return std::ranges::any_of(
-      reports, [](const auto& report) { return report && report->ending != Ending::kFinished; });
-}
+constexpr double kSignalledSeconds = 0.4;
+// How long the others leave the verdict to rank 0, so that they do not all read every report.
+constexpr double kDeferringSeconds = 0.15;
 
 // How many processes the kernel has killed for want of memory since the host started.
 int64_t OutOfMemoryKills() {
@@ -41,84 +40,57 @@ int64_t OutOfMemoryKills() {
   return 0;
 }
 
-// The request with its context read, as far as that is possible.
-struct Assignment {
-  TrialContext context;
-  fs::path result_file;
-  // Why the rank cannot run at all.
-  std::optional<Error> refusal;
-
-  explicit Assignment(const TrialRequest& request)
-      : result_file(request.result_file), refusal(request.usage_error) {
-    const fs::path folder = FolderOf(request.context_file);
-    std::vector<fs::path> inputs = {request.context_file};
-    try {
-      context = LoadContext(request.context_file);
-      for (int rank = 0; rank < context.world_size; ++rank)
-        inputs.push_back(folder / ContextFileName(rank));
-      for (fs::path& file : InputFiles(context, folder)) inputs.push_back(std::move(file));
-      if (result_file.empty() && !context.paddle_result_file.empty()) {
-        result_file = PaddleResultFile(context, folder);
-        CheckPaddleLaunch(request.settings);
-      }
-      if (result_file.empty()) result_file = PathInside(folder, context.result_file);
-      Require(request.rank.value_or(context.rank) == context.rank,
-              "--rank is {}, but {} is the context of rank {}", request.rank.value_or(0),
-              request.context_file.string(), context.rank);
-      Require(request.settings.only_rank < 0 || request.settings.only_rank == context.rank,
-              "--only_rank is {}, but {} is the context of rank {}", request.settings.only_rank,
-              request.context_file.string(), context.rank);
-      RequireDistinct(request.settings.OutputFiles(), inputs);
-    } catch (...) {
-      if (!refusal) refusal = CurrentError();
-      // The folder and the file's name still say enough to tell the other ranks.
-      context.world_size = std::max(context.world_size, CountContexts(folder));
-      for (int rank = 0; rank < context.world_size; ++rank) {
-        if (request.context_file.filename() == ContextFileName(rank)) context.rank = rank;
-      }
-    }
-    context.rank = request.rank.value_or(context.rank);
-    if (result_file.empty()) result_file = folder / kDefaultResultFile;
-    RequireDistinct({result_file}, inputs);
-  }
-};
+std::unique_ptr<Meeting> Meet(const TrialRequest& request, const Assignment& assignment,
+                              const SignalGate& gate) {
+  const RunSettings& settings = request.settings;
+  const int ranks = settings.RunningRanks(assignment.context.world_size);
+  const int rank = settings.only_rank < 0 ? assignment.context.rank : 0;
+  if (!assignment.address)
+    return std::make_unique<RunFolder>(assignment.result_file, rank, ranks, assignment.job);
+  return std::make_unique<AddressMeeting>(*assignment.address, assignment.result_file, rank, ranks,
+                                          assignment.job, settings.SetupTimeout(), gate);
+}
 
 class Supervisor {
  public:
-  Supervisor(const TrialRequest& request, const Assignment& assignment, const SignalGate& gate,
-             double started_at)
+  Supervisor(const TrialRequest& request, const Assignment& assignment, const SignalGate& gate)
       : request_(request),
+        assignment_(assignment),
         context_(assignment.context),
         gate_(gate),
-        ranks_(request.settings.RunningRanks(context_.world_size)),
-        run_(assignment.result_file, request.settings.only_rank < 0 ? context_.rank : 0, ranks_),
-        job_{.context = context_,
-             .settings = request.settings,
-             .device_id = request.device_id,
-             .trial_folder = FolderOf(request.context_file),
-             .output_folder = FolderOf(assignment.result_file),
-             .run_folder = run_.path(),
-             .started_at = started_at} {}
+        ranks_(request.settings.RunningRanks(context_.world_size)) {}
 
-  bool Run(const std::optional<Error>& refusal) {
+  bool Run(double started_at) {
+    try {
+      run_ = Meet(request_, assignment_, gate_);
+    } catch (const Error& error) {
+      ReportAlone(error);
+      return false;
+    }
+    const WorkerJob job{.context = context_,
+                        .settings = request_.settings,
+                        .device_id = assignment_.device_id,
+                        .trial_folder = FolderOf(assignment_.context_file),
+                        .output_folder = FolderOf(assignment_.result_file),
+                        .run_folder = run_->path(),
+                        .started_at = started_at,
+                        .local_ranks = assignment_.local_ranks,
+                        .open_store = [&] { return run_->OpenStore(); }};
     RankReport report{.rank = context_.rank};
     std::optional<RankLog> log;
     try {
-      log.emplace(job_.output_folder, context_.rank);
-      fs::remove_all(job_.BadInputsFolder());
+      log.emplace(job.output_folder, context_.rank);
+      fs::remove_all(job.BadInputsFolder());
       log->Line(fmt::format("rank {} of {}, process {}, context {}, {}", context_.rank,
-                            context_.world_size, getpid(), request_.context_file.string(),
+                            context_.world_size, getpid(), assignment_.context_file.string(),
                             BuildDescription()));
-      if (refusal) throw Error(*refusal);
-      run_.Agree(fmt::format("world size {}, seed {} and timing window [{}, {}), from `{}`",
-                             context_.world_size, context_.seed,
-                             request_.settings.profile_start_step,
-                             request_.settings.profile_end_step, context_.packed_with));
-      report = Watch(*log);
+      if (assignment_.refusal) throw Error(*assignment_.refusal);
+      Agree();
+      report = Watch(job, *log);
     } catch (...) {
       report.SetFailure(CurrentError());
     }
-    run_.Post(report);
+    run_->Post(report);
 
     const TrialResult result = ParseResult(AwaitVerdict());
     if (log) log->Line(ClosingLine(result));
@@ -132,27 +104,58 @@ class Supervisor {
     std::string cause;
   };
 
+  // For a rank that could not meet the others. In a folder that another run is using, the result
+  // is that run's to write.
+  void ReportAlone(const Error& error) const {
+    if (!assignment_.address && error.type() != ErrorType::kExecutionTimeout) throw Error(error);
+    const Error cause = assignment_.refusal.value_or(error);
+    TrialResult result = BlankResult();
+    result.error_type = cause.type();
+    result.error_message = cause.what();
+    if (assignment_.refusal) {
+      result.error_rank = context_.rank;
+    } else if (error.type() == ErrorType::kUnavailable) {
+      result.error_rank = 0;
+    }
+    if (!assignment_.address) fs::remove(assignment_.result_file);
+    CreateFileAtomically(assignment_.result_file, ToJson(result));
+    fmt::print(stderr, "[rank {}] {}\n", context_.rank, ClosingLine(result));
+  }
+
+  void Agree() {
+    const std::string own =
+        fmt::format("world size {}, seed {} and timing window [{}, {}), from `{}`",
+                    context_.world_size, context_.seed, request_.settings.profile_start_step,
+                    request_.settings.profile_end_step, context_.packed_with);
+    const std::string first = run_->Propose(own);
+    Require(first == own, "the ranks are not of one run: rank {} has {}, and another {}",
+            context_.rank, own, first);
+  }
+
   // Returns when the worker has ended, or with the reason to end it.
   std::optional<Interruption> AwaitWorker(ChildProcess& worker, const ProgressBoard& board) {
-    const double timeout = request_.settings.timeout;
+    const RunSettings& settings = request_.settings;
     auto mark = board.Mark();
     double idle = 0;
     while (!worker.Poll()) {
       const double polled_at = Now();
       if (const int signal = gate_.Wait(kPollSeconds)) {
         signalled_ = true;
-        return {{Ending::kFailed, ErrorType::kFatal,
+        return {{Ending::kSignalled, ErrorType::kFatal,
                  "the trial was stopped by " + DescribeSignal(signal)}};
       }
       if (worker.Poll()) break;
       // A much longer wait means that the whole job was suspended, which is no stall.
       idle += std::min(Now() - polled_at, 2 * kPollSeconds);
       if (const auto before = std::exchange(mark, board.Mark()); mark != before) idle = 0;
-      if (idle > timeout) {
+      const bool gathering = settings.setup_timeout > 0 && board.WaitsToStart();
+      if (const double limit = gathering ? settings.setup_timeout : settings.timeout;
+          idle > limit) {
         return {{Ending::kStalled, ErrorType::kExecutionTimeout,
-                 fmt::format("made no progress for {} s (--timeout)", timeout)}};
+                 fmt::format("made no progress for {} s (--{}timeout)", limit,
+                             gathering ? "setup_" : "")}};
       }
-      if (ranks_ > 1 && (run_.Published() || AnyEndedBadly(run_.Collect()))) {
+      if (ranks_ > 1 && run_->Troubled()) {
         // This message is shown only if the others ended by waiting for this rank.
         return {{Ending::kStopped, ErrorType::kExecutionTimeout,
                  "kept the other ranks waiting past --timeout"}};
@@ -161,11 +164,11 @@ class Supervisor {
     return std::nullopt;
   }
 
-  RankReport Watch(const RankLog& log) {
+  RankReport Watch(const WorkerJob& job, const RankLog& log) {
     ProgressBoard board;
     const int64_t kills_before = OutOfMemoryKills();
     ChildProcess worker(gate_, SIGKILL, [&] {
-      RunWorker(job_, board, log);
+      RunWorker(job, board, log);
       return 0;
     });
     const std::optional<Interruption> interruption = AwaitWorker(worker, board);
@@ -174,18 +177,24 @@ class Supervisor {
     const ChildProcess::Exit exit = worker.Kill();
 
     RankReport report{.rank = context_.rank};
-    if (fs::exists(job_.ReportFile())) report = ParseRankReport(ReadFile(job_.ReportFile()));
+    if (fs::exists(job.ReportFile())) report = ParseRankReport(ReadFile(job.ReportFile()));
+    report.place = board.Where();
+    report.was_waiting = board.WaitsForPeers() && !suspended;
     // A failure that the worker had already written down stands.
     const bool explained = !report.error_message.empty();
-    const bool crashed = exit.signal != 0 || exit.status != 0;
-    if (interruption && !explained) {
-      report.SetFailure({interruption->type, interruption->cause + " " + board.Where()},
+    const bool complete = report.ending == Ending::kFinished;
+    // Its peers may have noticed its death, and said so, before this rank did.
+    const bool cut_short = interruption && (exit.signal == SIGKILL || signalled_);
+    if (cut_short && !explained && !(complete && interruption->ending == Ending::kStopped)) {
+      report.SetFailure({interruption->type, interruption->cause + " " + report.place},
                         interruption->ending);
-    } else if (crashed && !explained) {
-      report.SetFailure(Crash(exit, OutOfMemoryKills() > kills_before, board.Where()));
+    } else if (!cut_short && !explained && (!complete || exit.signal != 0 || exit.status != 0)) {
+      const bool asked = exit.signal == SIGTERM || exit.signal == SIGINT;
+      report.SetFailure(Crash(exit, OutOfMemoryKills() > kills_before, report.place),
+                        asked ? Ending::kSignalled : Ending::kFailed);
+      report.was_waiting = report.was_waiting && asked;
     }
     report.error_step = board.step();
-    report.was_waiting = board.WaitsForPeers() && !suspended && (interruption || !crashed);
     report.losses = board.Losses();
     report.step_seconds = board.StepSeconds();
     report.host_peak_bytes = exit.peak_bytes;
@@ -207,20 +216,24 @@ class Supervisor {
     const double late_seconds = IsOneOfPaddlesTrainers(context_)
                                     ? std::min(kLateTrainerSeconds, request_.settings.timeout)
                                     : kLatePeerSeconds;
-    for (double pause = 1e-4; !run_.Published(); pause = std::min(pause * 1.5, 0.02)) {
-      const Reports& reports = run_.Collect();
-      if (std::ranges::all_of(reports, [](const auto& report) { return report.has_value(); }))
-        break;
-      const double patience = signalled_               ? kSignalledSeconds
-                              : AnyEndedBadly(reports) ? late_seconds
-                                                       : request_.settings.timeout;
-      if (Now() - since > patience) break;
+    const auto is_given = [](const auto& report) { return report.has_value(); };
+    for (double pause = 1e-4; !run_->Concluded(); pause = std::min(pause * 1.25, 0.02)) {
+      const double waited = Now() - since;
+      const bool defers = context_.rank != 0 && ranks_ > 1 && waited < kDeferringSeconds;
+      if (!defers && std::ranges::all_of(run_->Collect(), is_given)) break;
+      const double patience = signalled_         ? kSignalledSeconds
+                              : run_->Troubled() ? late_seconds
+                                                 : request_.settings.timeout;
+      if (waited > patience) break;
       signalled_ |= gate_.Wait(pause) != 0;
     }
-    const Reports& reports = run_.Collect();
-    return run_.Publish([&] {
+    return run_->Publish([&] {
+      Reports reports = run_->Collect();
+      for (int rank = 0; rank < std::ssize(reports); ++rank) {
+        if (!reports[rank] && run_->HasJoined(rank)) reports[rank] = SilentRank(rank);
+      }
       TrialResult result = Verdict(reports, BlankResult());
-      SaveTrace(result);
+      SaveTrace(reports, result);
       return ToJson(result);
     });
   }
@@ -230,7 +243,7 @@ class Supervisor {
     return {.real = ranks_ == context_.world_size,
             .world_size = context_.world_size,
             .batch_size = loaded ? context_.dataset.batch_size : 0,
-            .provenance = {.run_token = run_.token(),
+            .provenance = {.run_token = run_ ? run_->token() : "",
                            .command = ShellCommand(request_.command),
                            .packed_with = context_.packed_with,
                            .model = context_.model,
@@ -241,12 +254,12 @@ class Supervisor {
                            .settings = request_.settings}};
   }
 
-  void SaveTrace(TrialResult& result) const {
+  void SaveTrace(const Reports& reports, TrialResult& result) const {
     if (request_.settings.trace_file.empty()) return;
     try {
       Strings traces;
-      for (int rank = 0; rank < context_.world_size; ++rank) {
-        if (fs::exists(job_.TraceFile(rank))) traces.push_back(ReadFile(job_.TraceFile(rank)));
+      for (const std::optional<RankReport>& report : reports) {
+        if (report && !report->trace.empty()) traces.push_back(report->trace);
       }
       WriteFileAtomically(request_.settings.trace_file, MergeTraces(traces));
     } catch (...) {
@@ -269,12 +282,12 @@ class Supervisor {
   }
 
   const TrialRequest& request_;
+  const Assignment& assignment_;
   const TrialContext& context_;
   const SignalGate& gate_;
   // Those that run.
   int ranks_;
-  RunFolder run_;
-  WorkerJob job_;
+  std::unique_ptr<Meeting> run_;
   bool signalled_ = false;
 };
 
@@ -284,9 +297,10 @@ bool SuperviseTrial(const TrialRequest& request) {
   const double started_at = Now();
   const SignalGate gate;
   const Assignment assignment(request);
+  if (assignment.spare) return true;
   try {
     if (!request.result_file.empty()) fs::create_directories(FolderOf(request.result_file));
-    return Supervisor(request, assignment, gate, started_at).Run(assignment.refusal);
+    return Supervisor(request, assignment, gate).Run(started_at);
   } catch (...) {
     const Error unwritable = CurrentError().In("no result could be written");
     if (!assignment.refusal) throw Error(unwritable);

@@ -9,45 +9,110 @@ namespace {
 
 using Ending = RankReport::Ending;
 
-// The rank that most likely started the trouble, among those that did not finish. One that was
-// waiting for others, or was stopped because of them, is blamed only if there is no better.
-const RankReport* FirstCause(const std::vector<const RankReport*>& reports) {
-  const auto suspicion = [](const RankReport* report) {
-    const bool stopped = report->ending == Ending::kStopped;
-    const int order = report->ending == Ending::kFailed ? 0 : 4;
-    return std::pair(order + (report->was_waiting ? 2 : 0) + (stopped ? 1 : 0), report->ended_at);
-  };
-  const RankReport* cause = nullptr;
-  for (const RankReport* report : reports) {
-    if (report->ending == Ending::kFinished) continue;
-    if (cause == nullptr || suspicion(report) < suspicion(cause)) cause = report;
+// How a rank ended, from the likeliest cause of the trouble to a mere echo of it.
+enum class Suspicion {
+  kFailedAlone,
+  kFailedInCollective,
+  kSignalled,
+  kStalledAlone,
+  kSilent,
+  kKeptOthersWaiting,
+  kStalledWaiting,
+  kLostPeer,
+  kStopped,
+};
+
+Suspicion SuspicionOf(const RankReport& report, bool any_stalled) {
+  switch (report.ending) {
+    case Ending::kFailed:
+      return !report.was_waiting                            ? Suspicion::kFailedAlone
+             : report.error_type == ErrorType::kUnavailable ? Suspicion::kLostPeer
+                                                            : Suspicion::kFailedInCollective;
+    case Ending::kSignalled:
+      return Suspicion::kSignalled;
+    case Ending::kSilent:
+      return Suspicion::kSilent;
+    case Ending::kStalled:
+      return report.was_waiting ? Suspicion::kStalledWaiting : Suspicion::kStalledAlone;
+    default:
+      return any_stalled && !report.was_waiting ? Suspicion::kKeptOthersWaiting
+                                                : Suspicion::kStopped;
   }
-  return cause;
 }
 
-void Blame(const Reports& reports, const RankReport* cause, TrialResult& result) {
-  const auto silent = std::ranges::find_if(reports, [](const auto& report) { return !report; });
-  const bool only_echoes =
-      cause == nullptr || (cause->was_waiting && cause->ending != Ending::kFailed);
-  if (only_echoes && silent != reports.end()) {
-    result.error_type = ErrorType::kUnavailable;
-    result.error_rank = static_cast<int>(silent - reports.begin());
-    result.error_message =
-        fmt::format("rank {} never started, or never reported", *result.error_rank);
-    if (cause != nullptr) {
-      result.error_message += fmt::format("; rank {} {}", cause->rank, cause->error_message);
-    }
-    return;
+struct Suspect {
+  Suspicion suspicion;
+  const RankReport* report;
+};
+
+// Those that did not finish, the likeliest first.
+std::vector<Suspect> Suspects(const std::vector<const RankReport*>& reports) {
+  const bool any_stalled = std::ranges::count(reports, Ending::kStalled, &RankReport::ending) > 0;
+  std::vector<Suspect> suspects;
+  for (const RankReport* report : reports) {
+    if (report->ending != Ending::kFinished)
+      suspects.push_back({SuspicionOf(*report, any_stalled), report});
   }
-  if (cause == nullptr) return;
+  std::ranges::stable_sort(suspects, {}, [](const Suspect& suspect) {
+    return std::pair(suspect.suspicion, suspect.report->ended_at);
+  });
+  return suspects;
+}
+
+std::string MessageOf(const RankReport& report) {
+  return report.ending == Ending::kFailed || report.ending == Ending::kSignalled
+             ? report.error_message
+             : fmt::format("rank {} {}", report.rank, report.error_message);
+}
+
+void BlameAbsent(int rank, const std::vector<Suspect>& suspects, TrialResult& result) {
+  result.error_type = ErrorType::kUnavailable;
+  result.error_rank = rank;
+  result.error_message = fmt::format("rank {} never started, or never reported", rank);
+  if (!suspects.empty()) result.error_message += "; " + MessageOf(*suspects.front().report);
+}
+
+// A stall's message also names the collective at which another rank stood.
+void AddWitness(const std::vector<Suspect>& suspects, TrialResult& result) {
+  const auto waiting = std::ranges::find_if(suspects, [](const Suspect& suspect) {
+    return suspect.report->was_waiting && !suspect.report->place.empty();
+  });
+  if (waiting == suspects.end()) return;
+  const RankReport& witness = *waiting->report;
+  result.error_message += fmt::format("; rank {} was waiting {}", witness.rank, witness.place);
+  if (!result.error_step && witness.error_step >= 0) result.error_step = witness.error_step;
+}
+
+void Blame(const Reports& reports, const std::vector<Suspect>& suspects, TrialResult& result) {
+  const auto absent = std::ranges::find_if(reports, [](const auto& report) { return !report; });
+  const auto is_echo = [](const Suspect& suspect) {
+    return suspect.suspicion >= Suspicion::kKeptOthersWaiting ||
+           (suspect.suspicion == Suspicion::kSignalled && suspect.report->was_waiting);
+  };
+  if (absent != reports.end() && (suspects.empty() || is_echo(suspects.front())))
+    return BlameAbsent(static_cast<int>(absent - reports.begin()), suspects, result);
+  if (suspects.empty()) return;
+
+  const auto [suspicion, cause] = suspects.front();
   result.error_type = cause->error_type;
-  result.error_message = cause->error_message;
+  result.error_message = MessageOf(*cause);
   result.error_rank = cause->rank;
-  if (cause->ending != Ending::kFailed) {
-    result.error_message = fmt::format("rank {} {}", cause->rank, cause->error_message);
-  }
   if (cause->error_step >= 0) result.error_step = cause->error_step;
   if (!cause->bad_value.op.empty()) result.bad_value = cause->bad_value;
+
+  const auto silent = std::ranges::count(suspects, Suspicion::kSilent, &Suspect::suspicion);
+  if (suspicion == Suspicion::kSilent && 2 * silent > std::ssize(reports)) {
+    // It is as likely that the rank which writes this is the one cut off.
+    result.error_rank.reset();
+    result.error_message = fmt::format(
+        "{} of the {} ranks stopped answering, so the network may be down", silent, reports.size());
+  }
+  if (suspicion >= Suspicion::kStalledAlone && suspicion <= Suspicion::kKeptOthersWaiting)
+    AddWitness(suspects, result);
+  if (suspicion == Suspicion::kStalledWaiting && reports.size() > 1) {
+    result.error_rank.reset();
+    result.error_message += "; every rank was waiting, so a link between them may be down";
+  }
 }
 
 // Combines a series over the ranks that have one, as far as all of those got.
@@ -107,6 +172,13 @@ void AddFacts(const RankReport& report, TrialResult& result) {
 
 }  // namespace
 
+RankReport SilentRank(int rank) {
+  return {.rank = rank,
+          .ending = Ending::kSilent,
+          .error_type = ErrorType::kExecutionTimeout,
+          .error_message = "stopped answering: it is suspended, or its host or network is down"};
+}
+
 TrialResult Verdict(const Reports& reports, TrialResult result) {
   std::vector<const RankReport*> given;
   double flops = 0;
@@ -125,7 +197,7 @@ TrialResult Verdict(const Reports& reports, TrialResult result) {
   result.losses = AcrossRanks(given, &RankReport::losses, Mean);
   result.step_seconds = AcrossRanks(given, &RankReport::step_seconds,
                                     [](const auto& column) { return std::ranges::max(column); });
-  Blame(reports, FirstCause(given), result);
+  Blame(reports, Suspects(given), result);
   if (result.error_type) return result;
 
   result.throughput = 1 / Mean(result.step_seconds);

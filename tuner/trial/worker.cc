@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
+#include "comm/host.h"
 #include "dataloader/batch_queue.h"
 #include "graph/strings.h"
 #include "ops/collective/collective.h"
@@ -71,13 +73,12 @@ class Worker {
     } catch (...) {
       ReportFailure(CurrentError());
     }
+    if (!settings_.trace_file.empty()) report_.trace = tracer_.ToJson(context_.rank);
     WriteFileAtomically(job_.ReportFile(), Serialize(report_));
-    if (!settings_.trace_file.empty()) {
-      WriteFileAtomically(job_.TraceFile(context_.rank), tracer_.ToJson(context_.rank));
-    }
     // The thread for collectives may be waiting for a peer, and could then never be joined.
-    if (report_.ending != RankReport::Ending::kFinished && executor_ &&
-        device().overlapping() == Overlapping::kOn) {
+    // Gloo's may be using buffers that are about to be freed.
+    if (report_.ending != RankReport::Ending::kFinished &&
+        (spans_hosts_ || (executor_ && device().overlapping() == Overlapping::kOn))) {
       std::_Exit(0);
     }
   }
@@ -155,14 +156,21 @@ class Worker {
 
   void Connect() {
     board_.Enter(Stage::kGroups);
+    store_ = job_.open_store();
+    Strings hosts;
     if (settings_.only_rank < 0) {
       // Should rank 0 refuse, the others are still waiting to join it.
-      FolderStore store(job_.run_folder);
       const auto calls =
           std::make_shared<CollectiveCalls>(CallsOf(plan_.startup.program, plan_.main.program));
-      MatchCollectives({context_.groups, calls}, context_.rank, context_.world_size, store);
+      MatchCollectives({context_.groups, calls}, context_.rank, context_.world_size, *store_);
+      hosts = ExchangeLines(*store_, "host", context_.rank, context_.world_size, HostIdentity());
+      const size_t count = std::set(hosts.begin(), hosts.end()).size();
+      log_.Line(fmt::format("all ranks are here, on {} host(s)", count));
+      spans_hosts_ = count > 1;
     }
-    groups_ = JoinPeers(job_, *backend_);
+    // NCCL would listen on the network even for ranks of one host.
+    if (!spans_hosts_ && backend_->transport) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+    groups_ = JoinPeers(job_, *backend_, *store_, hosts);
     for (const auto& [ring, group] : groups_.by_ring) {
       resources_.Add(ring, *group);
       log_.Line(fmt::format("joined group {} of ranks {}", ring,
@@ -240,6 +248,7 @@ class Worker {
     fetcher_->Save(executor_->main(), *groups_.world);
     groups_.world->Barrier();
     for (const auto& [ring, group] : groups_.by_ring) group->Close();
+    if (spans_hosts_) ExchangeLines(*store_, "done", context_.rank, context_.world_size, "done");
   }
 
   const WorkerJob& job_;
@@ -254,6 +263,8 @@ class Worker {
   LoadedTrial trial_;
   std::optional<Dataset> dataset_;
   ExecutionPlan plan_;
+  std::unique_ptr<Store> store_;
+  bool spans_hosts_ = false;
   JoinedGroups groups_;
   std::optional<BatchQueue> queue_;
   Resources resources_;

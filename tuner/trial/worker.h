@@ -17,16 +17,18 @@ struct WorkerJob {
   fs::path trial_folder;
   // Where the result and the logs go.
   fs::path output_folder;
-  // Shared by the ranks, and gone after the run.
+  // Gone after the run.
   fs::path run_folder;
   double started_at = 0;
+  // Those that share this host's cores and memory.
+  int local_ranks = 1;
+  std::function<std::unique_ptr<Store>()> open_store;
 
   // The worker's report: written once it has a plan, and again at its end.
   fs::path ReportFile() const { return run_folder / fmt::format("worker.{}", context.rank); }
   fs::path BadInputsFolder() const {
     return output_folder / fmt::format("bad_op_inputs.{}", context.rank);
   }
-  fs::path TraceFile(int rank) const { return run_folder / fmt::format("trace.{}", rank); }
 };
 
 // Runs one rank from its context to its last step, in this process. Losses and step times go on the

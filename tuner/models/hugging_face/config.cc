@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "graph/json_limits.h"
 #include "graph/strings.h"
 
 // The keys, and the values that absent ones stand for, are those of transformers' configuration
@@ -220,7 +221,8 @@ void ReadLlama(const Keys& keys, ModelSpec& spec) {
   details.attention_dropout = keys.Rate("attention_dropout", 0);
 }
 
-void ReadConfig(const std::string& text, ModelSpec& spec) {
+void ReadConfig(std::string_view text, ModelSpec& spec) {
+  RequireModestJson(text, kMaxSettingsBytes);
   Json json;
   try {
     json = Json::parse(text);
@@ -272,8 +274,8 @@ fs::path ConfigFile(const fs::path& path) {
 ModelSpec WithConfig(ModelSpec spec) {
   if (!IsModelPath(spec.name)) return spec;
   const fs::path file = ConfigFile(spec.name);
-  const std::string text = ReadFile(file);
-  Within(file.string(), [&] { ReadConfig(text, spec); });
+  const Mapping text = Mapping::OfFile(file);
+  Within(file.string(), [&] { ReadConfig(text.text(), spec); });
   return spec;
 }
 

@@ -8,6 +8,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "graph/json_limits.h"
+
 namespace shakedown {
 namespace {
 
@@ -32,6 +34,7 @@ StoredTensors Parse(const std::shared_ptr<const Mapping>& file) {
   std::memcpy(&header_size, bytes.data(), sizeof header_size);
   bytes.remove_prefix(sizeof header_size);
   Require(header_size <= bytes.size(), kDamaged);
+  RequireModestJson(bytes.substr(0, header_size), kMaxIndexBytes);
   const Json header = Json::parse(bytes.substr(0, header_size), nullptr, false);
   Require(header.is_object(), kDamaged);
   bytes.remove_prefix(header_size);
@@ -59,7 +62,9 @@ StoredTensors OpenFile(const fs::path& path) {
 }
 
 std::set<fs::path> Shards(const fs::path& path) {
-  const Json index = Json::parse(ReadFile(path), nullptr, false);
+  const Mapping file = Mapping::OfFile(path);
+  Within(path.string(), [&] { RequireModestJson(file.text(), kMaxIndexBytes); });
+  const Json index = Json::parse(file.text(), nullptr, false);
   Require(index.contains("weight_map") && index["weight_map"].is_object() &&
               std::ranges::all_of(index["weight_map"], &Json::is_string),
           "{} is damaged: it needs a weight_map from tensors to file names", path.string());

@@ -1,0 +1,277 @@
+#include "tests/fuzz/targets.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "comm/lone_group.h"
+#include "dataloader/batch_queue.h"
+#include "dataloader/npy.h"
+#include "graph/export.h"
+#include "graph/strings.h"
+#include "graph/text_form.h"
+#include "graph/weight_file.h"
+#include "ops/op_table.h"
+#include "ops/reader/read.h"
+#include "ops/registries.h"
+#include "runtime/cpu/cpu_device.h"
+#include "runtime/executor.h"
+#include "tuner/models/hugging_face/safetensors.h"
+#include "tuner/strategy/strategy.h"
+#include "tuner/trial/loaded_trial.h"
+#include "tuner/trial/paddle_context.h"
+
+namespace shakedown {
+namespace {
+
+// Larger plans are made but not bound, as under --memory_limit.
+constexpr int64_t kMostArenaBytes = 4 << 20;
+constexpr double kMostFlops = 2e7;
+
+struct Tables {
+  OpRegistry ops = AllOps();
+  KernelRegistry kernels = CpuKernels();
+  std::vector<OpRow> rows = OpTable();
+};
+
+const Tables& Known() {
+  static const Tables tables;
+  return tables;
+}
+
+// AddressSanitizer guards the ends of heap memory only.
+class HeapDevice : public CpuDevice {
+  std::shared_ptr<std::byte> Allocate(int64_t bytes) override {
+    void* const arena = std::aligned_alloc(kArenaAlignment, RoundUp(bytes, kArenaAlignment));
+    return {static_cast<std::byte*>(arena), std::free};
+  }
+};
+
+template <typename Read>
+void AsFile(std::string_view bytes, const Read& read) {
+  const Descriptor file(memfd_create("input", MFD_CLOEXEC));
+  file.Write(bytes, "the input");
+  read(fs::path(fmt::format("/proc/self/fd/{}", file.number())));
+}
+
+void Context(std::string_view input) {
+  const TrialContext context = ParseContext(input);
+  LoadedTrial trial = LoadPrograms(context, Known().ops);
+  const ExecutionPlan plan =
+      PlanExecution(std::move(trial.startup), std::move(trial.main), Known().kernels);
+  Dataset dataset(trial.dataset, "/nonexistent", context.seed);
+  if (plan.memory.total + plan.memory.on_host > kMostArenaBytes) return;
+  HeapDevice device;
+  Resources resources;
+  BatchQueue queue(std::move(dataset), 1);
+  resources.Add(kReaderQueue, queue);
+  std::vector<std::unique_ptr<ProcessGroup>> groups;
+  for (const auto& [ring, members] : context.groups) {
+    const auto own = std::ranges::find(members, context.rank);
+    if (own == members.end()) continue;
+    groups.push_back(MakeLoneGroup(static_cast<int>(own - members.begin()),
+                                   static_cast<int>(members.size()), device));
+    resources.Add(ring, *groups.back());
+  }
+  const Executor bound(plan, device, resources, context.seed);
+}
+
+void Weights(std::string_view input) {
+  for (const WeightRecord& record : ParseWeights(input)) {
+    if (record.type.bytes() != std::ssize(record.data)) throw std::logic_error("a wrong size");
+  }
+}
+
+void Npy(std::string_view input) {
+  AsFile(input, [](const fs::path& path) {
+    const NpyFile file(path);
+    const TensorType type = file.ReadAll().type;
+    std::vector<std::byte> narrow(4 * type.elements() + 1);
+    file.Read(0, type.elements(), IsFloat(type.dtype) ? DType::kFloat32 : DType::kInt32,
+              narrow.data());
+  });
+}
+
+void Safetensors(std::string_view input) {
+  AsFile(input, [](const fs::path& path) {
+    for (const auto& [name, tensor] : OpenSafetensors(path)) tensor.CheckedFloatType();
+  });
+}
+
+void Text(std::string_view input) { ToText(ParseText(input, Known().ops)); }
+
+void StrategyText(std::string_view input) {
+  const Strategy strategy = ParseStrategy(input);
+  if (ToString(ParseStrategy(ToString(strategy))) != ToString(strategy))
+    throw std::logic_error("a strategy does not read back");
+}
+
+class Choices {
+ public:
+  explicit Choices(std::string_view bytes) : bytes_(bytes) {}
+
+  bool empty() const { return bytes_.empty(); }
+  size_t Below(size_t count) {
+    const size_t low = Byte();
+    return (count > 256 ? low + 256 * Byte() : low) % count;
+  }
+
+  // Mostly small, or else beside a power of two.
+  int64_t Integer() {
+    const auto small = static_cast<int64_t>(Byte()) - 64;
+    if (small < 128) return small % 13;
+    const auto near = static_cast<int64_t>((uint64_t{1} << (small - 128)) + Below(3) - 1);
+    return Below(2) == 0 ? near : ~near;
+  }
+
+  double Real() {
+    constexpr std::array kSpecial = {0.5, -0.5, 1e-30, 1e30, -1e300, HUGE_VAL, -HUGE_VAL, 0.999999};
+    const size_t kind = Below(2 * kSpecial.size());
+    return kind < kSpecial.size()    ? kSpecial.at(kind)
+           : kind == kSpecial.size() ? std::nan("")
+                                     : static_cast<double>(Integer());
+  }
+
+  std::string Word() {
+    const Strings words = Split(
+        ",NHWC,NCHW,NDHWC,SAME,VALID,avg,max,nearest,bilinear,reflect,"
+        "replicate,circular,mean,sum,none,add,mul,upscale_in_train,1e99",
+        ',');
+    return words[Below(words.size())];
+  }
+
+  void Change(bool& flag) { flag = Below(2) == 0; }
+  void Change(int64_t& number) { number = Integer(); }
+  void Change(double& number) { number = Real(); }
+  void Change(std::string& word) { word = Word(); }
+  template <typename Element>
+  void Change(std::vector<Element>& list) {
+    if (list.empty() || Below(3) == 0) list.resize(Below(11));
+    if (!list.empty()) Change(list[Below(list.size())]);
+  }
+
+ private:
+  size_t Byte() {
+    if (bytes_.empty()) return 0;
+    return static_cast<unsigned char>(std::exchange(bytes_, bytes_.substr(1)).front());
+  }
+
+  std::string_view bytes_;
+};
+
+void RunOnce(const FedProgram& fed) {
+  const ExecutionPlan plan = PlanExecution({}, fed.program, Known().kernels);
+  double flops = 0;
+  ForEachOp(plan.main.program.ops, [&](const Op& op) {
+    flops += CostOf({plan.main.program, op}).flops;
+  });
+  if (plan.memory.total > kMostArenaBytes || flops > kMostFlops) return;
+  HeapDevice device;
+  const Resources none;
+  Executor executor(plan, device, none, 0);
+  for (size_t i = 0; i < fed.feeds.size(); ++i)
+    executor.main().Write(plan.main.program.feeds[i], fed.feeds[i]);
+  executor.RunStep(0);
+}
+
+// A row of the op table with other attributes. Whatever its definition accepts must run safely,
+// and so must its gradient.
+void OpAttributes(std::string_view input) {
+  Choices choices(input);
+  OpRow row = Known().rows[choices.Below(Known().rows.size())];
+  const Program usual = row.Build(Known().ops);
+  const OpView op(usual, usual.ops.back());
+  Attributes attributes = op.op().def->defaults;
+  for (const auto& [name, value] : op.op().attributes) attributes[name] = value;
+  Attributes changed;
+  while (!choices.empty() && !attributes.empty()) {
+    auto& [name, value] =
+        *std::next(attributes.begin(), static_cast<int64_t>(choices.Below(attributes.size())));
+    std::visit([&](auto& alternative) { choices.Change(alternative); }, value);
+    changed[name] = value;
+  }
+  Strings settings;
+  for (const auto& [name, value] : changed) settings.push_back(name + "=" + ToString(value));
+  if (std::getenv("SHAKEDOWN_FUZZ_SHOW") != nullptr)
+    fmt::print(stderr, "{} with {}\n", row.text, Join(settings));
+  const Program program = row.Build(Known().ops, Join(settings));
+  for (const ValueId output : program.outputs) {
+    if (program.type(output).bytes() > kMostArenaBytes) return;
+  }
+  const FedProgram forward{program, row.Inputs()};
+  RunOnce(forward);
+  if (const Differentiated gradient(Known().ops, forward); gradient.exists()) RunOnce(gradient);
+}
+
+std::string ContextOf(const Program& program) {
+  TrialContext context{.main_program = Serialize(Export(program))};
+  for (const ValueId feed : program.feeds)
+    context.dataset.fields.push_back({program.name(feed), program.type(feed)});
+  return Serialize(context);
+}
+
+std::string Sample(const char* name) { return ReadFile(fs::path(SHAKEDOWN_TEST_DATA) / name); }
+
+}  // namespace
+
+const std::map<std::string, FuzzTarget, std::less<>>& FuzzTargets() {
+  static const std::map<std::string, FuzzTarget, std::less<>> targets = {
+      {"attributes", OpAttributes},
+      {"context", Context},
+      {"npy", Npy},
+      {"pickle", [](std::string_view input) { ParsePaddleContext(input); }},
+      {"safetensors", Safetensors},
+      {"strategy", StrategyText},
+      {"text", Text},
+      {"weights", Weights}};
+  return targets;
+}
+
+bool Feed(FuzzTarget target, std::string_view input) {
+  try {
+    target(input);
+    return true;
+  } catch (const Error& error) {
+    // That class is for our own faults.
+    if (error.type() == ErrorType::kFatal) throw;
+    return false;
+  }
+}
+
+Strings SeedsOf(std::string_view target) {
+  const HostTensor tensor = RandomTensor({DType::kFloat32, {2, 3}}, 0);
+  if (target == "weights") return {SerializeWeight(tensor) + SerializeWeight(tensor)};
+  if (target == "npy")
+    return {SerializeNpy(tensor), SerializeNpy(RandomTensor({DType::kInt64, {4}}, 0))};
+  if (target == "pickle") return {Sample("paddle_tuner/3/mlp-dp/profile_ctx.0")};
+  if (target == "strategy") {
+    return {"dp=2,tp=8,tp_mode=2.5d,tp_depth=2,pp=2,micro_batch=1",
+            "dp=4,zero=3,offload=all,recompute=full,precision=bf16"};
+  }
+  if (target == "safetensors") {
+    const std::string header = R"({"w":{"dtype":"F32","shape":[1,2],"data_offsets":[0,8]}})";
+    return {static_cast<char>(header.size()) + std::string(7, '\0') + header + "12345678"};
+  }
+
+  Strings seeds;
+  if (target == "context")
+    seeds = {Sample("v1/trial/profile_ctx.0"), Sample("v2/trial/profile_ctx.1")};
+  if (target == "text") {
+    seeds = {R"(param %w: f32[4]  state %on: bool[1]
+      if %on { scale(X=%w) {scale=0.5} -> (Out=%half) @optimize  yield [%half] } else [%w] -> [%w#1]
+      store %w#1)"};
+  }
+  for (size_t i = 0; i < Known().rows.size(); ++i) {
+    const OpRow& row = Known().rows[i];
+    if (row.must_be_refused) continue;
+    const Program program = row.Build(Known().ops);
+    seeds.push_back(target == "text" ? ToText(program)
+                    : target == "context"
+                        ? ContextOf(program)
+                        : std::string{static_cast<char>(i), static_cast<char>(i / 256)});
+  }
+  return seeds;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,109 @@
+#include "tuner/trial/launcher_seat.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "graph/strings.h"
+
+namespace shakedown {
+namespace {
+
+// The names of a launcher's variables.
+struct Variables {
+  const char* launcher;
+  const char* rank;
+  const char* size;
+  const char* local_rank;
+  const char* local_size;
+  std::array<const char*, 2> job;
+};
+
+constexpr std::array<Variables, 4> kLaunchers = {{
+    {"Paddle's launcher",
+     "PADDLE_TRAINER_ID",
+     "PADDLE_TRAINERS_NUM",
+     "PADDLE_LOCAL_RANK",
+     "PADDLE_LOCAL_SIZE",
+     {"PADDLE_TRAINER_ENDPOINTS", "PADDLE_MASTER"}},
+    {"torchrun",
+     "RANK",
+     "WORLD_SIZE",
+     "LOCAL_RANK",
+     "LOCAL_WORLD_SIZE",
+     {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
+    {"Open MPI",
+     "OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE",
+     {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}},
+    {"Slurm",
+     "SLURM_PROCID",
+     "SLURM_NTASKS",
+     "SLURM_LOCALID",
+     "SLURM_STEP_TASKS_PER_NODE",
+     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+}};
+
+std::string Text(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::optional<int> Count(const std::string& text) {
+  const std::optional<int64_t> number = ParseInt(text);
+  return number >= 0 && number <= INT32_MAX ? std::optional<int>(*number) : std::nullopt;
+}
+
+// Slurm lists every node's, as in "2(x3),1". The others give one number.
+std::optional<int> ProcessesOnHost(const std::string& list) {
+  int64_t node = Count(Text("SLURM_NODEID")).value_or(0);
+  if (const std::optional<int> plain = Count(list)) return plain;
+  for (const std::string& item : Split(list, ',')) {
+    const size_t times = item.find("(x");
+    node -= times == std::string::npos
+                ? 1
+                : Count(item.substr(times + 2, item.size() - times - 3)).value_or(1);
+    if (node < 0) return Count(item.substr(0, times));
+  }
+  return std::nullopt;
+}
+
+std::string LaunchersAddress() {
+  if (!Text("PADDLE_MASTER").empty()) return Text("PADDLE_MASTER");
+  if (Text("MASTER_ADDR").empty() || Text("MASTER_PORT").empty()) return "";
+  return Text("MASTER_ADDR") + ":" + Text("MASTER_PORT");
+}
+
+}  // namespace
+
+std::optional<LauncherSeat> LauncherSeat::Find() {
+  for (const Variables& names : kLaunchers) {
+    const std::optional<int> rank = Count(Text(names.rank));
+    const std::optional<int> size = Count(Text(names.size));
+    // A batch script has the whole job's count, though it is one process.
+    const bool is_script =
+        &names == &kLaunchers.back() && !Text(names.job[0]).empty() && Text(names.job[1]).empty();
+    if (!rank || !size || *rank >= *size || is_script) continue;
+    return {{.launcher = names.launcher,
+             .rank = *rank,
+             .size = *size,
+             .local_rank = Count(Text(names.local_rank)).value_or(*rank),
+             .local_size =
+                 std::clamp(ProcessesOnHost(Text(names.local_size)).value_or(*size), 1, *size),
+             .job = Text(names.job[0]) + " " + Text(names.job[1]),
+             .address = LaunchersAddress()}};
+  }
+  return std::nullopt;
+}
+
+void LauncherSeat::Forget() {
+  for (const Variables& names : kLaunchers) unsetenv(names.rank);
+}
+
+int LauncherSeat::DeviceId() const {
+  return Split(Text("CUDA_VISIBLE_DEVICES"), ',').size() == 1 ? 0 : local_rank;
+}
+
+}  // namespace shakedown

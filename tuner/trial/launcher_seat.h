@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace shakedown {
+
+// What the launcher that started this process says of it, in the environment.
+struct LauncherSeat {
+  // Such as "Slurm".
+  std::string launcher;
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;
+  // The processes on this host; all of them where the launcher does not say.
+  int local_size = 1;
+  // The same for all processes of one launch.
+  std::string job;
+  // Of the launcher's own meeting, as HOST:PORT, if it has one.
+  std::string address;
+
+  // The innermost launcher: Paddle's, torchrun, Open MPI's or Slurm's.
+  static std::optional<LauncherSeat> Find();
+  // So that the processes that this one starts do not take its seat for theirs.
+  static void Forget();
+
+  // The local rank, unless the launcher has left each process one GPU.
+  int DeviceId() const;
+};
+
+}  // namespace shakedown
