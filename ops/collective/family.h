@@ -10,4 +10,9 @@ void AddCollectiveKernels(KernelRegistry& kernels);
 
 inline Family CollectiveFamily() { return {{DefineCollectives}, {}, {AddCollectiveKernels}}; }
 
+namespace cuda {
+
+inline KernelList CollectiveKernels() { return {}; }
+
+}  // namespace cuda
 }  // namespace shakedown

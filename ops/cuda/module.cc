@@ -2,12 +2,15 @@
 #include "comm/nccl/nccl_group.h"
 #include "ops/attention/family.h"
 #include "ops/backend.h"
+#include "ops/collective/family.h"
 #include "ops/constant/family.h"
 #include "ops/conv/family.h"
 #include "ops/cuda/cudnn_version.h"
 #include "ops/elementwise/family.h"
 #include "ops/embedding/family.h"
 #include "ops/formula_kernels.h"
+#include "ops/index/family.h"
+#include "ops/loss/family.h"
 #include "ops/metric/family.h"
 #include "ops/norm/family.h"
 #include "ops/optimizer/family.h"
@@ -15,7 +18,10 @@
 #include "ops/product/family.h"
 #include "ops/random/family.h"
 #include "ops/reader/family.h"
+#include "ops/recurrent/family.h"
 #include "ops/reduce/family.h"
+#include "ops/scan/family.h"
+#include "ops/shape/family.h"
 #include "ops/softmax/family.h"
 
 namespace shakedown::cuda {
@@ -25,9 +31,10 @@ KernelRegistry AllKernels() {
   KernelRegistry kernels("cuda");
   AddFormulasGpu(kernels);
   for (const KernelList& family :
-       {AttentionKernels(), ConstantKernels(), ConvKernels(), ElementwiseKernels(),
-        EmbeddingKernels(), MetricKernels(), NormKernels(), OptimizerKernels(), ProductKernels(),
-        RandomKernels(), ReaderKernels(), ReduceKernels(), SoftmaxKernels()}) {
+       {AttentionKernels(), CollectiveKernels(), ConstantKernels(), ConvKernels(),
+        ElementwiseKernels(), EmbeddingKernels(), IndexKernels(), LossKernels(), MetricKernels(),
+        NormKernels(), OptimizerKernels(), ProductKernels(), RandomKernels(), ReaderKernels(),
+        RecurrentKernels(), ReduceKernels(), ScanKernels(), ShapeKernels(), SoftmaxKernels()}) {
     for (const auto add : family) add(kernels);
   }
   return kernels;

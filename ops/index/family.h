@@ -10,4 +10,9 @@ void DefineMasks(OpRegistry& ops);
 // Its kernels are formulas.
 inline Family IndexFamily() { return {{DefineGather, DefineMasks}}; }
 
+namespace cuda {
+
+inline KernelList IndexKernels() { return {}; }
+
+}  // namespace cuda
 }  // namespace shakedown

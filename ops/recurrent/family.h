@@ -9,4 +9,9 @@ void DefineRnn(OpRegistry& ops);
 // Its kernels are formulas.
 inline Family RecurrentFamily() { return {{DefineRnn}}; }
 
+namespace cuda {
+
+inline KernelList RecurrentKernels() { return {}; }
+
+}  // namespace cuda
 }  // namespace shakedown

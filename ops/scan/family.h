@@ -9,4 +9,9 @@ void DefineScans(OpRegistry& ops);
 // Its kernels are formulas.
 inline Family ScanFamily() { return {{DefineScans}}; }
 
+namespace cuda {
+
+inline KernelList ScanKernels() { return {}; }
+
+}  // namespace cuda
 }  // namespace shakedown

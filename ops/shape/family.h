@@ -24,4 +24,9 @@ inline Family ShapeFamily() {
           {AddTransposeKernels, AddSliceKernels, AddConcatKernels, AddExpandKernels}};
 }
 
+namespace cuda {
+
+inline KernelList ShapeKernels() { return {}; }
+
+}  // namespace cuda
 }  // namespace shakedown
