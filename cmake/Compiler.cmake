@@ -23,11 +23,18 @@ set(options -Wall -Wextra -Wpedantic -Wshadow -Werror -Wno-missing-field-initial
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   list(APPEND options -Wno-restrict)
 endif()
+# A newer compiler's new warning must not stop someone who only wants the programs.
+if(NOT SHAKEDOWN_TESTS)
+  list(REMOVE_ITEM options -Werror)
+endif()
 
 if(SHAKEDOWN_SANITIZERS)
   list(APPEND options -fsanitize=${SHAKEDOWN_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     list(APPEND options -Wno-maybe-uninitialized)
+  else()
+    # Instrumented loops cannot be vectorised, whatever their pragma asks.
+    list(APPEND options -Wno-pass-failed)
   endif()
   add_link_options(-fsanitize=${SHAKEDOWN_SANITIZERS})
 endif()

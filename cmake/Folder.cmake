@@ -19,7 +19,10 @@ function(shakedown_folder name)
   endforeach()
 
   add_library(shakedown_${name} STATIC ${sources})
-  target_include_directories(shakedown_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  set_target_properties(shakedown_${name} PROPERTIES EXPORT_NAME ${name})
+  target_compile_features(shakedown_${name} INTERFACE cxx_std_20)
+  target_include_directories(shakedown_${name} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<INSTALL_INTERFACE:include/shakedown>)
   target_include_directories(shakedown_${name} SYSTEM PRIVATE ${generated})
   target_link_libraries(shakedown_${name} ${ARGN})
 endfunction()

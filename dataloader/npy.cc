@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "graph/narrow_float.h"
 #include "graph/strings.h"
 
 namespace shakedown {
@@ -18,15 +19,7 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 struct Half {
   uint16_t bits;
 
-  explicit operator double() const {
-    const int exponent = (bits >> 10) & 31;
-    const int fraction = bits & 1023;
-    const double size = exponent == 0    ? std::ldexp(fraction, -24)
-                        : exponent != 31 ? std::ldexp(fraction + 1024, exponent - 25)
-                        : fraction == 0  ? HUGE_VAL
-                                         : std::nan("");
-    return (bits >> 15) != 0 ? -size : size;
-  }
+  explicit operator double() const { return Float16::Widen(bits); }
 };
 
 // Calls `visit` with a zero of the stored type, and says whether there is one.

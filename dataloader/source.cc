@@ -1,5 +1,6 @@
 #include "dataloader/source.h"
 
+#include <algorithm>
 #include <cmath>
 #include <memory>
 
@@ -15,7 +16,7 @@ void FillSynthetic(const FieldSpec& field, RandomKey key, int64_t first, std::sp
     FillUniform(key, first, static_cast<float>(field.low), static_cast<float>(field.high), out);
   } else if constexpr (std::is_same_v<T, double>) {
     for (T& element : out) {
-      const float unit = UnitFloat(Threefry(key, SplitWords(first++)).first);
+      const float unit = UnitDraw(key, first++);
       element = field.low + (field.high - field.low) * unit;
     }
   } else {

@@ -167,21 +167,26 @@ class Importer {
     }
   }
 
-  // The op with the variables of its input "@<attribute>" folded into that attribute.
-  OpDesc WithPlainAttribute(OpDesc op, const std::string& slot) {
-    Values values;
-    for (const std::string& name : op.inputs.at(slot)) values.push_back(Read(name));
-    op.inputs.erase(slot);
-    Require(!values.empty(), "input {} is missing", slot);
-    const bool real = IsFloat(builder_.TypeOf(values.front()).dtype);
-    op.attributes[slot.substr(1)] = real ? Attribute(0.0) : Ints();
-    builder_.Fold(Slot(slot).Overrides(slot.substr(1)), values, op.attributes);
+  static bool NamesAttribute(const std::string& slot) { return slot.starts_with('@'); }
+
+  // The op with the variables of each input "@<attribute>" folded into that attribute.
+  OpDesc WithPlainAttributes(OpDesc op) {
+    for (const auto& [slot, names] : op.inputs) {
+      if (!NamesAttribute(slot)) continue;
+      Values values;
+      for (const std::string& name : names) values.push_back(Read(name));
+      Require(!values.empty(), "input {} is missing", slot);
+      const bool real = IsFloat(builder_.TypeOf(values.front()).dtype);
+      op.attributes[slot.substr(1)] = real ? Attribute(0.0) : Ints();
+      builder_.Fold(Slot(slot).Overrides(slot.substr(1)), values, op.attributes);
+    }
+    std::erase_if(op.inputs, [](const auto& input) { return NamesAttribute(input.first); });
     return op;
   }
 
   void ImportOp(const OpDesc& op) {
     for (const auto& [slot, names] : op.inputs) {
-      if (slot.starts_with('@')) return ImportOp(WithPlainAttribute(op, slot));
+      if (NamesAttribute(slot)) return ImportOp(WithPlainAttributes(op));
     }
     if (IsDropped(op, builder_.registry())) return;
     if (op.type == "fetch") return fetched_.push_back(OnlyInput(op, "X"));
@@ -237,7 +242,9 @@ class Importer {
     GradientBuilder::Slots known;
     for (const auto& [slot, names] : op.inputs) {
       for (const std::string& name : names) {
-        known[slot].push_back(name.empty() ? kNoValue : Read(name));
+        const ValueId value = known[slot].emplace_back(name.empty() ? kNoValue : Read(name));
+        Require(value == kNoValue || slot == "XShape" || builder_.TypeOf(value).elements() > 0,
+                "input {} holds no data", slot);
       }
     }
     for (const Slot& slot : forward.inputs) {

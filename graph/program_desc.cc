@@ -269,7 +269,7 @@ void RequireWithinLimits(std::string_view bytes) {
 ProgramDesc ParseProgramDesc(std::string_view bytes) {
   RequireWithinLimits(bytes);
   google::protobuf::Arena arena;
-  wire::ProgramDesc& saved = *google::protobuf::Arena::CreateMessage<wire::ProgramDesc>(&arena);
+  wire::ProgramDesc& saved = *wire::ProgramDesc::default_instance().New(&arena);
   const bool parsed = saved.ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size())) &&
                       saved.IsInitialized() && !saved.blocks().empty();
   if (!parsed && bytes.substr(0, 256).find("\"base_code\"") != std::string_view::npos) {

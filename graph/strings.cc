@@ -1,6 +1,6 @@
 #include "graph/strings.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <boost/algorithm/string/split.hpp>

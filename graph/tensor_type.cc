@@ -1,6 +1,6 @@
 #include "graph/tensor_type.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

@@ -91,6 +91,7 @@ class Verifier {
       Require(program_.name(state.last()) == state.name, "variable {} ends as a value named {}",
               state.name, program_.name(state.last()));
       if (state.out == kNoValue) continue;
+      Require(program_.type(state.out).elements() > 0, "variable {} holds no data", state.name);
       Require(StatusOf(state.out) == Status::kWritten, "no op writes the new value of {}",
               state.name);
       Require(!outputs.contains(state.in), "the old value of {} cannot be an output", state.name);

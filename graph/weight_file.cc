@@ -44,6 +44,9 @@ WeightRecord TakeRecord(std::string_view& bytes) {
           kNotWeights);
   TensorType type{DTypeOfCode(desc.data_type()), Shape(desc.dims().begin(), desc.dims().end())};
   const std::string_view data = TakeBytes(bytes, type.bytes());
+  Require(
+      type.dtype != DType::kBool || data.find_first_not_of("\0\1", 0, 2) == std::string_view::npos,
+      "a bool in it is neither 0 nor 1");
   return {std::move(type), std::as_bytes(std::span(data))};
 }
 

@@ -16,11 +16,13 @@ bool AllTypes(const OpView& op, bool (*accepts)(DType)) {
 }  // namespace
 
 bool AllFloat32(const OpView& op) {
-  return AllTypes(op, [](DType dtype) { return dtype == DType::kFloat32 || !IsFloat(dtype); });
+  return AllTypes(
+      op, [](DType dtype) { return IsFloat(dtype) ? dtype == DType::kFloat32 : IsNative(dtype); });
 }
 
 bool NoFloat64(const OpView& op) {
-  return AllTypes(op, [](DType dtype) { return dtype != DType::kFloat64; });
+  return AllTypes(
+      op, [](DType dtype) { return IsFloat(dtype) ? dtype != DType::kFloat64 : IsNative(dtype); });
 }
 
 bool AllNative(const OpView& op) { return AllTypes(op, IsNative); }

@@ -8,7 +8,7 @@ add_compile_options(-O0)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(shakedown_test_support STATIC ${support_sources})
-target_link_libraries(shakedown_test_support PUBLIC shakedown_cli GTest::gtest highway)
+target_link_libraries(shakedown_test_support PUBLIC shakedown_cli GTest::gtest Shakedown::highway)
 set_property(SOURCE support/assertions.cc APPEND PROPERTY COMPILE_DEFINITIONS
   SHAKEDOWN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
@@ -29,6 +29,25 @@ foreach(program export_op_cases run_paddle_cases write_ops_page)
 endforeach()
 add_test(NAME Docs.ListTheOpsOfTheRegistry COMMAND sh -c [["$0" | diff "$1" -]]
   $<TARGET_FILE:write_ops_page> ${PROJECT_SOURCE_DIR}/docs/ops.md)
+
+# Debian's own Python, which sees its jsonschema package.
+find_program(SYSTEM_PYTHON python3 HINTS /usr/bin)
+function(add_user_test name script)
+  add_test(NAME ${name} COMMAND ${SYSTEM_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/user/${script}
+    ${PROJECT_BINARY_DIR} ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+endfunction()
+add_user_test(Docs.ResultsFitTheSchema manual.py Results)
+add_user_test(Docs.ExamplesRun manual.py Examples)
+add_user_test(Docs.LinksLeadSomewhere manual.py Links)
+if(NOT SHAKEDOWN_SANITIZERS)
+  add_user_test(Docs.ReadmeCommandsRun manual.py Readme)
+  add_user_test(Install.TheTarballWorksElsewhere tarball.py)
+endif()
+# That test builds this example against the tarball. Here it is compiled to be linted.
+add_library(own_tuner_example OBJECT ../examples/own_tuner/main.cc)
+target_link_libraries(own_tuner_example PRIVATE shakedown_tuner)
+target_compile_definitions(own_tuner_example PRIVATE TRIAL_PROGRAM="shakedown-trial")
 
 # These make hosts of network namespaces, and are skipped where that is not allowed.
 function(add_cluster_test name script)

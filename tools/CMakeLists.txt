@@ -1,3 +1,6 @@
+find_package(Boost REQUIRED CONFIG COMPONENTS program_options)
+find_package(mimalloc REQUIRED)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_library(shakedown_cli STATIC ${cli_sources})
 target_link_libraries(shakedown_cli PUBLIC shakedown_tuner
@@ -14,14 +17,16 @@ add_executable(shakedown shakedown_main.cc)
 target_link_libraries(shakedown PRIVATE shakedown_cli)
 add_dependencies(shakedown shakedown-trial)
 
-add_executable(benchmark_products benchmarks/products_main.cc)
-target_link_libraries(benchmark_products PRIVATE shakedown_tuner onednn)
-
-add_executable(benchmark_peak benchmarks/peak_main.cc)
-target_link_libraries(benchmark_peak PRIVATE shakedown_tuner highway)
-
 # Loading a program is mostly small allocations. The sanitizers need their own malloc.
 if(NOT SHAKEDOWN_SANITIZERS)
   target_link_libraries(shakedown-trial PRIVATE mimalloc)
   target_link_libraries(shakedown PRIVATE mimalloc)
+endif()
+
+if(SHAKEDOWN_TESTS)
+  add_executable(benchmark_products benchmarks/products_main.cc)
+  target_link_libraries(benchmark_products PRIVATE shakedown_tuner Shakedown::onednn)
+
+  add_executable(benchmark_peak benchmarks/peak_main.cc)
+  target_link_libraries(benchmark_peak PRIVATE shakedown_tuner Shakedown::highway)
 endif()

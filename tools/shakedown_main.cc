@@ -2,8 +2,10 @@
 #include <iostream>
 #include <map>
 
+#include "graph/suggestion.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/flags.h"
+#include "tuner/report/remedy.h"
 #include "tuner/report/summary.h"
 #include "tuner/trial/build_info.h"
 
@@ -50,7 +52,11 @@ int Main(const std::string& command, const Strings& arguments) {
       std::cout << ErrorJson(error);
   };
   try {
-    if (!commands.contains(command)) throw UsageError("there is no command '" + command + "'");
+    if (!commands.contains(command)) {
+      Strings names = {"--help", "--version"};
+      for (const auto& [name, run] : commands) names.push_back(name);
+      throw UsageError("there is no command '" + command + "'" + Suggestion(command, names));
+    }
     const int status = commands.at(command)(arguments);
     if (!std::cout.flush()) throw SystemError(errno, "cannot write to standard output");
     return status;
@@ -60,7 +66,9 @@ int Main(const std::string& command, const Strings& arguments) {
               << "--help`.\n";
     return 2;
   } catch (...) {
-    report(CurrentError());
+    const Error error = CurrentError();
+    report(error);
+    std::cerr << Remedy(error.type()) << "\n";
     return 1;
   }
 }

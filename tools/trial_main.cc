@@ -2,6 +2,7 @@
 
 #include "comm/group_map.h"
 #include "tools/cli/run_flags.h"
+#include "tuner/report/remedy.h"
 #include "tuner/search/machine.h"
 #include "tuner/trial/build_info.h"
 #include "tuner/trial/supervisor.h"
@@ -70,6 +71,7 @@ int Main(const Strings& command) {
   } catch (...) {
     const Error error = CurrentError();
     std::cerr << "shakedown-trial: " << Name(error.type()) << ": " << error.what() << "\n";
+    if (!request.usage_error) std::cerr << Remedy(error.type()) << "\n";
     return failure;
   }
 }

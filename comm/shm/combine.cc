@@ -39,6 +39,12 @@ void CombineWith(std::span<const std::byte* const> terms, Stored* out, int64_t c
   }
 }
 
+template <typename T>
+T WrappingSum(T x, T y) {
+  using Bits = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  return static_cast<T>(static_cast<Bits>(x) + static_cast<Bits>(y));
+}
+
 template <typename Stored, typename Format>
 void CombineAs(std::span<const std::byte* const> terms, std::byte* out, int64_t count,
                Reduction reduction) {
@@ -48,7 +54,7 @@ void CombineAs(std::span<const std::byte* const> terms, std::byte* out, int64_t 
   };
   // `x != x` keeps a NaN.
   // NOLINTBEGIN(misc-redundant-expression)
-  if (reduction == Reduction::kSum) with([](T x, T y) { return static_cast<T>(x + y); });
+  if (reduction == Reduction::kSum) with([](T x, T y) { return WrappingSum(x, y); });
   if (reduction == Reduction::kMax) with([](T x, T y) { return x > y || x != x ? x : y; });
   if (reduction == Reduction::kMin) with([](T x, T y) { return x < y || x != x ? x : y; });
   // NOLINTEND(misc-redundant-expression)

@@ -10,7 +10,8 @@ namespace {
 
 // The number of parts that the first dimension of each tensor is, or becomes.
 int64_t RanksOf(const OpView& op) {
-  Require(op.Int("nranks") >= 1 && op.Int("nranks") <= INT32_MAX, "nranks must be positive");
+  Require(op.Int("nranks") >= 1 && op.Int("nranks") <= INT32_MAX,
+          "nranks must be positive and below 2^31");
   return op.Int("nranks");
 }
 

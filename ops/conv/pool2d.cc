@@ -33,6 +33,8 @@ PoolShape PoolShape::Of(const OpView& op) {
   if (!shape.adaptive) shape.slides = SlidesOf(op, shape.input, window);
   for (int dim = 0; dim < 2; ++dim) {
     shape.output.size[dim] = shape.adaptive ? window[dim] : shape.slides[dim].stops;
+    // SpanAt multiplies these two.
+    if (shape.adaptive) Elements(Shape{shape.input.size[dim], window[dim]});
     for (const int64_t index : {int64_t{0}, shape.output.size[dim] - 1}) {
       const Span span = shape.SpanAt(dim, index);
       Require(span.begin < span.end, "a window covers only padding");

@@ -77,13 +77,11 @@ Launch BindPool(const Binding& op) {
       float max = x[window.first];
       double total = 0;
       window.Each([&](int64_t i) {
-        max = std::max(max, x[i]);
+        max = std::isnan(x[i]) ? x[i] : std::max(max, x[i]);
         total += x[i];
         return false;
       });
-      // std::max drops a NaN, but the total keeps it.
-      const auto mean = static_cast<float>(total / window.divisor);
-      out[at] = windows.takes_max() && !std::isnan(mean) ? max : mean;
+      out[at] = windows.takes_max() ? max : static_cast<float>(total / window.divisor);
     });
   };
 }

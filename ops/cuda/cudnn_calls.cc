@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/narrow_float.h"
 #include "ops/conv/conv2d.h"
 
 namespace shakedown::cuda {
@@ -25,13 +26,6 @@ CudnnTensor Permuted(DType dtype, const Shape& shape, std::array<int, 4> order =
 CudnnTensor TensorOf(DType dtype, const Images& images) {
   return images.channels_last ? Permuted(dtype, images.shape(), {0, 3, 1, 2})
                               : Permuted(dtype, images.shape());
-}
-
-bool Is16BitFloat(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
-
-bool HasEmptyTensor(const CudnnProblem& problem) {
-  return std::ranges::any_of(problem.tensors,
-                             [](const CudnnTensor& tensor) { return Elements(tensor.dims) == 0; });
 }
 
 // The fast engines copy each tensor to the layout that they want, with its channels padded to
@@ -79,7 +73,7 @@ int64_t AttentionGradientWorkspace(const CudnnProblem& problem) {
 
 std::optional<CudnnCall> ConvCall(const OpView& op, Kind pass) {
   const DType dtype = op.Type("Input").dtype;
-  if (dtype != DType::kFloat32 && !Is16BitFloat(dtype)) return std::nullopt;
+  if (dtype != DType::kFloat32 && !IsNarrowFloat(dtype)) return std::nullopt;
   const ConvShape shape = ConvShape::Of(op);
   const auto slots = SlotsOf(op, pass == Kind::kConv                ? ConvPass::kForward
                                  : pass == Kind::kConvInputGradient ? ConvPass::kInputGradient
@@ -89,7 +83,6 @@ std::optional<CudnnCall> ConvCall(const OpView& op, Kind pass) {
   // The filter keeps its layout beside NHWC images too: an engine that minds reorders it.
   problem.tensors = {TensorOf(dtype, shape.input), Permuted(dtype, op.Dims("Filter")),
                      TensorOf(dtype, shape.output)};
-  if (HasEmptyTensor(problem)) return std::nullopt;
   for (const Slide& slide : shape.slides) {
     problem.pad_before.push_back(slide.pad_before);
     problem.pad_after.push_back(slide.pad_after);
@@ -105,7 +98,7 @@ std::optional<CudnnCall> AttentionCall(const OpView& op) {
   const DType dtype = op.Type("Q").dtype;
   const int64_t width = op.Dims("Q")[3];
   // cuDNN's dropout would draw another mask than every other device does.
-  if (!Is16BitFloat(dtype) || op.Real("dropout_prob") != 0 || width > kMostWidth ||
+  if (!IsNarrowFloat(dtype) || op.Real("dropout_prob") != 0 || width > kMostWidth ||
       width * SizeOf(dtype) % kCudnnAlignment != 0) {
     return std::nullopt;
   }
@@ -120,7 +113,6 @@ std::optional<CudnnCall> AttentionCall(const OpView& op) {
                                        ? Permuted(type, {dims[0], dims[1], dims[2], 1})
                                        : Permuted(type, dims, {0, 2, 1, 3}));
   }
-  if (HasEmptyTensor(call.problem)) return std::nullopt;
   call.workspace_bytes = gradient ? AttentionGradientWorkspace(call.problem) : kSlackBytes;
   return call;
 }

@@ -1,7 +1,7 @@
 #include "ops/cuda/cudnn_engines.h"
 
 #include <cudnn.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

@@ -5,13 +5,18 @@
 namespace shakedown {
 
 void DefineLabelLosses(OpRegistry& ops);
+void DefineHuberLoss(OpRegistry& ops);
 
-// Its kernels are formulas.
-inline Family LossFamily() { return {{DefineLabelLosses}}; }
+void AddHuberLossCpu(KernelRegistry& kernels);
+
+// The label losses' kernels are formulas.
+inline Family LossFamily() { return {{DefineLabelLosses, DefineHuberLoss}, {AddHuberLossCpu}}; }
 
 namespace cuda {
 
-inline KernelList LossKernels() { return {}; }
+void AddHuberLoss(KernelRegistry& kernels);
+
+inline KernelList LossKernels() { return {AddHuberLoss}; }
 
 }  // namespace cuda
 }  // namespace shakedown

@@ -99,10 +99,14 @@ void UnstackGradient(GradientBuilder& g) {
 // Splits `whole` along the axis into the gradients of the inputs.
 void SplitAmongInputs(GradientBuilder& g, ValueId whole, bool stacked) {
   const int axis = NormalizeAxis(g.Int("axis"), g.builder().TypeOf(whole).rank());
-  const int count =
-      stacked ? static_cast<int>(g.builder().TypeOf(whole).shape[axis]) : g.Count("X");
+  const int64_t count = stacked ? g.builder().TypeOf(whole).shape[axis] : g.Count("X");
+  Require(count <= kMaxParts, "{} parts are past the limit of {}", count, kMaxParts);
   Ints sections(count, 1);
-  for (int i = 0; i < count && !stacked; ++i) sections[i] = AtLeastList(g.Dims("X", i)).at(axis);
+  for (int i = 0; i < count && !stacked; ++i) {
+    const Shape part = AtLeastList(g.Dims("X", i));
+    Require(axis < std::ssize(part), "X of shape {} has no axis {}", ToString(part), axis);
+    sections[i] = part[axis];
+  }
   const Values parts = g.builder()
                            .Add("split", {{"X", whole}}, {{"axis", axis}, {"sections", sections}})
                            .Operands("Out");

@@ -27,8 +27,15 @@ ValueId FoldedBack(GradientBuilder& g, const Padding& padding, const Shape& shap
   ValueId sums = g.Grad("Out");
   for (int dim = 0; dim < std::ssize(shape); ++dim) {
     Shape target = g.builder().TypeOf(sums).shape;
-    Ints sources(std::exchange(target.at(dim), shape[dim]));
-    if (std::ssize(sources) == shape[dim]) continue;
+    const int64_t padded = std::exchange(target.at(dim), shape[dim]);
+    if (padded == shape[dim]) continue;
+    // The list is part of the program, which no memory limit covers.
+    constexpr int64_t kLongest = 1 << 22;
+    if (padded > kLongest) {
+      Fail(ErrorType::kUnimplemented, "a padded size of {} is past this gradient's limit of {}",
+           padded, kLongest);
+    }
+    Ints sources(padded);
     for (int64_t i = 0; i < std::ssize(sources); ++i)
       sources[i] = padding.Source(dim, i, shape[dim]);
     const ValueId ids = g.Emit("assign_value", {},

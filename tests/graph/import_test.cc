@@ -48,6 +48,25 @@ output %x#1
 )");
 }
 
+TEST(Import, RefusesWhatOnlyADamagedFileHas) {
+  const auto load = [](const OpDesc& last, bool keeps_shape = false) {
+    const OpDesc reshape{
+        "reshape2", {{"X", {"x"}}}, {{"Out", {"y"}}, {"XShape", {"s"}}}, {{"shape", Ints{-1}}}};
+    Load({{{.vars = {Var("x", {1 << 21, 2}, true), Var("y"), Var("s", {}, keeps_shape), Var("g")},
+            .ops = {reshape, last}}}});
+  };
+  EXPECT_ERROR(kInvalidArgument, "holds no data", load(Unary("relu", "y", "g"), true));
+  EXPECT_ERROR(kInvalidArgument, "holds no data",
+               load({"pad_grad", {{"Out@GRAD", {"s"}}}, {{"X@GRAD", {"g"}}}}));
+  EXPECT_ERROR(kInvalidArgument, "past the limit",
+               load({"stack_grad", {{"Y@GRAD", {"x"}}}, {{"X@GRAD", {"g"}}}}));
+  EXPECT_ERROR(kInvalidArgument, "has no axis 1",
+               load({"concat_grad",
+                     {{"X", {"y"}}, {"Out@GRAD", {"x"}}},
+                     {{"X@GRAD", {"g"}}},
+                     {{"axis", 1}}}));
+}
+
 TEST(Import, ASubBlockYieldsWhatItWritesOutside) {
   const OpDesc block{.type = "conditional_block",
                      .inputs = {{"Cond", {"c"}}},

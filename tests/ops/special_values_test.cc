@@ -36,6 +36,17 @@ TEST(SpecialValues, ElementaryFunctionsAreRightAtTheEndsOfTheirRange) {
   });
 }
 
+TEST(SpecialValues, TheLargestOfBothInfinitiesIsInfinity) {
+  Runner runner(Parse(R"(feed %x: f32[1,1,1,2]
+      pool2d(X=%x) {pooling_type="max", global_pooling=true} -> (Out=%y)  output %y)"));
+  EXPECT_EQ(Numbers(runner.Step({Floats({1, 1, 1, 2}, {kInfinity, -kInfinity})})[0])[0], kInfinity);
+}
+
+TEST(SpecialValues, ShortIntegersDoNotReachAKernelForFloats) {
+  const Program sum = Parse("feed %x: i16[4,6]  reduce_sum(X=%x) {dim=[1]} -> (Out=%y)  output %y");
+  EXPECT_ERROR(kUnimplemented, "reduce_sum", PlanExecution({}, sum, Kernels()));
+}
+
 // A diverged run must show in its loss, so no op may turn a NaN into a number.
 TEST(SpecialValues, NoOpHidesANaN) {
   for (const OpRow& row : OpTable()) {

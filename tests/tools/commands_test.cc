@@ -224,6 +224,29 @@ TEST_F(Commands, HelpAndUsage) {
   }
 }
 
+TEST_F(Commands, ASlipGetsASuggestion) {
+  const std::map<std::string, std::string> meant = {
+      {"shakedown tnue", "tune"},
+      {"shakedown plan --modle mlp", "--model"},
+      {"shakedown plan --model mlp --batch-sise=4", "--batch_size"},
+      {"shakedown plan --model gtp2", "gpt2"},
+      {"shakedown plan --model mlp --strategy zer0=1", "zero"},
+      {"shakedown plan --model mlp --strategy precision=bf17", "bf16"},
+      {"shakedown plan --model mlp --space microbatch=1", "micro_batch"},
+      {"shakedown plan --model mlp --hardware h100", "h100-80gb"},
+      {"shakedown-trial --ctx_file x", "--ctx_filename"}};
+  for (const auto& [line, name] : meant)
+    EXPECT_TRUE(Contains(Run(line).err, "did you mean " + name + "?")) << line;
+}
+
+TEST_F(Commands, AFailureSaysWhatToDoNext) {
+  EXPECT_TRUE(Contains(Run("shakedown plan --model mlp --space Precision=bf16").err,
+                       "give it with --precision"));
+  EXPECT_TRUE(Contains(Run("shakedown inspect nowhere").err, "Check the name or path"));
+  Pack("trial", kTinyMlp);
+  EXPECT_TRUE(Contains(Run("shakedown replay trial --memory_limit 16B").out, "`shakedown plan`"));
+}
+
 TEST(Flags, SizesTakeUnits) {
   const std::map<std::string, int64_t> sizes = {{"16B", 16},
                                                 {"4096", 4096},

@@ -101,6 +101,17 @@ TEST_F(Train, SavesAConfigurationThatFitsTheWeights) {
   }
 }
 
+TEST_F(Train, RefusesTablesThatOutgrowTheCheckpointsOwn) {
+  fs::copy(TestFile("data/transformers/gpt2"), Path("model"));
+  fs::create_directory(Path("wide"));
+  fs::copy_file(Path("model/config.json"), Path("wide/config.json"));
+  const std::string flags = " --dimension 96 --heads 2 --seq_len 4 --steps 1 ";
+  Ask("train --model wide" + flags + "--out first");
+  const Json refusal =
+      Ask("train --model model" + flags + "--params first/checkpoint-1 --out second", 1);
+  EXPECT_TRUE(Contains(refusal["error_message"].get<std::string>(), "wpe.weight: its shape is"));
+}
+
 TEST_F(Train, SavesAHuggingFaceModelAsTransformersDid) {
   for (const char* name : {"gpt2", "bert", "albert", "llama_tied"}) {
     const fs::path model = TestFile("data/transformers") / name;

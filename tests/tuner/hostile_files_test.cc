@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "graph/program_desc.h"
+#include "graph/weight_file.h"
 #include "ops/op_table.h"
 #include "tests/support/command.h"
 #include "tuner/models/hugging_face/safetensors.h"
@@ -63,6 +64,26 @@ TEST_F(HostileFiles, AContextReadsOutsideItsFolderOnlyWhenTold) {
   EXPECT_TRUE(Failed(Replay("trial"), ErrorType::kPermissionDenied, "--follow_links"));
   EXPECT_TRUE(Contains(Run("shakedown pack --out copy --model trial").err, "leads out"));
   EXPECT_EQ(Replay("trial --follow_links").losses, copied.losses);
+}
+
+TEST_F(HostileFiles, PackingOverATrialLeavesWhatItsLinksLeadTo) {
+  fs::rename(Path("trial/data"), Path("shared"));
+  fs::create_directory_symlink("../shared", Path("trial/data"));
+  const auto before = Snapshot(Path("shared"));
+  SaveNpy("x.npy", RandomTensor({DType::kFloat32, {8, 8}}, 1));
+  Pack("trial", kTinyMlp + std::string(" --data x.npy --overwrite"));
+  EXPECT_TRUE(Snapshot(Path("shared")) == before);
+  EXPECT_TRUE(Succeeded(Replay("trial")));
+}
+
+TEST(Limits, NumbersThatDoNotFitAreRefused) {
+  EXPECT_EQ(Hardware::Parse(R"({"like": "a100-80gb", "memory_bytes": 4e10})").memory_bytes, 4e10);
+  EXPECT_ERROR(kInvalidArgument, "too large",
+               Hardware::Parse(R"({"like": "a100-80gb", "memory_bytes": 1e300})"));
+  std::string weights = SerializeWeight(Tensor({DType::kBool, {2}}, {0, 1}));
+  EXPECT_EQ(ParseWeights(weights).size(), 1U);
+  weights.back() = 2;
+  EXPECT_ERROR(kInvalidArgument, "neither 0 nor 1", ParseWeights(weights));
 }
 
 TEST(Limits, AProgramOfTooManyOpsIsRefusedBeforeItIsParsed) {

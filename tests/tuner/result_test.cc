@@ -1,3 +1,4 @@
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -61,6 +62,13 @@ TEST_F(Results, HaveTheFixedKeysAndAgreeWithThemselves) {
   for (const Json& event : trace["traceEvents"])
     products_by_rank[event["pid"]] += event["name"] == "matmul_v2" ? 1 : 0;
   EXPECT_EQ(products_by_rank, (std::map<int, int>{{0, 100}, {1, 100}}));
+}
+
+TEST(Result, ALossThatIsNotFiniteReadsBack) {
+  const TrialResult read = ParseResult(ToJson({.losses = {0.5, std::nan("")}, .real = false}));
+  ASSERT_EQ(read.losses.size(), 2U);
+  EXPECT_EQ(read.losses[0], 0.5);
+  EXPECT_TRUE(std::isnan(read.losses[1]));
 }
 
 TEST(Verdict, TakesTheSlowestRankOfEachStepAndTheMeanLoss) {

@@ -61,7 +61,7 @@ def main() -> None:
     executor = paddle.static.Executor(paddle.CPUPlace())
     executor.run(startup)
 
-    # Made beforehand, so Paddle's steps include no data loading, as ours do.
+    # Made beforehand, so Paddle's steps include no data loading, unlike ours.
     random = np.random.default_rng(0)
     bounds = {
         op.input("Ids")[0]: program.global_block().var(op.input("W")[0]).shape[0]

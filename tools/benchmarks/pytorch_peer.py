@@ -68,7 +68,7 @@ def data_parallel(parameters: Parameters, loss_of: Loss, arguments: argparse.Nam
 
 
 def make_batches(sizes: Sizes) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """Made beforehand, so PyTorch's steps include no data loading, as ours do."""
+    """Made beforehand, so PyTorch's steps include no data loading, unlike ours."""
     if sizes.model == "resnet50":
         images = torch.rand(sizes.batch_size, 3, 224, 224).to(memory_format=torch.channels_last)
         return [(images, torch.randint(1000, (sizes.batch_size,)))]

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "graph/strings.h"
+#include "graph/suggestion.h"
 
 namespace shakedown {
 
@@ -47,6 +48,8 @@ struct Flags::Parser {
              po::command_line_parser(words).options(all).style(style).run().options) {
           options.push_back(std::move(option));
         }
+      } catch (const po::unknown_option& error) {
+        faults.push_back(error.what() + SuggestionFor(words.front()));
       } catch (const po::error& error) {
         faults.emplace_back(error.what());
       }
@@ -61,6 +64,16 @@ struct Flags::Parser {
     if (!word.starts_with("--")) return word;
     std::replace(word.begin() + 2, std::ranges::find(word, '='), '-', '_');
     return word;
+  }
+
+  std::string SuggestionFor(const std::string& word) const {
+    Strings names;
+    for (const auto& option : all.options()) {
+      const auto [first, count] = option->long_names();
+      names.insert(names.end(), first, first + count);
+    }
+    const std::string flag = word.substr(0, word.find('='));
+    return Suggestion(flag.substr(std::min(flag.find_first_not_of('-'), flag.size())), names, "--");
   }
 
   bool TakesValue(const std::string& word) const {
@@ -169,7 +182,8 @@ int64_t ByteSize(const std::string& text) {
 }
 
 std::string OneOf(const std::string& text, const Strings& choices) {
-  Require(std::ranges::count(choices, text) > 0, "'{}' is not one of {}", text, Join(choices));
+  Require(std::ranges::count(choices, text) > 0, "'{}' is not one of {}{}", text, Join(choices),
+          Suggestion(text, choices));
   return text;
 }
 

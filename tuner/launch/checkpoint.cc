@@ -48,8 +48,14 @@ CheckpointWriter::CheckpointWriter(const fs::path& experiment, const ModelPacker
       packer_(packer),
       draft_(experiment, kDraftPrefix),
       variables_(step.state) {
-  for (size_t i = 0; i < variables_.size(); ++i)
-    settings.fetches.emplace_back(variables_[i].name, FetchedFile(draft_.path(), i));
+  PendingTensors weights;
+  for (size_t i = 0; i < variables_.size(); ++i) {
+    const State& variable = variables_[i];
+    settings.fetches.emplace_back(variable.name, FetchedFile(draft_.path(), i));
+    if (variable.is_parameter) weights[variable.name] = {step.type(variable.last()).shape};
+  }
+  // Weights that could not be saved are refused before any training.
+  packer_.AsPublished(weights);
 }
 
 void CheckpointWriter::RemoveDrafts(const fs::path& experiment) {

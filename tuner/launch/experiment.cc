@@ -5,6 +5,8 @@
 #include <xxhash.h>
 #include <nlohmann/json.hpp>
 
+#include "graph/json_limits.h"
+
 namespace shakedown {
 namespace {
 
@@ -55,7 +57,9 @@ Experiment::Experiment(fs::path folder, const ModelPacker& packer, Strategy stra
   log_ = Descriptor::Open(folder_ / "train.log", O_WRONLY | O_CREAT | O_APPEND);
   if (flock(log_.number(), LOCK_EX | LOCK_NB) != 0) refuse("is in use by another run");
   if (TrainingCheckpoint::Find(folder_)) {
-    const Json earlier = Json::parse(ReadFile(folder_ / "settings.json"), nullptr, false);
+    const std::string text = ReadFile(folder_ / "settings.json");
+    Within("settings.json", [&] { RequireModestJson(text, kMaxSettingsBytes); });
+    const Json earlier = Json::parse(text, nullptr, false);
     const Json now = LastingSettings(packer);
     for (const auto& setting : now.items()) {
       const std::string before =

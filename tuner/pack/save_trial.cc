@@ -31,6 +31,15 @@ std::optional<std::string> WhyItCannotRun(const TrialDraft& draft, const fs::pat
   }
 }
 
+// A link on the way goes in the file's place, since what it leads to is not the trial's.
+void RemoveFile(const fs::path& folder, const fs::path& name) {
+  fs::path place = folder;
+  for (const fs::path& part : name) {
+    place /= part;
+    if (!fs::is_directory(fs::symlink_status(place))) return static_cast<void>(fs::remove(place));
+  }
+}
+
 void Install(const fs::path& staged, const std::vector<std::string>& names, const fs::path& folder,
              bool overwrite) {
   for (const std::string& name : names) {
@@ -39,11 +48,12 @@ void Install(const fs::path& staged, const std::vector<std::string>& names, cons
          (folder / name).string());
   }
   if (CountContexts(folder) > 0) {
-    for (const fs::path& old : SavedTrial::Find(folder).files) {
-      if (!fs::is_directory(old)) fs::remove(old);
-    }
+    const fs::path root = fs::canonical(folder);
+    for (const fs::path& old : SavedTrial::Find(root).files)
+      RemoveFile(root, old.lexically_relative(root));
   }
   for (const std::string& name : names) {
+    if (overwrite) RemoveFile(folder, name);
     fs::create_directories((folder / name).parent_path());
     fs::rename(staged / name, folder / name);
   }

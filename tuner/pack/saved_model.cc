@@ -32,6 +32,8 @@ Program ForwardOf(const Program& main) {
   }
   const ValueId loss = main.outputs.back();
   Program forward = Subprogram(main, NeededOps(main, {loss}, given), {loss});
+  Require(!forward.ops.empty(), "no op computes the loss {}, so there is nothing to train",
+          main.name(loss));
   for (Op& op : forward.ops) op.role = Role::kForward;
   return forward;
 }

@@ -2,6 +2,7 @@
 
 #include <sys/ioctl.h>
 #include <unistd.h>
+#include <cstdlib>
 #include <iostream>
 
 #include "tuner/trial/rank_report.h"
@@ -17,10 +18,19 @@ std::string Duration(double seconds) {
 
 constexpr const char* kClearLine = "\r\x1b[K";
 
+// Whether a line can be drawn over. Those who set NO_COLOR get no escape codes at all.
+bool RedrawsLines() {
+  const auto value_of = [](const char* name) {
+    const char* const value = std::getenv(name);
+    return std::string_view(value == nullptr ? "" : value);
+  };
+  return isatty(STDERR_FILENO) != 0 && value_of("NO_COLOR").empty() && value_of("TERM") != "dumb";
+}
+
 }  // namespace
 
 ProgressBar::ProgressBar(int64_t done_before)
-    : terminal_(isatty(STDERR_FILENO) != 0), started_at_(Now()), done_before_(done_before) {}
+    : terminal_(RedrawsLines()), started_at_(Now()), done_before_(done_before) {}
 
 ProgressBar::~ProgressBar() {
   if (terminal_) std::cerr << kClearLine;

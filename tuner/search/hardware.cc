@@ -7,6 +7,7 @@
 #include "graph/error.h"
 #include "graph/files.h"
 #include "graph/json_limits.h"
+#include "graph/suggestion.h"
 
 namespace shakedown {
 namespace {
@@ -79,8 +80,8 @@ int64_t UsableGpuBytes(int64_t free_bytes) {
 Hardware Hardware::Load(const std::string& name_or_file) {
   if (const std::optional<Hardware> known = BuiltIn(name_or_file)) return *known;
   if (!fs::exists(name_or_file)) {
-    Fail(ErrorType::kNotFound, "--hardware: {} is neither a file nor one of a100-80gb, h100-80gb",
-         name_or_file);
+    Fail(ErrorType::kNotFound, "--hardware: {} is neither a file nor one of a100-80gb, h100-80gb{}",
+         name_or_file, Suggestion(name_or_file, {"a100-80gb", "h100-80gb"}));
   }
   return Within(name_or_file, [&] { return Parse(Mapping::OfFile(name_or_file).text()); });
 }
@@ -105,6 +106,9 @@ Hardware Hardware::Parse(std::string_view text) {
       const Json usual = value;
       Require(std::string_view(json[key].type_name()) == usual.type_name(),
               "{} must be a plain {}, not {}", key, usual.type_name(), json[key].dump());
+      // Such as 80e9, which must fit the integer.
+      if (usual.is_number_integer())
+        Require(std::abs(json[key].get<double>()) < 0x1p62, "{} is too large", key);
       json[key].get_to(value);
     });
     for (const auto& entry : json.items()) {
@@ -120,6 +124,9 @@ Hardware Hardware::Parse(std::string_view text) {
       Require(value > 0 || (may_be_zero && value == 0), "{} is missing, or is not positive", key);
     }
   });
+  for (const auto& [op, rate] : hardware.bytes_per_second_of_op)
+    Require(rate > 0, "the rate of {} is not positive", op);
+  Require(hardware.threads <= 1024, "threads is past the limit of 1024");
   return hardware;
 }
 

@@ -52,11 +52,10 @@ void Space::Narrow(std::string_view text) {
     const Strings sides = Split(setting, '=');
     Require(sides.size() == 2 && !sides[1].empty(),
             "'{}' is not of the form key=value:value, as in zero=0:1", setting);
-    Require(sides[0] != "precision",
-            "the precision is fixed for a search; give it with --precision");
     for (const std::string& value : Split(sides[1], ':')) {
       Strategy one;
       const std::string key = SetKey(one, sides[0] + "=" + value);
+      Require(key != "precision", "the precision is fixed for a search; give it with --precision");
       if (std::ranges::count(only[key], ValueOf(one, key)) == 0)
         only[key].push_back(ValueOf(one, key));
     }

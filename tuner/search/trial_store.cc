@@ -33,7 +33,8 @@ std::optional<TrialStore::Outcome> Recall(const fs::path& run, double timeout) {
     const TrialResult& result = outcome.result;
     const bool hasty = result.error_type == ErrorType::kExecutionTimeout &&
                        result.provenance.settings.timeout < timeout;
-    if (!result.error_type || outcome.gave_up || (fs::exists(run / "failed") && !hasty))
+    const bool measured = !result.step_seconds.empty() && result.batch_size > 0;
+    if (result.error_type ? outcome.gave_up || (fs::exists(run / "failed") && !hasty) : measured)
       return outcome;
   } catch (const Error&) {
     // It is run again.

@@ -52,7 +52,7 @@ HostTensor PlaceInWhole(HostTensor part, const Layout& layout, const PositionIn&
   if (cuts.size() == 1 && cuts[0].size == 0) {
     shapes[0] = part.type.shape;
     int64_t& size = shapes[0][NormalizeAxis(cuts[0].dimension, part.type.rank())];
-    cuts[0].size = std::exchange(size, size * cuts[0].parts);
+    cuts[0].size = std::exchange(size, Elements(Shape{size, cuts[0].parts}));
   }
   for (const Cut& cut : cuts) shapes.push_back(After(cut, shapes.back()));
   Require(Elements(shapes.back()) == part.type.elements(), "{} does not fit its layout",

@@ -34,7 +34,7 @@ void PutMicroBatch(Op& op, int64_t micro_batch) {
   for (size_t i = 0; i < std::min(rings.size(), steps.size()); ++i) {
     if (rings[i] != kMicroBatchRing) continue;
     rings[i] = -1;
-    steps[i] *= micro_batch;
+    steps[i] = Elements(Shape{steps[i], micro_batch});
   }
 }
 

@@ -8,6 +8,7 @@
 #include "comm/group_map.h"
 #include "graph/attribute.h"
 #include "graph/strings.h"
+#include "graph/suggestion.h"
 
 namespace shakedown {
 namespace {
@@ -37,7 +38,8 @@ Key Choice(const char* name, T Strategy::*member, const Strings& words,
   return {name,
           [=](Strategy& strategy, const std::string& text) {
             const auto found = std::ranges::find(words, text);
-            Require(found != words.end(), "{} must be one of {}, not {}", name, Join(words), text);
+            Require(found != words.end(), "{} must be one of {}, not {}{}", name, Join(words), text,
+                    Suggestion(text, words));
             strategy.*member = values[found - words.begin()];
           },
           [=](const Strategy& strategy) {
@@ -84,8 +86,8 @@ Key KeyNamed(std::string_view name) {
     if (key.name == name) return key;
     names.push_back(key.name);
   }
-  Fail(ErrorType::kInvalidArgument, "there is no strategy key '{}'; there are {}", name,
-       Join(names));
+  Fail(ErrorType::kInvalidArgument, "there is no strategy key '{}'; there are {}{}", name,
+       Join(names), Suggestion(name, names));
 }
 
 void CheckGrid(const Strategy& s) {

@@ -82,7 +82,6 @@ void MeasurementKeys(Result& result, const Key& key) {
   key("hardware_tflops_per_second", result.hardware_tflops_per_second);
   key("loss_scale", result.loss_scale);
   key("skipped_steps", result.skipped_steps);
-  key("losses", result.losses);
   key("step_seconds", result.step_seconds);
   key("rank_mean_step_seconds", result.rank_mean_step_seconds);
   key("phase_seconds", result.phase_seconds);
@@ -126,6 +125,7 @@ TrialResult FromJson(const Json& json) {
   if (Has(json, "error_rank")) result.error_rank = json["error_rank"].get<int>();
   if (Has(json, "error_step")) result.error_step = json["error_step"].get<int64_t>();
   MeasurementKeys(result, read);
+  for (const Json& loss : json.value("losses", Json())) result.losses.push_back(NumberOrNaN(loss));
   if (Has(json, "bad_value")) BadValueKeys(result.bad_value.emplace(), Reader(json["bad_value"]));
   if (Has(json, "device_memory")) MemoryKeys(result.memory, Reader(json["device_memory"]));
   if (Has(json, "reproduce")) ProvenanceKeys(result.provenance, Reader(json["reproduce"]));
@@ -160,6 +160,7 @@ std::string ToJson(const TrialResult& result) {
                {"error_rank", OrNull(result.error_rank)},
                {"error_step", OrNull(result.error_step)}};
   if (result.bad_value) BadValueKeys(*result.bad_value, Writer(json["bad_value"]));
+  json["losses"] = result.losses;
   MeasurementKeys(result, Writer(json));
   Json percentiles;
   if (!result.step_seconds.empty()) {

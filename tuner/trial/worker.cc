@@ -1,10 +1,11 @@
 #include "tuner/trial/worker.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <set>
 
 #include "comm/host.h"
@@ -230,17 +231,23 @@ class Worker {
     StepLoop(job_, *executor_, board_, log_, progress_, DeviceAwaitsPeers(), device_bytes)
         .Run(observers_of);
     report_.memory.outside_arena = device().OverheadBytes();
-    if (plan_.layout.places.contains(kSkippedSteps) && plan_.layout.places.contains(kLossScale)) {
-      report_.loss_scale = executor_->ReadState(kLossScale).As<float>()[0];
-      report_.skipped_steps =
-          static_cast<int64_t>(executor_->ReadState(kSkippedSteps).As<float>()[0]);
-    }
+    if (plan_.layout.places.contains(kSkippedSteps) && plan_.layout.places.contains(kLossScale))
+      ReportLossScaling(executor_->ReadState(kLossScale), executor_->ReadState(kSkippedSteps));
     const PhaseClock clock = executor_->ReadClock();
     constexpr std::array kNames = {"forward", "backward", "optimizer", "communication"};
     for (size_t i = 0; i < kNames.size() && clocked_steps > 0; ++i) {
       report_.phase_seconds[kNames[i]] =
           1e-9 * static_cast<double>(clock.nanoseconds[i]) / clocked_steps;
     }
+  }
+
+  // A saved program may have other variables of these names.
+  void ReportLossScaling(const HostTensor& scale, const HostTensor& skipped) {
+    if (scale.type.dtype != DType::kFloat32 || skipped.type.dtype != DType::kFloat32) return;
+    const float steps = skipped.As<float>()[0];
+    if (!std::isfinite(scale.As<float>()[0]) || !(steps >= 0 && steps <= 0x1p24F)) return;
+    report_.loss_scale = scale.As<float>()[0];
+    report_.skipped_steps = static_cast<int64_t>(steps);
   }
 
   void Finish() {

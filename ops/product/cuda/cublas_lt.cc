@@ -1,7 +1,7 @@
 #include "ops/product/cuda/cublas_lt.h"
 
 #include <cublasLt.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <bit>
 

@@ -231,6 +231,13 @@ def binary_loss(draw: Draw, op: str) -> Case:
     return Case({"X": x, "Label": labels}, constants=["Label"])
 
 
+@generates("huber_loss")
+def huber(draw: Draw, op: str) -> Case:
+    shape = draw.shape()
+    inputs = {"X": draw.floats(shape, -3, 3), "Y": draw.floats(shape, -3, 3)}
+    return Case(inputs, {"delta": draw.real(0.1, 3)})
+
+
 @generates("label_smooth")
 def smooth(draw: Draw, op: str) -> Case:
     shape = draw.shape(2)

@@ -202,6 +202,8 @@ PendingTensors AsPublished(const ModelSpec& spec, const PendingTensors& paramete
     PendingTensor& tensor = published[WithBasePrefix(model, origin.name)];
     if (origin.first_rows && before.contains(origin.name)) {
       const StoredTensor& table = before.at(origin.name);
+      const Shape& trained = parameter.shape;
+      Within(file.string() + ": " + origin.name, [&] { RequireShape(table, origin, trained); });
       tensor = {table.shape,
                 [=] { return Converted(table, table.CheckedFloatType(), {}, table.shape); }};
     } else if (!tensor.make) {

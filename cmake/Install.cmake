@@ -1,0 +1,31 @@
+# A relocatable tree: the programs find the CUDA module in ../lib, so that name is fixed.
+set(folders graph runtime comm dataloader ops tuner)
+list(TRANSFORM folders PREPEND shakedown_ OUTPUT_VARIABLE libraries)
+
+set_target_properties(shakedown shakedown-trial PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS shakedown shakedown-trial ${libraries} EXPORT ShakedownTargets
+  RUNTIME DESTINATION bin ARCHIVE DESTINATION lib)
+if(SHAKEDOWN_HAS_CUDA)
+  set_target_properties(shakedown_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS shakedown_cuda LIBRARY DESTINATION lib)
+endif()
+
+install(DIRECTORY ${folders} DESTINATION include/shakedown
+  FILES_MATCHING PATTERN *.h PATTERN cuda EXCLUDE PATTERN nccl EXCLUDE)
+install(FILES graph/program_desc.proto tuner/trial/context.proto docs/result.schema.json
+  DESTINATION share/shakedown)
+install(FILES LICENSE README.md DESTINATION share/doc/shakedown)
+install(DIRECTORY docs examples DESTINATION share/doc/shakedown USE_SOURCE_PERMISSIONS
+  PATTERN __pycache__ EXCLUDE)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(ShakedownConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(EXPORT ShakedownTargets NAMESPACE Shakedown:: DESTINATION lib/cmake/Shakedown)
+install(FILES cmake/ShakedownConfig.cmake cmake/Dependencies.cmake
+  ${PROJECT_BINARY_DIR}/ShakedownConfigVersion.cmake DESTINATION lib/cmake/Shakedown)
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CPACK_PACKAGE_FILE_NAME shakedown-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_STRIP_FILES ON)
+include(CPack)
