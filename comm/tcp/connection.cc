@@ -26,8 +26,9 @@ using Candidates = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 Candidates Resolve(const Address& address, int flags) {
   const addrinfo hints{.ai_flags = flags | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* list = nullptr;
-  getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &list);
-  return {list, freeaddrinfo};
+  const int failure =
+      getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &list);
+  return {failure == 0 ? list : nullptr, freeaddrinfo};
 }
 
 Candidates ResolveOrFail(const Address& address) {

@@ -49,10 +49,10 @@ Tiling Tiling::Of(const AttributeView& op, const Shape& x) {
   const Ints repeats = PadShape(given, rank);
   const Shape sizes = PadShape(x, rank);
   Tiling tiling;
-  const auto add = [&](int64_t from, int64_t to) {
-    if (to == 1) return;
-    tiling.from.push_back(from);
-    tiling.to.push_back(to);
+  const auto add = [&](int64_t read, int64_t written) {
+    if (written == 1) return;
+    tiling.from.push_back(read);
+    tiling.to.push_back(written);
   };
   for (int dim = 0; dim < rank; ++dim) {
     Require(repeats[dim] > 0, "it cannot repeat {} times", repeats[dim]);

@@ -21,7 +21,7 @@ std::string_view Remedy(ErrorType type) {
     case ErrorType::kExecutionTimeout:
       return "Look at that rank's log, host and network; raise --timeout if one op takes so long.";
     case ErrorType::kUnimplemented:
-      return "Leave that part out, or upgrade; docs/ops.md lists the supported ops.";
+      return "Change that part or leave it out; docs/ops.md lists the supported ops.";
     case ErrorType::kUnavailable:
       return "Run `shakedown doctor` on that host, read the ranks' logs, and try again.";
     case ErrorType::kFatal:
