@@ -15,7 +15,7 @@ set_property(SOURCE support/assertions.cc APPEND PROPERTY COMPILE_DEFINITIONS
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
 list(FILTER test_sources EXCLUDE REGEX "tests/(emulator|ops/cuda)/")
 if(SHAKEDOWN_SANITIZERS STREQUAL thread)
-  list(FILTER test_sources INCLUDE REGEX "/(groups|collective|read|threads|remote_store)_test")
+  list(FILTER test_sources INCLUDE REGEX "/(background_queue|groups|collective|read|threads|remote_store)_test")
 endif()
 add_executable(shakedown_tests ${test_sources})
 target_link_libraries(shakedown_tests PRIVATE shakedown_test_support shakedown_fuzz_targets

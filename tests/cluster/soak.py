@@ -145,6 +145,10 @@ class Trial:
             if process.poll() is None:
                 process.kill()
                 process.wait()
+        if self.fault == "rank SIGSTOP":
+            # A child frozen in fork has not yet asked to die with its parent. It must on waking.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.ranks[self.victim].pid, signal.SIGCONT)
         if self.fault == "partition":
             hosts.reconnect(self.victim)
         if self.fault == "read-only":
