@@ -1,5 +1,6 @@
 // Elementary functions on vectors. Highway's own give wrong finite answers outside their range
-// (Exp(NaN) is 0), so these guard it. Highway includes this file once for each instruction set.
+// (Exp(NaN) is 0) by casts that are undefined, so these never pass them such a value. Highway
+// includes this file once for each instruction set.
 #if defined(SHAKEDOWN_RUNTIME_CPU_MATH_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SHAKEDOWN_RUNTIME_CPU_MATH_INL_H_
 #undef SHAKEDOWN_RUNTIME_CPU_MATH_INL_H_
@@ -17,12 +18,15 @@ namespace shakedown::HWY_NAMESPACE {
 // For x <= 0 or NaN, as after subtracting a maximum. Results that would be subnormal are zero,
 // since subnormals slow some processors a hundredfold.
 HWY_INLINE Vec ExpOfNegative(Vec x) {
-  const Vec result = hn::IfThenZeroElse(hn::Lt(x, Splat(-87.3F)), hn::Exp(Floats(), x));
-  return hn::IfThenElse(hn::IsNaN(x), x, result);
+  const auto in_range = hn::Ge(x, Splat(-87.3F));
+  return hn::IfThenElse(in_range, hn::Exp(Floats(), hn::IfThenElseZero(in_range, x)),
+                        hn::IfThenElseZero(hn::IsNaN(x), x));
 }
 
 HWY_INLINE Vec Exp(Vec x) {
-  return hn::IfThenElse(hn::Gt(x, Splat(88.7228F)), Splat(kInfinity), ExpOfNegative(x));
+  const auto overflows = hn::Gt(x, Splat(88.7228F));
+  return hn::IfThenElse(overflows, Splat(kInfinity),
+                        ExpOfNegative(hn::IfThenZeroElse(overflows, x)));
 }
 
 HWY_INLINE Vec Log(Vec x) {
@@ -33,8 +37,9 @@ HWY_INLINE Vec Log(Vec x) {
 }
 
 HWY_INLINE Vec Tanh(Vec x) {
-  const Vec clamped = hn::Min(hn::Max(x, Splat(-10)), Splat(10));
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(Floats(), clamped));
+  const auto is_nan = hn::IsNaN(x);
+  const Vec clamped = hn::Min(hn::Max(hn::IfThenZeroElse(is_nan, x), Splat(-10)), Splat(10));
+  return hn::IfThenElse(is_nan, x, hn::Tanh(Floats(), clamped));
 }
 
 HWY_INLINE Vec Sigmoid(Vec x) { return Splat(1) / (Splat(1) + Exp(hn::Neg(x))); }

@@ -32,6 +32,8 @@ TEST(SpecialValues, ElementaryFunctionsAreRightAtTheEndsOfTheirRange) {
     EXPECT_EQ(Apply("tanh", {1e30, -kInfinity}, kernels), (List{1, -1}));
     EXPECT_EQ(Apply("sigmoid", {500, -500}, kernels), (List{1, 0}));
     EXPECT_EQ(Apply("gelu", {0x1p70, -0x1p70}, kernels), (List{0x1p70, 0}));
+    for (const char* op : {"exp", "tanh", "sigmoid", "swish", "gelu"})
+      EXPECT_TRUE(std::isnan(Apply(op, {std::nan("")}, kernels)[0])) << op;
     EXPECT_EQ(Apply("softmax", {0x1p100, -kInfinity, 0}, kernels), (List{1, 0, 0}));
   });
 }
