@@ -30,10 +30,9 @@ endforeach()
 add_test(NAME Docs.ListTheOpsOfTheRegistry COMMAND sh -c [["$0" | diff "$1" -]]
   $<TARGET_FILE:write_ops_page> ${PROJECT_SOURCE_DIR}/docs/ops.md)
 
-# Debian's own Python, which sees its jsonschema package.
-find_program(SYSTEM_PYTHON python3 HINTS /usr/bin)
+# Debian's own Python sees its jsonschema package. It may be installed only after configuring.
 function(add_user_test name script)
-  add_test(NAME ${name} COMMAND ${SYSTEM_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/user/${script}
+  add_test(NAME ${name} COMMAND /usr/bin/python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/user/${script}
     ${PROJECT_BINARY_DIR} ${ARGN})
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
@@ -72,6 +71,12 @@ add_subdirectory(emulator)
 set_source_files_properties(${SHAKEDOWN_KERNEL_SOURCES} PROPERTIES LANGUAGE CXX)
 add_library(host_kernels MODULE ${SHAKEDOWN_KERNEL_SOURCES})
 target_link_libraries(host_kernels PRIVATE emulator_host_kernel)
+if(SHAKEDOWN_SANITIZERS)
+  # Their tables keep the linker from dropping the host-side code, so what that calls must exist.
+  target_link_libraries(host_kernels PRIVATE $<LINK_ONLY:shakedown_cuda_host>)
+  target_link_options(host_kernels PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(host_kernels PROPERTIES SKIP_BUILD_RPATH ON)
+endif()
 set_target_properties(host_kernels PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_LIBRARIES})
 add_dependencies(shakedown_tests host_kernels emulator_driver emulator_cublas emulator_cudnn emulator_nccl)
 

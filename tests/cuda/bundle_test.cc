@@ -18,6 +18,9 @@ TEST_F(Linking, TheProgramsLoadNoCudaLibraryOfTheirOwn) {
 using Bundle = EmulatedGpuTest;
 
 TEST_F(Bundle, RunsFromAnotherFolderOnItsOwnLibraries) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "a sanitized build is far past the bundle's size limit";
+#endif
   const fs::path make = TestFile("") / "../tools/bundle/make";
   ASSERT_EQ(Command(Path(""), {make, BuildFolder(), "made"}).Wait().status, 0);
   fs::rename(Path("made"), Path("moved here"));
