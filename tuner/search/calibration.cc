@@ -40,6 +40,8 @@ struct Work {
 
 void TimeOps(Hardware& hardware) {
   constexpr int kSteps = 6;
+  // Only a very slow machine, or a sanitized build, stops early.
+  constexpr double kMostSeconds = 3;
   const OpRegistry ops = WithInterimOps(AllOps());
   const ModelSpec spec{"gpt2", 2, 256, 4, 128, 2048, 0.1, 4};
   StageProgram step = Divide(BuildModel(spec, ops), {.clip_norm = 1}, {}, ops).stages[0];
@@ -51,7 +53,8 @@ void TimeOps(Hardware& hardware) {
   Executor executor(plan, *cpu.device, none, 0);
   executor.RunStartup();
   OpTimer timer;
-  for (int i = 0; i < kSteps; ++i) {
+  const double start = Now();
+  for (int i = 0; i < kSteps && Now() - start < kMostSeconds; ++i) {
     for (const ValueId feed : program.feeds)
       executor.main().Write(feed, HostTensor(program.type(feed)));
     executor.RunStep(i, std::array<Observer*, 1>{&timer});
