@@ -84,7 +84,8 @@ add_dependencies(shakedown_tests host_kernels emulator_driver emulator_cublas em
 add_executable(cudnn_graphs_tests ops/cuda/cudnn_graphs_test.cc)
 target_link_libraries(cudnn_graphs_tests PRIVATE shakedown_cuda_host shakedown_test_support
   GTest::gtest_main)
-target_compile_definitions(cudnn_graphs_tests PRIVATE SHAKEDOWN_CUDA_STUB="${CUDA_cuda_driver_LIBRARY}")
+target_compile_definitions(cudnn_graphs_tests PRIVATE SHAKEDOWN_CUDA_STUB="${CUDA_cuda_driver_LIBRARY}"
+  SHAKEDOWN_NVRTC="${CUDA_nvrtc_LIBRARY}")
 gtest_discover_tests(cudnn_graphs_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 find_program(CUOBJDUMP cuobjdump HINTS ${CUDAToolkit_BIN_DIR})

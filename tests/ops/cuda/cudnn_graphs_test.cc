@@ -15,6 +15,10 @@
 #include "ops/registries.h"
 #include "tests/support/assertions.h"
 
+// Without a GPU cuDNN's calls of cublasLtCreate leak. Its descriptors, ours to free, stay watched.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): the sanitizer's name.
+extern "C" const char* __lsan_default_suppressions() { return "leak:cublasLtCreate"; }
+
 namespace shakedown::cuda {
 namespace {
 
@@ -53,6 +57,8 @@ class CudnnGraphs : public testing::Test {
     h100_ = {.properties = ReadFile(file), .sm_version = 90};
     // Attention's engines want a libcuda.so.1 even to be listed, and the stub goes by that name.
     ASSERT_NE(dlopen(SHAKEDOWN_CUDA_STUB, RTLD_NOW), nullptr) << dlerror();
+    // cuDNN would load and unload NVRTC again and again, which leaks each time.
+    ASSERT_NE(dlopen(SHAKEDOWN_NVRTC, RTLD_NOW), nullptr) << dlerror();
   }
 
   // Of every pass of a program's one op, the forward pass first.
