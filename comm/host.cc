@@ -39,7 +39,7 @@ std::string ClusterInterface() {
                         (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP;
     if (usable && !name.starts_with("docker") && !name.starts_with("virbr")) return name;
   }
-  Fail(ErrorType::kUnavailable,
+  Fail(ErrorType::kNotFound,
        "the ranks are on several hosts, and this one has no network interface that is up; name one "
        "in GLOO_SOCKET_IFNAME");
 }

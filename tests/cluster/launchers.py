@@ -197,6 +197,18 @@ class ByHand(InWorkFolder):
             self.assertEqual(result["error_rank"], blamed, result["error_message"])
             self.assertRegex(result["error_message"], r"in step \d+, at op \w*(reduce|gather)")
 
+    def test_a_link_that_is_dead_from_the_start_blames_neither_end(self):
+        self.pack("trial", "dp=2,tp=2", "--overwrite")
+        # With its neighbours forgotten, a host learns within seconds that it has no route.
+        hosts.reconnect(2)
+        hosts.cut_off(2)
+        self.addCleanup(hosts.reconnect, 2)
+        ranks = [self.start(rank, rank, "--timeout=30") for rank in range(4)]
+        self.assertEqual([rank.wait(60) for rank in ranks], [1] * 4)
+        result = json.loads(Path("trial/result.json").read_text())
+        self.assertEqual((result["ErrorType"], result["error_rank"]), ("UnavailableError", None))
+        self.assertRegex(result["error_message"], r"rank \d reports: lost the connection")
+
     def test_ranks_of_one_host_listen_on_nothing(self):
         self.start_long_run([0] * 4)
         self.assertEqual(hosts.run(*hosts.on(0), "ss", "--no-header", "-tul"), "")

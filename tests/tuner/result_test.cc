@@ -108,6 +108,19 @@ TEST(Verdict, BlamesTheCauseAndNotItsEcho) {
   EXPECT_EQ(blamed(Ending::kStalled, true, Ending::kStalled, true), std::nullopt);
 }
 
+TEST(Verdict, BlamesNoRankForNoticingADeadLink) {
+  const RankReport noticed{.rank = 0,
+                           .ending = RankReport::Ending::kFailed,
+                           .error_type = ErrorType::kUnavailable,
+                           .error_message = "no route",
+                           .was_waiting = true};
+  const RankReport stopped{.rank = 1, .ending = RankReport::Ending::kStopped, .was_waiting = true};
+  const TrialResult result = Verdict({noticed, stopped}, {});
+  EXPECT_EQ(result.error_type, ErrorType::kUnavailable);
+  EXPECT_EQ(result.error_rank, std::nullopt);
+  EXPECT_EQ(result.error_message, "rank 0 reports: no route");
+}
+
 TEST(Context, EveryTruncationIsNoticed) {
   const TrialContext context{
       .main_program = "main",

@@ -113,6 +113,11 @@ void Blame(const Reports& reports, const std::vector<Suspect>& suspects, TrialRe
     result.error_rank.reset();
     result.error_message += "; every rank was waiting, so a link between them may be down";
   }
+  if (suspicion == Suspicion::kLostPeer && reports.size() > 1) {
+    // No rank failed by itself, and the first to notice a dead link may be at either end.
+    result.error_rank.reset();
+    result.error_message = fmt::format("rank {} reports: {}", cause->rank, result.error_message);
+  }
 }
 
 // Combines a series over the ranks that have one, as far as all of those got.
