@@ -14,10 +14,11 @@ Dataset::Dataset(const DatasetSpec& spec, uint64_t seed, const Locate& locate) {
   for (const FieldSpec& field_spec : spec.fields) {
     const int64_t bytes = field_spec.LocalType().bytes();
     Within("input " + field_spec.name, [&] {
-      const fs::path file =
-          field_spec.source == SourceKind::kSynthetic ? "" : locate(field_spec.file);
+      std::vector<fs::path> paths;
+      for (const DataFile& data : field_spec.Files()) paths.push_back(locate(data.name));
+      const fs::path file = paths.empty() ? fs::path() : paths.front();
       Field& field =
-          fields_.emplace_back(Field{field_spec, file, OpenSource(field_spec, file, seed),
+          fields_.emplace_back(Field{field_spec, file, OpenSource(field_spec, paths, seed),
                                      batch_bytes_, spec.synthetic_samples / spec.batch_size});
       if (!field.source.rows) return;
       field.batches = *field.source.rows / field_spec.global_rows();

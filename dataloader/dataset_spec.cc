@@ -2,6 +2,13 @@
 
 namespace shakedown {
 
+std::vector<DataFile> FieldSpec::Files() const {
+  if (source == SourceKind::kSynthetic) return {};
+  std::vector<DataFile> files = {{source, file}};
+  files.insert(files.end(), more_files.begin(), more_files.end());
+  return files;
+}
+
 TensorType FieldSpec::LocalType() const {
   Require(type.elements() > 0, "input {} is empty: {}", name, ToString(type));
   Require(part >= 0 && part < parts, "input {} has no part {} of {}", name, part, parts);

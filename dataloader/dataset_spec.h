@@ -8,7 +8,26 @@
 
 namespace shakedown {
 
-enum class SourceKind { kSynthetic, kNpy, kTokens16, kTokens32 };
+// Contexts store these by their numbers.
+enum class SourceKind {
+  kSynthetic,
+  kNpy,
+  // Flat files of little-endian token ids, with no header.
+  kTokens16,
+  kTokens32,
+  kTokens8,
+  kTokens64,
+  // Token ids after llm.c's header, or in a .npy array.
+  kLlmCTokens,
+  kNpyTokens,
+};
+
+struct DataFile {
+  SourceKind source = SourceKind::kSynthetic;
+  std::string name;
+
+  bool operator==(const DataFile&) const = default;
+};
 
 // Where one input of the program gets its data. A row is one index of the first dimension.
 struct FieldSpec {
@@ -32,7 +51,11 @@ struct FieldSpec {
   // reads them allows.
   double low = 0;
   double high = 0;
+  // The token files that continue the stream which `file` starts.
+  std::vector<DataFile> more_files;
 
+  // All of the field's files in order; none for synthetic data.
+  std::vector<DataFile> Files() const;
   int64_t global_rows() const { return type.shape.empty() ? 1 : type.shape.front(); }
   int64_t row_elements() const { return type.elements() / global_rows(); }
   // The type of this rank's share. Checks the parts.

@@ -13,6 +13,7 @@ class NpyFile {
   explicit NpyFile(const fs::path& path);
 
   const Shape& shape() const { return shape_; }
+  bool holds_integers() const { return kind_ == 'i' || kind_ == 'u'; }
   // Refuses a type that the elements cannot become, such as integers from floats.
   void RequireReadableAs(DType dtype) const;
   // Converts elements [first, first + count), counted in row-major order.

@@ -87,7 +87,8 @@ Source OpenTokens(const FieldSpec& field, const fs::path& path) {
 
 }  // namespace
 
-Source OpenSource(const FieldSpec& field, const fs::path& file, uint64_t seed) {
+Source OpenSource(const FieldSpec& field, const std::vector<fs::path>& paths, uint64_t seed) {
+  const fs::path file = paths.empty() ? fs::path() : paths.front();
   Require(field.shift == 0 || (field.shift == 1 && field.source != SourceKind::kNpy),
           "a shift of {} is not possible", field.shift);
   switch (field.source) {

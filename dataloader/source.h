@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "dataloader/dataset_spec.h"
 #include "graph/files.h"
@@ -17,7 +18,7 @@ struct Source {
   std::function<void(int64_t first, int64_t count, std::byte* out)> read;
 };
 
-// Checks that `file`, which a synthetic field does not use, fits the field's type.
-Source OpenSource(const FieldSpec& field, const fs::path& file, uint64_t seed);
+// `paths` are where the field's Files() are. Checks that they fit the field's type.
+Source OpenSource(const FieldSpec& field, const std::vector<fs::path>& paths, uint64_t seed);
 
 }  // namespace shakedown

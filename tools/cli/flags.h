@@ -29,6 +29,8 @@ class Flags {
   void Section(std::string title) { section_ = std::move(title); }
   // `names` may list aliases and end with a short name: "devices,gpus,g".
   void Add(std::string names, std::string value_name, std::string help, Setter set);
+  // The same for a flag that takes every word up to the next flag, as a shell's glob gives them.
+  void AddList(std::string names, std::string value_name, std::string help, Setter add);
   void AddSwitch(std::string names, std::string help, bool& on);
   // The one argument that has no flag. It is required.
   void SetPositional(std::string name, std::string& value);
@@ -52,6 +54,7 @@ class Flags {
     std::string help;
     Setter set;
     bool given = false;
+    bool is_list = false;
 
     std::string name() const { return names.substr(0, names.find(',')); }
   };

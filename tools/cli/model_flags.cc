@@ -17,7 +17,8 @@ void AddRecipeFlags(Flags& flags, Recipe& recipe) {
             [&](const std::string& text) {
               recipe.optimizer = OneOf(text, {"adamw", "adam", "momentum", "sgd"});
             });
-  flags.Add("learning_rate", "X", "Default 0.001", SetNonNegative(recipe.learning_rate));
+  flags.Add("learning_rate", "X", "Default 0.001, or 5e-5 for given weights",
+            SetNonNegative(recipe.learning_rate));
   flags.Add("weight_decay", "X", "Not on biases or norms (default 0.01 for adamw, else 0)",
             SetNonNegative(recipe.weight_decay));
   flags.Add("clip_norm", "X", "Clip gradients to this global norm",
@@ -82,7 +83,7 @@ void ModelRequest::AddModelFlags(Flags& flags, const std::string& strategy_help)
   });
   flags.Add("data", "FILE",
             "A flat token file, as nanoGPT writes; for mlp and ffn a .npy of inputs",
-            SetText(source.data));
+            [this](const std::string& text) { source.data = {text}; });
   flags.Add("token_type", "uint16|uint32", "Of --data (default: from the vocabulary and the file)",
             [&](const std::string& text) {
               const bool wide = OneOf(text, {"uint16", "uint32"}) == "uint32";
@@ -98,6 +99,7 @@ void ModelRequest::Settle(const Flags& flags, const std::string& command,
   source.spec.batch_size = batch_size.value_or(source.spec.batch_size);
   source.replaces_batch_size = batch_size.has_value();
   source.replaces_optimizer = flags.Given("optimizer");
+  source.default_learning_rate = !flags.Given("learning_rate");
   source.recipe_flags = flags.GivenIn(kRecipeSection);
   int most_ranks = 0;
   for (const Strategy& strategy : strategies) {

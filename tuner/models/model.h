@@ -20,7 +20,7 @@ struct Architecture {
   std::optional<int64_t> embedding_dimension;
   std::optional<Activation> activation;
   std::optional<double> norm_epsilon;
-  // Whether the output layer shares the word embeddings.
+  // Whether the output layer shares the word embeddings. A value overrides the configuration's.
   std::optional<bool> tied_head;
   int64_t classes = 2;
   double rotary_base = 10'000;
@@ -46,10 +46,15 @@ struct ModelSpec {
   // Global.
   int64_t batch_size = 8;
   Architecture architecture;
+  // Leaves the weights beside a Hugging Face configuration unread.
+  bool random_weights = false;
 };
 
 // How to train it.
 struct Recipe {
+  // The default for weights that are trained already, which the rate below would damage.
+  static constexpr double kFineTuningRate = 5e-5;
+
   std::string optimizer = "adamw";
   double learning_rate = 1e-3;
   // Empty is 0.01 for adamw and 0 for the others. Biases and norms never decay.

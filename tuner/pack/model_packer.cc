@@ -38,12 +38,12 @@ SourceKind TokenType(const fs::path& path, double vocabulary) {
 void UseTokens(const ModelSource& source, TrialDraft& draft) {
   const FieldSpec first = draft.context.dataset.fields.front();
   const SourceKind kind =
-      source.token_type ? *source.token_type : TokenType(source.data, first.high);
+      source.token_type ? *source.token_type : TokenType(source.data.front(), first.high);
   for (FieldSpec& field : draft.context.dataset.fields) {
     if (field.stream != first.stream) continue;
     field.source = kind;
     field.file = "data/tokens.bin";
-    draft.files[field.file] = source.data;
+    draft.files[field.file] = source.data.front();
   }
 }
 
@@ -147,7 +147,7 @@ ModelPacker::ModelPacker(ModelSource source, PackOptions options, const OpRegist
     const FieldSpec& input = model_.fields.front();
     Require(!options_.feeds.contains(input.name), "--data and --feed both give {}", input.name);
     if (IsFloat(input.type.dtype)) {
-      options_.feeds[input.name] = source_.data;
+      options_.feeds[input.name] = source_.data.front();
     } else {
       UseTokens(source_, common_);
     }
@@ -155,6 +155,8 @@ ModelPacker::ModelPacker(ModelSource source, PackOptions options, const OpRegist
   ApplyOptions(options_, common_);
   if (options_.params.empty() && !is_saved)
     AddPublishedWeights(source_.spec, model_.forward, common_);
+  if (source_.default_learning_rate && has_given_weights() && !model_.update)
+    source_.recipe.learning_rate = Recipe::kFineTuningRate;
 }
 
 std::string ModelPacker::DescribeFiles() const {

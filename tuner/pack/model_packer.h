@@ -13,11 +13,16 @@ class ModelPacker {
   ModelPacker(const ModelPacker&) = delete;
   ModelPacker& operator=(const ModelPacker&) = delete;
 
+  // With its defaults settled.
   const ModelSource& source() const { return source_; }
   const TrialDraft& common() const { return common_; }
   const Model& model() const { return model_; }
   const OpRegistry& ops() const { return ops_; }
   const Strings& notes() const { return common_.notes; }
+  // Whether training starts from published weights, from --params or from a saved trial's weights.
+  bool has_given_weights() const {
+    return !options_.params.empty() || !common_.context.weights.empty();
+  }
   // Changes whenever a file does that the model, its data or its weights come from.
   std::string DescribeFiles() const;
 

@@ -33,10 +33,15 @@ struct ModelSource {
   bool replaces_batch_size = false;
   Strings recipe_flags;
   Strategy strategy;
-  // Tokens for a language model, else a .npy of inputs.
-  fs::path data;
-  // Empty goes by the vocabulary and the file.
+  // Token files for a language model, which are read as one stream; else one .npy of inputs.
+  std::vector<fs::path> data;
+  // Of token files that have no header. Empty goes by the vocabulary.
   std::optional<SourceKind> token_type;
+  // The user chose no learning rate, so given weights get Recipe::kFineTuningRate.
+  bool default_learning_rate = false;
+  // Only the model's sizes matter, so published weights in a format that we cannot read are no
+  // error.
+  bool only_planned = false;
 };
 
 struct PaddleSource {
@@ -60,6 +65,8 @@ struct TrialDraft {
   std::map<std::string, std::function<std::string()>> made_files;
   // A saved trial with the very same files, which are then linked to where that can be done.
   fs::path linked_to;
+  // A folder of other saved trials. A file that one of them has, byte for byte, is linked to.
+  fs::path shares_files_in;
   // For a trial that is not kept: it gets symbolic links to `files`, and no copies.
   bool refers_to_files = false;
   // For standard error.
@@ -76,7 +83,7 @@ TrialDraft DraftFromPaddle(const PaddleSource& source, const PackOptions& option
 
 // Writes the trial, having checked that it loads. One that needs what we do not support is written
 // all the same, and the reason is returned. A trial already in the folder is refused, unless
-// `overwrite` is set.
+// `overwrite` is set. A file that Shakedown did not write is never replaced.
 std::optional<std::string> SaveTrial(const TrialDraft& draft, const fs::path& folder,
                                      bool overwrite, const OpRegistry& registry);
 

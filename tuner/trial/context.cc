@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
 #include <climits>
 
 #include "tuner/strategy/mesh.h"
@@ -26,21 +27,41 @@ void ToWire(const FieldSpec& field, wire::Field& saved) {
   saved.set_stream(field.stream);
   saved.set_low(field.low);
   saved.set_high(field.high);
+  for (const DataFile& file : field.more_files) {
+    wire::DataFile& entry = *saved.add_more_files();
+    entry.set_source(static_cast<int>(file.source));
+    entry.set_name(file.name);
+  }
+}
+
+// The lowest version that can describe the data, so that older programs run what they can.
+int VersionOf(const DatasetSpec& dataset) {
+  const bool is_newer = std::ranges::any_of(dataset.fields, [](const FieldSpec& field) {
+    return field.source > SourceKind::kTokens32 || !field.more_files.empty();
+  });
+  return is_newer ? 3 : 2;
 }
 
 FieldSpec FromWire(const wire::Field& saved) {
-  Require(saved.source() >= 0 && saved.source() <= static_cast<int>(SourceKind::kTokens32),
-          "input {} has an unknown kind of source", saved.name());
+  const auto kind_of = [&](int source) {
+    Require(source >= 0 && source <= static_cast<int>(SourceKind::kNpyTokens),
+            "input {} has an unknown kind of source", saved.name());
+    return static_cast<SourceKind>(source);
+  };
+  std::vector<DataFile> more_files;
+  for (const wire::DataFile& file : saved.more_files())
+    more_files.push_back({kind_of(file.source()), file.name()});
   return {.name = saved.name(),
           .type = {DTypeOfCode(saved.dtype()), Shape(saved.shape().begin(), saved.shape().end())},
           .parts = saved.parts(),
           .part = saved.part(),
-          .source = static_cast<SourceKind>(saved.source()),
+          .source = kind_of(saved.source()),
           .file = saved.file(),
           .shift = saved.shift(),
           .stream = saved.stream(),
           .low = saved.low(),
-          .high = saved.high()};
+          .high = saved.high(),
+          .more_files = std::move(more_files)};
 }
 
 void DivisionToWire(const TrialContext& context, wire::TrialContext& saved) {
@@ -150,7 +171,7 @@ bool LiesIn(const fs::path& path, const fs::path& folder) {
 std::string Serialize(const TrialContext& context) {
   wire::TrialContext saved;
   saved.set_format(std::string(kFormat));
-  saved.set_version(kContextVersion);
+  saved.set_version(VersionOf(context.dataset));
   saved.set_main_program(context.main_program);
   saved.set_startup_program(context.startup_program);
   for (const auto& [ring, ranks] : context.groups) {
@@ -203,7 +224,7 @@ int CountContexts(const fs::path& folder) {
 std::vector<fs::path> InputFiles(const TrialContext& context, const fs::path& folder) {
   std::vector<fs::path> files;
   for (const FieldSpec& field : context.dataset.fields) {
-    if (field.source != SourceKind::kSynthetic) files.push_back(PathInside(folder, field.file));
+    for (const DataFile& file : field.Files()) files.push_back(PathInside(folder, file.name));
   }
   if (context.weights.empty()) return files;
   files.push_back(PathInside(folder, context.weights));

@@ -10,7 +10,8 @@
 
 namespace shakedown {
 
-constexpr int kContextVersion = 2;
+// The newest that can be read. A context is written as version 2 unless its data needs more.
+constexpr int kContextVersion = 3;
 constexpr const char* kDefaultResultFile = "result.json";
 
 // All that one rank needs to run. context.proto explains the fields.
