@@ -46,6 +46,7 @@ class Builder {
   void Output(ValueId value) { program_.outputs.push_back(value); }
   // Returns `value`.
   ValueId Name(ValueId value, std::string name);
+  void StopGradient(ValueId value) { program_.values[value].stop_gradient = true; }
 
   // Makes the op's required outputs and the optional ones listed. The view that it returns is
   // valid until the next op is added.

@@ -24,6 +24,8 @@ struct Value {
   TensorType type;
   // The elements, where they follow from shapes and attributes alone.
   std::optional<Ints> contents;
+  // The backward pass treats it as a constant. On a parameter, this means that it is frozen.
+  bool stop_gradient = false;
 };
 
 enum class Role { kForward, kBackward, kOptimize };

@@ -22,6 +22,7 @@ struct VarDesc {
   int lod_level = 0;
   bool persistable = false;
   bool is_parameter = false;
+  bool stop_gradient = false;
 };
 
 struct OpDesc {

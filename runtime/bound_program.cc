@@ -1,14 +1,26 @@
 #include "runtime/bound_program.h"
 
+#include <numeric>
+
 #include "runtime/cpu/fusion.h"
 
 namespace shakedown {
+namespace {
+
+std::vector<size_t> EachByItself(size_t tasks) {
+  std::vector<size_t> launched_by(tasks);
+  std::iota(launched_by.begin(), launched_by.end(), 0);
+  return launched_by;
+}
+
+}  // namespace
 
 BoundProgram::BoundProgram(const PlannedProgram& planned, Arenas arenas,
-                           Binding::Environment environment)
+                           Binding::Environment environment, std::span<const Probe> probes)
     : planned_(planned), device_(*environment.device), arenas_(arenas) {
   for (const int64_t offset : planned.memory.offsets) addresses_.push_back(arenas.At(offset));
   environment.addresses = addresses_;
+  BindProbes(probes);
   if (environment.tunes && device_.streams() != nullptr) {
     BindForStreams(environment);
     return;
@@ -61,6 +73,39 @@ StreamWork BoundProgram::WorkOf(size_t index, const Binding::Environment& enviro
   return work;
 }
 
+void BoundProgram::BindProbes(std::span<const Probe> probes) {
+  probes_.resize(planned_.tasks.size());
+  probed_.resize(planned_.tasks.size());
+  if (probes.empty()) return;
+  // A view's bytes are complete when those of its source are.
+  std::vector<int> producers(program().values.size(), -1);
+  for (int index = 0; index < std::ssize(planned_.tasks); ++index) {
+    const Task& task = planned_.tasks[index];
+    if (!task.CompletesOp()) continue;
+    const bool shares = task.op->def->view && producers[task.source] >= 0 &&
+                        addresses_[task.source] == addresses_[task.target];
+    for (const ValueId output : Flatten(task.op->outputs))
+      producers[output] = shares ? producers[task.source] : index;
+  }
+  for (const Probe& probe : probes) {
+    const int task = producers.at(probe.value);
+    probes_.at(task).push_back(probe.bind(Bytes(probe.value)));
+    probed_[task].reads.push_back(Bytes(probe.value));
+  }
+}
+
+void BoundProgram::AppendProbes(std::vector<StreamWork>& work,
+                                const std::vector<size_t>& launched_by) const {
+  for (size_t index = 0; index < work.size(); ++index) {
+    if (probes_[index].empty()) continue;
+    StreamWork& producer = work[launched_by[index]];
+    std::vector<Launch> launches = probes_[index];
+    if (producer.launch) launches.insert(launches.begin(), std::move(producer.launch));
+    producer.launch = InSequence(std::move(launches));
+    producer.footprint.Add(probed_[index]);
+  }
+}
+
 void BoundProgram::BindForHost(const Binding::Environment& environment) {
   std::vector<StreamWork> work(launches_.size());
   for (size_t index = 0; index < work.size(); ++index) {
@@ -68,7 +113,9 @@ void BoundProgram::BindForHost(const Binding::Environment& environment) {
     work[index] = WorkOf(index, environment);
     work[index].launch = std::cref(launches_[index]);
   }
-  if (planned_.fuses) FuseLaunches(planned_.tasks, launches_, work);
+  std::vector<size_t> launched_by = EachByItself(work.size());
+  if (planned_.fuses) FuseLaunches(planned_.tasks, launches_, probed_, work, launched_by);
+  AppendProbes(work, launched_by);
   host_run_ = std::make_unique<HostRun>(planned_, std::move(work), BindLaps(environment),
                                         device_.overlapping(),
                                         [this](ValueId condition) { return Holds(condition); });
@@ -76,15 +123,16 @@ void BoundProgram::BindForHost(const Binding::Environment& environment) {
 
 void BoundProgram::BindForStreams(const Binding::Environment& environment) {
   std::vector<StreamWork> work(planned_.tasks.size());
-  const std::vector<bool> merged = Merge(environment, work);
+  const std::vector<size_t> launched_by = Merge(environment, work);
   Binding::Environment only_when_watched = environment;
   only_when_watched.tunes = false;
 
   for (size_t index = 0; index < work.size(); ++index) {
     const Task& task = planned_.tasks[index];
+    const bool merged = launched_by[index] != index || work[index].launch;
     Launch& launch =
-        launches_.emplace_back(BindTask(index, merged[index] ? only_when_watched : environment));
-    if (!launch || merged[index]) continue;
+        launches_.emplace_back(BindTask(index, merged ? only_when_watched : environment));
+    if (!launch || merged) continue;
     work[index] = WorkOf(index, environment);
     // Both ways of running must share the state that a launch keeps on the host.
     launch = [shared = std::make_shared<Launch>(std::move(launch))] { (*shared)(); };
@@ -92,13 +140,24 @@ void BoundProgram::BindForStreams(const Binding::Environment& environment) {
     // NCCL connects to its peers in a collective's first call, which must not be in a timed step.
     if (task.op != nullptr && task.op->def->collective) work[index].launch();
   }
+  AppendProbes(work, launched_by);
   device_.streams()->Synchronize();
   segments_ = CaptureSegments(planned_, std::move(work), *device_.streams(), BindLaps(environment));
 }
 
-std::vector<bool> BoundProgram::Merge(const Binding::Environment& environment,
-                                      std::vector<StreamWork>& work) const {
-  std::vector<bool> merged(work.size());
+size_t BoundProgram::KeepingProbed(std::span<const Binding> ops,
+                                   std::span<const size_t> tasks) const {
+  Footprint probed;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (!probed.reads.empty() && probed.ConflictsWith(ops[i].footprint())) return i;
+    probed.Add(probed_[tasks[i]]);
+  }
+  return ops.size();
+}
+
+std::vector<size_t> BoundProgram::Merge(const Binding::Environment& environment,
+                                        std::vector<StreamWork>& work) const {
+  std::vector<size_t> launched_by = EachByItself(work.size());
   for (size_t next = 0; planned_.fuses && next < work.size(); ++next) {
     // A run of compute kernels with nothing between them but views, which launch nothing.
     std::vector<size_t> indices;
@@ -112,20 +171,26 @@ std::vector<bool> BoundProgram::Merge(const Binding::Environment& environment,
     }
     for (size_t first = 0; first < ops.size(); ++first) {
       const auto& merge = planned_.kernels[indices[first]]->merge;
-      if (!merge || merged[indices[first]]) continue;
-      Merged group = Within(Describe(program(), ops[first].op()),
-                            [&] { return merge(std::span(ops).subspan(first)); });
+      if (!merge || launched_by[indices[first]] != indices[first]) continue;
+      const auto merge_up_to = [&](size_t count) {
+        return Within(Describe(program(), ops[first].op()),
+                      [&] { return merge(std::span(ops).subspan(first, count)); });
+      };
+      Merged group = merge_up_to(ops.size() - first);
+      const size_t allowed = KeepingProbed(std::span(ops).subspan(first, group.ops),
+                                           std::span(indices).subspan(first));
+      if (std::cmp_less(allowed, group.ops)) group = merge_up_to(allowed);
       if (group.ops < 2) continue;
       StreamWork& whole = work[indices[first]];
       whole.phase = PhaseOf(ops[first].op().role);
       whole.launch = Described(indices[first], std::move(group.launch));
       for (size_t member = first; member < first + group.ops; ++member) {
         whole.footprint.Add(ops[member].footprint());
-        merged[indices[member]] = true;
+        launched_by[indices[member]] = indices[first];
       }
     }
   }
-  return merged;
+  return launched_by;
 }
 
 Launch BoundProgram::Described(size_t index, Launch launch) const {
@@ -183,6 +248,7 @@ void BoundProgram::RunTasks(std::span<Observer* const> observers,
     }
     try {
       if (launches_[index]) launches_[index]();
+      for (const Launch& probe : probes_[index]) probe();
     } catch (...) {
       throw task.op == nullptr ? CurrentError() : CurrentError().In(Describe(program(), *task.op));
     }

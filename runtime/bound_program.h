@@ -19,6 +19,14 @@ class Observer {
   virtual void AfterOp(const BoundProgram& program, const Op& op) = 0;
 };
 
+// A launch that reads a value as soon as it has been computed, and writes nothing in the arena. It
+// follows the value's producer on the producer's stream, so unlike an observer it leaves a step's
+// fusion, overlap and capture as they are.
+struct Probe {
+  ValueId value = kNoValue;
+  std::function<Launch(ByteRange)> bind;
+};
+
 struct Arenas {
   std::byte* device = nullptr;
   std::byte* host = nullptr;
@@ -35,7 +43,8 @@ class BoundProgram {
   // If the environment `tunes`, the program is also bound a second way, for runs that nobody
   // watches: with launches fused, collectives overlapped and phases timed, and on a device with
   // streams captured.
-  BoundProgram(const PlannedProgram& planned, Arenas arenas, Binding::Environment environment);
+  BoundProgram(const PlannedProgram& planned, Arenas arenas, Binding::Environment environment,
+               std::span<const Probe> probes = {});
 
   const Program& program() const { return planned_.program; }
   ByteRange Bytes(ValueId value) const;
@@ -53,11 +62,17 @@ class BoundProgram {
   Laps BindLaps(const Binding::Environment& environment) const;
   // With no launch.
   StreamWork WorkOf(size_t index, const Binding::Environment& environment) const;
+  void BindProbes(std::span<const Probe> probes);
+  // Appends each probe to the launch that does the work of its task.
+  void AppendProbes(std::vector<StreamWork>& work, const std::vector<size_t>& launched_by) const;
   void BindForHost(const Binding::Environment& environment);
   void BindForStreams(const Binding::Environment& environment);
-  // Returns, by task, whether a merged launch in `work` covers it.
-  std::vector<bool> Merge(const Binding::Environment& environment,
-                          std::vector<StreamWork>& work) const;
+  // Returns, by task, the task whose launch in `work` does its work.
+  std::vector<size_t> Merge(const Binding::Environment& environment,
+                            std::vector<StreamWork>& work) const;
+  // How many of these ops, which are those tasks, one launch may do without overwriting a value
+  // that a probe has yet to read.
+  size_t KeepingProbed(std::span<const Binding> ops, std::span<const size_t> tasks) const;
   Launch Described(size_t index, Launch launch) const;
   bool Holds(ValueId condition) const;
   void RunTasks(std::span<Observer* const> observers, std::atomic<int>& position) const;
@@ -68,6 +83,9 @@ class BoundProgram {
   std::vector<std::byte*> addresses_;
   // By task; empty where nothing runs.
   std::vector<Launch> launches_;
+  // By task: the probes that follow it, and what they read.
+  std::vector<std::vector<Launch>> probes_;
+  std::vector<Footprint> probed_;
   std::vector<Segment> segments_;
   std::unique_ptr<HostRun> host_run_;
 };

@@ -82,6 +82,20 @@ class StepMeter {
   virtual Reading Take() = 0;
 };
 
+// An op that did not get its vendor library's kernel, and runs a slower one of ours.
+struct Fallback {
+  std::string op;
+  // "cuBLASLt" or "cuDNN".
+  std::string library;
+  std::string reason;
+  // Whether the library is not meant to take such an op, as opposed to having refused it.
+  bool expected = false;
+
+  bool operator==(const Fallback&) const = default;
+};
+
+struct DigestJob;
+
 // What the executor needs of a device.
 class Device {
  public:
@@ -95,6 +109,8 @@ class Device {
   virtual int64_t FreeBytes() const = 0;
   // Device memory that is in use but did not come from Allocate: the driver's and the libraries'.
   virtual int64_t OverheadBytes() const { return 0; }
+  // Of the kernels that have been bound so far.
+  virtual std::vector<Fallback> Fallbacks() const { return {}; }
   // Resident memory, aligned to kArenaAlignment. It must not outlive the device.
   virtual std::shared_ptr<std::byte> Allocate(int64_t bytes) = 0;
   // Host memory that the device's kernels can reach.
@@ -112,6 +128,8 @@ class Device {
   virtual Launch BindStridedCopy(const TensorType& type, const Region& to, const Region& from) = 0;
   // Laps the clock when its turn comes.
   virtual Launch BindLap(PhaseClock* clock, const StepState* state, Phase ended) = 0;
+  // See runtime/digest.h.
+  virtual Launch BindDigest(const DigestJob& job) = 0;
 
   // `number` is in device memory. It has at most 8 bytes, and may have none.
   virtual std::unique_ptr<StepMeter> Meter(std::span<const std::byte> number) = 0;

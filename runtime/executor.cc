@@ -8,7 +8,8 @@
 namespace shakedown {
 
 Executor::Executor(const ExecutionPlan& plan, Device& device, const Resources& resources,
-                   uint64_t seed, std::optional<int64_t> first_timed_step)
+                   uint64_t seed, std::optional<int64_t> first_timed_step,
+                   std::span<const Probe> probes)
     : plan_(plan),
       device_(device),
       seed_(seed),
@@ -16,7 +17,8 @@ Executor::Executor(const ExecutionPlan& plan, Device& device, const Resources& r
       host_arena_(plan.memory.on_host > 0 ? device.AllocateOnHost(plan.memory.on_host) : nullptr),
       arenas_{arena_.get(), host_arena_.get()},
       startup_(plan.startup, arenas_, EnvironmentFor(resources, false, false)),
-      main_(plan.main, arenas_, EnvironmentFor(resources, true, first_timed_step.has_value())) {
+      main_(plan.main, arenas_, EnvironmentFor(resources, true, first_timed_step.has_value()),
+            probes) {
   const PhaseClock zero{.first_step = first_timed_step.value_or(0)};
   device.Write(reinterpret_cast<std::byte*>(clock()), std::as_bytes(std::span(&zero, 1)));
 }
@@ -63,6 +65,11 @@ const StateLayout::Place& Executor::PlaceOf(std::string_view variable) const {
     Fail(ErrorType::kNotFound, "the program has no persistable variable {}", variable);
   }
   return found->second;
+}
+
+ByteRange Executor::StateBytes(std::string_view variable) const {
+  const StateLayout::Place& place = PlaceOf(variable);
+  return {arenas_.At(place.offset), static_cast<size_t>(place.type.bytes())};
 }
 
 HostTensor Executor::ReadState(std::string_view variable) const {

@@ -12,7 +12,8 @@ class Executor {
   // The arguments must outlive it. The phases of steps that nobody watches are timed from
   // `first_timed_step` on, if that is given.
   Executor(const ExecutionPlan& plan, Device& device, const Resources& resources, uint64_t seed,
-           std::optional<int64_t> first_timed_step = std::nullopt);
+           std::optional<int64_t> first_timed_step = std::nullopt,
+           std::span<const Probe> probes = {});
 
   void ReportPositionTo(std::atomic<int>& position) { position_ = &position; }
 
@@ -21,6 +22,8 @@ class Executor {
   void RunStep(int64_t step, std::span<Observer* const> observers = {});
 
   BoundProgram& main() { return main_; }
+  // Where a persistable variable is in the device's memory.
+  ByteRange StateBytes(std::string_view variable) const;
   HostTensor ReadState(std::string_view variable) const;
   void WriteState(std::string_view variable, const TensorType& type,
                   std::span<const std::byte> data);

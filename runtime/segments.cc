@@ -23,6 +23,7 @@ std::vector<Segment> CaptureSegments(const PlannedProgram& planned, std::vector<
       close();
       segments[open_branches.back()].skip_to = segments.size();
       open_branches.pop_back();
+      if (work[index].launch) pending.push_back(std::move(work[index]));
     } else if (planned.kernels[index] != nullptr && planned.kernels[index]->needs_host) {
       close();
       segments.push_back({std::move(work[index].launch), index});

@@ -22,6 +22,7 @@ class CpuDevice : public Device {
   Launch BindStridedCopy(const TensorType& type, const Region& to, const Region& from) override;
   std::unique_ptr<StepMeter> Meter(std::span<const std::byte> number) override;
   Launch BindLap(PhaseClock* clock, const StepState* state, Phase ended) override;
+  Launch BindDigest(const DigestJob& job) override;
   Overlapping overlapping() const override { return overlapping_; }
 
  private:

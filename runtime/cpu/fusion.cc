@@ -88,20 +88,25 @@ class FusedChain {
 }  // namespace
 
 void FuseLaunches(std::span<const Task> tasks, std::span<const Launch> launches,
-                  std::span<StreamWork> work) {
+                  std::span<const Footprint> probed, std::span<StreamWork> work,
+                  std::span<size_t> launched_by) {
   for (size_t first = 0; first < tasks.size(); ++first) {
     if (!work[first].launch) continue;
     FusedChain chain(launches[first], work[first].footprint);
+    Footprint unread = probed[first];
     bool grew = false;
     for (size_t next = first + 1; chain.CanStart() && next < tasks.size(); ++next) {
       if (tasks[next].kind == Task::Kind::kView) continue;
       const auto* pointwise = launches[next].target<Pointwise>();
       if (pointwise == nullptr || work[next].phase != work[first].phase ||
-          !chain.Takes(*pointwise, work[next].footprint)) {
+          !chain.Takes(*pointwise, work[next].footprint) ||
+          unread.ConflictsWith(work[next].footprint)) {
         break;
       }
       chain.Add(*pointwise, work[next].footprint);
       work[first].footprint.Add(std::exchange(work[next], {}).footprint);
+      unread.Add(probed[next]);
+      launched_by[next] = first;
       grew = true;
     }
     if (grew) work[first].launch = chain.Joined();

@@ -36,6 +36,7 @@ class Gpu final : public Device, public Streams {
   std::string Description() const override;
   int64_t FreeBytes() const override;
   int64_t OverheadBytes() const override;
+  std::vector<Fallback> Fallbacks() const override { return fallbacks_; }
   std::shared_ptr<std::byte> Allocate(int64_t bytes) override;
   std::shared_ptr<std::byte> AllocateOnHost(int64_t bytes) override;
   void Write(std::byte* to, std::span<const std::byte> from) override;
@@ -45,6 +46,7 @@ class Gpu final : public Device, public Streams {
   Launch BindCopy(std::byte* to, const std::byte* from, int64_t bytes) override;
   Launch BindStridedCopy(const TensorType& type, const Region& to, const Region& from) override;
   Launch BindLap(PhaseClock* clock, const StepState* state, Phase ended) override;
+  Launch BindDigest(const DigestJob& job) override;
   std::unique_ptr<StepMeter> Meter(std::span<const std::byte> number) override;
   Streams* streams() override { return this; }
 
@@ -87,6 +89,8 @@ class Gpu final : public Device, public Streams {
   void DestroyGraphs() noexcept;
   void GiveUpLinks() noexcept;
 
+  void AddFallback(Fallback fallback) { fallbacks_.push_back(std::move(fallback)); }
+
   // `describe` turns what the op's kernel reports into an error.
   FaultSite AddFaultSite(const OpView& op, std::function<Error(const Fault&)> describe);
   const Fault* fault() const { return reinterpret_cast<const Fault*>(fault_.get()); }
@@ -114,6 +118,7 @@ class Gpu final : public Device, public Streams {
   Owned<std::byte*, cudaFree> fault_;
   std::vector<Owned<std::byte*, cudaFreeHost>> pinned_;
   std::vector<Site> sites_;
+  std::vector<Fallback> fallbacks_;
   std::list<std::weak_ptr<Graph>> graphs_;
   std::list<PeerLink*> links_;
   std::map<std::type_index, std::shared_ptr<void>> shared_;

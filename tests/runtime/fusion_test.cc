@@ -130,7 +130,8 @@ TEST(Fusion, JoinsNeighboursUnlessOneWritesWhatAnotherStillReads) {
     std::vector<StreamWork> work = {
         {.footprint = {{floats(4)}, {floats(0)}}, .launch = launches[0]},
         {.footprint = {{floats(0)}, {floats(target)}}, .launch = launches[1]}};
-    FuseLaunches(std::vector<Task>(2), launches, work);
+    std::vector<size_t> launched_by = {0, 1};
+    FuseLaunches(std::vector<Task>(2), launches, std::vector<Footprint>(2), work, launched_by);
     for (const StreamWork& each : work) {
       if (each.launch) each.launch();
     }

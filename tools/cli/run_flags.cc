@@ -98,9 +98,17 @@ void AddRunFlags(Flags& flags, RunSettings& settings) {
             SetWhole(settings.only_rank, 0));
   flags.Add("first_step", "N", "Give step 0 the data and dropout masks of this step",
             SetWhole(settings.first_step, 0));
-  flags.AddSwitch("nudge_weights",
-                  "Move every weight by one bit, to see what rounding does to the model",
-                  settings.nudge_weights);
+  flags.AddSwitch(
+      "nudge_weights",
+      "Move the weights by as much as rounding does, to see how the model amplifies that",
+      settings.nudge_weights);
+  flags.Add("skip_updates", "N", "In fp16, make the first N steps overflow",
+            SetWhole(settings.skip_updates, 0));
+  flags.Add("loss_scale_after_skips", "X", "The loss scale that follows those steps (default 1)",
+            [&](const std::string& text) {
+              settings.loss_scale_after_skips = NonNegativeNumber(text);
+              Require(settings.loss_scale_after_skips >= 1, "it must be at least 1");
+            });
 
   flags.AddSwitch("follow_links",
                   "Read data and weights through links that leave the trial's folder",
@@ -115,7 +123,7 @@ void AddRunFlags(Flags& flags, RunSettings& settings) {
   flags.AddSwitch("check_numerics",
                   "Stop at the first NaN or infinity, name its op, and save that op's inputs",
                   settings.check_numerics);
-  flags.AddSwitch("digest", "Add each parameter's step-0 gradient norm to the result",
+  flags.AddSwitch("digest", "Add a digest of the first update and its gradients to the result",
                   settings.digest);
 }
 

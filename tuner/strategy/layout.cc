@@ -44,6 +44,22 @@ HostTensor TakePart(HostTensor whole, const Layout& layout, const PositionIn& po
   return whole;
 }
 
+ShardIndex IndexOfPart(int64_t elements, const Layout& layout, const PositionIn& position) {
+  ShardIndex index{.level_count = static_cast<int>(layout.cuts.size())};
+  Require(index.level_count <= ShardIndex::kMostLevels, "a variable's layout is damaged");
+  Shape shape = layout.shape;
+  for (int level = index.level_count; const Cut& cut : layout.cuts) {
+    const Shape part = After(cut, shape);
+    const AroundAxis around = AroundAxis::Of(cut.Before(shape), cut.axis());
+    index.levels[--level] = {around.inner, around.length, position(cut.ring_id) * cut.size,
+                             cut.size};
+    shape = part;
+  }
+  Require(layout.cuts.empty() || Elements(shape) == elements,
+          "a tensor of {} elements does not fit its layout", elements);
+  return index;
+}
+
 HostTensor PlaceInWhole(HostTensor part, const Layout& layout, const PositionIn& position) {
   if (layout.cuts.empty()) return part;
   std::vector<Cut> cuts = layout.cuts;

@@ -7,6 +7,7 @@
 
 #include "graph/attribute.h"
 #include "graph/host_tensor.h"
+#include "runtime/digest.h"
 
 namespace shakedown {
 
@@ -52,5 +53,7 @@ using PositionIn = std::function<int64_t(int64_t ring)>;
 HostTensor TakePart(HostTensor whole, const Layout& layout, const PositionIn& position);
 // The whole tensor with the part in its place, and zeros around it.
 HostTensor PlaceInWhole(HostTensor part, const Layout& layout, const PositionIn& position);
+// Where the elements of a part, which has that many, are in the whole tensor.
+ShardIndex IndexOfPart(int64_t elements, const Layout& layout, const PositionIn& position);
 
 }  // namespace shakedown

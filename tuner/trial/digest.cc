@@ -2,39 +2,61 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <unordered_map>
+#include <unordered_set>
 
-#include "graph/narrow_float.h"
-#include "runtime/cpu/random_fill.h"
+#include "runtime/cpu/cpu_device.h"
+#include "tuner/models/training.h"
 
 namespace shakedown {
+namespace {
 
-GradientDigest DigestOf(const HostTensor& gradient) {
-  constexpr int kProjections = 4;
-  GradientDigest digest{.projections = std::vector<double>(kProjections)};
-  VisitDType(gradient.type.dtype, [&](auto zero) {
-    const auto elements = gradient.As<decltype(zero)>();
-    for (const double element : elements) digest.norm += element * element;
-    std::array<float, 4096> direction{};
-    for (int i = 0; i < kProjections; ++i) {
-      for (size_t first = 0; first < elements.size(); first += direction.size()) {
-        const auto part =
-            std::span(direction).first(std::min(direction.size(), elements.size() - first));
-        // Other ranks' parts are zeros here.
-        if (std::ranges::count(elements.subspan(first, part.size()), 0) == std::ssize(part))
-          continue;
-        FillUniform(MakeRandomKey(0, i, kDigestStep), static_cast<int64_t>(first), -1, 1, part);
-        for (size_t j = 0; j < part.size(); ++j) {
-          digest.projections[i] += static_cast<double>(elements[first + j]) * part[j];
-        }
-      }
-    }
-  });
-  digest.norm = std::sqrt(digest.norm);
+// What the sums hold until their launch has run. One in a block that is skipped never does.
+constexpr DigestSums kNotRun = {.squares = -1};
+
+GradientDigest Total(std::span<const DigestSums> pieces) {
+  DigestSums total{};
+  for (const DigestSums& piece : pieces) total.Add(piece);
+  GradientDigest digest{.norm = std::sqrt(total.squares)};
+  for (const auto& parts : total.sketch) {
+    digest.projections.push_back(std::reduce(parts.begin(), parts.end()));
+    digest.sketch.insert(digest.sketch.end(), parts.begin(), parts.end());
+  }
   return digest;
 }
 
-DigestTaker::DigestTaker(const Program& program, const TrialContext& context, Digest& digest)
-    : place_(context), digest_(digest) {
+}  // namespace
+
+GradientDigest DigestOf(const HostTensor& tensor) {
+  std::vector<double> elements;
+  VisitDType(tensor.type.dtype, [&](auto zero) {
+    const auto stored = tensor.As<decltype(zero)>();
+    elements.assign(stored.begin(), stored.end());
+  });
+  const int32_t armed = 1;
+  DigestJob job{.data = reinterpret_cast<const std::byte*>(elements.data()),
+                .dtype = DType::kFloat64,
+                .elements = std::ssize(elements),
+                .armed = &armed};
+  std::vector<DigestSums> sums(job.pieces());
+  job.sums = sums.data();
+  CpuDevice().BindDigest(job)();
+  return Total(sums);
+}
+
+StepDigest::StepDigest(const Program& program, const TrialContext& context, Device& device,
+                       RankReport& report)
+    : context_(context), place_(context), device_(device), report_(report) {
+  FindGradients(program);
+  FindUpdated(program);
+  AllocateSums();
+  scales_loss_ = std::ranges::any_of(program.state, [&](const State& state) {
+    return state.name == kGoodSteps && program.type(state.last()).dtype == DType::kFloat32;
+  });
+}
+
+void StepDigest::FindGradients(const Program& program) {
   std::unordered_map<std::string_view, ValueId> last_version;
   ForEachOp(program.ops, [&](const Op& op) {
     // Our update completes some gradients, and Paddle's may change them under the same name.
@@ -44,22 +66,120 @@ DigestTaker::DigestTaker(const Program& program, const TrialContext& context, Di
     }
   });
   for (const State& state : program.state) {
-    const auto gradient = last_version.find(GradName(state.name));
-    if (place_.HasCopy(GradName(state.name)) ||
-        std::ranges::count(context.borrowed, state.name) > 0)
+    const std::string name = GradName(state.name);
+    const auto gradient = last_version.find(name);
+    if (!state.is_parameter || gradient == last_version.end() || place_.HasCopy(name) ||
+        std::ranges::count(context_.borrowed, state.name) > 0)
       continue;
-    if (state.is_parameter && gradient != last_version.end())
-      parameter_of_[gradient->second] = state.name;
+    const TensorType& type = program.type(gradient->second);
+    if (!IsFloat(type.dtype)) continue;
+    gradients_.push_back({state.name,
+                          gradient->second,
+                          {.dtype = type.dtype,
+                           .elements = type.elements(),
+                           .index = place_.IndexOf(name, type.elements())}});
   }
 }
 
-void DigestTaker::AfterOp(const BoundProgram& program, const Op& op) {
-  for (const ValueId value : Flatten(op.outputs)) {
-    const auto parameter = parameter_of_.find(value);
-    if (parameter != parameter_of_.end())
-      digest_[parameter->second] =
-          DigestOf(place_.Term(GradName(parameter->second), Widened(program.Read(value))));
+void StepDigest::FindUpdated(const Program& program) {
+  std::unordered_set<std::string> written;
+  ForEachOp(program.ops, [&](const Op& op) {
+    const OpView view(program, op);
+    if (!view.Has("Param") || std::ranges::count(context_.borrowed, view.NameOf("Param")) > 0)
+      return;
+    for (const ValueId output : Flatten(op.outputs)) written.insert(program.name(output));
+  });
+  for (const State& state : program.state) {
+    const TensorType& type = program.type(state.last());
+    if (!written.contains(state.name) || !IsFloat(type.dtype) || place_.HasLaterCopy(state.name))
+      continue;
+    updated_.push_back({.variable = state.name,
+                        .job = {.dtype = type.dtype,
+                                .elements = type.elements(),
+                                .index = place_.IndexOf(state.name, type.elements())}});
   }
+}
+
+// Variables are digested one at a time, so they share their sums.
+void StepDigest::AllocateSums() {
+  int64_t count = DigestJob::kMostPieces;
+  for (const Tensor& gradient : gradients_) count += gradient.job.pieces();
+  const std::vector<DigestSums> initial(count, kNotRun);
+  const auto bytes = std::as_bytes(std::span(initial));
+  memory_ = device_.Allocate(kArenaAlignment + std::ssize(bytes));
+  device_.Write(memory_.get() + kArenaAlignment, bytes);
+  Arm(false);
+
+  const auto* const armed = reinterpret_cast<const int32_t*>(memory_.get());
+  auto* sums = reinterpret_cast<DigestSums*>(memory_.get() + kArenaAlignment);
+  for (Tensor& variable : updated_) {
+    variable.job.armed = armed;
+    variable.job.sums = sums;
+  }
+  sums += DigestJob::kMostPieces;
+  for (Tensor& gradient : gradients_) {
+    gradient.job.armed = armed;
+    gradient.job.sums = std::exchange(sums, sums + gradient.job.pieces());
+  }
+}
+
+std::vector<Probe> StepDigest::probes() const {
+  std::vector<Probe> probes;
+  for (const Tensor& gradient : gradients_) {
+    probes.push_back({gradient.value, [&](ByteRange bytes) {
+                        DigestJob job = gradient.job;
+                        job.data = bytes.data();
+                        return device_.BindDigest(job);
+                      }});
+  }
+  return probes;
+}
+
+void StepDigest::Arm(bool armed) {
+  const int32_t flag = armed ? 1 : 0;
+  device_.Write(memory_.get(), std::as_bytes(std::span(&flag, 1)));
+}
+
+bool StepDigest::Overflowed(const Executor& executor) const {
+  return scales_loss_ && executor.ReadState(kGoodSteps).As<float>()[0] == 0;
+}
+
+std::vector<DigestSums> StepDigest::SumsOf(const Tensor& tensor) const {
+  std::vector<DigestSums> sums(tensor.job.pieces());
+  device_.Read(std::as_writable_bytes(std::span(sums)),
+               reinterpret_cast<const std::byte*>(tensor.job.sums));
+  return sums;
+}
+
+GradientDigest StepDigest::DigestNow(const Tensor& tensor, const Executor& executor) const {
+  DigestJob job = tensor.job;
+  job.data = executor.StateBytes(tensor.variable).data();
+  device_.BindDigest(job)();
+  return Total(SumsOf(tensor));
+}
+
+void StepDigest::BeforeStep(int64_t step, const Executor& executor) {
+  if (step == 0) {
+    // A step that overflows changes none of the variables, so this also serves the later ones.
+    Arm(true);
+    for (Tensor& variable : updated_) variable.before = DigestNow(variable, executor);
+    return;
+  }
+  if (done_ || Overflowed(executor)) return;
+  done_ = true;
+  report_.update.step = step - 1;
+  for (const Tensor& gradient : gradients_) {
+    const std::vector<DigestSums> sums = SumsOf(gradient);
+    if (sums[0].squares != kNotRun.squares) report_.digest[gradient.variable] = Total(sums);
+  }
+  for (const Tensor& variable : updated_) {
+    GradientDigest change = DigestNow(variable, executor);
+    std::ranges::transform(change.sketch, variable.before.sketch, change.sketch.begin(),
+                           std::minus());
+    change.projections.clear();
+    report_.update.variables[variable.variable] = std::move(change);
+  }
+  Arm(false);
 }
 
 }  // namespace shakedown

@@ -1,27 +1,62 @@
 #pragma once
 
-#include <unordered_map>
-
+#include "runtime/digest.h"
 #include "runtime/executor.h"
 #include "tuner/trial/rank_place.h"
 #include "tuner/trial/rank_report.h"
 
 namespace shakedown {
 
-GradientDigest DigestOf(const HostTensor& gradient);
+// The digest of a whole tensor on the host.
+GradientDigest DigestOf(const HostTensor& tensor);
 
-// Digests each parameter's gradient as backward leaves it: summed over the replicas, and before
-// clipping or weight decay. A rank digests the parts that no rank before it has.
-class DigestTaker : public Observer {
+// Digests the first step that updates the weights, which with loss scaling is the first that does
+// not overflow. That step runs the same fused, overlapped and captured launches as any other.
+//
+// Probes digest each gradient as backward leaves it: summed over the replicas, and before clipping
+// or weight decay. The update is the difference between digests of the weights and the optimizer's
+// state before and after the step. Where ranks hold the same shard, the first digests its gradient
+// and the last its update, so that replicas which drift apart are noticed.
+class StepDigest {
  public:
-  DigestTaker(const Program& program, const TrialContext& context, Digest& digest);
+  // The arguments must outlive it. The digests go to `report`.
+  StepDigest(const Program& program, const TrialContext& context, Device& device,
+             RankReport& report);
 
-  void AfterOp(const BoundProgram& program, const Op& op) override;
+  // For the executor, which must not outlive this.
+  std::vector<Probe> probes() const;
+  // Call it before each step, and once more after the last.
+  void BeforeStep(int64_t step, const Executor& executor);
 
  private:
-  std::unordered_map<ValueId, std::string> parameter_of_;
+  struct Tensor {
+    std::string variable;
+    // For a gradient.
+    ValueId value = kNoValue;
+    // Without its `data`.
+    DigestJob job;
+    // For a variable.
+    GradientDigest before;
+  };
+
+  void FindGradients(const Program& program);
+  void FindUpdated(const Program& program);
+  void AllocateSums();
+  void Arm(bool armed);
+  bool Overflowed(const Executor& executor) const;
+  std::vector<DigestSums> SumsOf(const Tensor& tensor) const;
+  GradientDigest DigestNow(const Tensor& tensor, const Executor& executor) const;
+
+  const TrialContext& context_;
   RankPlace place_;
-  Digest& digest_;
+  Device& device_;
+  RankReport& report_;
+  std::vector<Tensor> gradients_;
+  std::vector<Tensor> updated_;
+  // The flag that arms the probes, and then the sums.
+  std::shared_ptr<std::byte> memory_;
+  bool scales_loss_ = false;
+  bool done_ = false;
 };
 
 }  // namespace shakedown

@@ -31,6 +31,18 @@ bool RankPlace::HasCopy(const std::string& variable) const {
   });
 }
 
+bool RankPlace::HasLaterCopy(const std::string& variable) const {
+  return std::ranges::any_of(context_.groups, [&](const auto& group) {
+    return group.first < Mesh::kPipelineRing && !LayoutOf(variable).Names(group.first) &&
+           PositionIn(group.first) + 1 < std::ssize(group.second);
+  });
+}
+
+ShardIndex RankPlace::IndexOf(const std::string& variable, int64_t elements) const {
+  return IndexOfPart(elements, LayoutOf(variable),
+                     [&](int64_t ring) { return ring == kMicroBatchRing ? 0 : PositionIn(ring); });
+}
+
 bool RankPlace::IsShared(const std::string& variable) const {
   return std::ranges::any_of(context_.groups, [&](const auto& group) {
     return group.second.size() > 1 && LayoutOf(variable).Names(group.first);

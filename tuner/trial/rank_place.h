@@ -13,6 +13,10 @@ class RankPlace {
   HostTensor Part(const std::string& variable, HostTensor whole) const;
   // Whether another rank of its stage, which comes first, has the same part.
   bool HasCopy(const std::string& variable) const;
+  // Whether another rank of its stage, which comes later, has the same part.
+  bool HasLaterCopy(const std::string& variable) const;
+  // Where the elements of its part, which has that many, are in the whole variable.
+  ShardIndex IndexOf(const std::string& variable, int64_t elements) const;
   // Whether it takes other ranks' parts or terms to make the variable whole.
   bool IsShared(const std::string& variable) const;
   // Its part in place in the whole variable, with zeros around it. Over the ranks that have no mere

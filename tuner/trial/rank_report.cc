@@ -5,7 +5,9 @@
 
 namespace shakedown {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GradientDigest, norm, projections)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GradientDigest, norm, projections, sketch)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UpdateDigest, step, variables)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fallback, op, library, reason, expected)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BadValue, op, variable, call_stack, saved_inputs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MemoryBreakdown, parameters, other_state, temporaries, workspace,
                                    total, live_temporaries, on_host, outside_arena)
@@ -15,7 +17,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankReport, rank, ending, error_type, error_m
                                    synthetic_weights, setup_seconds, host_peak_bytes, losses,
                                    step_seconds, digest, phase_seconds, collective_bytes,
                                    recomputed_flops, loss_scale, skipped_steps, host_bytes_before,
-                                   place, trace)
+                                   place, trace, update, fallbacks)
 
 void RankReport::SetFailure(const Error& error, Ending how) {
   ending = how;

@@ -14,8 +14,18 @@ struct GradientDigest {
   double norm = 0;
   // Dot products with fixed random vectors in [-1, 1), drawn by the element's global index.
   std::vector<double> projections;
+  // The same dot products, each in parts. See runtime/digest.h.
+  std::vector<double> sketch;
 };
 using Digest = std::map<std::string, GradientDigest>;
+
+// What --digest records of the first step that updates the weights, besides its gradients.
+struct UpdateDigest {
+  int64_t step = 0;
+  // For each weight and each variable of the optimizer: its norm after the step, and the sketch of
+  // the step's change to it.
+  Digest variables;
+};
 
 // Where --check_numerics found the first value that is not finite.
 struct BadValue {
@@ -69,6 +79,8 @@ struct RankReport {
   std::vector<double> losses;
   std::vector<double> step_seconds;
   Digest digest;
+  UpdateDigest update;
+  std::vector<Fallback> fallbacks;
   // For one step.
   std::map<std::string, double> phase_seconds;
   std::map<std::string, int64_t> collective_bytes;

@@ -35,6 +35,14 @@ void BadValueKeys(Value& bad, const Key& key) {
   key("saved_inputs", bad.saved_inputs);
 }
 
+template <typename Entry, typename Key>
+void FallbackKeys(Entry& fallback, const Key& key) {
+  key("op", fallback.op);
+  key("library", fallback.library);
+  key("reason", fallback.reason);
+  key("expected", fallback.expected);
+}
+
 template <typename Origin, typename Key>
 void ProvenanceKeys(Origin& origin, const Key& key) {
   key("command", origin.command);
@@ -61,6 +69,8 @@ void ProvenanceKeys(Origin& origin, const Key& key) {
   key("only_rank", origin.settings.only_rank);
   key("first_step", origin.settings.first_step);
   key("nudge_weights", origin.settings.nudge_weights);
+  key("skip_updates", origin.settings.skip_updates);
+  key("loss_scale_after_skips", origin.settings.loss_scale_after_skips);
   key("run_token", origin.run_token);
 }
 
@@ -108,6 +118,22 @@ Json OrNull(const std::optional<T>& value) {
 // JSON writes a number that is not finite as null.
 double NumberOrNaN(const Json& json) { return json.is_null() ? std::nan("") : json.get<double>(); }
 
+// A digest is stored as one object for each of its members, by the variable's name.
+template <typename Result, typename Key>
+void DigestKeys(Result& result, const Key& key) {
+  key("gradient_norms", result.digest, &GradientDigest::norm);
+  key("gradient_projections", result.digest, &GradientDigest::projections);
+  key("gradient_sketches", result.digest, &GradientDigest::sketch);
+  key("updated_norms", result.update.variables, &GradientDigest::norm);
+  key("update_sketches", result.update.variables, &GradientDigest::sketch);
+}
+
+void ReadNumbers(const Json& json, double& number) { number = NumberOrNaN(json); }
+
+void ReadNumbers(const Json& json, std::vector<double>& numbers) {
+  for (const Json& number : json) numbers.push_back(NumberOrNaN(number));
+}
+
 TrialResult FromJson(const Json& json) {
   Require(json.contains("ErrorType"), "not a trial result");
   if (json.value("schema_version", 0) > kResultVersion) {
@@ -129,14 +155,14 @@ TrialResult FromJson(const Json& json) {
   if (Has(json, "bad_value")) BadValueKeys(result.bad_value.emplace(), Reader(json["bad_value"]));
   if (Has(json, "device_memory")) MemoryKeys(result.memory, Reader(json["device_memory"]));
   if (Has(json, "reproduce")) ProvenanceKeys(result.provenance, Reader(json["reproduce"]));
-  if (!Has(json, "gradient_norms")) return result;
-  for (const auto& entry : json["gradient_norms"].items()) {
-    GradientDigest& digest = result.digest[entry.key()];
-    digest.norm = NumberOrNaN(entry.value());
-    for (const Json& projection : json.at("gradient_projections").at(entry.key())) {
-      digest.projections.push_back(NumberOrNaN(projection));
-    }
-  }
+  for (const Json& fallback : json.value("fallbacks", Json()))
+    FallbackKeys(result.fallbacks.emplace_back(), Reader(fallback));
+  read("digest_step", result.update.step);
+  DigestKeys(result, [&](const char* key, Digest& digest, auto member) {
+    if (!Has(json, key)) return;
+    for (const auto& entry : json[key].items())
+      ReadNumbers(entry.value(), digest[entry.key()].*member);
+  });
   return result;
 }
 
@@ -171,15 +197,16 @@ std::string ToJson(const TrialResult& result) {
   json["step_seconds_percentiles"] = percentiles;
   json["model_flops_formula"] = kFlopsFormula;
   MemoryKeys(result.memory, Writer(json["device_memory"]));
+  json["fallbacks"] = Json::array();
+  for (const Fallback& fallback : result.fallbacks)
+    FallbackKeys(fallback, Writer(json["fallbacks"].emplace_back()));
   if (result.provenance.settings.digest || !result.digest.empty()) {
-    std::map<std::string, double> norms;
-    std::map<std::string, std::vector<double>> projections;
-    for (const auto& [name, digest] : result.digest) {
-      norms[name] = digest.norm;
-      projections[name] = digest.projections;
-    }
-    json["gradient_norms"] = norms;
-    json["gradient_projections"] = projections;
+    json["digest_step"] = result.update.step;
+    DigestKeys(result, [&](const char* key, const Digest& digest, auto member) {
+      std::map<std::string, Json> by_name;
+      for (const auto& [name, entry] : digest) by_name[name] = entry.*member;
+      json[key] = by_name;
+    });
   }
   ProvenanceKeys(result.provenance, Writer(json["reproduce"]));
   if (result.replay) {

@@ -72,6 +72,9 @@ struct TrialResult {
   Strings synthetic_inputs;
   bool synthetic_weights = false;
   Digest digest;
+  UpdateDigest update;
+  // Over all ranks, without repeats.
+  std::vector<Fallback> fallbacks;
   Provenance provenance;
   std::optional<Recurrence> replay;
 

@@ -54,6 +54,8 @@ Strings RunSettings::ToArguments() const {
   if (check_numerics) words.emplace_back("--check_numerics");
   add("first_step", &RunSettings::first_step);
   if (nudge_weights) words.emplace_back("--nudge_weights");
+  add("skip_updates", &RunSettings::skip_updates);
+  add("loss_scale_after_skips", &RunSettings::loss_scale_after_skips);
   if (digest) words.emplace_back("--digest");
   if (no_fusion) words.emplace_back("--no_fusion");
   if (no_graph) words.emplace_back("--no_graph");

@@ -55,6 +55,10 @@ struct RunSettings {
   std::string token;
   // The words of the command that starts the ranks; empty to start them on this host.
   Strings launcher;
+  // With loss scaling, makes this many steps overflow and then goes on at this scale, so that the
+  // first update falls in the same step as another run's.
+  int64_t skip_updates = 0;
+  double loss_scale_after_skips = 1;
 
   // Refuses an empty or impossible window.
   void CheckWindow() const;

@@ -145,6 +145,17 @@ double Mean(const std::vector<double>& values) {
          static_cast<double>(std::max<size_t>(values.size(), 1));
 }
 
+void AddShards(const Digest& shards, Digest& digest) {
+  for (const auto& [name, shard] : shards) {
+    GradientDigest& whole = digest[name];
+    whole.norm = std::hypot(whole.norm, shard.norm);
+    for (const auto numbers : {&GradientDigest::projections, &GradientDigest::sketch}) {
+      (whole.*numbers).resize((shard.*numbers).size());
+      std::ranges::transform(whole.*numbers, shard.*numbers, (whole.*numbers).begin(), std::plus());
+    }
+  }
+}
+
 void AddFacts(const RankReport& report, TrialResult& result) {
   if (result.device.empty()) {
     result.device = report.device;
@@ -163,12 +174,11 @@ void AddFacts(const RankReport& report, TrialResult& result) {
       result.synthetic_inputs.push_back(input);
   }
   result.synthetic_weights |= report.synthetic_weights;
-  for (const auto& [name, part] : report.digest) {
-    GradientDigest& whole = result.digest[name];
-    whole.norm = std::hypot(whole.norm, part.norm);
-    whole.projections.resize(part.projections.size());
-    for (size_t i = 0; i < part.projections.size(); ++i)
-      whole.projections[i] += part.projections[i];
+  AddShards(report.digest, result.digest);
+  AddShards(report.update.variables, result.update.variables);
+  result.update.step = std::max(result.update.step, report.update.step);
+  for (const Fallback& fallback : report.fallbacks) {
+    if (std::ranges::count(result.fallbacks, fallback) == 0) result.fallbacks.push_back(fallback);
   }
   for (const auto& [kind, bytes] : report.collective_bytes) {
     result.collective_bytes[kind] = std::max(result.collective_bytes[kind], bytes);

@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <set>
 
@@ -22,6 +21,7 @@
 #include "tuner/trial/fetcher.h"
 #include "tuner/trial/loaded_trial.h"
 #include "tuner/trial/numerics_check.h"
+#include "tuner/trial/perturbations.h"
 #include "tuner/trial/process.h"
 #include "tuner/trial/rank_hardware.h"
 #include "tuner/trial/step_loop.h"
@@ -38,18 +38,6 @@ void CountProductFlops(const Program& program, RankReport& report) {
         program.name(Flatten(op.outputs).front()).find("@again") != std::string::npos;
     (repeats ? report.recomputed_flops : report.product_flops) += CostOf({program, op}).flops;
   });
-}
-
-// Up or down by each weight's own low bit, so that every copy of it moves alike.
-void NudgeWeights(const Program& program, Executor& executor) {
-  for (const State& state : program.state) {
-    if (!state.is_parameter || program.type(state.last()).dtype != DType::kFloat32) continue;
-    HostTensor tensor = executor.ReadState(state.name);
-    for (float& weight : tensor.As<float>()) {
-      if (weight != 0) weight = std::bit_cast<float>(std::bit_cast<uint32_t>(weight) ^ 1);
-    }
-    executor.WriteState(state.name, tensor.type, tensor.bytes);
-  }
 }
 
 class Worker {
@@ -183,8 +171,14 @@ class Worker {
     board_.Enter(Stage::kBinding);
     resources_.Add(kReaderQueue, queue_.emplace(std::move(*dataset_), settings_.profile_end_step));
     if (DeviceAwaitsPeers()) board_.AwaitCollectives();
+    if (settings_.digest) digest_.emplace(plan_.main.program, context_, device(), report_);
     executor_.emplace(plan_, device(), resources_, context_.seed,
-                      settings_.first_step + settings_.profile_start_step);
+                      settings_.first_step + settings_.profile_start_step,
+                      digest_ ? digest_->probes() : std::vector<Probe>());
+    report_.fallbacks = device().Fallbacks();
+    for (const Fallback& fallback : report_.fallbacks)
+      log_.Line(
+          fmt::format("{} runs without {}: {}", fallback.op, fallback.library, fallback.reason));
     executor_->ReportPositionTo(board_.position());
 
     board_.Enter(Stage::kStartup, &plan_.startup);
@@ -200,7 +194,7 @@ class Worker {
       executor_->WriteState(name, part.type, part.bytes);
     }
     trial_.weights = {};
-    if (settings_.nudge_weights) NudgeWeights(plan_.main.program, *executor_);
+    if (settings_.nudge_weights) NudgeWeights(plan_.main.program, context_, *executor_);
 
     // So that no rank's first step includes another's set-up.
     board_.Enter(Stage::kGroups);
@@ -208,8 +202,6 @@ class Worker {
   }
 
   void RunSteps() {
-    std::optional<DigestTaker> digest;
-    if (settings_.digest) digest.emplace(plan_.main.program, context_, report_.digest);
     std::vector<Observer*> observers;
     board_.Enter(Stage::kSteps, &plan_.main);
     report_.setup_seconds = Now() - job_.started_at;
@@ -221,7 +213,8 @@ class Worker {
       observers.clear();
       if (timed && !settings_.trace_file.empty()) observers.push_back(&tracer_);
       if (settings_.check_numerics) observers.push_back(&numerics_);
-      if (step == 0 && digest) observers.push_back(&*digest);
+      if (digest_) digest_->BeforeStep(step, *executor_);
+      SkipUpdates(step, settings_, *executor_);
       if (last && !settings_.fetches.empty()) observers.push_back(&*fetcher_);
       tracer_.SetStep(step);
       if (timed && observers.empty()) ++clocked_steps;
@@ -230,6 +223,7 @@ class Worker {
     const int64_t device_bytes = plan_.memory.total + device().OverheadBytes();
     StepLoop(job_, *executor_, board_, log_, progress_, DeviceAwaitsPeers(), device_bytes)
         .Run(observers_of);
+    if (digest_) digest_->BeforeStep(settings_.profile_end_step, *executor_);
     report_.memory.outside_arena = device().OverheadBytes();
     if (plan_.layout.places.contains(kSkippedSteps) && plan_.layout.places.contains(kLossScale))
       ReportLossScaling(executor_->ReadState(kLossScale), executor_->ReadState(kSkippedSteps));
@@ -275,6 +269,7 @@ class Worker {
   JoinedGroups groups_;
   std::optional<BatchQueue> queue_;
   Resources resources_;
+  std::optional<StepDigest> digest_;
   std::optional<Executor> executor_;
 
   NumericsCheck numerics_;
