@@ -51,6 +51,7 @@ Strings RunSettings::ToArguments() const {
   add("only_rank", &RunSettings::only_rank);
   add("trace", &RunSettings::trace_file);
   add("progress", &RunSettings::progress_file);
+  add("staging_folder", &RunSettings::staging_folder);
   if (check_numerics) words.emplace_back("--check_numerics");
   add("first_step", &RunSettings::first_step);
   if (nudge_weights) words.emplace_back("--nudge_weights");

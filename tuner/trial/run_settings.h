@@ -26,6 +26,8 @@ struct RunSettings {
   double timeout = 300;
   std::string trace_file;
   std::string progress_file;
+  // Where the ranks of a training run stage their checkpoints; empty for an ordinary trial.
+  std::string staging_folder;
   bool check_numerics = false;
   bool digest = false;
   // Moves every parameter by one bit before step 0, to show how much the model amplifies rounding.
