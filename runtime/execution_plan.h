@@ -61,4 +61,7 @@ struct ExecutionPlan {
 ExecutionPlan PlanExecution(Program startup, Program main, const KernelRegistry& kernels,
                             bool in_place = true);
 
+// The storage that the kernels of one micro-batch keep, such as a table of addresses.
+int64_t StorageOfMicroBatch(const PlannedProgram& planned, int micro_batch);
+
 }  // namespace shakedown

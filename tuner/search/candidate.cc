@@ -31,7 +31,7 @@ Interval Candidate::Speed() const {
 }
 
 std::string_view Name(Candidate::Status status) {
-  constexpr std::array kNames = {"ok", "failed", "wrong", "pruned", "invalid"};
+  constexpr std::array kNames = {"ok", "unverified", "failed", "wrong", "pruned", "invalid"};
   return kNames.at(static_cast<size_t>(status));
 }
 
@@ -43,8 +43,7 @@ void Ranking::Sort() {
 }
 
 const Candidate* Ranking::best() const {
-  return !candidates.empty() && candidates[0].status == Candidate::Status::kOk ? candidates.data()
-                                                                               : nullptr;
+  return !candidates.empty() && candidates[0].MayWin() ? candidates.data() : nullptr;
 }
 
 }  // namespace shakedown

@@ -12,7 +12,8 @@ namespace shakedown {
 
 // One strategy, and all that is known of it.
 struct Candidate {
-  enum class Status { kOk, kFailed, kWrong, kPruned, kInvalid };
+  // An unverified candidate ran, but no independent reference did.
+  enum class Status { kOk, kUnverified, kFailed, kWrong, kPruned, kInvalid };
 
   Strategy strategy;
   Status status = Status::kOk;
@@ -28,6 +29,10 @@ struct Candidate {
   std::vector<TrialResult> runs;
   // Where its trial is, inside the search's folder.
   std::string folder;
+  // The strategy of the reference that its first run was compared with.
+  std::string checked_against;
+
+  bool MayWin() const { return status == Status::kOk || status == Status::kUnverified; }
 
   void Reject(Status why, std::string text) {
     status = why;
@@ -46,6 +51,8 @@ struct Ranking {
   int trials_run = 0;
   // The strategies that could not be told from the best.
   Strings tied;
+  // What the verdict must say about the best, beside its speed.
+  Strings caveats;
 
   // Measured speed counts before predicted speed.
   void Sort();

@@ -17,6 +17,8 @@ struct Turn {
 using Schedule = std::vector<Turn>;
 
 constexpr int64_t kMaxUnrolledOps = 2'000'000;
+// Throws ResourceExhaustedError if unrolling would give more ops than that.
+void RequireWithinStepLimit(const Program& program, int64_t micro_batches);
 
 // A stage first fills the pipeline, then alternates one forward and one backward, then drains it.
 Schedule OneForwardOneBackward(int stage, int stages, int64_t micro_batches);
