@@ -7,10 +7,10 @@
 namespace shakedown {
 namespace {
 
-// Marks the floating-point values that depend on a source.
+// Marks the floating-point values that a gradient can flow through to a source.
 std::vector<bool> DependentValues(const Program& program, const Values& sources) {
   std::vector<bool> depends(program.values.size());
-  for (const ValueId source : sources) depends[source] = true;
+  for (const ValueId source : sources) depends[source] = !program.values[source].stop_gradient;
   const auto any_depends = [&](const Values& values) {
     return std::ranges::any_of(values, [&](ValueId value) { return depends[value]; });
   };
@@ -22,7 +22,8 @@ std::vector<bool> DependentValues(const Program& program, const Values& sources)
         reached |= !op.def->inputs[slot].shape_only && any_depends(op.inputs[slot]);
       }
       for (const ValueId output : Flatten(op.outputs)) {
-        if (reached && IsFloat(program.type(output).dtype)) depends[output] = true;
+        const Value& value = program.values[output];
+        if (reached && IsFloat(value.type.dtype) && !value.stop_gradient) depends[output] = true;
       }
     }
   };
@@ -35,7 +36,10 @@ class BackwardPass {
   BackwardPass(Builder& builder, const Values& sources)
       : builder_(builder),
         depends_(DependentValues(builder.program(), sources)),
-        terms_(depends_.size()) {}
+        terms_(depends_.size()),
+        is_source_(depends_.size()) {
+    for (const ValueId source : sources) is_source_[source] = true;
+  }
 
   void Run(ValueId loss, ValueId scale) {
     const auto forward_ops = std::ssize(builder_.program().ops);
@@ -63,9 +67,19 @@ class BackwardPass {
  private:
   void Differentiate(const Op& op) {
     const auto flows = [&](ValueId output) { return depends_[output] && !terms_[output].empty(); };
-    if (std::ranges::none_of(Flatten(op.outputs), flows)) return;
+    const bool reached = std::ranges::any_of(Flatten(op.outputs), flows);
+    // Each pipeline stage that reads a weight must take part in its update, or its copy would go
+    // stale. One whose uses are all detached adds zeros.
+    const bool holds_copy =
+        op.stage != kAnyStage &&
+        std::ranges::any_of(DataInputs(op), [&](ValueId input) { return is_source_[input]; });
+    if (!reached && !holds_copy) return;
     builder_.SetCallStack(op.call_stack);
     builder_.SetStage(op.stage);
+    if (!reached) {
+      const ValueId output = op.outputs[0][0];
+      terms_[output] = {builder_.Emit("fill_any_like", {{"X", output}})};
+    }
 
     GradientBuilder::Slots known;
     GradientBuilder::Wanted wanted;
@@ -95,9 +109,24 @@ class BackwardPass {
   Builder& builder_;
   std::vector<bool> depends_;
   std::vector<Values> terms_;
+  std::vector<bool> is_source_;
 };
 
 }  // namespace
+
+Values ReachedByGradient(const Program& program, ValueId loss, const Values& sources) {
+  const std::vector<bool> depends = DependentValues(program, sources);
+  std::vector<bool> reached(depends.size());
+  reached[loss] = depends[loss];
+  for (auto op = program.ops.rbegin(); op != program.ops.rend(); ++op) {
+    if (std::ranges::none_of(Flatten(op->outputs), [&](ValueId value) { return reached[value]; }))
+      continue;
+    for (const ValueId input : DataInputs(*op)) reached[input] = depends[input];
+  }
+  Values found = sources;
+  std::erase_if(found, [&](ValueId source) { return !reached[source]; });
+  return found;
+}
 
 Values AppendBackward(Builder& builder, ValueId loss, const Values& sources, ValueId scale,
                       Role last_role) {

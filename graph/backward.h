@@ -4,6 +4,10 @@
 
 namespace shakedown {
 
+// Those of `sources` that the gradient of `loss` reaches. It does not pass a value that is marked
+// `stop_gradient`, or one that is not floating-point.
+Values ReachedByGradient(const Program& program, ValueId loss, const Values& sources);
+
 // Appends the ops that compute the gradient of `loss`, a single number, with respect to each of
 // `sources`, and returns those gradients in the same order. The gradient of `w` is named `w@GRAD`.
 // They are all multiplied by `scale`, if that is given. The ops that add up each source's terms

@@ -62,7 +62,8 @@ class Exporter {
       const TensorType& type = program_.type(state.in == kNoValue ? state.out : state.in);
       declared_.insert(state.name);
       desc_.blocks[0].vars.push_back(
-          {state.name, Code(type.dtype), type.shape, 0, true, state.is_parameter});
+          {state.name, Code(type.dtype), type.shape, 0, true, state.is_parameter,
+           state.in != kNoValue && program_.values[state.in].stop_gradient});
     }
     for (const ValueId feed : program_.feeds) Declare(0, feed);
     ExportBlock(program_.ops, 0);
@@ -76,7 +77,10 @@ class Exporter {
   void Declare(int block, ValueId value) {
     if (!declared_.insert(names_[value]).second) return;
     const TensorType& type = program_.type(value);
-    desc_.blocks[block].vars.push_back({names_[value], Code(type.dtype), type.shape});
+    desc_.blocks[block].vars.push_back({.name = names_[value],
+                                        .dtype = Code(type.dtype),
+                                        .dims = type.shape,
+                                        .stop_gradient = program_.values[value].stop_gradient});
   }
 
   Strings Names(const Values& values) const {

@@ -134,6 +134,7 @@ class Importer {
       variable.initial = var.persistable
                              ? builder_.Load(var.name, DeclaredType(var), var.is_parameter)
                              : builder_.Feed(var.name, DeclaredType(var));
+      if (var.stop_gradient) builder_.StopGradient(variable.initial);
     }
     return variable.initial;
   }
@@ -149,6 +150,7 @@ class Importer {
       scope.written.push_back(&variable);
     }
     variable.value = builder_.Name(value, variable.desc.name);
+    if (variable.desc.stop_gradient) builder_.StopGradient(value);
   }
 
   void ImportOps(int block) {

@@ -133,7 +133,8 @@ OpDesc FromWire(const wire::OpDesc& saved) {
 VarDesc FromWire(const wire::VarDesc& saved) {
   VarDesc var{.name = saved.name(),
               .persistable = saved.persistable(),
-              .is_parameter = saved.is_parameter()};
+              .is_parameter = saved.is_parameter(),
+              .stop_gradient = saved.stop_gradient()};
   if (saved.type().type() == kDenseTensor && saved.type().has_dense_tensor()) {
     const wire::VarDesc::DenseTensor& dense = saved.type().dense_tensor();
     var.dtype = dense.tensor().data_type();
@@ -214,6 +215,7 @@ void ToWire(const VarDesc& var, wire::VarDesc& saved) {
   saved.set_name(var.name);
   saved.set_persistable(var.persistable);
   saved.set_is_parameter(var.is_parameter);
+  if (var.stop_gradient) saved.set_stop_gradient(true);
   saved.mutable_type()->set_type(var.dtype ? kDenseTensor : kStepScopes);
   if (!var.dtype) return;
   wire::VarDesc::DenseTensor& dense = *saved.mutable_type()->mutable_dense_tensor();

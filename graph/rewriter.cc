@@ -17,6 +17,7 @@ Rewriter::Rewriter(const OpRegistry& registry, const Program& source, Options op
     mapped_[state.in] = loaded.contains(state.name)
                             ? loaded[state.name]
                             : builder_.Load(state.name, type, state.is_parameter);
+    if (source.values[state.in].stop_gradient) builder_.StopGradient(mapped_[state.in]);
   }
 }
 
@@ -27,6 +28,7 @@ Values Rewriter::Mapped(Values old) const {
 
 void Rewriter::Replace(ValueId old, ValueId replacement) {
   Alias(old, builder_.Name(replacement, source_.name(old)));
+  if (source_.values[old].stop_gradient) builder_.StopGradient(replacement);
 }
 
 Arguments Rewriter::InputsOf(const Op& op,
@@ -48,7 +50,12 @@ Values Rewriter::Clone(const Op& op, const Arguments& inputs, const Attributes& 
   }
   Attributes attributes = changes;
   attributes.insert(op.attributes.begin(), op.attributes.end());
-  return Flatten(builder_.Add(op.def->name, inputs, attributes, outputs).op().outputs);
+  Values clones = Flatten(builder_.Add(op.def->name, inputs, attributes, outputs).op().outputs);
+  const Values originals = Flatten(op.outputs);
+  for (size_t i = 0; i < std::min(originals.size(), clones.size()); ++i) {
+    if (source_.values[originals[i]].stop_gradient) builder_.StopGradient(clones[i]);
+  }
+  return clones;
 }
 
 void Rewriter::Copy(const Op& op, const Arguments& inputs, const Attributes& changes) {

@@ -133,7 +133,8 @@ const std::map<std::string, TrafficKind>& TrafficKinds() {
 }  // namespace
 
 void DefineCollectives(OpRegistry& ops) {
-  OpDef sum = InPlace(Collective("c_allreduce_sum"));
+  // `once` lets micro-batches share the result.
+  OpDef sum = InPlace(Collective("c_allreduce_sum", {{"once", false}}));
   sum.labels = LinearLabels;
   ops.Add(sum);
   for (const char* name : {"c_allreduce_max", "c_allreduce_min", "barrier"}) {
@@ -142,7 +143,6 @@ void DefineCollectives(OpRegistry& ops) {
   // A root is a position in the group, not a global rank. Away from it, the reduction gives X.
   ops.Add(InPlace(Collective("c_broadcast", {{"root", 0}})));
   ops.Add(InPlace(Collective("c_reduce_sum", {{"root_id", 0}})));
-  // `once` lets micro-batches share the result.
   ops.Add(Collective("c_allgather", {{"nranks", 1}, {"once", false}}, Gathered));
   ops.Add(Collective("c_reducescatter", {{"nranks", 1}}, Scattered));
   ops.Add(Collective("alltoall"));

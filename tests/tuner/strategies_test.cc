@@ -232,7 +232,7 @@ TEST_F(PlantedFaults, FailTheComparisonWithTheSerialRun) {
     EXPECT_FALSE(Matches("split", serial, narrow));
     // The replicas' mean gradients are added and not averaged.
     Pack("split", flags);
-    Plant("scale", [](OpDesc& op) { std::get<double>(op.attributes.at("scale")) *= 2; });
+    Plant("fill_constant", [](OpDesc& op) { op.attributes.at("value") = 2.0; });
     EXPECT_FALSE(Matches("split", serial, narrow));
   }
 }

@@ -27,7 +27,11 @@ class Training {
       if (state.is_parameter && (!update || wanted.contains(GradName(state.name))))
         parameters_.push_back(state.in);
     }
-    Require(!parameters_.empty(), "the loss depends on no parameter");
+    // As in PyTorch and Paddle, a parameter with no gradient does not even decay.
+    parameters_ = ReachedByGradient(main_.program(), main_.program().outputs.back(), parameters_);
+    Require(
+        !parameters_.empty(),
+        "the loss depends on no parameter that trains: all are frozen, or behind stop_gradient");
     const ValueId scale = scales_loss ? Variable(kLossScale, {1}, recipe_.loss_scale) : kNoValue;
     gradients_ =
         AppendBackward(main_, main_.program().outputs.back(), parameters_, scale, Role::kOptimize);

@@ -62,11 +62,31 @@ ValueId Attend(ModelBuilder& model, const TransformerSizes& sizes, ValueId queri
   return model.Reshape(heads, {0, 0, sizes.heads * sizes.head_width});
 }
 
+// The mean is over the labels that count, as in PyTorch. Each loss is divided before the sum, so
+// that replicas and micro-batches add up their terms only at the end of the step.
 ValueId MeanCrossEntropy(ModelBuilder& model, ValueId logits, ValueId labels) {
+  constexpr int kIgnoredLabel = -100;
   Builder& main = model.main();
+  const auto constant = [&](DType dtype, int value) {
+    return main.Emit("fill_constant", {},
+                     {{"shape", Ints{1}}, {"dtype", Code(dtype)}, {"value", value}});
+  };
+  const auto total = [&](ValueId x) {
+    return main.Emit("reduce_sum", {{"X", x}}, {{"reduce_all", true}});
+  };
+  const ValueId counts = main.Emit(
+      "not_equal", {{"X", labels}, {"Y", constant(main.TypeOf(labels).dtype, kIgnoredLabel)}});
+  const ValueId count =
+      total(main.Emit("cast", {{"X", counts}},
+                      {{"in_dtype", Code(DType::kBool)}, {"out_dtype", Code(DType::kFloat32)}}));
+  // A batch in which no label counts has a loss of 0, and no gradient.
+  const ValueId divisor =
+      main.Name(main.Emit("elementwise_max", {{"X", count}, {"Y", constant(DType::kFloat32, 1)}}),
+                "counted_labels");
   const ValueId losses = main.Emit("softmax_with_cross_entropy",
-                                   {{"Logits", main.Name(logits, "logits")}, {"Label", labels}});
-  return main.Emit("mean", {{"X", losses}});
+                                   {{"Logits", main.Name(logits, "logits")}, {"Label", labels}},
+                                   {{"ignore_index", kIgnoredLabel}});
+  return total(main.Emit("elementwise_div", {{"X", losses}, {"Y", divisor}}));
 }
 
 ValueId NextTokenLoss(ModelBuilder& model, const TransformerSizes& sizes, ValueId x,

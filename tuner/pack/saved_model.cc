@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/backward.h"
 #include "graph/program_desc.h"
 #include "graph/rewriter.h"
 #include "graph/subprogram.h"
@@ -64,6 +65,55 @@ std::optional<Program> UpdateOf(const Program& main, const Program& forward) {
   return update;
 }
 
+// What a saved program's own backward pass and optimizer say about what trains.
+struct SavedTraining {
+  explicit SavedTraining(const ProgramDesc& program) {
+    for (const VarDesc& variable : program.blocks[0].vars) variables.insert(variable.name);
+    for (const OpDesc* const op : ReachableOps(program)) {
+      has_paddles_backward |= RoleBits(*op) == (kRoleBackward | kRoleLoss);
+      if (const auto param = op->inputs.find("Param"); param != op->inputs.end())
+        updated.insert(param->second.begin(), param->second.end());
+      for (const auto& [slot, names] : op->outputs) {
+        for (const std::string& name : names) {
+          if (const size_t suffix = name.find(kGradSuffix); suffix != std::string::npos)
+            differentiated.insert(name.substr(0, suffix));
+        }
+      }
+    }
+  }
+
+  bool has_paddles_backward = false;
+  std::set<std::string> variables;
+  std::set<std::string> differentiated;
+  std::set<std::string> updated;
+};
+
+// The marks in a file are not the whole story: `no_grad_set` and an optimizer's parameter list
+// leave none, and old versions of Paddle saved none at all.
+void StopWhereTheSavedProgramDoes(Program& forward, const SavedTraining& saved) {
+  Values differentiated;
+  for (const State& state : forward.state) {
+    if (state.is_parameter && saved.differentiated.contains(state.name))
+      differentiated.push_back(state.in);
+  }
+  if (saved.has_paddles_backward) {
+    Program marked = forward;
+    for (Value& value : marked.values) {
+      if (saved.variables.contains(value.name))
+        value.stop_gradient = !saved.differentiated.contains(value.name);
+    }
+    // Otherwise a pass has renamed the gradients, and their names tell nothing.
+    if (ReachedByGradient(marked, marked.outputs.back(), differentiated) == differentiated)
+      forward = std::move(marked);
+  }
+  for (const State& state : forward.state) {
+    const bool frozen = saved.updated.empty() ? saved.has_paddles_backward &&
+                                                    !saved.differentiated.contains(state.name)
+                                              : !saved.updated.contains(state.name);
+    if (state.is_parameter && frozen) forward.values[state.in].stop_gradient = true;
+  }
+}
+
 // Only the forward ops are kept, since backward's may have the old size in their attributes.
 TrialContext ForwardWithBatch(TrialContext context, int64_t batch_size) {
   for (FieldSpec& field : context.dataset.fields) {
@@ -109,6 +159,8 @@ Model ModelOfTrial(const TrialContext& context, const fs::path& folder, const Op
     for (State& state : model.forward.state) state.is_parameter = parameters.contains(state.name);
     model.batch_size = *batch_size;
   }
+  StopWhereTheSavedProgramDoes(model.forward,
+                               SavedTraining(ParseProgramDesc(context.main_program)));
   for (const ValueId feed : model.forward.feeds) {
     model.fields.push_back(
         *std::ranges::find(trial.dataset.fields, model.forward.name(feed), &FieldSpec::name));

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "graph/rewriter.h"
+#include "graph/subprogram.h"
 #include "ops/broadcast.h"
 #include "runtime/region.h"
 #include "tuner/strategy/interim_ops.h"
@@ -11,6 +12,33 @@
 
 namespace shakedown {
 namespace {
+
+// Marks the values that follow from the data and constants alone, such as a count of labels.
+std::vector<bool> FromDataAlone(const Program& program) {
+  Values others;
+  for (const State& state : program.state) {
+    if (state.in != kNoValue && (state.is_parameter || state.out != kNoValue))
+      others.push_back(state.in);
+  }
+  for (const Op& op : program.ops) {
+    if (op.role != Role::kForward || IsConditional(op))
+      std::ranges::copy(Flatten(op.outputs), std::back_inserter(others));
+  }
+  std::vector<bool> alone = Downstream(program, others);
+  alone.flip();
+  return alone;
+}
+
+// Drops the ops on data alone whose results nothing reads.
+Program WithoutUnreadData(const Program& program) {
+  const std::vector<bool> alone = FromDataAlone(program);
+  Values roots = program.outputs;
+  for (ValueId value = 0; value < std::ssize(alone); ++value) {
+    if (!alone[value]) roots.push_back(value);
+  }
+  for (const State& state : program.state) roots.push_back(state.last());
+  return Subprogram(program, NeededOps(program, roots), program.outputs);
+}
 
 class Partitioner {
  public:
@@ -23,7 +51,8 @@ class Partitioner {
                   {.state_type = [this](ValueId value) { return LocalType(value); }}),
         builder_(rewriter_.builder()),
         producers_(program.values.size()),
-        needs_all_micro_batches_(program.values.size()) {}
+        needs_all_micro_batches_(program.values.size()),
+        from_data_alone_(over_time() ? FromDataAlone(program) : std::vector<bool>()) {}
 
   Program Run(Layouts& layouts) && {
     for (const ValueId feed : source_.feeds) Feed(feed);
@@ -31,7 +60,7 @@ class Partitioner {
         rewriter_.Run([&](const Op& op) { Within(Describe(source_, op), [&] { Divide(op); }); },
                       [&] { Finish(); });
     Record(layouts);
-    return result;
+    return recomputed_for_all_ ? WithoutUnreadData(result) : result;
   }
 
  private:
@@ -55,6 +84,7 @@ class Partitioner {
     if (!over_time() || !placement.is_split())
       return rewriter_.Replace(feed, builder_.Feed("", LocalType(feed)));
     const ValueId all = builder_.Feed(source_.name(feed), source_.type(feed));
+    for_all_micro_batches_[feed] = all;
     rewriter_.Alias(feed, builder_.Name(Convert(all, source_.type(feed).shape, {}, placement),
                                         source_.name(feed) + "@part"));
     plan_.placements[feed] = placement;
@@ -108,9 +138,35 @@ class Partitioner {
     return viewed == kNoValue ? kNoValue : Reshaped(builder_, viewed, source_.type(value).shape);
   }
 
+  // A rank has the data of all its micro-batches from the start, so what follows from the data
+  // alone need not wait for the last of them. That is how the first one knows the batch's count of
+  // labels.
+  ValueId ForAllMicroBatches(ValueId value) {
+    if (plan_.placements[value] == Placement()) return rewriter_.Mapped(value);
+    if (!for_all_micro_batches_.contains(value)) {
+      const Op& op = *producers_[value];
+      const Arguments inputs = rewriter_.InputsOf(op, [&](const Slot& slot, ValueId input) {
+        return slot.shape_only ? OfType(input, {}) : ForAllMicroBatches(input);
+      });
+      builder_.Follow(op);
+      const Values results = rewriter_.Clone(op, inputs);
+      for (size_t i = 0; const ValueId output : Flatten(op.outputs)) {
+        for_all_micro_batches_[output] =
+            builder_.Name(results.at(i++), source_.name(output) + "@whole");
+      }
+      recomputed_for_all_ = true;
+    }
+    return for_all_micro_batches_[value];
+  }
+
   ValueId Placed(ValueId value, Placement wanted, const Op& user) {
     const Placement has = plan_.placements[value];
     if (has == wanted) return rewriter_.Mapped(value);
+    if (over_time() && from_data_alone_[value] && wanted == Placement()) {
+      const ValueId whole = ForAllMicroBatches(value);
+      builder_.Follow(user);
+      return whole;
+    }
     const Key key = KeyOf(value, wanted, user);
     if (const auto found = converted_.find(key); found != converted_.end()) return found->second;
     // The terms of a sum are added in the part of the step that makes them.
@@ -171,7 +227,8 @@ class Partitioner {
   void CheckOrderInTime(const Op& op, char label) {
     const bool late = std::ranges::any_of(DataInputs(op), [&](ValueId input) {
       return needs_all_micro_batches_[input] ||
-             (plan_.placements[input].is_partial() && label != kOnPartialSums);
+             (plan_.placements[input].is_partial() && label != kOnPartialSums &&
+              !from_data_alone_[input]);
     });
     if (late && label != kWhole) {
       Fail(ErrorType::kUnimplemented,
@@ -206,6 +263,9 @@ class Partitioner {
   }
 
   Values Apply(const OpView& op, const SplitRules& rules, char label, Arguments inputs) {
+    if (over_time() && label == kWhole && op.attributes().contains("once") &&
+        from_data_alone_[op.Operand("X")])
+      return rewriter_.Clone(op.op(), inputs, {{"once", true}});
     if (label == kWhole || label == kOnPartialSums) return rewriter_.Clone(op.op(), inputs);
     const std::string& first = op.def().outputs[0].name;
     const auto local_shape = [&] {
@@ -292,6 +352,10 @@ class Partitioner {
   Builder& builder_;
   std::vector<const Op*> producers_;
   std::vector<bool> needs_all_micro_batches_;
+  // These three serve only the axis of the micro-batches.
+  std::vector<bool> from_data_alone_;
+  std::map<ValueId, ValueId> for_all_micro_batches_;
+  bool recomputed_for_all_ = false;
   std::map<Key, ValueId> converted_;
 };
 
