@@ -9,6 +9,7 @@
 #include "tuner/report/progress_bar.h"
 #include "tuner/report/ranking_text.h"
 #include "tuner/report/summary.h"
+#include "tuner/search/batch_statistics.h"
 #include "tuner/search/machine.h"
 #include "tuner/search/search.h"
 #include "tuner/search/search_folder.h"
@@ -54,6 +55,13 @@ void AddFlags(Flags& flags, TuneRequest& request) {
   request.space.AddFlags(flags);
   AddTimingFlags(flags, request.options.settings);
   AddLauncherFlags(flags, request.options.settings);
+}
+
+// The ranks of one host share its memory, and one that runs alone has all of it.
+int64_t LoneRankBytes(const Machine& machine, const RunSettings& settings) {
+  if (machine.hardware.device != "cpu" || !settings.launcher.empty()) return 0;
+  const int64_t bytes = machine.hardware.memory_bytes * machine.ranks;
+  return settings.memory_limit > 0 ? std::min(bytes, settings.memory_limit) : bytes;
 }
 
 SearchFolder::Facts FactsOf(const TuneRequest& request, const Model& model, const Machine& machine,
@@ -109,11 +117,13 @@ int TuneCommand(const Strings& arguments) {
     std::cerr << fmt::format("{:<10}{}\n", "Note", note);
 
   const Planner planner(packer, machine.hardware);
-  planner.Survey(candidates);
+  SurveyComparable(planner, packer.model(), request.space.space.only.contains("micro_batch"),
+                   candidates);
+  request.options.lone_rank_bytes = LoneRankBytes(machine, settings);
   TrialStore store(request.out, packer,
                    BuildDescription() + machine.hardware.name +
                        request.program.filename().string() + Join(settings.launcher),
-                   request.program);
+                   settings, request.program);
   std::optional<ProgressBar> bar(std::in_place);
   Search search(packer.model(), planner, store, request.options,
                 [&](const Ranking& so_far, const SearchProgress& progress) {
@@ -142,8 +152,8 @@ int TuneCommand(const Strings& arguments) {
     notes.emplace_back("The search was interrupted; the same command resumes it.");
   folder.Save(ranking, batch_size, notes);
   const std::string ending =
-      fmt::format("{}{}{}{} trial(s) ran. Report: {}", Join(notes, "\n"), notes.empty() ? "" : "\n",
-                  Conclusion(ranking), ranking.trials_run, folder.report().string());
+      fmt::format("{}{}{}{} trial(s) ran. Report: {}", Conclusion(ranking), Join(notes, "\n"),
+                  notes.empty() ? "" : "\n", ranking.trials_run, folder.report().string());
   folder.Log(ending);
   std::cout << (request.json ? ToJson(ranking)
                              : "\n" + SearchTable(ranking, kRowsShown) + "\n" + ending + "\n");

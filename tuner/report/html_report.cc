@@ -10,8 +10,6 @@
 namespace shakedown {
 namespace {
 
-using Status = Candidate::Status;
-
 constexpr const char* kHead = R"(<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta name="generator" content="Shakedown report 1"><title>Shakedown: tuning report</title>
@@ -142,7 +140,7 @@ std::string HtmlReport(const Ranking& ranking,
   html += "</table>\n";
   std::vector<const Candidate*> measured;
   for (const Candidate& one : ranking.candidates) {
-    if (one.status == Status::kOk) measured.push_back(&one);
+    if (one.MayWin() && one.status == ranking.best()->status) measured.push_back(&one);
   }
   if (!measured.empty())
     html += RankingSection(measured) + ChartsSection(measured) + FinalistsSection(measured);

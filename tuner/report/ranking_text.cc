@@ -20,6 +20,7 @@ Json JsonOf(const Candidate& candidate) {
     json["predicted_samples_per_second"] = *candidate.predicted_samples_per_second;
   if (candidate.memory) json["peak_bytes"] = candidate.memory->total;
   if (!candidate.folder.empty()) json["trial"] = candidate.folder;
+  if (!candidate.checked_against.empty()) json["checked_against"] = candidate.checked_against;
   if (candidate.runs.empty()) return json;
   const Interval speed = candidate.Speed();
   const TrialResult& last = candidate.runs.back();
@@ -73,6 +74,7 @@ std::string ToJson(const Ranking& ranking) {
   Json json = {{"schema_version", 1},
                {"best", ranking.best() == nullptr ? Json() : JsonOf(*ranking.best())},
                {"tied", ranking.tied},
+               {"caveats", ranking.caveats},
                {"trials_run", ranking.trials_run},
                {"candidates", Json::array()}};
   for (const Candidate& candidate : ranking.candidates)
@@ -147,21 +149,36 @@ std::string Conclusion(const Ranking& ranking) {
     return "There is no winner: no candidate has run and passed its check. Each one's cause is "
            "listed.\n";
   const Interval speed = best->Speed();
-  std::string text =
-      fmt::format("Winner: {}, at {} samples/s (95% within {} to {}) in {} a rank.\n",
-                  ToString(best->strategy), FormatRate(speed.mean), FormatRate(speed.low),
-                  FormatRate(speed.high), FormatBytes(best->runs.back().memory.total));
+  const bool verified = best->status == Status::kOk;
+  std::string text = verified ? ""
+                              : fmt::format(
+                                    "UNVERIFIED: nothing shows that the fastest candidate trains "
+                                    "correctly, since {}.\n",
+                                    best->reason);
+  text += fmt::format("{}: {}, at {} samples/s (95% within {} to {}) in {} a rank.\n",
+                      verified ? "Winner" : "Fastest", ToString(best->strategy),
+                      FormatRate(speed.mean), FormatRate(speed.low), FormatRate(speed.high),
+                      FormatBytes(best->runs.back().memory.total));
+  if (verified)
+    text += fmt::format(
+        "Its gradients, update and losses were checked against {}, run without fusion or "
+        "overlap.\n",
+        best->checked_against);
+  for (const std::string& caveat : ranking.caveats) text += caveat + "\n";
   if (!ranking.tied.empty())
     text += fmt::format("It could not be told apart from {}.\n", Join(ranking.tied, " or "));
   const Strategy plain{.dp = best->strategy.ranks(), .precision = best->strategy.precision};
   const auto usual = std::ranges::find(ranking.candidates, plain, &Candidate::strategy);
   if (usual == ranking.candidates.end()) return text;
-  if (usual->status != Status::kOk)
+  if (&*usual == best)
+    return text + "Gain over plain data parallelism: none, as that is the winner.\n";
+  if (usual->status != best->status)
     return text +
            fmt::format("Plain data parallelism is {}: {}.\n", Name(usual->status), usual->reason);
-  return text + fmt::format("Gain over plain data parallelism: {:.2f}x{}.\n",
-                            speed.mean / usual->Speed().mean,
-                            &*usual == best ? ", as that is the winner" : "");
+  if (std::ranges::count(ranking.tied, ToString(plain)) > 0 || usual->Speed().high >= speed.low)
+    return text + "Gain over plain data parallelism: none that the runs could tell from noise.\n";
+  return text + fmt::format("Gain over plain data parallelism: {:.2f}x.\n",
+                            speed.mean / usual->Speed().mean);
 }
 
 }  // namespace shakedown

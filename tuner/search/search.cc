@@ -4,9 +4,8 @@
 #include <cmath>
 #include <set>
 
-#include "graph/op_view.h"
 #include "tuner/report/summary.h"
-#include "tuner/search/equality.h"
+#include "tuner/search/batch_statistics.h"
 
 namespace shakedown {
 namespace {
@@ -25,29 +24,12 @@ constexpr size_t kMostRuns = 4;
 // A search takes a run for every third candidate that fits, but may always take this many.
 constexpr int kLeastRuns = 10;
 
-// How much a strategy does that the serial run does not.
-int Intricacy(const Strategy& s) {
-  return 8 * static_cast<int>(s.tp_mode != Strategy::TensorMode::k1d) +
-         4 * static_cast<int>(s.tp > 1) + 4 * static_cast<int>(s.pp > 1) +
-         static_cast<int>(s.zero) + static_cast<int>(s.micro_batch > 0) +
-         static_cast<int>(s.recompute > 0) + static_cast<int>(s.offload);
+bool IsPlainDataParallel(const Strategy& strategy) {
+  return strategy == Strategy{.dp = strategy.dp, .precision = strategy.precision};
 }
 
-bool IsPlainDataParallel(const Strategy& strategy) { return Intricacy(strategy) == 0; }
-
-// The samples that one rank sees at a time.
-int64_t PieceOf(const Strategy& strategy, int64_t batch_size) {
-  const Mesh mesh(strategy, batch_size);
-  return batch_size / mesh.batch_parts() / mesh.micro_batches();
-}
-
-// The strategy without what only trades time for memory.
-Strategy LayoutOf(Strategy strategy) {
-  return {.dp = strategy.dp,
-          .tp = strategy.tp,
-          .tp_mode = strategy.tp_mode,
-          .tp_depth = strategy.tp_depth,
-          .pp = strategy.pp};
+bool IsOpen(const Candidate& candidate) {
+  return candidate.status == Status::kOk && candidate.runs.empty();
 }
 
 }  // namespace
@@ -58,12 +40,8 @@ Search::Search(const Model& model, const Planner& planner, TrialStore& store,
       planner_(planner),
       store_(store),
       options_(options),
-      report_(std::move(report)) {
-  for (const Op& op : model.forward.ops) {
-    mixes_samples_ =
-        mixes_samples_ || (op.def->labels && op.def->labels({model.forward, op}).mixes_samples);
-  }
-}
+      report_(std::move(report)),
+      check_(model, planner, store, options.settings, options.lone_rank_bytes, candidates_) {}
 
 Ranking Search::Run(std::vector<Candidate> candidates) {
   Ranking surveyed{std::move(candidates)};
@@ -83,10 +61,14 @@ bool Search::HasBudget() const {
          (options_.max_minutes == 0 || Now() - started_at_ < 60 * options_.max_minutes);
 }
 
+// Those that can win, the fastest first. An unverified candidate can only if none is verified.
 std::vector<Candidate*> Search::Measured() {
   std::vector<Candidate*> measured;
-  for (Candidate& candidate : candidates_) {
-    if (candidate.status == Status::kOk && !candidate.runs.empty()) measured.push_back(&candidate);
+  for (const Status status : {Status::kOk, Status::kUnverified}) {
+    if (!measured.empty()) break;
+    for (Candidate& candidate : candidates_) {
+      if (candidate.status == status && !candidate.runs.empty()) measured.push_back(&candidate);
+    }
   }
   std::ranges::stable_sort(measured, std::greater(),
                            [](const Candidate* one) { return one->Speed().mean; });
@@ -151,7 +133,7 @@ void Search::Finals() {
   finalists.insert(finalists.end(), seconds.begin(), seconds.end());
   finalists.resize(std::min(finalists.size(), kMostFinalists));
   for (size_t runs = 1; finalists.size() > 1; ++runs) {
-    std::erase_if(finalists, [](const Candidate* one) { return one->status != Status::kOk; });
+    std::erase_if(finalists, [](const Candidate* one) { return !one->MayWin(); });
     std::ranges::stable_sort(finalists, std::greater(),
                              [](const Candidate* one) { return one->Speed().mean; });
     if (finalists.empty()) break;
@@ -159,47 +141,46 @@ void Search::Finals() {
     std::erase_if(finalists, [&](const Candidate* one) {
       return one->Speed().high < leader.low * (runs < kRunsToPart ? kWithinReach : 1);
     });
-    const int left = most_runs_ - progress_.done - static_cast<int>(references_.size());
+    const int left = most_runs_ - progress_.done - check_.runs();
     const int rivals = std::min(static_cast<int>(finalists.size()), left);
     if (rivals < 2 || runs == kMostRuns || !HasBudget()) break;
     progress_.total = progress_.done + std::min(left, rivals * static_cast<int>(kMostRuns - runs));
     for (int i = 0; i < rivals && HasBudget(); ++i) Measure(*finalists[i], false);
   }
-  std::erase_if(finalists, [](const Candidate* one) { return one->status != Status::kOk; });
+  std::erase_if(finalists, [](const Candidate* one) { return !one->MayWin(); });
   for (const Candidate* const finalist : finalists) {
     if (finalist->Speed().high >= finalists[0]->Speed().low)
       tied_.push_back(ToString(finalist->strategy));
   }
 }
 
-RunSettings Search::SettingsFor(const Candidate& candidate) const {
+RunSettings Search::SettingsFor(const Candidate& candidate, int64_t first_update) const {
   RunSettings settings = options_.settings;
   if (options_.fixed_window) return settings;
   const double steps = kSecondsARun * *candidate.predicted_samples_per_second /
                        static_cast<double>(model_.batch_size);
   const auto timed = static_cast<int64_t>(std::clamp(steps, 3.0, 300.0));
-  settings.profile_start_step = std::max<int64_t>(timed / 5, 2);
+  // The digest takes time up to the step after the first update.
+  settings.profile_start_step = std::max(timed / 5, first_update + 2);
   settings.profile_end_step = settings.profile_start_step + timed;
   return settings;
 }
 
 void Search::Measure(Candidate& candidate, bool may_give_up) {
-  RunSettings settings = SettingsFor(candidate);
+  // The reference goes first, so that a budget is not spent on runs that nothing can vouch for.
+  RunSettings settings = SettingsFor(candidate, check_.Prepare(candidate.strategy));
   settings.digest = candidate.runs.empty();
   const std::vector<Candidate*> measured = Measured();
   const double limit =
       may_give_up && !measured.empty()
           ? kClearLoser * static_cast<double>(model_.batch_size) / measured[0]->Speed().mean
           : 0;
-  // Before the candidate, so that a budget is not spent on runs that nothing can vouch for.
-  if (settings.digest) ReferenceFor(candidate.strategy);
-  const std::string name = options_.fixed_window
-                               ? fmt::format("{}-steps{}-{}", candidate.runs.size(),
-                                             settings.profile_start_step, settings.profile_end_step)
-                               : std::to_string(candidate.runs.size());
-  TrialStore::Outcome outcome = store_.Run(candidate.strategy, name, settings, limit);
+  std::string name = settings.digest ? "checked" : std::to_string(candidate.runs.size());
+  if (options_.fixed_window)
+    name += fmt::format("-steps{}-{}", settings.profile_start_step, settings.profile_end_step);
+  TrialStore::Outcome outcome = store_.RunUntilUpdate(candidate.strategy, name, settings, limit);
   if (outcome.gave_up && !may_give_up)
-    outcome = store_.Run(candidate.strategy, name + "-whole", settings);
+    outcome = store_.RunUntilUpdate(candidate.strategy, name + "-whole", settings);
   candidate.folder = outcome.folder;
   if (outcome.gave_up) {
     candidate.Reject(Status::kPruned,
@@ -208,10 +189,7 @@ void Search::Measure(Candidate& candidate, bool may_give_up) {
     candidate.Reject(Status::kFailed, outcome.result.error_message);
     candidate.error_type = outcome.result.error_type;
   } else {
-    if (std::string why = settings.digest ? WhyWrong(candidate, outcome.result) : "";
-        !why.empty()) {
-      candidate.Reject(Status::kWrong, std::move(why));
-    }
+    if (settings.digest) check_.Judge(candidate, outcome.result, settings);
     candidate.runs.push_back(std::move(outcome.result));
   }
   progress_.event =
@@ -223,68 +201,10 @@ void Search::Measure(Candidate& candidate, bool may_give_up) {
   report_(Snapshot(), progress_);
 }
 
-TrialResult Search::RunReference(const Strategy& strategy, bool nudged) {
-  RunSettings settings = options_.settings;
-  settings.profile_start_step = 3;
-  settings.profile_end_step = 4;
-  settings.digest = true;
-  settings.nudge_weights = nudged;
-  return store_.Run(strategy, nudged ? "nudged" : "reference", settings).result;
-}
-
-// With batch norm, the reference takes its statistics over the same samples as the candidate.
-Search::Reference* Search::ReferenceFor(const Strategy& strategy) {
-  const int64_t piece = mixes_samples_ ? PieceOf(strategy, model_.batch_size) : 0;
-  const auto [known, is_new] = references_.try_emplace(piece);
-  if (!is_new) return known->second ? &*known->second : nullptr;
-
-  std::vector<Candidate> choices(1);
-  choices[0].strategy.micro_batch = piece == model_.batch_size ? 0 : piece;
-  planner_.Plan(choices[0]);
-  for (const Candidate& other : candidates_) {
-    const bool fits =
-        other.memory && other.status != Status::kPruned && other.status != Status::kInvalid;
-    if (fits && (piece == 0 || PieceOf(other.strategy, model_.batch_size) == piece))
-      choices.push_back({other.strategy});
-  }
-  std::stable_sort(choices.begin() + 1, choices.end(), [](const Candidate& a, const Candidate& b) {
-    return Intricacy(a.strategy) < Intricacy(b.strategy);
-  });
-  std::erase_if(choices, [](const Candidate& choice) { return choice.status != Status::kOk; });
-  constexpr size_t kMostTried = 3;
-  for (size_t i = 0; i < std::min(choices.size(), kMostTried); ++i) {
-    TrialResult result = RunReference(choices[i].strategy, false);
-    const std::string name = ToString(choices[i].strategy);
-    if (result.error_type) {
-      notes_.push_back(
-          fmt::format("The reference run of {} failed: {}", name, result.error_message));
-      continue;
-    }
-    notes_.push_back(fmt::format("Gradients and losses were checked against {}.", name));
-    return &known->second.emplace(Reference{choices[i].strategy, std::move(result)});
-  }
-  return nullptr;
-}
-
-std::string Search::WhyWrong(const Candidate& candidate, const TrialResult& run) {
-  Reference* const reference = ReferenceFor(candidate.strategy);
-  if (reference == nullptr) return "no reference run succeeded, so nothing vouches for it";
-  const bool narrow = candidate.strategy.precision != DType::kFloat32;
-  if (WhyUnequal(run, reference->result, narrow).empty()) return "";
-  if (!reference->nudged) reference->nudged = RunReference(reference->strategy, true);
-  std::string why = WhyUnequal(run, reference->result, narrow,
-                               reference->nudged->error_type ? nullptr : &*reference->nudged);
-  const std::string note =
-      "This model amplifies rounding, so the tolerance is ten times what a change of one bit in "
-      "the weights does.";
-  if (why.empty() && std::ranges::count(notes_, note) == 0) notes_.push_back(note);
-  return why;
-}
-
 Ranking Search::Snapshot() const {
   Ranking ranking{candidates_, store_.trials_run()};
   for (Candidate& candidate : ranking.candidates) {
-    if (candidate.status != Status::kOk || !candidate.runs.empty()) continue;
+    if (!IsOpen(candidate)) continue;
     candidate.Reject(Status::kPruned,
                      signal_ != 0 || !HasBudget()
                          ? "not tried before the search ended"
@@ -299,15 +219,19 @@ Ranking Search::Snapshot() const {
   if (winner != ranking.candidates.end())
     std::rotate(ranking.candidates.begin(), winner, winner + 1);
   for (Candidate& candidate : ranking.candidates) {
-    if (candidate.status != Status::kOk || &candidate == ranking.best()) continue;
+    if (!candidate.MayWin() || &candidate == ranking.best()) continue;
+    if (is_finalist(candidate)) ranking.tied.push_back(ToString(candidate.strategy));
+    if (candidate.status == Status::kUnverified) continue;
     const double share = candidate.Speed().mean / ranking.best()->Speed().mean;
     candidate.reason =
         is_finalist(candidate) ? "tied with the winner"
         : share >= 1
             ? "not a finalist; its one run was level with the winner, which was measured again"
             : fmt::format("ran at {:.0f}% of the winner's speed", 100 * share);
-    if (is_finalist(candidate)) ranking.tied.push_back(ToString(candidate.strategy));
   }
+  if (ranking.best() == nullptr) return ranking;
+  if (std::string caveat = StatisticsCaveat(model_, ranking.best()->strategy); !caveat.empty())
+    ranking.caveats.push_back(std::move(caveat));
   return ranking;
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "tuner/search/planner.h"
-#include "tuner/search/trial_store.h"
+#include "tuner/search/reference_check.h"
 
 namespace shakedown {
 
@@ -13,6 +12,8 @@ struct SearchOptions {
   // 0 for no limit. They count what this search starts.
   int64_t max_trials = 0;
   double max_minutes = 0;
+  // What a rank may take when it has the host to itself, as a reference may.
+  int64_t lone_rank_bytes = 0;
 };
 
 struct SearchProgress {
@@ -37,24 +38,15 @@ class Search {
   Ranking Run(std::vector<Candidate> candidates);
   // The signal that stopped it, or 0.
   int signal() const { return signal_; }
-  // Such as which run the candidates were checked against.
-  const Strings& notes() const { return notes_; }
+  // Such as a reference run that failed.
+  const Strings& notes() const { return check_.notes(); }
 
  private:
-  struct Reference {
-    Strategy strategy;
-    TrialResult result;
-    std::optional<TrialResult> nudged;
-  };
-
   void FirstRound();
   void Finals();
   bool HasBudget() const;
   void Measure(Candidate& candidate, bool may_give_up);
-  std::string WhyWrong(const Candidate& candidate, const TrialResult& run);
-  Reference* ReferenceFor(const Strategy& strategy);
-  TrialResult RunReference(const Strategy& strategy, bool nudged);
-  RunSettings SettingsFor(const Candidate& candidate) const;
+  RunSettings SettingsFor(const Candidate& candidate, int64_t first_update) const;
   std::vector<Candidate*> Measured();
   Ranking Snapshot() const;
 
@@ -64,15 +56,12 @@ class Search {
   const SearchOptions& options_;
   Report report_;
   double started_at_ = Now();
-  bool mixes_samples_ = false;
   std::vector<Candidate> candidates_;
-  // By how many samples share their statistics; empty where there is none.
-  std::map<int64_t, std::optional<Reference>> references_;
+  ReferenceCheck check_;
   SearchProgress progress_;
   // Those that are recalled count too, so that a resumed search ends as a whole one would.
   int most_runs_ = 0;
   Strings tied_;
-  Strings notes_;
   int signal_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 
 #include "graph/strings.h"
 #include "tuner/launch/progress_reader.h"
@@ -44,23 +45,21 @@ std::optional<TrialStore::Outcome> Recall(const fs::path& run, double timeout) {
 
 }  // namespace
 
-TrialStore::TrialStore(fs::path folder, const ModelPacker& packer, std::string identity,
-                       fs::path program)
-    : folder_(std::move(folder)),
-      packer_(packer),
-      identity_(std::move(identity)),
-      program_(std::move(program)) {}
+TrialStore::TrialStore(fs::path folder, const ModelPacker& packer, const std::string& identity,
+                       RunSettings settings, fs::path program)
+    : folder_(std::move(folder)), packer_(packer), program_(std::move(program)) {
+  // These change no run that ends well.
+  settings.profile_start_step = settings.profile_end_step = settings.memory_limit = 0;
+  settings.timeout = settings.setup_timeout = 0;
+  settings.rendezvous.clear();
+  identity_ = identity + packer_.DescribeFiles() + Join(settings.ToArguments());
+}
 
-fs::path TrialStore::Pack(const Strategy& strategy, const RunSettings& settings) {
+fs::path TrialStore::Pack(const Strategy& strategy) {
   fs::path& trial = packed_[ToString(strategy)];
   if (!trial.empty()) return trial;
   TrialDraft draft = packer_.Draft(strategy, packer_.Divide(strategy));
-  RunSettings lasting = settings;
-  lasting.profile_start_step = lasting.profile_end_step = lasting.memory_limit = 0;
-  lasting.digest = lasting.nudge_weights = false;
-  lasting.timeout = lasting.setup_timeout = 0;
-  lasting.rendezvous.clear();
-  std::string facts = identity_ + packer_.DescribeFiles() + Join(lasting.ToArguments());
+  std::string facts = identity_;
   for (int64_t stage = 0; stage < strategy.pp; ++stage) {
     TrialContext context = draft.ContextOf(static_cast<int>(stage * strategy.dp * strategy.tp));
     context.packed_with.clear();
@@ -79,7 +78,7 @@ fs::path TrialStore::Pack(const Strategy& strategy, const RunSettings& settings)
 
 TrialStore::Outcome TrialStore::Run(const Strategy& strategy, const std::string& name,
                                     RunSettings settings, double give_up_seconds) {
-  const fs::path trial = Pack(strategy, settings);
+  const fs::path trial = Pack(strategy);
   const fs::path run = folder_ / trial / "runs" / name;
   if (std::optional<Outcome> earlier = Recall(run, settings.timeout)) {
     earlier->folder = trial;
@@ -136,6 +135,16 @@ TrialStore::Outcome TrialStore::Run(const Strategy& strategy, const std::string&
     WriteFileAtomically(run / (outcome.gave_up ? "gave_up" : "failed"), "");
   }
   return outcome;
+}
+
+TrialStore::Outcome TrialStore::RunUntilUpdate(const Strategy& strategy, const std::string& name,
+                                               RunSettings settings, double give_up_seconds) {
+  Outcome outcome = Run(strategy, name, settings, give_up_seconds);
+  if (outcome.result.skipped_steps < settings.profile_end_step) return outcome;
+  const auto halvings = static_cast<int64_t>(std::ceil(std::log2(first_loss_scale())));
+  settings.profile_start_step += halvings;
+  settings.profile_end_step += halvings;
+  return Run(strategy, name + "-longer", settings, give_up_seconds);
 }
 
 }  // namespace shakedown

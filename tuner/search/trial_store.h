@@ -16,13 +16,20 @@ class TrialStore {
     std::string folder;
   };
 
-  // `identity` is what runs depend on beside their contexts and settings, such as the machine.
-  TrialStore(fs::path folder, const ModelPacker& packer, std::string identity, fs::path program);
+  // `identity` is what runs depend on beside their contexts and the search's `settings`, such as
+  // the machine.
+  TrialStore(fs::path folder, const ModelPacker& packer, const std::string& identity,
+             RunSettings settings, fs::path program);
 
   // `name` tells apart the runs of one strategy. A run gives up when its steps take longer than
   // `give_up_seconds`, if that is not 0. Throws Interrupted if a signal asks to stop.
   Outcome Run(const Strategy& strategy, const std::string& name, RunSettings settings,
               double give_up_seconds = 0);
+  // In fp16, a run in which every step overflowed is followed by one that starts its timing late
+  // enough for the loss scale to have come down to 1.
+  Outcome RunUntilUpdate(const Strategy& strategy, const std::string& name, RunSettings settings,
+                         double give_up_seconds = 0);
+  double first_loss_scale() const { return packer_.source().recipe.loss_scale; }
   int trials_run() const { return trials_run_; }
 
   struct Interrupted {
@@ -30,7 +37,7 @@ class TrialStore {
   };
 
  private:
-  fs::path Pack(const Strategy& strategy, const RunSettings& settings);
+  fs::path Pack(const Strategy& strategy);
 
   fs::path folder_;
   const ModelPacker& packer_;

@@ -1,0 +1,21 @@
+#pragma once
+
+// Batch norm takes its statistics over the samples that one rank sees at a time, so with it a
+// strategy decides which model is trained.
+
+#include "tuner/search/planner.h"
+
+namespace shakedown {
+
+// The number of samples that share their statistics; 0 if no op of the model takes any.
+int64_t SamplesSharingStatistics(const Model& model, const Strategy& strategy);
+
+// Planner::Survey, but candidates that take statistics over fewer samples than plain data
+// parallelism are pruned, unless they are `asked_for` or nothing else fits.
+void SurveyComparable(const Planner& planner, const Model& model, bool asked_for,
+                      std::vector<Candidate>& candidates);
+
+// A sentence for the verdict if the strategy is such a candidate, and else nothing.
+std::string StatisticsCaveat(const Model& model, const Strategy& strategy);
+
+}  // namespace shakedown

@@ -1,0 +1,236 @@
+#include "tuner/search/reference_check.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tuner/search/batch_statistics.h"
+
+namespace shakedown {
+namespace {
+
+using Status = Candidate::Status;
+
+// References that fail to run before a candidate is given up as unverified.
+constexpr size_t kMostFailures = 3;
+// The step of the update, and those whose losses show what it did.
+constexpr int64_t kReferenceSteps = 4;
+
+// How much a strategy does that the serial run does not.
+int Complexity(const Strategy& s) {
+  return 8 * static_cast<int>(s.tp_mode != Strategy::TensorMode::k1d) +
+         4 * static_cast<int>(s.tp > 1) + 4 * static_cast<int>(s.pp > 1) +
+         static_cast<int>(s.zero) + static_cast<int>(s.micro_batch > 0) +
+         static_cast<int>(s.recompute > 0) + static_cast<int>(s.offload);
+}
+
+// The first update then comes in that step, at a scale below any that has overflowed before it.
+RunSettings Delayed(RunSettings settings, int64_t skip_updates, double first_scale) {
+  settings.skip_updates = skip_updates;
+  settings.loss_scale_after_skips = std::max(first_scale / std::exp2(skip_updates + 1), 1.0);
+  settings.profile_end_step = std::max(settings.profile_end_step, skip_updates + kReferenceSteps);
+  return settings;
+}
+
+}  // namespace
+
+Strategy LayoutOf(const Strategy& strategy) {
+  return {.dp = strategy.dp,
+          .tp = strategy.tp,
+          .tp_mode = strategy.tp_mode,
+          .tp_depth = strategy.tp_depth,
+          .pp = strategy.pp};
+}
+
+ReferenceCheck::ReferenceCheck(const Model& model, const Planner& planner, TrialStore& store,
+                               const RunSettings& settings, int64_t lone_rank_bytes,
+                               const std::vector<Candidate>& candidates)
+    : model_(model),
+      planner_(planner),
+      store_(store),
+      settings_(settings),
+      lone_rank_bytes_(lone_rank_bytes),
+      candidates_(candidates) {
+  for (const State& state : model.forward.state)
+    elements_[state.name] = model.forward.type(state.last()).elements();
+}
+
+void ReferenceCheck::Note(std::string note) {
+  if (std::ranges::count(notes_, note) == 0) notes_.push_back(std::move(note));
+}
+
+// The first is the serial run. The others may not be the candidate itself.
+std::vector<Strategy> ReferenceCheck::OneRankChoices(const Strategy& strategy) const {
+  const int64_t batch = model_.batch_size;
+  const int64_t samples = SamplesSharingStatistics(model_, strategy);
+  std::vector<Strategy> choices;
+  Strategy next{.precision = strategy.precision};
+  const auto add = [&] {
+    if (next.micro_batch == batch) next.micro_batch = 0;
+    if (choices.empty() || (std::ranges::count(choices, next) == 0 && !(next == strategy)))
+      choices.push_back(next);
+  };
+  next.micro_batch = samples;
+  add();
+  for (const int64_t size : {batch / strategy.ranks(), int64_t{1}}) {
+    if (samples > 0 || size == 0 || batch % size != 0) continue;
+    next.micro_batch = size;
+    add();
+  }
+  next.recompute = Strategy::kEveryBlock;
+  add();
+  // Where the device is the host, offload frees nothing.
+  for (const auto offload : {Strategy::Offload::kOptimizer, Strategy::Offload::kAll}) {
+    next.offload = offload;
+    if (settings_.device != "cpu") add();
+  }
+  return choices;
+}
+
+// The plainest of each.
+std::vector<Strategy> ReferenceCheck::OtherLayouts(const Strategy& strategy) const {
+  std::vector<Strategy> others;
+  const int64_t samples = SamplesSharingStatistics(model_, strategy);
+  for (const Candidate& other : candidates_) {
+    // One that was stopped for being slow still fits.
+    const bool fits =
+        other.status == Status::kPruned ? !other.folder.empty() : other.status != Status::kInvalid;
+    if (fits && LayoutOf(other.strategy) != LayoutOf(strategy) &&
+        (samples == 0 || SamplesSharingStatistics(model_, other.strategy) == samples))
+      others.push_back(other.strategy);
+  }
+  std::ranges::stable_sort(others, {}, Complexity);
+  std::vector<Strategy> layouts;
+  std::erase_if(others, [&](const Strategy& other) {
+    const bool seen = std::ranges::count(layouts, LayoutOf(other)) > 0;
+    layouts.push_back(LayoutOf(other));
+    return seen;
+  });
+  return others;
+}
+
+bool ReferenceCheck::Fits(const Strategy& one_rank) {
+  const auto [known, is_new] = fits_.try_emplace(ToString(one_rank));
+  if (is_new) {
+    Candidate planned{one_rank};
+    planner_.Plan(planned);
+    known->second = planned.status == Status::kOk ||
+                    (planned.status == Status::kPruned && planned.memory &&
+                     planned.memory->total + planned.memory->on_host <= lone_rank_bytes_);
+  }
+  return known->second;
+}
+
+std::vector<Strategy> ReferenceCheck::References(const Strategy& strategy, size_t wanted) {
+  std::vector<Strategy> found;
+  size_t failures = 0;
+  const auto try_out = [&](const Strategy& choice) {
+    const TrialResult& result = Run(choice);
+    if (!result.error_type) return found.push_back(choice);
+    Note(fmt::format("The reference run of {} failed: {}", ToString(choice), result.error_message));
+    ++failures;
+  };
+  // One failure on one rank leaves room for the other layouts.
+  for (const Strategy& choice : OneRankChoices(strategy)) {
+    if (found.empty() && failures + 1 < kMostFailures && Fits(choice)) try_out(choice);
+  }
+  if (!found.empty()) return found;
+  for (const Strategy& choice : OtherLayouts(strategy)) {
+    if (found.size() < wanted && failures < kMostFailures) try_out(choice);
+  }
+  return found;
+}
+
+const TrialResult& ReferenceCheck::Run(const Strategy& reference, bool nudged,
+                                       int64_t skip_updates) {
+  const std::string name =
+      fmt::format("{}{}", nudged ? "unfused-nudged" : "unfused",
+                  skip_updates > 0 ? fmt::format("-skip{}", skip_updates) : "");
+  const std::string key = ToString(reference) + " " + name;
+  if (const auto known = runs_.find(key); known != runs_.end()) return known->second;
+
+  RunSettings settings = settings_;
+  settings.profile_start_step = kReferenceSteps - 1;
+  settings.profile_end_step = kReferenceSteps;
+  settings.digest = settings.no_fusion = settings.no_graph = settings.single_stream = true;
+  settings.overlap = "off";
+  settings.nudge_weights = nudged;
+  if (skip_updates > 0) settings = Delayed(settings, skip_updates, store_.first_loss_scale());
+  return runs_[key] = store_.RunUntilUpdate(reference, name, settings).result;
+}
+
+int64_t ReferenceCheck::Prepare(const Strategy& strategy) {
+  const std::vector<Strategy> references = References(strategy, 1);
+  return references.empty() ? 0 : Run(references[0]).update.step;
+}
+
+// In fp16 two correct runs may overflow in different steps, and those have different data. The
+// earlier one is then run again, and made to wait for the later.
+std::optional<Agreement> ReferenceCheck::Compare(const Strategy& strategy, TrialResult run,
+                                                 const RunSettings& settings,
+                                                 const Strategy& reference) {
+  int64_t skips = 0;
+  constexpr int kMostDelays = 3;
+  for (int delays = 0; run.update.step != Run(reference, false, skips).update.step; ++delays) {
+    const int64_t step = std::max(run.update.step, Run(reference, false, skips).update.step);
+    if (run.update.step == step) {
+      skips = step;
+    } else {
+      run = store_
+                .RunUntilUpdate(strategy, fmt::format("checked-skip{}", step),
+                                Delayed(settings, step, store_.first_loss_scale()))
+                .result;
+    }
+    if (delays == kMostDelays || run.error_type || Run(reference, false, skips).error_type)
+      return std::nullopt;
+  }
+
+  const bool tf32 =
+      settings_.tf32 && settings_.device != "cpu" && strategy.precision == DType::kFloat32;
+  Yardstick yardstick{Run(reference, false, skips), nullptr,
+                      tf32 ? DType::kFloat16 : strategy.precision, elements_};
+  const Agreement strict = CompareTraining(run, yardstick);
+  if (strict.why_not.empty()) return strict;
+  const int64_t step = yardstick.reference.update.step;
+  yardstick.nudged = &Run(reference, true, step);
+  if (yardstick.nudged->error_type || yardstick.nudged->update.step != step) return std::nullopt;
+  return CompareTraining(run, yardstick);
+}
+
+void ReferenceCheck::Judge(Candidate& candidate, const TrialResult& run,
+                           const RunSettings& settings) {
+  const Strategy& strategy = candidate.strategy;
+  std::string why_unverified = "no independent reference fits and runs";
+  std::string why_wrong;
+  // Another candidate may be the one at fault, so a second gets a say.
+  for (const size_t wanted : {1, 2}) {
+    const std::vector<Strategy> references = References(strategy, wanted);
+    if (references.size() < wanted) break;
+    const std::string name = ToString(references.back());
+    const std::optional<Agreement> agreement = Compare(strategy, run, settings, references.back());
+    if (!agreement) {
+      why_unverified = fmt::format(
+          "it could not be compared with {}, as a further run failed or overflowed", name);
+      continue;
+    }
+    candidate.checked_against = name;
+    if (agreement->why_not.empty()) {
+      if (agreement->compared_by_norm > 0) {
+        Note(
+            fmt::format("Rounding alone changes the direction of {} of the model's {} gradients, "
+                        "so only their norms were compared.",
+                        agreement->compared_by_norm, run.digest.size()));
+      }
+      return;
+    }
+    why_wrong =
+        references.back().ranks() == 1 || wanted > 1
+            ? agreement->why_not
+            : fmt::format(
+                  "{}; the reference is {}, and no third layout says which of the two is at fault",
+                  agreement->why_not, name);
+  }
+  if (why_wrong.empty()) return candidate.Reject(Status::kUnverified, why_unverified);
+  candidate.Reject(Status::kWrong, why_wrong);
+}
+
+}  // namespace shakedown
