@@ -8,8 +8,9 @@ namespace shakedown {
 // namespaces. Names would not do, as containers repeat them.
 std::string HostIdentity();
 
-// The network interface to reach other hosts by: GLOO_SOCKET_IFNAME, or else the first that is up,
-// has an IPv4 address, and is neither loopback nor a container's or virtual machine's bridge.
+// The network interface to reach other hosts by: GLOO_SOCKET_IFNAME, or else the first network
+// adapter that is up and has an IPv4 address. A bridge or tunnel is taken only if there is none,
+// and one for containers or virtual machines only if it has the default route.
 std::string ClusterInterface();
 
 }  // namespace shakedown

@@ -73,6 +73,12 @@ Error CurrentError() {
   } catch (const std::bad_alloc&) {
     return {ErrorType::kResourceExhausted, "the host is out of memory"};
   } catch (const std::system_error& error) {
+    // This is all that std::thread and std::async say.
+    if (error.what() == error.code().message() &&
+        error.code() == std::errc::resource_unavailable_try_again) {
+      return {ErrorType::kResourceExhausted,
+              "the host has no memory or process ids left for another thread"};
+    }
     return {ClassOfErrno(error.code().value()), error.what()};
   } catch (const std::exception& error) {
     return {ErrorType::kFatal, error.what()};

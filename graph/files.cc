@@ -12,17 +12,25 @@
 #include <random>
 
 #include "graph/error.h"
+#include "graph/process_identity.h"
 
 namespace shakedown {
 namespace {
 
-// The sticky bit marks a scratch folder whose maker holds its lock, so that a user's folder with a
-// similar name is never taken for an abandoned one.
+// A scratch folder's name is its prefix, its maker's identity, a dash and a random part. A lock
+// alone would not do: on NFS, one on a folder is seen only by the host that took it.
+// The sticky bit marks one that has not been kept, so that neither that nor a user's folder with a
+// similar name is taken for an abandoned one.
 constexpr mode_t kScratchMode = S_ISVTX | S_IRWXU;
 
-Descriptor LockFolder(const fs::path& path) {
-  Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  return flock(folder.number(), LOCK_EX | LOCK_NB) == 0 ? std::move(folder) : Descriptor();
+Descriptor OpenFolder(const fs::path& path) {
+  return Descriptor(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+}
+
+// The processes that a maker forks inherit its lock, and may outlive it.
+bool IsStillLocked(const fs::path& path) {
+  const Descriptor folder = OpenFolder(path);
+  return flock(folder.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
 void RemoveAbandoned(const fs::path& parent, std::string_view prefix) {
@@ -33,9 +41,12 @@ void RemoveAbandoned(const fs::path& parent, std::string_view prefix) {
   };
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(parent, ignored)) {
-    if (!entry.path().filename().string().starts_with(prefix) || !is_marked(entry)) continue;
-    // Its maker may have kept it and left in between.
-    if (LockFolder(entry).number() >= 0 && is_marked(entry)) fs::remove_all(entry, ignored);
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(prefix)) continue;
+    const std::string maker = name.substr(prefix.size(), name.rfind('-') - prefix.size());
+    // In this order, since its maker may keep it and then leave.
+    if (StateOfProcess(maker) == ProcessState::kEnded && is_marked(entry) && !IsStillLocked(entry))
+      fs::remove_all(entry, ignored);
   }
 }
 
@@ -112,13 +123,14 @@ Mapping Mapping::OfFile(const fs::path& path) {
 
 ScratchFolder::ScratchFolder(const fs::path& parent, std::string_view prefix) {
   RemoveAbandoned(parent, prefix);
-  std::string name = (parent / prefix).string() + "XXXXXX";
+  std::string name = (parent / prefix).string() + ProcessIdentity() + "-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) {
     throw SystemError(errno, "cannot make a folder in " + parent.string());
   }
   path_ = name;
-  lock_ = LockFolder(path_);
-  if (lock_.number() >= 0) chmod(path_.c_str(), kScratchMode);
+  lock_ = OpenFolder(path_);
+  flock(lock_.number(), LOCK_EX | LOCK_NB);
+  chmod(path_.c_str(), kScratchMode);
 }
 
 void ScratchFolder::Keep() {

@@ -19,8 +19,10 @@ add_dependencies(shakedown shakedown-trial)
 
 # Loading a program is mostly small allocations. The sanitizers need their own malloc.
 if(NOT SHAKEDOWN_SANITIZERS)
-  target_link_libraries(shakedown-trial PRIVATE mimalloc)
-  target_link_libraries(shakedown PRIVATE mimalloc)
+  add_library(shakedown_allocation OBJECT allocation.cc)
+  target_link_libraries(shakedown_allocation PUBLIC mimalloc PRIVATE shakedown_runtime)
+  target_link_libraries(shakedown-trial PRIVATE shakedown_allocation)
+  target_link_libraries(shakedown PRIVATE shakedown_allocation)
 endif()
 
 if(SHAKEDOWN_TESTS)

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "graph/suggestion.h"
+#include "tools/cli/abrupt_end.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/flags.h"
 #include "tuner/report/remedy.h"
@@ -46,12 +47,13 @@ int Main(const std::string& command, const Strings& arguments) {
     return 2;
   }
 
+  const bool json = command == "--json" || std::ranges::count(arguments, "--json") > 0;
   const auto report = [&](const Error& error) {
     std::cerr << "shakedown: " << Name(error.type()) << ": " << error.what() << "\n";
-    if (command == "--json" || std::ranges::count(arguments, "--json") > 0)
-      std::cout << ErrorJson(error);
+    if (json) std::cout << ErrorJson(error);
   };
   try {
+    ReportAbruptEnds("shakedown", json);
     if (!commands.contains(command)) {
       Strings names = {"--help", "--version"};
       for (const auto& [name, run] : commands) names.push_back(name);

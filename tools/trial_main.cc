@@ -1,6 +1,12 @@
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
 #include <iostream>
+#include <span>
 
 #include "comm/group_map.h"
+#include "graph/strings.h"
+#include "tools/cli/abrupt_end.h"
 #include "tools/cli/run_flags.h"
 #include "tuner/report/remedy.h"
 #include "tuner/search/machine.h"
@@ -21,8 +27,38 @@ Usage: shakedown-trial --rank R --device_id D --ctx_filename FILE [options]
 Exit status: 0 done, 1 the trial failed, 2 wrong usage.
 )";
 
-int Main(const Strings& command) {
-  TrialRequest request{.command = command};
+// Overwrites the value of --token in the process's own arguments, which process lists show.
+void HideToken(std::span<char*> words) {
+  constexpr std::string_view kJoined = "--token=";
+  for (size_t i = 1; i < words.size(); ++i) {
+    char* value = nullptr;
+    if (std::string_view(words[i - 1]) == "--token") value = words[i];
+    if (std::string_view(words[i]).starts_with(kJoined)) value = words[i] + kJoined.size();
+    if (value != nullptr) std::fill_n(value, std::strlen(value), 'x');
+  }
+}
+
+// --token wins over --token_file, and that over the environment.
+void AddTokenFlags(Flags& flags, std::string& token) {
+  if (const char* const secret = std::getenv("SHAKEDOWN_TOKEN")) token = secret;
+  flags.Add("token", "TEXT",
+            "Refuse ranks that give another (default: SHAKEDOWN_TOKEN, or the launcher's job). A "
+            "--rendezvous beyond loopback needs one",
+            SetText(token));
+  flags.Add("token_file", "FILE", "Read the token from the first line of this file",
+            [&](const std::string& file) {
+              const Strings lines = Split(ReadFile(file), '\n');
+              Require(!lines.empty() && !lines.front().empty(), "{} does not start with a token",
+                      file);
+              if (!flags.Given("token")) token = lines.front();
+            });
+}
+
+int Main(std::span<char*> words) {
+  const Strings command(words.begin(), words.end());
+  HideToken(words);
+  ReportAbruptEnds("shakedown-trial", false);
+  TrialRequest request{.command = Strings(words.begin(), words.end())};
   bool version = false;
   fs::path probe_folder;
   Flags flags(kIntroduction);
@@ -39,8 +75,7 @@ int Main(const Strings& command) {
   AddRunFlags(flags, request.settings);
   flags.Section("On several hosts");
   AddRendezvousFlag(flags, request.settings);
-  flags.Add("token", "TEXT", "Refuse ranks that give another (default: the launcher's job)",
-            SetText(request.settings.token));
+  AddTokenFlags(flags, request.settings.token);
   flags.AddSwitch("allow_spares", "Let processes that the launcher starts beyond the ranks leave",
                   request.allows_spares);
   flags.Add("probe", "DIR", "Run no trial, but describe this host there, for `shakedown tune`",
@@ -79,4 +114,4 @@ int Main(const Strings& command) {
 }  // namespace
 }  // namespace shakedown
 
-int main(int argc, char** argv) { return shakedown::Main({argv, argv + argc}); }
+int main(int argc, char** argv) { return shakedown::Main(std::span(argv, argc)); }

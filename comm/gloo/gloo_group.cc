@@ -10,6 +10,7 @@
 
 #include <algorithm>
 
+#include "comm/gloo/connect_full_mesh.h"
 #include "comm/host.h"
 #include "comm/shm/combine.h"
 
@@ -96,8 +97,8 @@ class GlooGroup : public ProcessGroup {
       std::shared_ptr<gloo::transport::Device> device = gloo::transport::tcp::CreateDevice(where);
       const auto context = std::make_shared<gloo::rendezvous::Context>(index, size);
       context->setTimeout(kNever);
-      GlooStore addresses(store, key + ".");
-      context->connectFullMesh(addresses, device);
+      const auto addresses = std::make_shared<GlooStore>(store, key + ".");
+      ConnectFullMesh(*context, addresses, device);
       context_ = context;
     });
   }

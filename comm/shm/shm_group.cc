@@ -1,6 +1,5 @@
 #include "comm/shm/shm_group.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include <span>
 
 #include "comm/shm/combine.h"
+#include "comm/shm/shared_file.h"
 #include "comm/shm/shm_port.h"
 
 namespace shakedown {
@@ -55,17 +55,11 @@ class ShmGroup : public ProcessGroup {
       if (memory.number() < 0 || ftruncate(memory.number(), static_cast<off_t>(bytes)) != 0) {
         throw SystemError(errno, "cannot make shared memory");
       }
-      if (size > 1) store.Set(key, fmt::format("/proc/{}/fd/{}", getpid(), memory.number()));
+      OfferFile(memory, size - 1, store, key);
     } else {
-      memory = Descriptor(open(store.Wait(key).c_str(), O_RDWR | O_CLOEXEC));
-      if (memory.number() < 0) {
-        Fail(ErrorType::kUnavailable,
-             "cannot reach the group's first member: it has ended, or runs on another host or as "
-             "another user");
-      }
+      memory = TakeOfferedFile(store, key);
     }
     mapping_ = Mapping(bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memory.number(), "shared memory");
-    // The first member keeps its descriptor open until all have used it.
     Wait();
   }
 

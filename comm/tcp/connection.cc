@@ -23,8 +23,9 @@ struct Header {
 
 using Candidates = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 
-Candidates Resolve(const Address& address, int flags) {
-  const addrinfo hints{.ai_flags = flags | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+Candidates Resolve(const Address& address, int flags, int family = AF_UNSPEC) {
+  const addrinfo hints{
+      .ai_flags = flags | AI_NUMERICSERV, .ai_family = family, .ai_socktype = SOCK_STREAM};
   addrinfo* list = nullptr;
   const int failure =
       getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &list);
@@ -46,6 +47,25 @@ void TurnOn(const Descriptor& socket, int level, int option) {
   setsockopt(socket.number(), level, option, &on, sizeof on);
 }
 
+bool IsOnLoopback(const addrinfo& where) {
+  if (where.ai_family == AF_INET6)
+    return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(where.ai_addr)->sin6_addr);
+  const in_addr_t number =
+      ntohl(reinterpret_cast<const sockaddr_in*>(where.ai_addr)->sin_addr.s_addr);
+  return number >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
+Candidates WhereToListen(const Address& address) {
+  if (Candidates number = Resolve(address, AI_NUMERICHOST)) return number;
+  if (address.IsLoopback()) return ResolveOrFail({"127.0.0.1", address.port});
+  const Candidates named = Resolve({address.host, 0}, 0, AF_INET);
+  if (named && named->ai_next == nullptr && !IsOnLoopback(*named) &&
+      bind(SocketFor(*named).number(), named->ai_addr, named->ai_addrlen) == 0) {
+    if (Candidates own = Resolve(address, 0, AF_INET)) return own;
+  }
+  return ResolveOrFail({"0.0.0.0", address.port});
+}
+
 }  // namespace
 
 Address Address::Parse(std::string_view text) {
@@ -63,10 +83,13 @@ std::string Address::ToString() const {
                                              : fmt::format("[{}]:{}", host, port);
 }
 
+bool Address::IsLoopback() const {
+  const Candidates number = Resolve(*this, AI_NUMERICHOST);
+  return number ? IsOnLoopback(*number) : host == "localhost";
+}
+
 Descriptor Listen(const Address& address) {
-  Candidates where = Resolve(address, AI_NUMERICHOST);
-  if (!where)
-    where = ResolveOrFail({address.host == "localhost" ? "127.0.0.1" : "0.0.0.0", address.port});
+  const Candidates where = WhereToListen(address);
   Descriptor socket = SocketFor(*where);
   // The last run's connections may still be closing.
   TurnOn(socket, SOL_SOCKET, SO_REUSEADDR);

@@ -17,10 +17,13 @@ struct Address {
   // "HOST:PORT", with an IPv6 address in brackets.
   static Address Parse(std::string_view text);
   std::string ToString() const;
+  // Whether the host is localhost or a loopback number, so that no other host can reach it.
+  bool IsLoopback() const;
 };
 
-// Listens on the address if its host is a number or localhost. A name may stand for loopback on the
-// host itself, so with a name it listens on all interfaces.
+// Listens on the address. Other hosts may know a name by another address than this host does, so if
+// here it stands for loopback, for several addresses or for none of this host's, it listens on all
+// interfaces. localhost is loopback.
 Descriptor Listen(const Address& address);
 // Empty if nothing accepts within the time.
 std::optional<Descriptor> Connect(const Address& address, double seconds);

@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <fstream>
 #include <mutex>
 
 #include "graph/files.h"
 #include "graph/strings.h"
 #include "graph/tensor_type.h"
+#include "runtime/cpu/host_limits.h"
 #include "runtime/cpu/parallel.h"
 
 namespace shakedown {
@@ -19,27 +19,6 @@ namespace {
 
 constexpr int64_t kPageBytes = 4096;
 constexpr int64_t kHugePageBytes = 2 << 20;
-
-// The text after the colon on the first line of a /proc file that starts with `key`.
-std::string ProcField(const char* path, std::string_view key) {
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with(key)) return Split(line, ':').back();
-  }
-  return "";
-}
-
-// The tightest limit on this process's control group and those above it.
-int64_t ControlGroupLimit() {
-  int64_t limit = INT64_MAX;
-  for (fs::path group = ProcField("/proc/self/cgroup", "0::");; group = group.parent_path()) {
-    int64_t bytes = 0;
-    if (std::ifstream("/sys/fs/cgroup" / group.relative_path() / "memory.max") >> bytes) {
-      limit = std::min(limit, bytes);
-    }
-    if (!group.has_relative_path()) return limit;
-  }
-}
 
 class HostMeter : public StepMeter {
  public:
@@ -69,11 +48,7 @@ std::string CpuDevice::Description() const {
                      hwy::TargetName(targets & -targets), AvailableCores());
 }
 
-int64_t CpuDevice::FreeBytes() const {
-  const std::string available = ProcField("/proc/meminfo", "MemAvailable");
-  const int64_t bytes = available.empty() ? INT64_MAX : std::stoll(available) * 1024;
-  return std::min(bytes, ControlGroupLimit()) / local_ranks_;
-}
+int64_t CpuDevice::FreeBytes() const { return FreeHostBytes(local_ranks_); }
 
 std::shared_ptr<std::byte> CpuDevice::Allocate(int64_t bytes) {
   const auto mapping = std::make_shared<Mapping>(bytes + kHugePageBytes, PROT_READ | PROT_WRITE,

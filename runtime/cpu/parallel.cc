@@ -4,9 +4,16 @@
 
 #include <algorithm>
 
+#include "runtime/cpu/host_limits.h"
+
 namespace shakedown {
 
-int AvailableCores() { return omp_get_num_procs(); }
+int AvailableCores() {
+  // A quota is rounded down: a throttled thread would hold up the others at the end of each loop.
+  static const double quota = CgroupLimits::Read().cores;
+  return static_cast<int>(std::clamp<double>(quota, 1, omp_get_num_procs()));
+}
+
 void SetThreadCount(int threads) { omp_set_num_threads(threads); }
 int ThreadCount() { return omp_get_max_threads(); }
 int ThreadIndex() { return omp_get_thread_num(); }

@@ -187,7 +187,7 @@ class ByHand(InWorkFolder):
         return ranks
 
     def test_a_partition_in_a_step_ends_every_rank(self):
-        for flags, blamed in (([], None), (["--rendezvous=10.77.0.1:29400"], 2)):
+        for flags, blamed in (([], None), (["--rendezvous=10.77.0.1:29400", "--token=ours"], 2)):
             ranks = self.start_long_run(range(4), *flags)
             hosts.cut_off(2)
             self.assertEqual([rank.wait(30) for rank in ranks], [1] * 4)
@@ -208,6 +208,19 @@ class ByHand(InWorkFolder):
         result = json.loads(Path("trial/result.json").read_text())
         self.assertEqual((result["ErrorType"], result["error_rank"]), ("UnavailableError", None))
         self.assertRegex(result["error_message"], r"rank \d reports: lost the connection")
+
+    def test_a_rendezvous_by_name_listens_on_that_address_alone(self):
+        self.start_long_run(range(4), "--rendezvous=host1:29400", "--token=sesame")
+        listening = hosts.run(*hosts.on(0), "ss", "--no-header", "-tln", "sport", "29400")
+        self.assertEqual(listening.split()[3], "10.77.0.1:29400")
+        for pid in hosts.processes():
+            self.assertNotIn(b"sesame", Path(f"/proc/{pid}/cmdline").read_bytes())
+
+    def test_replay_mints_a_token_for_its_rendezvous(self):
+        self.pack("trial", "dp=2", "--overwrite")
+        result = self.answer("replay", "trial", "--rendezvous=10.77.0.254:29400", *STEPS)
+        self.assertIsNone(result["ErrorType"])
+        self.assertNotIn("--token=", json.dumps(result))
 
     def test_ranks_of_one_host_listen_on_nothing(self):
         self.start_long_run([0] * 4)
@@ -246,7 +259,8 @@ class KilledCommands(InWorkFolder):
                 for file in Path(name).glob("**/*.json"):
                     json.loads(file.read_text())
             hosts.run(*words, *["--steps=11"] * (name == "train"))
-            self.assertEqual(list(Path(name).glob(".*")), [], name)
+            hidden = {file.name for file in Path(name).glob(".*")}
+            self.assertLessEqual(hidden, {".shakedown-manifest"}, name)
             self.assertEqual(list(hosts.SCRATCH.glob("shakedown-*")), [], name)
 
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/file_lock.h"
 #include "tuner/trial/context.h"
 #include "tuner/trial/process.h"
 #include "tuner/trial/rank_report.h"
@@ -79,9 +80,9 @@ class Checker {
 
     const SignalGate gate;
     for (const CheckTarget& target : targets_) Add(target.path, OutcomeOf(target, gate));
-    const bool dropped = AccountForLostPrograms();
-    if (records_ && (dropped || report_.Count(Status::kRecorded) > 0)) {
-      WriteFileAtomically(record_file_, ToJson(record_));
+    AccountForLostPrograms();
+    if (!changes_.empty()) {
+      SaveChanges(gate);
       report_.record_file = record_file_;
     }
     return std::move(report_);
@@ -91,6 +92,28 @@ class Checker {
   std::string KeyOf(const fs::path& path) const {
     return Printable(
         fs::absolute(path).lexically_normal().lexically_relative(record_folder_).string());
+  }
+
+  // Another `check --record` may have written the file since this one read it.
+  void SaveChanges(const SignalGate& gate) const {
+    constexpr double kLockSeconds = 60;
+    const fs::path file = fs::weakly_canonical(fs::absolute(record_file_));
+    const fs::path lock_file = FolderOf(file) / ("." + file.filename().string() + ".lock");
+    std::optional<FileLock> lock;
+    for (const double end = Now() + kLockSeconds; !(lock = FileLock::Try(lock_file));) {
+      if (const int signal = gate.Wait(0.01))
+        Fail(ErrorType::kFatal, "stopped by {}", DescribeSignal(signal));
+      if (Now() < end) continue;
+      Fail(ErrorType::kAlreadyExists, "another check is writing {} and does not let go{}",
+           record_file_.string(), FileLock::Advice(lock_file));
+    }
+    CheckRecord record = fs::exists(file) ? LoadCheckRecord(file) : CheckRecord();
+    for (const auto& [key, entry] : changes_) {
+      record.erase(key);
+      if (entry) record.emplace(key, *entry);
+    }
+    WriteFileAtomically(file, ToJson(record));
+    fs::remove(lock_file);
   }
 
   void Add(const fs::path& path, CheckOutcome outcome) {
@@ -115,7 +138,7 @@ class Checker {
       Observation entry = outcome.observed.value();
       if (!entry.run && recorded != nullptr && recorded->hashes == entry.hashes)
         entry.run = recorded->run;
-      record_[key] = std::move(entry);
+      changes_[key] = std::move(entry);
     }
     return outcome;
   }
@@ -146,6 +169,10 @@ class Checker {
 
     if (!late && fs::exists(answer)) return ParseCheckOutcome(ReadFile(answer));
     CheckOutcome outcome;
+    if (exit.RanOutOfMemory()) {
+      outcome.SetFailure({ErrorType::kResourceExhausted, "the host is out of memory"});
+      return outcome;
+    }
     outcome.SetFailure(
         late ? Error(ErrorType::kExecutionTimeout,
                      fmt::format("it did not end within {:g} s (--deadline)", request_.deadline))
@@ -154,8 +181,7 @@ class Checker {
   }
 
   // A program on record that the search should have found is a failure, or leaves a new record.
-  // Returns whether any did leave.
-  bool AccountForLostPrograms() {
+  void AccountForLostPrograms() {
     std::set<std::string> found;
     std::vector<fs::path> unsearched;
     for (const CheckTarget& target : targets_) {
@@ -167,25 +193,24 @@ class Checker {
         return IsWithin(record_folder_ / key, record_folder_ / KeyOf(folder));
       });
     };
-    const size_t before = record_.size();
-    std::erase_if(record_, [&](const auto& entry) {
-      const std::string& key = entry.first;
+    for (const auto& [key, entry] : record_) {
       if (found.contains(key) || !lies_in(key, request_.paths) || lies_in(key, unsearched))
-        return false;
+        continue;
       const fs::path path =
           (record_folder_ / key).lexically_normal().lexically_proximate(fs::current_path());
       std::error_code absent;
       // It may have been checked by name, from a place that a search passes over.
       if (MatchesAny(path, request_.skipped) || fs::is_regular_file(path, absent) ||
           fs::exists(path / ContextFileName(0), absent))
-        return false;
-      if (records_) return true;
+        continue;
+      if (records_) {
+        changes_[key] = std::nullopt;
+        continue;
+      }
       CheckOutcome outcome;
       outcome.SetFailure({ErrorType::kNotFound, "it is on record but gone; --record drops it"});
       Add(path, std::move(outcome));
-      return false;
-    });
-    return record_.size() < before;
+    }
   }
 
   const CheckRequest& request_;
@@ -194,7 +219,10 @@ class Checker {
   fs::path record_file_;
   fs::path record_folder_;
   std::vector<CheckTarget> targets_;
+  // As it was when the check began.
   CheckRecord record_;
+  // The entries to write, and empty ones for those to drop.
+  std::map<std::string, std::optional<Observation>> changes_;
   CheckReport report_;
 };
 

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "dataloader/npy.h"
-#include "ops/backend.h"
+#include "ops/gpu_search.h"
 #include "tuner/check/answers.h"
 #include "tuner/check/static_check.h"
 #include "tuner/launch/replay.h"
@@ -42,13 +42,11 @@ Shape WithoutOnes(Shape shape) {
 
 // Empty unless this host lacks the GPUs for so many ranks.
 std::string MissingGpus(int ranks) {
-  try {
-    const int64_t gpus = std::ssize(ListGpus());
-    return gpus < ranks ? fmt::format("it was made for {} GPUs, and this host has {}", ranks, gpus)
-                        : "";
-  } catch (const Error& error) {
-    return fmt::format("it was made for a GPU, but {}", error.what());
-  }
+  const GpuSearch search = GpuSearch::Run();
+  if (search.gpus.empty()) return "it was made for a GPU, but " + search.why_none;
+  const int64_t gpus = std::ssize(search.gpus);
+  return gpus < ranks ? fmt::format("it was made for {} GPUs, and this host has {}", ranks, gpus)
+                      : "";
 }
 
 class Examination {

@@ -25,7 +25,8 @@ std::string_view Remedy(ErrorType type) {
     case ErrorType::kUnavailable:
       return "Run `shakedown doctor` on that host, read the ranks' logs, and try again.";
     case ErrorType::kFatal:
-      return "If nobody sent a signal, the fault is ours: report it with the trial's folder.";
+      return "If nobody sent a signal, the fault is ours: report this message and `shakedown "
+             "--version`.";
     case ErrorType::kExternal:
       break;
   }

@@ -6,10 +6,13 @@
 #include <nlohmann/json.hpp>
 
 #include "ops/backend.h"
+#include "ops/gpu_search.h"
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/host_limits.h"
 #include "runtime/cpu/parallel.h"
 #include "tuner/launch/launcher.h"
 #include "tuner/search/calibration.h"
+#include "tuner/trial/core_share.h"
 #include "tuner/trial/launcher_seat.h"
 #include "tuner/trial/process.h"
 
@@ -59,30 +62,34 @@ Hardware CalibratedCpu(int ranks, int threads, const fs::path& earlier) {
   return known ? *known : CalibrateCpu(ranks, threads);
 }
 
-Machine ProbeCpu(const RunSettings& settings, int ranks, const fs::path& earlier) {
+// `share` is each rank's cores, if a launcher has divided them.
+Machine ProbeCpu(const RunSettings& settings, int ranks, std::optional<double> share,
+                 const fs::path& earlier) {
   // A rank's code, stacks and batches are outside its arena.
   constexpr int64_t kProcessBytes = 64 << 20;
-  const int threads = settings.ThreadsPerRank(ranks);
+  const double cores = share.value_or(static_cast<double>(AvailableCores()) / ranks);
+  const int threads =
+      settings.threads > 0 ? static_cast<int>(settings.threads) : DefaultThreadCount(cores);
   Machine machine{CalibratedCpu(ranks, threads, earlier), ranks};
   Hardware& hardware = machine.hardware;
   hardware.memory_bytes =
       std::max<int64_t>((CpuDevice(ranks).FreeBytes() - kProcessBytes) / 10 * 9, 1);
-  hardware.ranks_per_core = std::max(1.0, static_cast<double>(ranks) * threads / AvailableCores());
-  hardware.overlaps = ranks * (threads + 1) <= AvailableCores();
+  hardware.ranks_per_core = std::max(1.0, threads / cores);
+  hardware.overlaps = threads + 1 <= cores + 1e-6;
   return machine;
 }
 
 int CountGpus(const RunSettings& settings) {
-  try {
-    return settings.device == "cpu" ? 0 : static_cast<int>(ListGpus().size());
-  } catch (const Error&) {
-    if (settings.device == "cuda") throw;
-    return 0;
-  }
+  if (settings.device == "cpu") return 0;
+  const GpuSearch search = GpuSearch::Run();
+  if (search.gpus.empty() && settings.device == "cuda")
+    Fail(ErrorType::kUnavailable, "--device is cuda, but {}", search.why_none);
+  return static_cast<int>(search.gpus.size());
 }
 
-// So that this process keeps neither a GPU's context nor a pool of threads.
-Json InChild(const std::function<Json()>& work) {
+// So that this process keeps neither a GPU's context nor a pool of threads, and outlives a driver
+// that hangs.
+Json InChild(const RunSettings& settings, const std::function<Json()>& work) {
   const ScratchFolder folder;
   const fs::path file = folder.path() / "answer";
   const SignalGate gate;
@@ -96,15 +103,52 @@ Json InChild(const std::function<Json()>& work) {
     WriteFileAtomically(file, answer.dump(-1, ' ', false, Json::error_handler_t::replace));
     return 0;
   });
-  while (!child.Poll()) {
-    if (const int signal = gate.Wait(0.5))
+  constexpr double kPollSeconds = 0.1;
+  for (double waited = 0; !child.Poll();) {
+    if (waited > settings.timeout) {
+      Fail(ErrorType::kExecutionTimeout,
+           "looking at this host's devices did not end within {:g} s (--timeout){}",
+           settings.timeout,
+           settings.device == "cpu" ? ""
+                                    : "; if nvidia-smi hangs too, the GPU or its driver is stuck");
+    }
+    const double polled_at = Now();
+    if (const int signal = gate.Wait(kPollSeconds))
       Fail(ErrorType::kFatal, "stopped by {}", DescribeSignal(signal));
+    // A much longer wait means that the whole job was suspended, which is no stall.
+    waited += std::min(Now() - polled_at, 2 * kPollSeconds);
   }
+  if (child.Poll()->RanOutOfMemory()) throw std::bad_alloc();
   if (!fs::exists(file))
     Fail(ErrorType::kFatal, "the process that looks at the devices {}", child.Poll()->Describe());
   const Json answer = Json::parse(ReadFile(file));
   if (answer.contains("value")) return answer["value"];
   throw Error(ErrorTypeNamed(answer["type"].get<std::string>()).value(), answer["message"]);
+}
+
+int CountGpusInChild(const RunSettings& settings) {
+  return InChild(settings, [&]() -> Json { return CountGpus(settings); });
+}
+
+Machine ProbeHere(const RunSettings& settings, std::optional<int> ranks,
+                  std::optional<double> share, const fs::path& earlier) {
+  // Measuring the CPU bounds its own time, which a short --timeout must not cut.
+  RunSettings probing = settings;
+  if (settings.device == "cpu" || (settings.device == "auto" && CountGpusInChild(settings) == 0)) {
+    probing.device = "cpu";
+    probing.timeout = std::max(settings.timeout, RunSettings().timeout);
+  }
+  const Json answer = InChild(probing, [&]() -> Json {
+    const int gpus = CountGpus(probing);
+    const Machine found = gpus > 0
+                              ? ProbeGpus(gpus, ranks)
+                              : ProbeCpu(settings, ranks.value_or(kUsualCpuRanks), share, earlier);
+    return {{"hardware", ToJson(found.hardware)}, {"ranks", found.ranks}};
+  });
+  Machine machine{Hardware::Parse(answer["hardware"].get<std::string>()), answer["ranks"]};
+  int64_t& memory = machine.hardware.memory_bytes;
+  if (settings.memory_limit > 0) memory = std::min(memory, settings.memory_limit);
+  return machine;
 }
 
 // Rank 0's host gives the rates, and the fullest host the memory.
@@ -118,7 +162,8 @@ Machine ProbeLaunched(const RunSettings& settings, std::optional<int> ranks,
   const ScratchFolder folder = ScratchForRanks(settings);
   Strings words = RunSettings{.device = settings.device,
                               .memory_limit = settings.memory_limit,
-                              .threads = settings.threads}
+                              .threads = settings.threads,
+                              .timeout = settings.timeout}
                       .ToArguments();
   words.insert(words.begin(), {TrialProgram(), "--probe=" + folder.path().string()});
   const double end = Now() + settings.SetupTimeout();
@@ -149,10 +194,12 @@ void DescribeLaunchedHost(const RunSettings& settings, const fs::path& folder) {
   // 10 Gbit/s Ethernet. Only the order in which candidates are tried rests on it.
   constexpr Hardware::Link kUsualNetwork{5e-5, 1e9};
   const LauncherSeat seat = LauncherSeat::Find().value_or(LauncherSeat());
+  FolderStore store(folder);
+  const double cores = AgreeOnCoreShare(store, seat.rank, seat.size);
   if (seat.local_rank != 0) return;
   // The launcher may show each process only its own GPU.
-  const int gpus = InChild([&]() -> Json { return CountGpus(settings); });
-  Hardware hardware = Machine::Probe(settings, gpus == 1 ? 1 : seat.local_size).hardware;
+  const int gpus = CountGpusInChild(settings);
+  Hardware hardware = ProbeHere(settings, gpus == 1 ? 1 : seat.local_size, cores, {}).hardware;
   hardware.devices_per_node = seat.local_size;
   if (gpus == 0) hardware.between_nodes = kUsualNetwork;
   WriteFileAtomically(folder / fmt::format("{}.json", seat.rank),
@@ -161,17 +208,8 @@ void DescribeLaunchedHost(const RunSettings& settings, const fs::path& folder) {
 
 Machine Machine::Probe(const RunSettings& settings, std::optional<int> ranks,
                        const fs::path& earlier) {
-  if (!settings.launcher.empty()) return ProbeLaunched(settings, ranks, earlier);
-  const Json answer = InChild([&]() -> Json {
-    const int gpus = CountGpus(settings);
-    const Machine found = gpus > 0 ? ProbeGpus(gpus, ranks)
-                                   : ProbeCpu(settings, ranks.value_or(kUsualCpuRanks), earlier);
-    return {{"hardware", ToJson(found.hardware)}, {"ranks", found.ranks}};
-  });
-  Machine machine{Hardware::Parse(answer["hardware"].get<std::string>()), answer["ranks"]};
-  int64_t& memory = machine.hardware.memory_bytes;
-  if (settings.memory_limit > 0) memory = std::min(memory, settings.memory_limit);
-  return machine;
+  return settings.launcher.empty() ? ProbeHere(settings, ranks, std::nullopt, earlier)
+                                   : ProbeLaunched(settings, ranks, earlier);
 }
 
 StolenTime::Ticks StolenTime::Read() {
@@ -191,7 +229,7 @@ double StolenTime::Share() const {
 
 int Machine::UsualRanks(const RunSettings& settings) {
   if (!settings.launcher.empty()) return Probe(settings, std::nullopt).ranks;
-  const int gpus = InChild([&]() -> Json { return CountGpus(settings); });
+  const int gpus = CountGpusInChild(settings);
   return gpus > 0 ? gpus : kUsualCpuRanks;
 }
 

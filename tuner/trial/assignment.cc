@@ -1,7 +1,11 @@
 #include "tuner/trial/assignment.h"
 
+#include <fstream>
+#include <set>
+
 #include "tuner/trial/launcher_seat.h"
 #include "tuner/trial/paddle_launch.h"
+#include "tuner/trial/rank_log.h"
 
 namespace shakedown {
 namespace {
@@ -25,6 +29,40 @@ std::optional<Address> MeetingAddress(const std::string& wish,
   // The launcher listens on its own.
   ++address.port;
   return address;
+}
+
+std::optional<Address> WithToken(std::optional<Address> address, const std::string& token) {
+  Require(
+      !address || address->IsLoopback() || !token.empty(),
+      "other hosts can reach the rendezvous at {}, so it needs a token; give all ranks the same "
+      "secret in SHAKEDOWN_TOKEN or --token_file",
+      address ? address->ToString() : "");
+  return address;
+}
+
+// What may be the trial's own when this rank's context cannot say.
+void AddPossibleInputs(const fs::path& folder, const fs::path& result_file,
+                       std::vector<fs::path>& inputs) {
+  const int contexts = CountContexts(folder);
+  for (int rank = 0; rank < contexts; ++rank) inputs.push_back(folder / ContextFileName(rank));
+  // Data and weights can have any name, but are not JSON.
+  std::error_code absent;
+  if (contexts > 0 && fs::is_regular_file(result_file, absent) &&
+      result_file.extension() != ".json" && *fs::relative(result_file, folder).begin() != ".." &&
+      fs::file_size(result_file) > 0 && std::ifstream(result_file).peek() != '{') {
+    inputs.push_back(result_file);
+  }
+}
+
+void RequireOwnFiles(std::vector<fs::path> outputs, const fs::path& result_file) {
+  outputs.push_back(result_file);
+  std::set<fs::path> taken;
+  for (const fs::path& output : outputs) {
+    std::error_code unreadable;
+    const fs::path real = fs::weakly_canonical(fs::absolute(output), unreadable);
+    Require(unreadable || fs::is_other(output, unreadable) || taken.insert(real).second,
+            "two outputs are both written to {}; give each a file of its own", output.string());
+  }
 }
 
 }  // namespace
@@ -62,11 +100,13 @@ Assignment::Assignment(const TrialRequest& request)
         seat ? seat->size : 0, contexts);
   });
   std::vector<fs::path> inputs = {context_file};
+  bool knows_inputs = false;
   const bool sound = attempt([&] {
     context = LoadContext(context_file);
     for (int other = 0; other < context.world_size; ++other)
       inputs.push_back(folder / ContextFileName(other));
     for (fs::path& file : InputFiles(context, folder)) inputs.push_back(std::move(file));
+    knows_inputs = true;
     if (result_file.empty() && !context.paddle_result_file.empty()) {
       result_file = PaddleResultFile(context, folder);
       CheckPaddleLaunch(settings);
@@ -80,6 +120,7 @@ Assignment::Assignment(const TrialRequest& request)
             context_file.string(), context.rank);
     if (!settings.follow_links) RequireNoLinksOut(context, folder);
     RequireDistinct(settings.OutputFiles(), inputs);
+    RequireOwnFiles(settings.OutputFiles(), result_file);
   });
   if (!sound) {
     // The folder and the file's name still say enough to tell the other ranks.
@@ -90,7 +131,8 @@ Assignment::Assignment(const TrialRequest& request)
   }
   context.rank = rank.value_or(context.rank);
   if (result_file.empty()) result_file = folder / kDefaultResultFile;
-  RequireDistinct({result_file}, inputs);
+  if (!knows_inputs) AddPossibleInputs(folder, result_file, inputs);
+  RequireDistinct({result_file, FolderOf(result_file) / LogFileName(context.rank)}, inputs);
 
   // It may be the launcher of something else, such as the shell that this was typed in.
   if (seat && !seated && seat->size != context.world_size) seat.reset();
@@ -98,7 +140,8 @@ Assignment::Assignment(const TrialRequest& request)
   device_id = request.device_id.value_or(seat ? seat->DeviceId() : 0);
   local_ranks = seat ? std::min(seat->local_size, context.world_size) : context.world_size;
   job = settings.token.empty() && seat ? seat->job : settings.token;
-  if (ranks > 1) attempt([&] { address = MeetingAddress(settings.rendezvous, seat); });
+  if (ranks > 1)
+    attempt([&] { address = WithToken(MeetingAddress(settings.rendezvous, seat), job); });
 }
 
 }  // namespace shakedown

@@ -10,7 +10,7 @@ namespace shakedown {
 
 // A request with its context read and the launcher's word taken, as far as that is possible.
 struct Assignment {
-  // Throws only if the result would replace one of the trial's own files.
+  // Throws only if the result or the log would replace one of the trial's own files.
   explicit Assignment(const TrialRequest& request);
 
   fs::path context_file;
@@ -25,7 +25,8 @@ struct Assignment {
   std::optional<Address> address;
   // The launcher started more processes than there are ranks, and this one has nothing to do.
   bool spare = false;
-  // Why the rank cannot run at all.
+  // Why the rank cannot run at all. It then writes only its result and its log, as its other
+  // outputs may name the trial's own files.
   std::optional<Error> refusal;
 };
 

@@ -1,9 +1,13 @@
 #include "tuner/trial/launcher_seat.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 
+#include "graph/files.h"
 #include "graph/strings.h"
 
 namespace shakedown {
@@ -19,7 +23,7 @@ struct Variables {
   std::array<const char*, 2> job;
 };
 
-constexpr std::array<Variables, 4> kLaunchers = {{
+constexpr std::array<Variables, 5> kLaunchers = {{
     {"Paddle's launcher",
      "PADDLE_TRAINER_ID",
      "PADDLE_TRAINERS_NUM",
@@ -38,6 +42,7 @@ constexpr std::array<Variables, 4> kLaunchers = {{
      "OMPI_COMM_WORLD_LOCAL_RANK",
      "OMPI_COMM_WORLD_LOCAL_SIZE",
      {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}},
+    {"MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", {"", ""}},
     {"Slurm",
      "SLURM_PROCID",
      "SLURM_NTASKS",
@@ -70,6 +75,33 @@ std::optional<int> ProcessesOnHost(const std::string& list) {
   return std::nullopt;
 }
 
+// A batch script and an interactive shell have a task's variables, but what is started in them is
+// not a rank.
+bool IsInSlurmsShell() {
+  if (Text("SLURM_JOB_ID").empty()) return false;
+  // The steps of batch scripts and of salloc's shell have no id, or one above 2^31.
+  if (!Count(Text("SLURM_STEP_ID"))) return true;
+  // That leaves `srun --pty bash`. The tasks of an srun typed there inherit SLURM_PTY_PORT, but not
+  // the terminal.
+  const std::optional<int> task = Count(Text("SLURM_TASK_PID"));
+  if (Text("SLURM_PTY_PORT").empty() || task == getpid()) return false;
+  return !task || Descriptor(open("/dev/tty", O_RDONLY | O_CLOEXEC)).number() >= 0;
+}
+
+// Whether the variables describe another process, or were set by another launcher.
+bool BelongToAnother(const Variables& names) {
+  const std::string_view launcher = names.launcher;
+  if (launcher == "Slurm") return IsInSlurmsShell();
+  // `srun --mpi=pmi2` sets MPICH's rank and size too, and Slurm's own variables say more.
+  return launcher == "MPICH" && Text(names.local_rank).empty() &&
+         Text(names.rank) == Text("SLURM_PROCID") && Text(names.size) == Text("SLURM_NTASKS");
+}
+
+std::string JobOf(const Variables& names) {
+  const std::string job = Text(names.job[0]) + " " + Text(names.job[1]);
+  return job == " " ? "" : job;
+}
+
 std::string LaunchersAddress() {
   if (!Text("PADDLE_MASTER").empty()) return Text("PADDLE_MASTER");
   if (Text("MASTER_ADDR").empty() || Text("MASTER_PORT").empty()) return "";
@@ -82,17 +114,14 @@ std::optional<LauncherSeat> LauncherSeat::Find() {
   for (const Variables& names : kLaunchers) {
     const std::optional<int> rank = Count(Text(names.rank));
     const std::optional<int> size = Count(Text(names.size));
-    // A batch script has the whole job's count, though it is one process.
-    const bool is_script =
-        &names == &kLaunchers.back() && !Text(names.job[0]).empty() && Text(names.job[1]).empty();
-    if (!rank || !size || *rank >= *size || is_script) continue;
+    if (!rank || !size || *rank >= *size || BelongToAnother(names)) continue;
     return {{.launcher = names.launcher,
              .rank = *rank,
              .size = *size,
              .local_rank = Count(Text(names.local_rank)).value_or(*rank),
              .local_size =
                  std::clamp(ProcessesOnHost(Text(names.local_size)).value_or(*size), 1, *size),
-             .job = Text(names.job[0]) + " " + Text(names.job[1]),
+             .job = JobOf(names),
              .address = LaunchersAddress()}};
   }
   return std::nullopt;

@@ -14,12 +14,12 @@ struct LauncherSeat {
   int local_rank = 0;
   // The processes on this host; all of them where the launcher does not say.
   int local_size = 1;
-  // The same for all processes of one launch.
+  // The same for all processes of one launch. Empty if the launcher gives the job no name.
   std::string job;
   // Of the launcher's own meeting, as HOST:PORT, if it has one.
   std::string address;
 
-  // The innermost launcher: Paddle's, torchrun, Open MPI's or Slurm's.
+  // The innermost launcher: Paddle's, torchrun, Open MPI's, MPICH's or Slurm's.
   static std::optional<LauncherSeat> Find();
   // So that the processes that this one starts do not take its seat for theirs.
   static void Forget();

@@ -7,8 +7,11 @@
 #include <unistd.h>
 
 #include <array>
+#include <chrono>
 #include <cstdio>
 #include <cstring>
+#include <new>
+#include <thread>
 
 #include "graph/error.h"
 #include "graph/files.h"
@@ -24,7 +27,7 @@ SignalGate::SignalGate() {
   std::signal(SIGXFSZ, SIG_IGN);
   sigemptyset(&held_);
   sigaddset(&held_, SIGCHLD);
-  for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU}) {
+  for (const int signal : kStopSignals) {
     struct sigaction action {};
     sigaction(signal, nullptr, &action);
     // Under nohup, SIGHUP stays ignored.
@@ -62,6 +65,8 @@ ChildProcess::ChildProcess(const SignalGate& gate, int orphan_signal,
   try {
     // The parent may have died before the request above.
     if (getppid() == parent) status = body();
+  } catch (const std::bad_alloc&) {
+    status = kOutOfMemoryStatus;
   } catch (...) {
     std::fprintf(stderr, "%s\n", CurrentError().what());
   }
@@ -69,15 +74,15 @@ ChildProcess::ChildProcess(const SignalGate& gate, int orphan_signal,
   _exit(status);
 }
 
-void ChildProcess::Reap(int options) {
+void ChildProcess::Reap() {
   int status = 0;
   rusage usage{};
-  if (exit_ || wait4(pid_, &status, options, &usage) != pid_) return;
+  if (exit_ || wait4(pid_, &status, WNOHANG, &usage) != pid_) return;
   exit_ = {WIFSIGNALED(status) ? WTERMSIG(status) : 0, WEXITSTATUS(status), usage.ru_maxrss * 1024};
 }
 
 const std::optional<ChildProcess::Exit>& ChildProcess::Poll() {
-  Reap(WNOHANG);
+  Reap();
   return exit_;
 }
 
@@ -93,8 +98,12 @@ void ChildProcess::Signal(int signal) const {
 
 ChildProcess::Exit ChildProcess::Kill() {
   Signal(SIGKILL);
-  Reap(0);
-  return exit_.value_or(Exit{.signal = SIGKILL});
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  while (!Poll() && Clock::now() - start < std::chrono::seconds(30))
+    std::this_thread::sleep_for(std::chrono::microseconds(100) + (Clock::now() - start) / 8);
+  exit_ = exit_.value_or(Exit{.signal = SIGKILL});
+  return *exit_;
 }
 
 std::string ChildProcess::Exit::Describe() const {

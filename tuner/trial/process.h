@@ -2,6 +2,8 @@
 
 #include <sys/types.h>
 
+#include <array>
+#include <cerrno>
 #include <csignal>
 #include <cstdint>
 #include <functional>
@@ -9,6 +11,10 @@
 #include <string>
 
 namespace shakedown {
+
+// The signals that ask a process to stop.
+inline constexpr std::array<int, 8> kStopSignals = {SIGTERM, SIGINT,  SIGHUP,  SIGQUIT,
+                                                    SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU};
 
 // Holds back SIGCHLD and the signals that ask a process to stop, so that they are taken only at
 // Wait. Make it before any thread starts.
@@ -33,12 +39,16 @@ class SignalGate {
 // A forked process, which stays in its parent's process group and does not outlive its parent.
 class ChildProcess {
  public:
+  // The exit status of a child that ran out of memory where it could not report that.
+  static constexpr int kOutOfMemoryStatus = ENOMEM;
+
   struct Exit {
     // The signal that ended it, or 0 if it exited with `status`.
     int signal = 0;
     int status = 0;
     int64_t peak_bytes = 0;
 
+    bool RanOutOfMemory() const { return signal == 0 && status == kOutOfMemoryStatus; }
     // Such as "exited with status 1".
     std::string Describe() const;
   };
@@ -56,11 +66,12 @@ class ChildProcess {
   // Stopped by a signal or a debugger.
   bool IsSuspended() const;
   void Signal(int signal) const;
-  // Ends it, if it has not ended, and waits for that.
+  // Ends it, if it has not ended, and waits for that. One that is stuck in a driver or a file
+  // system cannot die, and is given up after half a minute.
   Exit Kill();
 
  private:
-  void Reap(int options);
+  void Reap();
 
   pid_t pid_;
   std::optional<Exit> exit_;

@@ -4,8 +4,12 @@
 
 #include "comm/lone_group.h"
 #include "graph/strings.h"
+#include "ops/gpu_search.h"
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/host_limits.h"
 #include "runtime/cpu/parallel.h"
+#include "tuner/trial/core_share.h"
+#include "tuner/trial/launcher_seat.h"
 
 namespace shakedown {
 namespace {
@@ -25,38 +29,64 @@ GpuOptions GpuOptionsOf(const WorkerJob& job) {
 // Under `auto` every rank must decide alike, so it asks only whether there is any GPU.
 bool TakesCuda(const WorkerJob& job, const RankLog& log) {
   if (job.settings.device != "auto") return job.settings.device == "cuda";
-  try {
-    return !ListGpus().empty();
-  } catch (const Error& error) {
-    if (job.context.device == "cuda") {
-      Fail(error.type(),
-           "the trial was made for a GPU, but {}; --device cpu runs it on the CPU all the same",
-           error.what());
-    }
-    log.Line(fmt::format("not using CUDA: {}", error.what()));
-    return false;
+  const GpuSearch search = GpuSearch::Run();
+  if (!search.gpus.empty()) return true;
+  if (job.context.device == "cuda") {
+    Fail(ErrorType::kUnavailable,
+         "the trial was made for a GPU, but {}; --device cpu runs it on the CPU all the same",
+         search.why_none);
   }
+  log.Line("not using CUDA: " + search.why_none);
+  return false;
 }
 
 int RanksOf(const WorkerJob& job) { return job.settings.RunningRanks(job.local_ranks); }
 
-bool HasCoresFor(const WorkerJob& job, int more_threads) {
-  return RanksOf(job) * (ThreadCount() + more_threads) <= AvailableCores();
+// A share that was summed from fractions may fall just short of a whole number.
+bool HasRoomFor(int more_threads, double cores) {
+  return ThreadCount() + more_threads <= cores + 1e-6;
 }
 
-Overlapping OverlappingOf(const WorkerJob& job) {
+Overlapping OverlappingOf(const WorkerJob& job, double cores) {
   const std::string& wish = job.settings.overlap;
   if (wish == "late") return Overlapping::kLate;
-  return wish == "on" || (wish == "auto" && HasCoresFor(job, 1)) ? Overlapping::kOn
-                                                                 : Overlapping::kOff;
+  return wish == "on" || (wish == "auto" && HasRoomFor(1, cores)) ? Overlapping::kOn
+                                                                  : Overlapping::kOff;
+}
+
+double EvenShare(const WorkerJob& job) {
+  return static_cast<double>(AvailableCores()) / RanksOf(job);
 }
 
 }  // namespace
 
+double CoresOfRank(const WorkerJob& job, ProgressBoard& board) {
+  const int ranks = job.settings.RunningRanks(job.context.world_size);
+  const std::optional<LauncherSeat> seat = LauncherSeat::Find();
+  if (ranks == 1 || !seat || seat->size < ranks) return EvenShare(job);
+  board.Enter(ProgressBoard::Phase::kGroups);
+  const double cores = AgreeOnCoreShare(*job.open_store(), job.context.rank, ranks);
+  board.Enter(ProgressBoard::Phase::kLoading);
+  return cores;
+}
+
+Backend OpenBackend(const WorkerJob& job, double cores, const RankLog& log) {
+  // A rank that runs alone keeps the threads, and so the workspace, that it has in a full run.
+  const bool shares = job.settings.threads == 0 && job.settings.only_rank < 0;
+  SetThreadCount(shares ? DefaultThreadCount(cores) : job.settings.ThreadsPerRank(job.local_ranks));
+  log.Line(fmt::format("this rank's share of the host is {:.3g} core(s)", cores));
+  if (TakesCuda(job, log)) return CudaBackend(GpuOptionsOf(job));
+  StartThreadPool();
+  return CpuBackend(RanksOf(job), OverlappingOf(job, cores));
+}
+
 Backend OpenBackend(const WorkerJob& job, const RankLog& log) {
-  SetThreadCount(job.settings.ThreadsPerRank(job.local_ranks));
-  return TakesCuda(job, log) ? CudaBackend(GpuOptionsOf(job))
-                             : CpuBackend(RanksOf(job), OverlappingOf(job));
+  return OpenBackend(job, EvenShare(job), log);
+}
+
+JoinedGroups JoinPeers(const WorkerJob& job, const Backend& backend, Store& store,
+                       const Strings& hosts) {
+  return JoinPeers(job, backend, EvenShare(job), store, hosts);
 }
 
 void RequireRoom(const MemoryBreakdown& memory, const Device& device, const WorkerJob& job) {
@@ -80,11 +110,11 @@ void RequireRoom(const MemoryBreakdown& memory, const Device& device, const Work
     refuse("the host has room for", free, true);
 }
 
-JoinedGroups JoinPeers(const WorkerJob& job, const Backend& backend, Store& store,
+JoinedGroups JoinPeers(const WorkerJob& job, const Backend& backend, double cores, Store& store,
                        const Strings& hosts) {
   const TrialContext& context = job.context;
   if (job.settings.only_rank < 0) {
-    const bool spins = HasCoresFor(job, backend.device->overlapping() == Overlapping::kOn ? 1 : 0);
+    const bool spins = HasRoomFor(backend.device->overlapping() == Overlapping::kOn ? 1 : 0, cores);
     return JoinGroups(context.groups, context.rank, context.world_size, store, spins,
                       backend.transport, hosts);
   }

@@ -1,9 +1,6 @@
 #include "tuner/trial/run_folder.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <thread>
@@ -12,6 +9,7 @@ namespace shakedown {
 namespace {
 
 constexpr std::string_view kAlive = "alive";
+constexpr std::string_view kJoined = "joined";
 constexpr std::string_view kReport = "report";
 constexpr std::string_view kTrouble = "trouble";
 // Shared while a rank joins a live run, and exclusive while one starts or ends a run. Nothing else
@@ -21,22 +19,15 @@ constexpr std::string_view kLock = "lock";
 constexpr double kJoiningSeconds = 10;
 constexpr double kLeavingSeconds = 1;
 
-bool IsLocked(const fs::path& file) {
-  const Descriptor probe(open(file.c_str(), O_RDONLY | O_CLOEXEC));
-  return probe.number() >= 0 && flock(probe.number(), LOCK_SH | LOCK_NB) != 0;
-}
-
 // Empty if another holds the lock, or the file or its folder was removed meanwhile.
-std::optional<Descriptor> TryLock(const fs::path& path, int kind) {
-  Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
-  struct stat status {};
-  if (file.number() < 0 || flock(file.number(), kind | LOCK_NB) != 0 ||
-      fstat(file.number(), &status) != 0) {
-    if (errno == ENOENT || errno == EWOULDBLOCK) return std::nullopt;
-    throw SystemError(errno, "cannot lock " + path.string());
+std::optional<FileLock> TryLock(const fs::path& path,
+                                FileLock::Mode mode = FileLock::Mode::kExclusive) {
+  try {
+    return FileLock::Try(path, mode);
+  } catch (const Error& error) {
+    if (error.type() == ErrorType::kNotFound) return std::nullopt;
+    throw;
   }
-  if (status.st_nlink == 0) return std::nullopt;
-  return file;
 }
 
 // Returns whether `attempt` succeeded in time.
@@ -50,20 +41,20 @@ bool KeepTrying(double seconds, const std::function<bool()>& attempt) {
 
 }  // namespace
 
-RunFolder::RunFolder(fs::path result_file, int rank, int world_size, std::string job)
+RunFolder::RunFolder(fs::path result_file, int rank, int world_size, const std::string& job)
     : result_file_(std::move(result_file)),
       folder_(FolderOf(result_file_) / ("." + result_file_.filename().string() + ".run")),
       rank_(rank),
-      job_(std::move(job)),
+      job_(std::to_string(std::hash<std::string>()(job))),
       reports_(std::max(world_size, rank + 1)) {
   Attempt last{};
   if (KeepTrying(kJoiningSeconds, [&] { return (last = TryJoin()) == Attempt::kJoined; })) return;
   if (last == Attempt::kLockedOut) {
-    Fail(ErrorType::kExecutionTimeout, "another rank holds {} and does not let go",
-         (folder_ / kLock).string());
+    Fail(ErrorType::kExecutionTimeout, "another rank holds {} and does not let go{}",
+         (folder_ / kLock).string(), Advice());
   }
-  Fail(ErrorType::kAlreadyExists, "another run that writes {} has not ended",
-       result_file_.string());
+  Fail(ErrorType::kAlreadyExists, "another run that writes {} has not ended{}",
+       result_file_.string(), Advice());
 }
 
 RunFolder::~RunFolder() {
@@ -71,11 +62,12 @@ RunFolder::~RunFolder() {
   try {
     KeepTrying(kLeavingSeconds, [&] {
       if (AnyoneAlive()) return true;
-      const std::optional<Descriptor> lock = TryLock(folder_ / kLock, LOCK_EX);
+      std::optional<FileLock> lock = TryLock(folder_ / kLock);
       if (!lock || AnyoneAlive()) return false;
       Clear();
       // The lock goes last, since a newcomer may move in as soon as it is gone.
       fs::remove(folder_ / kLock);
+      lock.reset();
       fs::remove(folder_);
       return true;
     });
@@ -88,10 +80,11 @@ RunFolder::Attempt RunFolder::TryJoin() {
   if (mkdir(folder_.c_str(), 0777) != 0 && errno != EEXIST)
     throw SystemError(errno, "cannot write in " + FolderOf(result_file_).string());
   Require(!fs::is_symlink(folder_), "{} is a link; remove it", folder_.string());
-  if (const auto shared = TryLock(folder_ / kLock, LOCK_SH); shared && AnyoneAlive())
+  if (const auto shared = TryLock(folder_ / kLock, FileLock::Mode::kShared);
+      shared && AnyoneAlive())
     return ReadFile(folder_ / "job") == job_ ? TakeSeat() : Attempt::kOccupied;
 
-  const std::optional<Descriptor> exclusive = TryLock(folder_ / kLock, LOCK_EX);
+  const std::optional<FileLock> exclusive = TryLock(folder_ / kLock);
   if (!exclusive || AnyoneAlive()) return Attempt::kLockedOut;
   RemoveOldResult(result_file_);
   Clear();
@@ -101,18 +94,18 @@ RunFolder::Attempt RunFolder::TryJoin() {
 }
 
 RunFolder::Attempt RunFolder::TakeSeat() {
-  // Locked before it has its name, or the rank would look dead for a moment.
-  const fs::path draft = folder_ / RandomToken();
-  Descriptor alive = TryLock(draft, LOCK_EX).value();
-  if (RenameUnlessPresent(draft, FileOf(kAlive, rank_))) {
-    alive_ = std::move(alive);
+  if (!HasJoined(rank_)) {
+    // Locked before it counts as joined, or the rank would look dead for a moment.
+    std::optional<FileLock> alive = TryLock(FileOf(kAlive, rank_));
+    if (!alive || !CreateFileAtomically(FileOf(kJoined, rank_), "")) return Attempt::kOccupied;
+    alive_ = *std::move(alive);
     token_ = ReadFile(folder_ / "token");
     return Attempt::kJoined;
   }
-  if (IsLocked(FileOf(kAlive, rank_)) && !fs::exists(FileOf(kReport, rank_))) {
+  if (FileLock::IsHeld(FileOf(kAlive, rank_)) && !fs::exists(FileOf(kReport, rank_))) {
     Fail(ErrorType::kAlreadyExists,
-         "rank {} of a run that writes {} is running already; give another --result_filename",
-         rank_, result_file_.string());
+         "rank {} of a run that writes {} is running already; give another --result_filename{}",
+         rank_, result_file_.string(), Advice());
   }
   return Attempt::kOccupied;
 }
@@ -121,15 +114,28 @@ fs::path RunFolder::FileOf(std::string_view kind, int rank) const {
   return folder_ / fmt::format("{}.{}", kind, rank);
 }
 
+std::string RunFolder::Advice() const {
+  std::error_code gone;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, gone)) {
+    if (FileLock::Advice(entry.path()).empty()) continue;
+    return fmt::format(
+        " (the file system has no flock, and that run has a rank on another host; if it was "
+        "killed, remove {})",
+        folder_.string());
+  }
+  return "";
+}
+
 void RunFolder::Clear() const {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
-    if (entry.path().filename() != kLock) fs::remove_all(entry.path());
+    if (entry.path().filename() != kLock && entry.path() != FileLock::LinkOf(folder_ / kLock))
+      fs::remove_all(entry.path());
   }
 }
 
 bool RunFolder::AnyoneAlive() const {
   return std::ranges::any_of(fs::directory_iterator(folder_), [](const auto& entry) {
-    return entry.path().stem() == kAlive && IsLocked(entry.path());
+    return entry.path().stem() == kAlive && FileLock::IsHeld(entry.path());
   });
 }
 
@@ -147,11 +153,11 @@ void RunFolder::Post(const RankReport& report) {
   if (report.ending != RankReport::Ending::kFinished) CreateFileAtomically(folder_ / kTrouble, "");
 }
 
-bool RunFolder::HasJoined(int rank) { return fs::exists(FileOf(kAlive, rank)); }
+bool RunFolder::HasJoined(int rank) { return fs::exists(FileOf(kJoined, rank)); }
 
 // In this order, since a rank posts its report before it lets go of its lock.
 bool RunFolder::HasVanished(int rank) const {
-  return !IsLocked(FileOf(kAlive, rank)) && !fs::exists(FileOf(kReport, rank));
+  return !FileLock::IsHeld(FileOf(kAlive, rank)) && !fs::exists(FileOf(kReport, rank));
 }
 
 // Each rank watches only the next that is alive, and tells the others by its own report.
@@ -161,7 +167,7 @@ bool RunFolder::Troubled() {
   for (int next = (rank_ + 1) % ranks; next != rank_; next = (next + 1) % ranks) {
     if (!HasJoined(next)) continue;
     if (HasVanished(next)) return true;
-    if (IsLocked(FileOf(kAlive, next))) return false;
+    if (FileLock::IsHeld(FileOf(kAlive, next))) return false;
   }
   return false;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/file_lock.h"
 #include "tuner/trial/meeting.h"
 
 namespace shakedown {
@@ -11,7 +12,7 @@ class RunFolder : public Meeting {
   // The first to come to a folder with no live run removes the old result and starts a new run.
   // Throws AlreadyExistsError if this rank is already running there, or a run of another `job` is,
   // and ExecutionTimeoutError if a rank was suspended as it started the run.
-  RunFolder(fs::path result_file, int rank, int world_size, std::string job = "");
+  RunFolder(fs::path result_file, int rank, int world_size, const std::string& job = "");
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
   ~RunFolder() override;
@@ -36,15 +37,18 @@ class RunFolder : public Meeting {
   fs::path FileOf(std::string_view kind, int rank) const;
   bool HasVanished(int rank) const;
   bool AnyoneAlive() const;
+  // For the end of a refusal, if the run that is in the way cannot be seen from this host.
+  std::string Advice() const;
   // It needs the exclusive lock.
   void Clear() const;
 
   fs::path result_file_;
   fs::path folder_;
   int rank_;
+  // A hash, since the job may be named by a secret token.
   std::string job_;
   std::string token_;
-  Descriptor alive_;
+  FileLock alive_;
   Reports reports_;
 };
 
