@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/strings.h"
+#include "runtime/micro_batches.h"
 
 namespace shakedown {
 namespace {
@@ -29,14 +30,18 @@ PlannedProgram PlanProgram(Program program, const StateLayout& layout,
   return planned;
 }
 
+int64_t StorageOf(const PlannedProgram& planned, size_t task) {
+  const Kernel* kernel = planned.kernels[task];
+  if (kernel == nullptr || !kernel->storage) return 0;
+  return RoundUp(kernel->storage({planned.program, *planned.tasks[task].op}), kArenaAlignment);
+}
+
 // Places the kernels' storage from `end` on, and moves that past it.
 void PlaceStorage(PlannedProgram& planned, int64_t& end) {
   for (size_t i = 0; i < planned.tasks.size(); ++i) {
-    const Kernel* kernel = planned.kernels[i];
-    const bool stores = kernel != nullptr && kernel->storage;
-    const int64_t bytes = stores ? kernel->storage({planned.program, *planned.tasks[i].op}) : 0;
+    const int64_t bytes = StorageOf(planned, i);
     planned.storage_offsets.push_back(bytes > 0 ? end : kNoOffset);
-    end += RoundUp(bytes, kArenaAlignment);
+    end += bytes;
   }
 }
 
@@ -76,6 +81,15 @@ ExecutionPlan PlanExecution(Program startup, Program main, const KernelRegistry&
   PlaceStorage(plan.main, memory.total);
   memory.workspace = memory.total - plan.layout.end - memory.temporaries;
   return plan;
+}
+
+int64_t StorageOfMicroBatch(const PlannedProgram& planned, int micro_batch) {
+  const std::vector<int> of_task = FindMicroBatches(planned.program, planned.tasks).of_task;
+  int64_t bytes = 0;
+  for (size_t i = 0; i < of_task.size(); ++i) {
+    if (of_task[i] == micro_batch) bytes += StorageOf(planned, i);
+  }
+  return bytes;
 }
 
 }  // namespace shakedown

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <climits>
+#include <tuple>
 #include <utility>
 
 #include "graph/op_view.h"
 #include "runtime/device.h"
+#include "runtime/micro_batches.h"
 #include "runtime/packing.h"
 
 namespace shakedown {
@@ -155,20 +157,26 @@ class Planner {
   }
 
   // A collective runs beside the ops after it, which would have to wait for it if they reused its
-  // inputs' bytes. So those stay until a result is read, or the next collective starts.
+  // inputs' bytes. So those stay until a result is read, the next collective starts, or the next
+  // micro-batch starts its forward pass, which ends at the peak of memory.
   void KeepInputsOfCollectives() {
     const Task* running = nullptr;
     for (int time = 0; time < end_; ++time) {
       const Task& task = tasks_[time];
       const bool collective = task.kind == Task::Kind::kKernel && task.op->def->collective;
       if (running != nullptr && task.kind != Task::Kind::kView &&
-          (collective || ReadsFrom(task, *running))) {
+          (collective || StartsNextForward(task, *running) || ReadsFrom(task, *running))) {
         for (const ValueId input : Reads(*std::exchange(running, nullptr))) {
           BufferOf(input).interval.last = std::max(BufferOf(input).interval.last, time - 1);
         }
       }
       if (collective) running = &task;
     }
+  }
+
+  static bool StartsNextForward(const Task& task, const Task& earlier) {
+    return task.op != nullptr && task.op->role == Role::kForward &&
+           earlier.op->role == Role::kBackward;
   }
 
   bool ReadsFrom(const Task& reader, const Task& writer) const {
@@ -221,12 +229,45 @@ class Planner {
     }
   }
 
+  // Buffers are of one family if they start as copies of one value, and end as copies of one value.
+  // The families' numbers do not depend on how many micro-batches there are.
+  void FindFamilies(const MicroBatches& micro_batches) {
+    // The first value, the last, and how many buffers of its micro-batch had both before it.
+    using Key = std::tuple<ValueId, ValueId, int>;
+    std::vector<Key> keys(buffers_.size(), {kNoValue, kNoValue, 0});
+    const auto hold = [&](ValueId value) {
+      auto& [first, last, earlier] = keys[buffer_of_[value]];
+      last = micro_batches.original[value];
+      if (first == kNoValue) first = last;
+    };
+    std::ranges::for_each(program_.feeds, hold);
+    for (const Task& task : tasks_) std::ranges::for_each(Writes(task), hold);
+
+    std::map<Key, int> counts;
+    std::map<Key, std::vector<Interval*>> families;
+    for (size_t i = 0; i < buffers_.size(); ++i) {
+      if (buffers_[i].state != nullptr) continue;
+      Interval& interval = buffers_[i].interval;
+      auto& [first, last, earlier] = keys[i];
+      interval.micro_batch = interval.first < 0 ? 0 : micro_batches.of_task[interval.first];
+      interval.is_repeated = micro_batches.is_repeated[first];
+      earlier = counts[{first, last, interval.micro_batch}]++;
+      families[keys[i]].push_back(&interval);
+    }
+    for (int number = 0; const auto& [key, members] : families) {
+      for (Interval* const member : members) member->family = number;
+      ++number;
+    }
+  }
+
   MemoryPlan Place(const StateLayout& layout) {
+    const MicroBatches micro_batches = FindMicroBatches(program_, tasks_);
+    if (micro_batches.count > 1) FindFamilies(micro_batches);
     std::vector<Interval> temporaries;
     for (const Buffer& buffer : buffers_) {
       if (buffer.state == nullptr) temporaries.push_back(buffer.interval);
     }
-    const Packing packing = Pack(temporaries);
+    const Packing packing = Pack(temporaries, {micro_batches.in_flight, micro_batches.steady_from});
 
     std::vector<int64_t> buffer_offsets;
     auto next_temporary = packing.offsets.begin();

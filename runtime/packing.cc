@@ -1,54 +1,164 @@
 #include "runtime/packing.h"
 
 #include <algorithm>
+#include <climits>
 #include <map>
 #include <numeric>
 #include <set>
 #include <span>
+#include <utility>
+
+#include "runtime/interference.h"
 
 namespace shakedown {
 namespace {
 
-// Packing by size is quadratic, so it takes only this many of the largest intervals.
-constexpr size_t kMaxPackedBySize = 4096;
+// Packing by interference is quadratic, so it takes this many slots at a time, the largest first.
+constexpr int kMaxSlots = 16384;
 
-// Largest first, each into the tightest gap among those that it meets in time.
-void PackBySize(const std::vector<Interval>& intervals, std::span<const size_t> by_size,
-                Packing& packing) {
+// The fewest slots with which no two members that are in use together share one.
+int SlotsNeeded(const std::vector<Interval>& intervals, const std::vector<int>& members) {
+  int needed = 1;
+  for (auto member = members.begin(); member != members.end(); ++member) {
+    const auto past = std::ranges::upper_bound(member + 1, members.end(), intervals[*member].last,
+                                               {}, [&](int i) { return intervals[i].first; });
+    needed = std::max(needed, intervals[past[-1]].micro_batch - intervals[*member].micro_batch + 1);
+  }
+  return needed;
+}
+
+// In the order of their numbers. An interval that does not fit its family gets one of its own.
+std::vector<Family> FamiliesOf(const std::vector<Interval>& intervals, int in_flight) {
+  std::vector<int> order(intervals.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(
+      order, {}, [&](int i) { return std::pair(intervals[i].family, intervals[i].first); });
+  std::vector<Family> families;
+  const Interval* previous = nullptr;
+  for (const int index : order) {
+    const Interval& interval = intervals[index];
+    const bool continues = previous != nullptr && interval.family != Interval::kNoFamily &&
+                           interval.family == previous->family &&
+                           interval.bytes == previous->bytes &&
+                           interval.micro_batch > previous->micro_batch;
+    if (!continues) families.push_back({interval.bytes});
+    families.back().members.push_back(index);
+    previous = &interval;
+  }
+  int64_t slots = 0;
+  bool too_many = false;
+  for (Family& family : families) {
+    if (family.members.size() > 1)
+      family.period = std::max(in_flight, SlotsNeeded(intervals, family.members));
+    slots += family.period;
+    too_many = too_many || family.period > kMaxSlots || slots > 4 * std::ssize(intervals);
+  }
+  // No unrolled step has so many, but a program whose names only look like those of one may.
+  if (too_many) {
+    families.clear();
+    for (const int index : order) families.push_back({intervals[index].bytes, 1, {index}});
+  }
+  return families;
+}
+
+// Each slot in turn goes into the tightest gap among those that it interferes with.
+Packing PlaceInOrder(const InterferenceGraph& graph, const std::vector<int>& order) {
   struct Placed {
     int64_t offset;
-    Interval interval;
+    int64_t end;
+    int slot;
   };
   std::vector<Placed> by_offset;
-  for (const size_t index : by_size) {
-    const Interval& interval = intervals[index];
+  Packing packing{std::vector<int64_t>(order.size())};
+  for (const int slot : order) {
+    const int64_t bytes = graph.bytes(slot);
     int64_t end = 0;
     int64_t best_gap = INT64_MAX;
     int64_t best_offset = 0;
     for (const Placed& other : by_offset) {
-      if (other.interval.last < interval.first || interval.last < other.interval.first) continue;
+      if (!graph.Interfere(slot, other.slot)) continue;
       const int64_t gap = other.offset - end;
-      if (gap >= interval.bytes && gap < best_gap) {
+      if (gap >= bytes && gap < best_gap) {
         best_gap = gap;
         best_offset = end;
       }
-      end = std::max(end, other.offset + other.interval.bytes);
+      end = std::max(end, other.end);
     }
     const int64_t offset = best_gap == INT64_MAX ? end : best_offset;
     by_offset.insert(std::ranges::upper_bound(by_offset, offset, {}, &Placed::offset),
-                     {offset, interval});
-    packing.offsets[index] = offset;
-    packing.bytes = std::max(packing.bytes, offset + interval.bytes);
+                     {offset, offset + bytes, slot});
+    packing.offsets[slot] = offset;
+    packing.bytes = std::max(packing.bytes, offset + bytes);
   }
+  return packing;
+}
+
+// No order is best for every program. Largest first suits a few huge tensors. Longest-lived first
+// stacks the activations, whose lifetimes nest. In a pipeline, keeping each micro-batch's
+// activations together leaves one large gap when its backward pass has freed them.
+std::vector<std::vector<int>> OrdersToTry(const InterferenceGraph& graph) {
+  std::vector<int> degrees(graph.size());
+  std::vector<int> phases(graph.size());
+  for (int slot = 0; slot < graph.size(); ++slot) {
+    degrees[slot] = graph.Degree(slot);
+    phases[slot] = graph.PhaseInFlight(slot).value_or(INT_MAX);
+  }
+  const auto sorted = [&](const auto& key) {
+    std::vector<int> order(graph.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, key);
+    return order;
+  };
+  std::vector<std::vector<int>> orders = {
+      sorted([&](int slot) { return -graph.bytes(slot); }),
+      sorted([&](int slot) { return -degrees[slot]; }),
+      sorted([&](int slot) { return -static_cast<double>(graph.bytes(slot)) * degrees[slot]; })};
+  if (std::ranges::min(phases) != INT_MAX) {
+    orders.push_back(sorted([&](int slot) {
+      return std::pair(phases[slot], phases[slot] == INT_MAX ? -graph.bytes(slot) : -degrees[slot]);
+    }));
+  }
+  return orders;
+}
+
+// Where it is cheap, each order is tried again with the slots that ended on top moved to its front.
+Packing PlaceSlots(const InterferenceGraph& graph) {
+  constexpr int kPairsPerOrder = 20'000'000;
+  const int rounds = std::clamp(kPairsPerOrder / graph.size() / graph.size(), 1, 10);
+  Packing best{.bytes = INT64_MAX};
+  for (std::vector<int>& order : OrdersToTry(graph)) {
+    for (int round = 0; round < rounds; ++round) {
+      const Packing packing = PlaceInOrder(graph, order);
+      if (packing.bytes < best.bytes) best = packing;
+      std::ranges::stable_partition(order, [&](int slot) {
+        return packing.offsets[slot] + graph.bytes(slot) >= packing.bytes - packing.bytes / 100;
+      });
+    }
+  }
+  return best;
+}
+
+// Above what is placed already.
+void PackByInterference(const std::vector<Interval>& intervals, std::span<const Family> families,
+                        const Pipelining& pipelining, Packing& packing) {
+  const InterferenceGraph graph(intervals, families, pipelining);
+  const Packing slots = PlaceSlots(graph);
+  for (size_t family = 0; family < families.size(); ++family) {
+    for (const int member : families[family].members) {
+      packing.offsets[member] =
+          packing.bytes + slots.offsets[graph.SlotOf(family, intervals[member])];
+    }
+  }
+  packing.bytes += slots.bytes;
 }
 
 // In order of time, above what is placed already, each reusing the smallest freed block that fits.
-void PackByTime(const std::vector<Interval>& intervals, std::span<size_t> rest, Packing& packing) {
-  std::ranges::stable_sort(rest, {}, [&](size_t index) { return intervals[index].first; });
+void PackByTime(const std::vector<Interval>& intervals, std::vector<int> rest, Packing& packing) {
+  std::ranges::stable_sort(rest, {}, [&](int index) { return intervals[index].first; });
   using Block = std::pair<int64_t, int64_t>;  // bytes, offset
   std::multimap<int, Block> busy_until;
   std::set<Block> free;
-  for (const size_t index : rest) {
+  for (const int index : rest) {
     const Interval& interval = intervals[index];
     while (!busy_until.empty() && busy_until.begin()->first < interval.first) {
       free.insert(busy_until.extract(busy_until.begin()).mapped());
@@ -66,15 +176,31 @@ void PackByTime(const std::vector<Interval>& intervals, std::span<size_t> rest, 
 
 }  // namespace
 
-Packing Pack(const std::vector<Interval>& intervals) {
-  std::vector<size_t> order(intervals.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return intervals[i].bytes; });
-  const size_t largest = std::min(order.size(), kMaxPackedBySize);
+Packing Pack(const std::vector<Interval>& intervals, const Pipelining& pipelining) {
+  std::vector<Family> families = FamiliesOf(intervals, pipelining.in_flight);
+  const bool repeats = families.size() < intervals.size();
+  // The step's inputs grow with its micro-batches. On top of the rest, they move no other offset.
+  const auto is_input = [&](const Family& family) {
+    return repeats && family.members.size() == 1 && intervals[family.members[0]].first <= 0;
+  };
+  std::ranges::stable_sort(families, {}, [&](const Family& family) {
+    return std::pair(is_input(family), -family.bytes);
+  });
 
   Packing packing{std::vector<int64_t>(intervals.size())};
-  PackBySize(intervals, std::span(order).first(largest), packing);
-  PackByTime(intervals, std::span(order).subspan(largest), packing);
+  std::span<const Family> rest = families;
+  while (!rest.empty() && (repeats || rest.size() == families.size())) {
+    size_t count = 0;
+    for (int slots = 0; count < rest.size() && is_input(rest[count]) == is_input(rest[0]);
+         ++count) {
+      if ((slots += rest[count].period) > kMaxSlots) break;
+    }
+    PackByInterference(intervals, rest.first(count), pipelining, packing);
+    rest = rest.subspan(count);
+  }
+  std::vector<int> smallest;
+  for (const Family& family : rest) smallest.push_back(family.members[0]);
+  PackByTime(intervals, std::move(smallest), packing);
   return packing;
 }
 

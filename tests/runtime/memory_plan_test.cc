@@ -132,8 +132,8 @@ TEST(PlanChecker, CatchesPlantedFaults) {
 TEST(Packing, IntervalsAliveTogetherNeverOverlap) {
   std::mt19937 random(5);
   std::vector<Interval> intervals;
-  intervals.reserve(6000);
-  for (int time = 0; time < 6000; ++time) {
+  intervals.reserve(18000);
+  for (int time = 0; time < 18000; ++time) {
     intervals.push_back({static_cast<int64_t>(1 + random() % 100) * 256, time,
                          time + static_cast<int>(random() % 60)});
   }

@@ -22,19 +22,39 @@ using Status = Candidate::Status;
 // Planning takes about a millisecond for each op of the forward program, and this many in all are
 // planned before estimates take over.
 constexpr int64_t kMostPlannedOps = 60'000;
-// A longer step's memory is planned with its first micro-batches, as the later ones repeat them.
-constexpr int64_t kMostUnrolledOps = 40'000;
 
-// Without the module, a GPU's plan lacks only its kernels' workspace.
-KernelRegistry KernelsOf(const Hardware& hardware, const OpRegistry& ops) {
+// A machine without the CUDA module can still plan for GPUs, taking every op to have a kernel that
+// needs no workspace.
+KernelRegistry KernelsOf(const Hardware& hardware, const OpRegistry& ops, std::string& why_none) {
   if (hardware.device == "cpu") return CpuKernels();
   try {
     return CudaKernels();
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    why_none = error.what();
     KernelRegistry any("cuda");
     for (const auto& [name, def] : ops.all()) any.Add(name, {});
     return any;
   }
+}
+
+// The arena of a stage's whole step, from a step that is just long enough to fill the pipeline,
+// repeat itself and drain. Further micro-batches take the same offsets (runtime/packing.h).
+MemoryBreakdown MemoryOf(TrialContext context, int stage, int stages, const OpRegistry& ops,
+                         const KernelRegistry& kernels) {
+  const int64_t all = MicroBatchesIn(context.schedule);
+  const int in_flight = stages - stage;
+  const int64_t planned = std::min<int64_t>(all, 2 * in_flight + 2);
+  if (planned < all) context.schedule = OneForwardOneBackward(stage, stages, planned);
+  LoadedTrial trial = LoadPrograms(context, ops);
+  const ExecutionPlan plan =
+      PlanExecution(std::move(trial.startup), std::move(trial.main), kernels);
+  MemoryBreakdown memory = plan.memory;
+  if (planned < all) {
+    const int64_t storage = (all - planned) * StorageOfMicroBatch(plan.main, in_flight);
+    memory.workspace += storage;
+    memory.total += storage;
+  }
+  return memory;
 }
 
 std::string DoesNotFit(int64_t bytes, const Hardware& hardware, const char* how) {
@@ -45,13 +65,14 @@ std::string DoesNotFit(int64_t bytes, const Hardware& hardware, const char* how)
 }  // namespace
 
 Planner::Planner(const ModelPacker& packer, const Hardware& hardware)
-    : packer_(packer), hardware_(hardware), kernels_(KernelsOf(hardware, packer.ops())) {}
+    : packer_(packer),
+      hardware_(hardware),
+      kernels_(KernelsOf(hardware, packer.ops(), why_no_kernels_)) {}
 
 // A pipeline takes one micro-batch through every stage, and then each of the others at the pace of
 // the slowest.
-void Planner::PlanStages(Candidate& candidate, bool may_abridge) const {
+void Planner::PlanStages(Candidate& candidate) const {
   candidate.memory.reset();
-  candidate.abridged = false;
   SetThreadCount(static_cast<int>(hardware_.threads));
   const Strategy& strategy = candidate.strategy;
   const Division division = packer_.Divide(strategy);
@@ -74,15 +95,8 @@ void Planner::PlanStages(Candidate& candidate, bool may_abridge) const {
     first += each;
     rest = std::max(rest, one - each);
 
-    const int64_t enough = stages - stage + 2;
-    if (may_abridge && micro_batches > enough &&
-        micro_batches * std::ssize(main.ops) * stages > kMostUnrolledOps) {
-      context.schedule = OneForwardOneBackward(stage, stages, enough);
-      candidate.abridged = true;
-    }
-    LoadedTrial trial = LoadPrograms(context, packer_.ops());
-    MemoryBreakdown memory =
-        PlanExecution(std::move(trial.startup), std::move(trial.main), kernels_).memory;
+    const MemoryBreakdown memory =
+        MemoryOf(std::move(context), stage, stages, packer_.ops(), kernels_);
     if (!candidate.memory || memory.total > candidate.memory->total) candidate.memory = memory;
   }
   const double seconds = first + static_cast<double>(micro_batches - 1) * slowest + rest;
@@ -90,11 +104,12 @@ void Planner::PlanStages(Candidate& candidate, bool may_abridge) const {
       static_cast<double>(packer_.model().batch_size) / seconds;
 }
 
-void Planner::Plan(Candidate& candidate, bool may_abridge) const {
+void Planner::Plan(Candidate& candidate) const {
   try {
-    PlanStages(candidate, may_abridge);
+    PlanStages(candidate);
   } catch (...) {
     const Error error = CurrentError();
+    candidate.memory.reset();
     return candidate.Reject(
         error.type() == ErrorType::kResourceExhausted ? Status::kPruned : Status::kInvalid,
         error.what());
@@ -111,7 +126,7 @@ void Planner::PlanAll(const std::vector<Candidate*>& candidates) const {
   std::vector<std::future<void>> threads(std::min(AvailableCores(), kMostThreads));
   for (std::future<void>& thread : threads) {
     thread = std::async(std::launch::async, [&] {
-      for (size_t i = next++; i < candidates.size(); i = next++) Plan(*candidates[i], true);
+      for (size_t i = next++; i < candidates.size(); i = next++) Plan(*candidates[i]);
     });
   }
   for (std::future<void>& thread : threads) thread.get();

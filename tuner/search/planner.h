@@ -17,15 +17,20 @@ class Planner {
   // speed and memory of the rest. Where there are too many to plan in a few seconds, only those
   // that an estimate finds most promising are planned, and the others are pruned.
   void Survey(std::vector<Candidate>& candidates) const;
-  void Plan(Candidate& candidate, bool may_abridge = false) const;
+  // The memory is exactly that of the candidate's trial.
+  void Plan(Candidate& candidate) const;
+
+  // Why the GPU's kernels could not be loaded, if so. The memory then lacks their workspace.
+  const std::string& why_no_kernels() const { return why_no_kernels_; }
 
  private:
-  void PlanStages(Candidate& candidate, bool may_abridge) const;
+  void PlanStages(Candidate& candidate) const;
   void PlanMostPromising(const std::vector<Candidate*>& candidates, size_t budget) const;
   void PlanAll(const std::vector<Candidate*>& candidates) const;
 
   const ModelPacker& packer_;
   const Hardware& hardware_;
+  std::string why_no_kernels_;
   KernelRegistry kernels_;
 };
 

@@ -5,6 +5,7 @@
 #include "graph/builder.h"
 #include "graph/verifier.h"
 #include "ops/collective/collective.h"
+#include "runtime/micro_batches.h"
 
 namespace shakedown {
 namespace {
@@ -117,10 +118,11 @@ class Unrolling {
     return version->second;
   }
 
-  void Add(Op op, int64_t micro_batch) {
-    const Runs runs = RunsOf(op);
-    if (IsAccumulation(op)) return Accumulate(op, micro_batch);
+  void Add(const Op& original, int64_t micro_batch) {
+    const Runs runs = RunsOf(original);
+    if (IsAccumulation(original)) return Accumulate(original, micro_batch);
     if (runs != Runs::kEachTime && micro_batch != (runs == Runs::kOnce ? 0 : last_)) return;
+    Op op = original;
     if (runs != Runs::kOnce && IsConditional(op)) {
       Fail(ErrorType::kUnimplemented, "a conditional block cannot run for each micro-batch");
     }
@@ -187,17 +189,21 @@ int64_t MicroBatchesIn(const Schedule& schedule) {
 }
 
 std::string NameInMicroBatch(const std::string& name, int64_t micro_batch) {
-  return fmt::format("{}@micro{}", name, micro_batch);
+  return fmt::format("{}{}{}", name, kMicroBatchSuffix, micro_batch);
+}
+
+void RequireWithinStepLimit(const Program& program, int64_t micro_batches) {
+  if (micro_batches <= kMaxUnrolledOps / std::max<int64_t>(std::ssize(program.ops), 1)) return;
+  Fail(ErrorType::kResourceExhausted,
+       "{} micro-batches of {} ops are past the limit of {} ops in a step; raise micro_batch or "
+       "lower the batch size",
+       micro_batches, program.ops.size(), kMaxUnrolledOps);
 }
 
 Program Unroll(const Program& program, const OpRegistry& registry, const Schedule& schedule) {
   if (schedule.empty()) return program;
   const int64_t micro_batches = MicroBatchesIn(schedule);
-  if (micro_batches * std::ssize(program.ops) > kMaxUnrolledOps) {
-    Fail(ErrorType::kResourceExhausted,
-         "{} micro-batches of {} ops are past the limit of {} ops in a step", micro_batches,
-         program.ops.size(), kMaxUnrolledOps);
-  }
+  RequireWithinStepLimit(program, micro_batches);
   return Unrolling(program, registry, micro_batches).Run(schedule);
 }
 

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "graph/program.h"
+#include "runtime/schedule.h"
+
+namespace shakedown {
+
+// In a step that is unrolled over micro-batches, the copy of the value `x` in micro-batch 3 is
+// named `x@micro3`. The last micro-batch keeps the plain names.
+constexpr std::string_view kMicroBatchSuffix = "@micro";
+
+// How a step repeats itself. It is a hint for packing: no plan is unsafe if it is mistaken.
+struct MicroBatches {
+  int count = 1;
+  // How many micro-batches start their forward pass before the first backward pass starts.
+  int in_flight = 1;
+  // The first task of the forward pass that follows the first backward pass; 0 if there is none.
+  int steady_from = 0;
+  // The rest is empty where `count` is 1. By task: the micro-batch that it belongs to.
+  std::vector<int> of_task;
+  // By value: the first value that has the same name without the suffix.
+  Values original;
+  // By original value: whether each micro-batch has a copy of it.
+  std::vector<bool> is_repeated;
+};
+
+MicroBatches FindMicroBatches(const Program& program, const std::vector<Task>& tasks);
+
+}  // namespace shakedown
