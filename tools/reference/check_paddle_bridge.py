@@ -66,6 +66,8 @@ class Search:
         expect(readings, readings[:1] * len(ranks))
         self.trials = [name for name, _ in readings[0]]
         self.readings = [reading for _, reading in readings[0]]
+        # A trial that ran twice would have only its second result.
+        expect(self.trials, list(dict.fromkeys(self.trials)))
 
     def errors(self) -> list[str | None]:
         return [self.results[name]["ErrorType"] for name in self.trials]

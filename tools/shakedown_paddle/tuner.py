@@ -15,6 +15,7 @@ from typing import Any
 import paddle
 from paddle.distributed.auto_parallel.static.tuner import algorithms
 from paddle.distributed.auto_parallel.static.tuner.optimization_tuner import OptimizationTuner
+from paddle.distributed.auto_parallel.static.tuner.trial import Trial, TrialStatus
 
 from .binaries import ShakedownError, find_program
 
@@ -103,6 +104,27 @@ def mend_recompute_search() -> None:
     search.collect_model_info = collect_model_info
 
 
+def end_recompute_search_at_a_repeat() -> None:
+    """When the bounds of Paddle's bisection cross, it runs an earlier trial again before it stops.
+
+    The second result would replace the first, which Paddle may name as the best, and which another
+    rank may not have read yet.
+    """
+    search = algorithms.AlgorithmBase._REGISTERED_ALGORITHMS["recompute"]
+    stock = inspect.unwrap(search.next_trial)
+
+    @wraps(stock)
+    def next_trial(algorithm: Any) -> Any:
+        trial = stock(algorithm)
+        started = vars(algorithm).setdefault("_started_trials", set())
+        if trial.name in started:
+            return Trial(None, None, None, status=TrialStatus.STOPPED)
+        started.add(trial.name)
+        return trial
+
+    search.next_trial = next_trial
+
+
 def use_in_tuner(
     flags: Sequence[str] = (), *, binaries: str | os.PathLike[str] | None = None
 ) -> None:
@@ -122,3 +144,4 @@ def use_in_tuner(
     keep_dependency_ops()
     clear_when_all_have_read()
     mend_recompute_search()
+    end_recompute_search_at_a_repeat()
