@@ -1,5 +1,6 @@
 
 #include "graph/strings.h"
+#include "tests/support/allocations.h"
 #include "tests/support/json_command.h"
 
 namespace shakedown {
@@ -48,6 +49,11 @@ TEST_F(Bench, HasThePluginsAsPresets) {
   EXPECT_EQ(Split(ReadFile(Path("steps")), '\n').size(), 10 + 3 + 1U);
 }
 
+TEST_F(Bench, RefusesTwoFlagsForOneStep) {
+  EXPECT_EQ(Run("shakedown bench -w 1 --profile_start_step 2").status, 2);
+  EXPECT_EQ(Run("shakedown bench -p 1 --profile_end_step 20").status, 2);
+}
+
 TEST_F(Plan, GivesTheTrialsOwnPeakBytes) {
   std::string flags = kTinyGpt2 + std::string(" --batch_size 16 --dropout 0.1 --clip_norm 1");
   for (const char* strategy : {"dp=1", "dp=2,zero=3,precision=bf16", "tp=4,tp_mode=2d",
@@ -63,7 +69,63 @@ TEST_F(Plan, GivesTheTrialsOwnPeakBytes) {
     EXPECT_EQ(Row(planned, row["strategy"])["peak_bytes"], row["peak_bytes"]) << row;
 }
 
-// docs/tuning.md names the sources.
+TEST_F(Plan, GivesOneFigureInASearchAndAlone) {
+  const std::string flags =
+      "plan --model llama -l 8 -d 256 -s 256 --vocab_size 8192 -b 64 --hardware h100-80gb ";
+  const Json search =
+      Ask(flags + "--devices 2 --space dp=2,zero=1,micro_batch=1,recompute=none,offload=none");
+  const Json alone = Ask(flags + "--strategy dp=2,zero=1,micro_batch=1 --precision bf16");
+  EXPECT_EQ(alone["best"]["strategy"], "dp=2,zero=1,micro_batch=1,precision=bf16");
+  EXPECT_EQ(search["best"], alone["best"]);
+}
+
+TEST_F(Plan, PrintsItsPrecisionAndRefusesTwo) {
+  const std::string plan = fmt::format("shakedown plan {} --hardware a100-80gb ", kTinyMlp);
+  EXPECT_TRUE(Contains(Run(plan + "-g 1").out, "batch 4, in bf16, on 1 x"));
+  EXPECT_TRUE(Contains(Run(plan + "-g 1 --target paddle").out, "in fp32, on"));
+  EXPECT_TRUE(Contains(Run(plan + "--strategy dp=2").out, "in fp32, on"));
+  EXPECT_TRUE(Contains(Run(plan + "--strategy dp=2 --precision=fp16").out, "in fp16, on"));
+  EXPECT_TRUE(Contains(Run(plan + "--strategy dp=2 --strategy dp=2,precision=bf16").out,
+                       "in fp32 and bf16, on"));
+  for (const char* flags :
+       {"--strategy precision=fp32 --precision bf16", "--strategy precision=fp16 --precision bf16",
+        "--strategy precision=bf16 --precision fp32", "--strategy dp=2 --target megatron",
+        "--threads 2", "--device cpu"}) {
+    EXPECT_EQ(Run(plan + flags).status, 2) << flags;
+  }
+}
+
+// A copy of the program has no CUDA module beside it.
+TEST_F(Plan, SaysSoWhenItHasNoGpuKernels) {
+  fs::create_directory(Path("bin"));
+  fs::copy_file(BuildFolder() / "bin/shakedown", Path("bin/shakedown"));
+  const Command::Ending ending =
+      Run(fmt::format("{} plan {} --hardware h100-80gb --strategy dp=2 --json",
+                      Path("bin/shakedown").string(), kTinyMlp));
+  EXPECT_EQ(ending.status, 0);
+  EXPECT_TRUE(Contains(ending.err, "this build has no CUDA module"));
+  EXPECT_TRUE(Contains(Json::parse(ending.out)["best"]["reason"].get<std::string>(), "workspace"));
+}
+
+// A schedule of so many would take 3 GB.
+TEST_F(Plan, RefusesTooManyMicroBatchesBeforeItAllocates) {
+  for (const char* batch : {"100000000", "1000000"}) {
+    const Json ranking = Ask(
+        fmt::format("plan -m mlp -b {} --strategy micro_batch=1 --hardware h100-80gb", batch), 1);
+    EXPECT_TRUE(Contains(ranking["candidates"][0]["reason"].get<std::string>(),
+                         "past the limit of 2000000 ops in a step"));
+  }
+  const std::string limited = fmt::format(
+      "ulimit -v 3000000; exec '{}' plan -m mlp -b 100000000 --strategy micro_batch=1 --hardware "
+      "h100-80gb",
+      (BuildFolder() / "bin/shakedown").string());
+  if (!CanCountAllocations()) GTEST_SKIP() << "a sanitizer cannot start under ulimit -v";
+  const Command::Ending ending = Command(Path(""), {"/bin/sh", "-c", limited}).Wait();
+  EXPECT_EQ(ending.status, 1);
+  EXPECT_TRUE(Contains(ending.out, "past the limit of 2000000 ops in a step"));
+}
+
+// docs/planning.md names the sources.
 TEST_F(Plan, IsNearPublishedTrainingRuns) {
   const auto llama = [&](int width, int layers, int heads, int key_heads, int inner,
                          int vocabulary) {
@@ -138,7 +200,6 @@ TEST_F(Plan, ReadsHardwareFromAFile) {
   WriteFileAtomically(Path("bad.json"), R"({"like": "a100-80gb", "memory_bytes": "40GB"})");
   EXPECT_TRUE(Contains(Run("shakedown plan -m mlp --hardware bad.json").err,
                        "memory_bytes must be a plain number"));
-  EXPECT_EQ(Run("shakedown plan -m mlp --strategy dp=2 --precision bf16").status, 2);
   EXPECT_EQ(Ask("plan -m mlp --hardware h100", 1)["ErrorType"], "NotFoundError");
 }
 

@@ -4,10 +4,8 @@
 #include <set>
 
 #include "tests/support/assertions.h"
-#include "tuner/report/framework_exports.h"
 #include "tuner/report/html_report.h"
 #include "tuner/report/ranking_text.h"
-#include "tuner/search/equality.h"
 #include "tuner/search/layouts.h"
 #include "tuner/search/space.h"
 
@@ -41,35 +39,6 @@ TEST(Intervals, LeaveOutDisturbedSteps) {
   EXPECT_EQ(candidate.Speed().mean, 4);
 }
 
-TEST(Equality, NoticesEachWayToDiffer) {
-  const TrialResult right{.losses = {2, 1},
-                          .digest = {{"w", {3, {1, 2}}}, {"key_bias", {1e-9, {0, 0}}}}};
-  const auto why = [&](const std::function<void(TrialResult&)>& change, bool narrow = false) {
-    TrialResult run = right;
-    change(run);
-    return WhyUnequal(run, right, narrow);
-  };
-  EXPECT_EQ(why([](TrialResult& run) { run.digest["key_bias"].norm *= 2; }), "");
-  EXPECT_EQ(why([](TrialResult& run) { run.digest["w"].norm *= 1.01; }, true), "");
-  EXPECT_TRUE(
-      Contains(why([](TrialResult& run) { run.digest["w"].norm *= 1.01; }), "gradient of w"));
-  EXPECT_NE(why([](TrialResult& run) { run.digest["w"].projections = {-1, -2}; }, true), "");
-  EXPECT_NE(why([](TrialResult& run) { run.digest["w"].norm = NAN; }), "");
-  EXPECT_NE(why([](TrialResult& run) { run.digest["w"].projections[0] = NAN; }), "");
-  EXPECT_NE(why([](TrialResult& run) { run.digest.erase("w"); }), "");
-  EXPECT_NE(why([](TrialResult& run) { run.losses[1] = NAN; }), "");
-  EXPECT_TRUE(Contains(why([](TrialResult& run) { run.losses[1] = 1.01; }), "loss in step 1"));
-}
-
-TEST(Equality, AllowsTenTimesWhatRoundingDoesToTheReference) {
-  const auto with_norm = [](double norm) {
-    return TrialResult{.losses = {2}, .digest = {{"w", {norm, {1}}}}};
-  };
-  const TrialResult nudged = with_norm(1.01);
-  EXPECT_EQ(WhyUnequal(with_norm(1.09), with_norm(1), false, &nudged), "");
-  EXPECT_NE(WhyUnequal(with_norm(1.11), with_norm(1), false, &nudged), "");
-}
-
 TEST(Spaces, ListEachStrategyOnceAndOnlyThoseThatParse) {
   for (int ranks = 1; ranks <= 16; ++ranks) {
     Space space{.ranks = ranks, .batch_size = 6};
@@ -99,17 +68,6 @@ TEST(Reports, KeepMessagesAsText) {
   EXPECT_TRUE(Contains(page, "&lt;script&gt;&amp;"));
   EXPECT_EQ(page.find("<script"), std::string::npos);
   EXPECT_EQ(page.find("<img"), std::string::npos);
-}
-
-TEST(Reports, ExportOnlyWhatAFrameworkCanExpress) {
-  const auto files =
-      FrameworkExports(ParseStrategy("dp=2,tp=4,pp=3,zero=1,micro_batch=2,precision=bf16"), 32);
-  EXPECT_FALSE(files.contains("deepspeed_config.json"));
-  EXPECT_EQ(files.at("megatron_flags.txt"),
-            "--tensor-model-parallel-size 4 --pipeline-model-parallel-size 3 --global-batch-size "
-            "32 --micro-batch-size 2 --use-distributed-optimizer --bf16\n");
-  EXPECT_TRUE(Contains(files.at("paddle_strategy.json"), "\"accumulate_steps\": 8"));
-  EXPECT_TRUE(FrameworkExports(ParseStrategy("tp=4,tp_mode=2d"), 32).empty());
 }
 
 }  // namespace

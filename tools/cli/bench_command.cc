@@ -72,6 +72,11 @@ void TakeDefaults(const Flags& flags, BenchRequest& request) {
     spec.layers = spec.layers.value_or(2);
     spec.seq_len = spec.seq_len.value_or(512);
   }
+  for (const auto& [flag, other] : {std::pair("warmup_steps", "profile_start_step"),
+                                    std::pair("profile_steps", "profile_end_step")}) {
+    if (flags.Given(flag) && flags.Given(other))
+      throw UsageError(fmt::format("--{} and --{} set the same step; give only one", flag, other));
+  }
   RunSettings& settings = request.settings;
   settings.profile_start_step = request.warmup_steps.value_or(settings.profile_start_step);
   if (request.profile_steps || !flags.Given("profile_end_step")) {
@@ -128,6 +133,7 @@ int BenchCommand(const Strings& arguments) {
   request.model.Settle(flags, "bench", arguments);
 
   const ModelPacker packer(request.model.source, request.model.options, AllOps());
+  for (const std::string& note : packer.notes()) std::cerr << "shakedown: note: " << note << "\n";
   Ranking ranking{RowsOf(request)};
   Watch watch{.speaker = -1};
   {

@@ -1,5 +1,9 @@
+#include <algorithm>
+#include <cctype>
 #include <iostream>
+#include <map>
 
+#include "graph/strings.h"
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/model_flags.h"
@@ -19,74 +23,134 @@ Usage: shakedown plan --model MODEL [--strategy S]... [--hardware NAME|FILE] [op
 
 Examples:
   shakedown plan --model gpt2 --batch_size 64 --devices 8 --hardware a100-80gb
-  shakedown plan --model mlp --strategy dp=2 --strategy tp=2
+  shakedown plan --model mlp --strategy dp=2 --strategy tp=2 --precision bf16
 )";
 
 constexpr size_t kRowsShown = 40;
 
-Machine MachineOf(const std::string& hardware, const RunSettings& settings,
-                  std::optional<int> ranks) {
-  if (hardware.empty()) return Machine::Probe(settings, ranks);
-  Machine machine{Hardware::Load(hardware)};
+struct PlanRequest {
+  ModelRequest model;
+  SpaceRequest space;
+  RunSettings settings;
+  std::string hardware;
+  bool json = false;
+};
+
+void AddFlags(Flags& flags, PlanRequest& request) {
+  flags.Add("hardware", "NAME|FILE", "a100-80gb, h100-80gb or a JSON file (default: this machine)",
+            SetText(request.hardware));
+  AddDeviceFlags(flags, request.settings);
+  flags.AddSwitch("json", "Print one JSON document", request.json);
+  request.model.AddDataFlags(flags);
+  request.model.AddModelFlags(flags, "Plan just this one. May be repeated");
+  request.space.AddFlags(flags);
+}
+
+void RefuseIgnoredFlags(const Flags& flags) {
+  if (flags.Given("strategy") && (flags.Given("target") || flags.Given("space")))
+    throw UsageError("--target and --space are for a search, and cannot go with --strategy");
+  if (flags.Given("hardware") && (flags.Given("device") || flags.Given("threads")))
+    throw UsageError("--device and --threads are for this machine, and cannot go with --hardware");
+}
+
+// A parsed strategy does not tell a precision that was left out from an explicit fp32, so the
+// arguments are searched for that.
+void ApplyPrecision(const Strings& arguments, DType precision, std::vector<Strategy>& strategies) {
+  const bool names_fp32 = std::ranges::any_of(arguments, [](std::string argument) {
+    std::erase(argument, ' ');
+    for (char& c : argument) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    return !argument.starts_with("--precision") &&
+           argument.find("precision=fp32") != std::string::npos;
+  });
+  for (Strategy& strategy : strategies) {
+    const bool is_named = names_fp32 || strategy.precision != DType::kFloat32;
+    if (is_named && strategy.precision != precision) {
+      throw UsageError(fmt::format("--precision is {}, but a --strategy has precision={}",
+                                   ValueOf({.precision = precision}, "precision"),
+                                   ValueOf(strategy, "precision")));
+    }
+    strategy.precision = precision;
+  }
+}
+
+Machine MachineOf(const PlanRequest& request, std::optional<int> ranks) {
+  if (request.hardware.empty()) return Machine::Probe(request.settings, ranks);
+  Machine machine{Hardware::Load(request.hardware)};
   machine.ranks = ranks.value_or(static_cast<int>(machine.hardware.devices_per_node));
-  if (settings.memory_limit > 0) machine.hardware.memory_bytes = settings.memory_limit;
+  if (request.settings.memory_limit > 0)
+    machine.hardware.memory_bytes = request.settings.memory_limit;
   return machine;
+}
+
+// Such as "bf16", or "fp32 and bf16".
+std::string PrecisionsOf(const std::vector<Candidate>& candidates) {
+  Strings names;
+  for (const Candidate& candidate : candidates) {
+    const std::string name = ValueOf(candidate.strategy, "precision");
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  return Join(names, " and ");
+}
+
+void Note(const std::string& text) { std::cerr << "shakedown: note: " << text << "\n"; }
+
+// In each row too, since a table or a JSON document outlives what went to stderr.
+void TellOfMissingKernels(const std::string& why, Ranking& ranking) {
+  if (why.empty()) return;
+  Note(
+      "no GPU kernel could be loaded, so each row's memory leaves out their workspace, and no op "
+      "is checked for having a kernel: " +
+      why);
+  for (Candidate& candidate : ranking.candidates) {
+    if (candidate.status == Candidate::Status::kOk)
+      candidate.reason = "the memory leaves out the GPU kernels' workspace";
+  }
 }
 
 }  // namespace
 
 int PlanCommand(const Strings& arguments) {
-  ModelRequest request;
-  SpaceRequest space;
-  RunSettings settings;
-  std::string hardware;
-  bool json = false;
+  PlanRequest request;
   Flags flags(kIntroduction);
-  flags.Add("hardware", "NAME|FILE", "a100-80gb, h100-80gb or a JSON file (default: this machine)",
-            SetText(hardware));
-  AddDeviceFlags(flags, settings);
-  flags.AddSwitch("json", "Print one JSON document", json);
-  request.AddDataFlags(flags);
-  request.AddModelFlags(flags, "Plan just this one. May be repeated");
-  space.AddFlags(flags);
+  AddFlags(flags, request);
   if (!flags.Parse(arguments)) return 0;
-  request.Settle(flags, "plan", arguments);
+  RefuseIgnoredFlags(flags);
+  std::vector<Strategy>& strategies = request.model.strategies;
+  if (request.space.precision) ApplyPrecision(arguments, *request.space.precision, strategies);
+  request.model.Settle(flags, "plan", arguments);
 
-  if (!request.strategies.empty() &&
-      (flags.Given("precision") || flags.Given("target") || flags.Given("space"))) {
-    throw UsageError(
-        "--precision, --target and --space are for a search, and cannot go with --strategy; that "
-        "takes precision=bf16 and the like");
-  }
-  const ModelPacker packer(request.source, request.options, AllOps());
+  request.model.source.only_planned = true;
+  const ModelPacker packer(request.model.source, request.model.options, AllOps());
+  std::ranges::for_each(packer.notes(), Note);
   // On this machine a rank's threads and memory depend on how many ranks there are.
   std::map<std::optional<int>, Machine> machines;
   const auto machine_for = [&](std::optional<int> ranks) -> const Machine& {
-    if (!machines.contains(ranks)) machines[ranks] = MachineOf(hardware, settings, ranks);
+    if (!machines.contains(ranks)) machines[ranks] = MachineOf(request, ranks);
     return machines[ranks];
   };
-  const Machine& machine = machine_for(request.devices);
+  const Machine& machine = machine_for(request.model.devices);
   for (const std::string& key : machine.hardware.ignored_keys) {
-    std::cerr << fmt::format(
-        "shakedown: note: {} has the key {}, which means nothing here; docs/tuning.md lists the "
-        "keys\n",
-        hardware, key);
+    Note(fmt::format("{} has the key {}, which means nothing here; docs/planning.md lists the keys",
+                     request.hardware, key));
   }
+  const Planner planner(packer, machine.hardware);
   Ranking ranking;
-  for (const Strategy& strategy : request.strategies) {
+  for (const Strategy& strategy : strategies) {
     Planner(packer, machine_for(strategy.ranks()).hardware)
         .Plan(ranking.candidates.emplace_back(Candidate{strategy}));
   }
-  if (request.strategies.empty()) {
+  if (strategies.empty()) {
     ranking.candidates =
-        space.Candidates(machine.ranks, packer.model().batch_size, machine.hardware);
-    Planner(packer, machine.hardware).Survey(ranking.candidates);
+        request.space.Candidates(machine.ranks, ModelOutline(packer.model()), machine.hardware);
+    planner.Survey(ranking.candidates);
   }
+  TellOfMissingKernels(planner.why_no_kernels(), ranking);
+  const std::string heading = fmt::format(
+      "{}, batch {}, in {}, on {} x {}", packer.model().description, packer.model().batch_size,
+      PrecisionsOf(ranking.candidates), machine.ranks, machine.hardware.name);
   ranking.Sort();
-  std::cout << (json ? ToJson(ranking)
-                     : fmt::format("{}, batch {}, on {} x {}\n\n{}", packer.model().description,
-                                   packer.model().batch_size, machine.ranks, machine.hardware.name,
-                                   SearchTable(ranking, kRowsShown)));
+  std::cout << (request.json ? ToJson(ranking)
+                             : heading + "\n\n" + SearchTable(ranking, kRowsShown));
   return ranking.best() == nullptr ? 1 : 0;
 }
 

@@ -1,6 +1,7 @@
 #include "tools/cli/search_flags.h"
 
 #include "tools/cli/model_flags.h"
+#include "tuner/report/framework_exports.h"
 
 namespace shakedown {
 
@@ -10,24 +11,27 @@ void SpaceRequest::AddFlags(Flags& flags) {
             "Take only these values of these strategy keys, such as pp=1,zero=0:1",
             [this](const std::string& text) { space.Narrow(text); });
   flags.Add("precision", "fp32|bf16|fp16",
-            "Of every candidate (default: bf16 on a GPU, fp32 on the CPU)",
+            "Of every candidate (default in a search: bf16 on a GPU, fp32 on the CPU or for "
+            "--target paddle)",
             [this](const std::string& text) { precision = PrecisionNamed(text); });
-  flags.Add("target", "NAME", "Keep to what deepspeed, megatron or paddle can express",
+  flags.Add("target", "NAME", "Keep to what an export to deepspeed, megatron or paddle reproduces",
             [this](const std::string& text) {
               target = OneOf(text, {"deepspeed", "megatron", "paddle"});
             });
 }
 
-std::vector<Candidate> SpaceRequest::Candidates(int ranks, int64_t batch_size,
+std::vector<Candidate> SpaceRequest::Candidates(int ranks, const ModelOutline& model,
                                                 const Hardware& hardware) {
   const bool gpu = hardware.device == "cuda";
   space.ranks = ranks;
-  space.batch_size = batch_size;
-  space.precision = precision.value_or(gpu ? DType::kBFloat16 : DType::kFloat32);
+  space.batch_size = model.batch_size;
+  // No half-precision strategy can be exported to Paddle.
+  space.precision =
+      precision.value_or(gpu && target != "paddle" ? DType::kBFloat16 : DType::kFloat32);
   space.offloads = gpu;
   std::vector<Candidate> candidates;
   for (const Strategy& strategy : space.List()) {
-    const std::string why = target.empty() ? "" : WhyNotIn(target, strategy);
+    const std::string why = target.empty() ? "" : WhyNotIn(target, strategy, model);
     candidates.push_back(
         {strategy, why.empty() ? Candidate::Status::kOk : Candidate::Status::kInvalid, why});
   }

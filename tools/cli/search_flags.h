@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tools/cli/flags.h"
+#include "tuner/report/model_outline.h"
 #include "tuner/search/candidate.h"
 #include "tuner/search/hardware.h"
 #include "tuner/search/space.h"
@@ -14,8 +15,8 @@ struct SpaceRequest {
   std::string target;
 
   void AddFlags(Flags& flags);
-  // Those that the target cannot express are invalid.
-  std::vector<Candidate> Candidates(int ranks, int64_t batch_size, const Hardware& hardware);
+  // Those that the target would not reproduce are invalid.
+  std::vector<Candidate> Candidates(int ranks, const ModelOutline& model, const Hardware& hardware);
 };
 
 }  // namespace shakedown

@@ -3,13 +3,22 @@
 #include <map>
 #include <string>
 
+#include "tuner/report/model_outline.h"
 #include "tuner/strategy/strategy.h"
 
 namespace shakedown {
 
-// A strategy in the terms of each framework that can express it, by file name.
-std::map<std::string, std::string> FrameworkExports(const Strategy& strategy, int64_t batch_size);
+// Why the configuration of "deepspeed", "megatron" or "paddle" would not reproduce a strategy;
+// empty if it would.
+std::string WhyNotIn(const std::string& framework, const Strategy& strategy,
+                     const ModelOutline& model);
+
+// A strategy in the terms of each framework that reproduces it, by file name.
+std::map<std::string, std::string> FrameworkExports(const Strategy& strategy,
+                                                    const ModelOutline& model);
+// For each of the other files, a sentence that says why it is not written.
+Strings MissingExports(const Strategy& strategy, const ModelOutline& model);
 // All the names that there can be.
-std::vector<std::string> FrameworkExportNames();
+Strings FrameworkExportNames();
 
 }  // namespace shakedown

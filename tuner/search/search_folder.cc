@@ -1,57 +1,116 @@
 #include "tuner/search/search_folder.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
+#include <map>
 #include <nlohmann/json.hpp>
 
+#include "graph/json_limits.h"
+#include "tuner/launch/manifest.h"
 #include "tuner/report/framework_exports.h"
 #include "tuner/report/html_report.h"
 #include "tuner/report/ranking_text.h"
 
 namespace shakedown {
+namespace {
+
+constexpr const char* kLog = "tune.log";
+constexpr const char* kSettings = "settings.json";
+// A manifest lists only files, so this one stands for its folder.
+constexpr const char* kTrialsMarker = "trials/.shakedown-trials";
+
+Strings WinnerFiles() {
+  Strings names = FrameworkExportNames();
+  names.emplace_back("winner.txt");
+  return names;
+}
+
+Strings AllFiles() {
+  Strings names = WinnerFiles();
+  names.insert(names.end(), {kLog, kSettings, "hardware.json", "history.csv", "ranking.json",
+                             "report.html", kTrialsMarker});
+  return names;
+}
+
+// Release 0.1 wrote no manifest, so its searches are known by what their settings say.
+bool HasSettingsOfSearch(const fs::path& folder) {
+  const fs::path file = folder / kSettings;
+  if (!fs::is_regular_file(file) || fs::file_size(file) > kMaxSettingsBytes) return false;
+  const nlohmann::json settings = nlohmann::json::parse(ReadFile(file), nullptr, false);
+  return settings.contains("schema_version") && settings.contains("Command") &&
+         settings["Command"].is_string() &&
+         settings["Command"].get<std::string>().starts_with("shakedown tune ");
+}
+
+void MarkTrials(const fs::path& folder) {
+  fs::create_directories(FolderOf(folder / kTrialsMarker));
+  Descriptor::Open(folder / kTrialsMarker, O_WRONLY | O_CREAT);
+}
+
+// Changes nothing in a folder that it refuses.
+void Claim(const fs::path& folder) {
+  Manifest manifest(folder);
+  if (!manifest.exists() && HasSettingsOfSearch(folder)) {
+    manifest.RequireWritable("trials/" + RandomToken());
+    MarkTrials(folder);
+    manifest.Adopt(AllFiles());
+  } else if (!manifest.names().contains(kLog) && !fs::is_empty(folder)) {
+    Fail(ErrorType::kAlreadyExists,
+         "{} holds files that no search wrote, such as {}; choose an empty or new folder for --out",
+         folder.string(), fs::directory_iterator(folder)->path().filename().string());
+  }
+  for (const std::string& name : AllFiles()) manifest.RequireWritable(name);
+  const fs::path trials = FolderOf(folder / kTrialsMarker);
+  if (fs::exists(trials) && !fs::is_empty(trials) && !fs::exists(folder / kTrialsMarker)) {
+    Fail(ErrorType::kAlreadyExists,
+         "{} exists already, and no search wrote it; move it, or choose another --out",
+         trials.string());
+  }
+  manifest.ClaimAll({kLog, kTrialsMarker});
+  MarkTrials(folder);
+}
+
+}  // namespace
 
 SearchFolder::SearchFolder(fs::path path, Facts settings, const Hardware& hardware)
     : path_(std::move(path)), settings_(std::move(settings)) {
   fs::create_directories(path_);
-  if (!fs::is_empty(path_) && !fs::exists(path_ / "tune.log")) {
-    Fail(ErrorType::kAlreadyExists, "{} holds other files than a search's; choose another --out",
-         path_.string());
-  }
-  log_ = Descriptor::Open(path_ / "tune.log", O_WRONLY | O_CREAT | O_APPEND);
-  if (flock(log_.number(), LOCK_EX | LOCK_NB) != 0) {
-    Fail(ErrorType::kAlreadyExists, "another search is using {}", path_.string());
-  }
-  WriteFileAtomically(HardwareFile(path_), ToJson(hardware));
+  Claim(path_);
+  lock_ =
+      FileLock::Acquire(path_ / kLog, fmt::format("another search is using {}", path_.string()));
+  log_ = Descriptor::Open(path_ / kLog, O_WRONLY | O_APPEND);
+  Manifest manifest(path_);
+  manifest.Write(HardwareFile(""), ToJson(hardware));
   nlohmann::ordered_json json = {{"schema_version", 1}};
   for (const auto& [name, value] : settings_) {
     json[name] = value;
     Log(fmt::format("{}: {}", name, value));
   }
-  WriteFileAtomically(path_ / "settings.json",
-                      json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+  manifest.Write(kSettings,
+                 json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
 }
 
-void SearchFolder::Log(const std::string& line) const {
-  log_.Write(line + "\n", path_ / "tune.log");
-}
+void SearchFolder::Log(const std::string& line) const { log_.Write(line + "\n", path_ / kLog); }
 
-void SearchFolder::Save(const Ranking& ranking, int64_t batch_size, const Strings& notes) const {
+void SearchFolder::Save(const Ranking& ranking, const ModelOutline& model,
+                        const Strings& notes) const {
   Facts facts = settings_;
   for (const std::string& note : notes) facts.emplace_back("Note", note);
-  WriteFileAtomically(path_ / "history.csv", ToCsv(ranking));
-  WriteFileAtomically(path_ / "ranking.json", ToJson(ranking));
-  WriteFileAtomically(report(), HtmlReport(ranking, facts));
+  Manifest manifest(path_);
+  manifest.Write("history.csv", ToCsv(ranking));
+  manifest.Write("ranking.json", ToJson(ranking));
+  manifest.Write(report().filename(), HtmlReport(ranking, facts));
 
   std::map<std::string, std::string> files;
   if (const Candidate* const best = ranking.best()) {
-    files = FrameworkExports(best->strategy, batch_size);
+    files = FrameworkExports(best->strategy, model);
     files["winner.txt"] = ToString(best->strategy) + "\n";
   }
-  Strings names = FrameworkExportNames();
-  names.emplace_back("winner.txt");
-  for (const std::string& name : names) {
-    files.contains(name) ? WriteFileAtomically(path_ / name, files[name])
-                         : static_cast<void>(fs::remove(path_ / name));
+  for (const std::string& name : WinnerFiles()) {
+    if (files.contains(name)) {
+      manifest.Write(name, files[name]);
+    } else {
+      manifest.Remove(name);
+    }
   }
 }
 

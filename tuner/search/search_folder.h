@@ -1,6 +1,8 @@
 #pragma once
 
+#include "graph/file_lock.h"
 #include "graph/files.h"
+#include "tuner/report/model_outline.h"
 #include "tuner/search/candidate.h"
 #include "tuner/search/hardware.h"
 
@@ -11,19 +13,21 @@ class SearchFolder {
  public:
   using Facts = std::vector<std::pair<std::string, std::string>>;
 
-  // Refuses a folder that holds anything but an earlier search.
+  // Refuses a folder that is neither empty nor an earlier search's, and one in which a file of the
+  // user's has a name that a search writes. All of `trials/` belongs to the search.
   SearchFolder(fs::path path, Facts settings, const Hardware& hardware);
 
   static fs::path HardwareFile(const fs::path& folder) { return folder / "hardware.json"; }
 
   void Log(const std::string& line) const;
   // Rewrites the history, the report and the winner's files.
-  void Save(const Ranking& ranking, int64_t batch_size, const Strings& notes) const;
+  void Save(const Ranking& ranking, const ModelOutline& model, const Strings& notes) const;
   fs::path report() const { return path_ / "report.html"; }
 
  private:
   fs::path path_;
   Facts settings_;
+  FileLock lock_;
   Descriptor log_;
 };
 

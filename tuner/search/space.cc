@@ -105,19 +105,4 @@ std::vector<Strategy> Space::List() const {
   return all;
 }
 
-std::string WhyNotIn(const std::string& framework, const Strategy& s) {
-  const auto lacks = [&](const char* what) { return fmt::format("{} has no {}", framework, what); };
-  const bool offloads = s.offload != Strategy::Offload::kNone;
-  if (s.tp_mode != TensorMode::k1d) return lacks("2D, 2.5D or 3D tensor parallelism");
-  if (framework == "deepspeed") {
-    if (s.tp > 1 || s.pp > 1)
-      return "deepspeed needs tensor and pipeline parallelism written into the model";
-    if (offloads && s.zero < (s.offload == Strategy::Offload::kAll ? 3 : 1))
-      return lacks("such offload at this ZeRO stage");
-    return "";
-  }
-  if (offloads) return lacks("such offload");
-  return framework == "megatron" && s.zero > 1 ? lacks("ZeRO past stage 1") : "";
-}
-
 }  // namespace shakedown

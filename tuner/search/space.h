@@ -24,7 +24,4 @@ struct Space {
   std::vector<Strategy> List() const;
 };
 
-// Why "deepspeed", "megatron" or "paddle" cannot express a strategy; empty if it can.
-std::string WhyNotIn(const std::string& framework, const Strategy& strategy);
-
 }  // namespace shakedown
