@@ -6,6 +6,7 @@
 #include "tools/cli/model_flags.h"
 #include "tools/cli/run_flags.h"
 #include "tools/cli/search_flags.h"
+#include "tuner/report/framework_exports.h"
 #include "tuner/report/progress_bar.h"
 #include "tuner/report/ranking_text.h"
 #include "tuner/report/summary.h"
@@ -107,9 +108,9 @@ int TuneCommand(const Strings& arguments) {
       Machine::Probe(settings, request.model.devices, SearchFolder::HardwareFile(request.out));
   settings.device = machine.hardware.device;
   if (settings.device == "cpu") settings.threads = machine.hardware.threads;
-  const int64_t batch_size = packer.model().batch_size;
+  const ModelOutline outline(packer.model());
   std::vector<Candidate> candidates =
-      request.space.Candidates(machine.ranks, batch_size, machine.hardware);
+      request.space.Candidates(machine.ranks, outline, machine.hardware);
   const SearchFolder::Facts facts = FactsOf(request, packer.model(), machine, candidates.size());
   const SearchFolder folder(request.out, facts, machine.hardware);
   for (const auto& [name, value] : facts) std::cerr << fmt::format("{:<10}{}\n", name, value);
@@ -129,8 +130,7 @@ int TuneCommand(const Strings& arguments) {
                 [&](const Ranking& so_far, const SearchProgress& progress) {
                   const Candidate* const best = so_far.best();
                   folder.Log(progress.event);
-                  folder.Save(so_far, batch_size,
-                              {"The search had not ended when this was written."});
+                  folder.Save(so_far, outline, {"The search had not ended when this was written."});
                   bar->Show(progress.done, progress.total,
                             best == nullptr ? "no winner yet"
                                             : fmt::format("best {} at {}", ToString(best->strategy),
@@ -150,7 +150,11 @@ int TuneCommand(const Strings& arguments) {
   }
   if (search.signal() != 0)
     notes.emplace_back("The search was interrupted; the same command resumes it.");
-  folder.Save(ranking, batch_size, notes);
+  if (const Candidate* const best = ranking.best()) {
+    for (std::string& why : MissingExports(best->strategy, outline))
+      notes.push_back(std::move(why));
+  }
+  folder.Save(ranking, outline, notes);
   const std::string ending =
       fmt::format("{}{}{}{} trial(s) ran. Report: {}", Conclusion(ranking), Join(notes, "\n"),
                   notes.empty() ? "" : "\n", ranking.trials_run, folder.report().string());

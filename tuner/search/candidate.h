@@ -23,8 +23,6 @@ struct Candidate {
   std::optional<double> predicted_samples_per_second;
   // Of the hungriest rank. Empty where it was not planned.
   std::optional<MemoryBreakdown> memory;
-  // The memory is that of a step with only the first few micro-batches, which the rest repeat.
-  bool abridged = false;
   // Its runs that succeeded, in order.
   std::vector<TrialResult> runs;
   // Where its trial is, inside the search's folder.

@@ -109,8 +109,6 @@ void Search::FirstRound() {
     if (!options_.exhaustive && (measured.size() >= most || hopeless)) break;
     Candidate& candidate = **next;
     open.erase(next);
-    if (candidate.abridged) planner_.Plan(candidate);
-    if (candidate.status != Status::kOk) continue;
     Measure(candidate, !options_.exhaustive);
     if (candidate.runs.empty()) continue;
     const double correction = candidate.Speed().mean / *candidate.predicted_samples_per_second;

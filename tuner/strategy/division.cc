@@ -112,8 +112,10 @@ Division Divide(const Model& model, const Recipe& recipe, const Strategy& strate
     StageProgram& stage = division.stages.emplace_back();
     stage.main = std::move(stages.programs[index]);
     stage.startup = StartupFor(stage.main, startup);
-    if (count > 1 || mesh.micro_batches() > 1)
+    if (count > 1 || mesh.micro_batches() > 1) {
+      RequireWithinStepLimit(stage.main, mesh.micro_batches());
       stage.schedule = OneForwardOneBackward(index, count, mesh.micro_batches());
+    }
     for (const State& state : stage.main.state) {
       if (state.is_parameter && !seen.insert(state.name).second)
         stage.borrowed.push_back(state.name);
