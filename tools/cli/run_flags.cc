@@ -118,6 +118,8 @@ void AddRunFlags(Flags& flags, RunSettings& settings) {
   flags.Add("trace", "FILE", "Write a Chrome trace of the timed steps",
             SetText(settings.trace_file));
   AddProgressFlag(flags, settings);
+  flags.Add("staging_folder", "DIR", "Stage checkpoints there, for `shakedown train`",
+            SetText(settings.staging_folder));
   flags.Add("fetch", "VAR=F.npy", "Save a variable of the last step. May be repeated",
             [&](const std::string& text) { settings.fetches.push_back(NameAndValue(text)); });
   flags.AddSwitch("check_numerics",

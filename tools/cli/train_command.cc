@@ -1,4 +1,7 @@
 #include <iostream>
+#include <optional>
+#include <string>
+#include <system_error>
 
 #include "graph/strings.h"
 #include "ops/registries.h"
@@ -20,16 +23,22 @@ Usage: shakedown train --model MODEL --strategy S (--steps N | --epochs N) [opti
 
 Examples:
   shakedown train --model gpt2 --data train.bin --strategy dp=2,zero=1 --epochs 1 --out run
+
+It saves a checkpoint every ten minutes, on Ctrl-C or SIGTERM, and at the end. The same command
+resumes from there.
 )";
 
 struct TrainRequest {
   ModelRequest model;
   TrainingOptions options;
-  fs::path out;
   int64_t epochs = 0;
+  bool no_save = false;
+  bool allow_synthetic = false;
   bool json = false;
   bool yaml = false;
 };
+
+void Note(const std::string& text) { std::cerr << "shakedown: note: " << text << "\n"; }
 
 void AddFlags(Flags& flags, TrainRequest& request) {
   TrainingOptions& options = request.options;
@@ -37,17 +46,36 @@ void AddFlags(Flags& flags, TrainRequest& request) {
             SetWhole(options.steps, 1, RunSettings::kMaxSteps));
   flags.Add("epochs", "N", "Passes over the data, or over --samples synthetic samples",
             SetWhole(request.epochs, 1));
-  flags.Add("warmup_steps", "N", "Steps that the speed leaves out (default 10, and at most half)",
-            SetWhole(options.warmup_steps, 0));
-  flags.Add(
-      "out", "DIR",
-      "Keep a log, the settings, a checkpoint and model.safetensors here, and resume from there",
-      SetText(request.out));
-  flags.Add("checkpoint_every", "N", "Steps between checkpoints (default: only at the end)",
-            SetWhole(options.checkpoint_every, 1));
+  flags.Add("profile_start_step", "N",
+            "Steps that the speed leaves out (default 10, and at most half)",
+            SetWhole(options.untimed_steps, 0));
+  flags.Add("warmup_steps", "N", "The same. For the learning rate, see --lr_warmup_steps",
+            SetWhole(options.untimed_steps, 0));
+  flags.AddSwitch(
+      "allow_synthetic",
+      "Train given weights on synthetic data or labels, or repeat one batch of an input",
+      request.allow_synthetic);
   flags.AddSwitch("json", "Print one JSON document", request.json);
   flags.AddSwitch("yaml", "Print the same as YAML", request.yaml);
   request.model.AddDataFlags(flags);
+
+  flags.Section("What to keep");
+  flags.Add("out", "DIR",
+            "Keep a log, the settings, a checkpoint and model.safetensors here, and resume from "
+            "there (default with real data or weights: a new folder train-N)",
+            SetText(options.out));
+  flags.AddSwitch("no_save", "Keep nothing", request.no_save);
+  flags.Add("checkpoint_minutes", "X", "The longest time between checkpoints (default 10)",
+            [&](const std::string& text) {
+              options.checkpoint_minutes = NonNegativeNumber(text);
+              Require(options.checkpoint_minutes > 0 && options.checkpoint_minutes < 1e9,
+                      "it must be more than 0, and less than 1e9");
+            });
+  flags.Add("checkpoint_every", "N", "Also save after every N steps",
+            SetWhole(options.checkpoint_every, 1));
+  flags.AddSwitch("allow_new_data", "Resume although the data has changed, as after fixing it",
+                  options.resume.allows_new_data);
+
   request.model.AddModelFlags(flags, "How to divide the work (default: data parallelism)");
   flags.Section("How to run");
   AddDeviceFlags(flags, options.settings);
@@ -57,14 +85,128 @@ void AddFlags(Flags& flags, TrainRequest& request) {
   AddLauncherFlags(flags, options.settings);
 }
 
+// Reads what the command that is being resumed asked for.
+void RecallCommand(const RecordedRun& run, TrainRequest& request) {
+  TrainRequest earlier;
+  Flags flags(kIntroduction);
+  AddFlags(flags, earlier);
+  try {
+    const Strings words = CommandWords(run.command);
+    flags.Parse({words.begin() + 2, words.end()});
+  } catch (const Error&) {
+    // Every flag that is still valid has been read.
+  }
+  ResumeOptions& resume = request.options.resume;
+  resume.recorded_recipe = earlier.model.source.recipe;
+  resume.recorded_params = flags.Given("params");
+  resume.has_params = !request.model.options.params.empty();
+  // A run at the default rate keeps that rate, even if the default has changed since.
+  ModelSource& source = request.model.source;
+  if (source.default_learning_rate && !flags.Given("learning_rate")) {
+    source.default_learning_rate = false;
+    source.recipe.learning_rate = run.learning_rate;
+  }
+}
+
 int64_t StepsOf(const TrainRequest& request, const ModelPacker& packer) {
-  if (request.options.steps > 0 && request.epochs > 0)
-    throw UsageError("give --steps or --epochs, not both");
   if (request.options.steps > 0) return request.options.steps;
-  const std::optional<int64_t> epoch = StepsInEpoch(packer, request.options.strategy);
+  const std::optional<int64_t> epoch = StepsInEpoch(packer);
   if (request.epochs > 0 && !epoch)
     throw UsageError("--epochs needs --data, --feed or --samples, as synthetic data never ends");
   return epoch ? *epoch * std::max<int64_t>(request.epochs, 1) : 100;
+}
+
+// Returns whether the run has real data or weights, and so a result that is worth keeping.
+bool CheckInputs(const TrainRequest& request, const ModelPacker& packer) {
+  const std::vector<FieldSpec>& fields = packer.common().context.dataset.fields;
+  Strings synthetic;
+  for (const FieldSpec& field : fields) {
+    if (field.source == SourceKind::kSynthetic) synthetic.push_back(field.name);
+  }
+  const bool has_data = synthetic.size() < fields.size();
+  if (request.allow_synthetic) return has_data || packer.has_given_weights();
+  if (packer.has_given_weights() && !synthetic.empty()) {
+    throw UsageError(fmt::format(
+        "the given weights would be trained on noise, because no file gives {}; give {}--feed "
+        "{}=FILE.npy, or add --allow_synthetic",
+        Join(synthetic), has_data ? "" : "--data or ", synthetic.front()));
+  }
+  if (const Strings repeated = RepeatedInputs(packer); !repeated.empty()) {
+    throw UsageError(fmt::format(
+        "the file for {} holds one batch, which would repeat beside the longer data; give it a row "
+        "for each sample, or add --allow_synthetic",
+        Join(repeated)));
+  }
+  if (has_data && !synthetic.empty())
+    Note(fmt::format("no file gives {}, so it is synthetic (see --feed)", Join(synthetic)));
+  return has_data || packer.has_given_weights();
+}
+
+// In transformers and Megatron-LM a warm-up is the learning rate's.
+void CheckWarmup(const Flags& flags, const TrainRequest& request, bool is_real) {
+  if (!flags.Given("warmup_steps") || flags.Given("lr_warmup_steps") ||
+      request.options.untimed_steps == 0)
+    return;
+  const std::string text =
+      "--warmup_steps only leaves steps out of the measured speed; give --lr_warmup_steps to warm "
+      "up the learning rate, or --profile_start_step for the speed";
+  if (is_real) throw UsageError(text);
+  Note(text);
+}
+
+// The first of train-1, train-2 and so on that is free. It goes again unless it gets a checkpoint.
+class NewFolder {
+ public:
+  NewFolder() {
+    for (int number = 1; path_.empty(); ++number) {
+      const fs::path path = fmt::format("train-{}", number);
+      if (!fs::exists(fs::symlink_status(path)) && fs::create_directory(path)) path_ = path;
+    }
+  }
+  NewFolder(const NewFolder&) = delete;
+  NewFolder& operator=(const NewFolder&) = delete;
+  ~NewFolder() {
+    try {
+      if (Experiment::RunToResume(path_)) return;
+      Manifest manifest(path_);
+      manifest.RemoveAll({manifest.names().begin(), manifest.names().end()});
+      fs::remove(path_ / Manifest::kFileName);
+      fs::remove(path_);
+    } catch (const std::exception&) {
+      // It holds a file of the user's, and stays.
+    }
+  }
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+int RunAndReport(const TrainRequest& request, const ModelPacker& packer,
+                 const std::string& command) {
+  const int64_t steps = request.options.steps;
+  std::optional<ProgressBar> bar;
+  double shown_at = 0;
+  const auto show = [&](const StepProgress& step) {
+    if (!bar) bar.emplace(step.step + 1);
+    if (Now() - shown_at < (bar->redraws() ? 0.1 : 2) && step.step + 1 < steps) return;
+    shown_at = Now();
+    bar->Show(step.step + 1, steps, Describe(step));
+  };
+  const auto note = [&](const std::string& text) {
+    bar.reset();
+    Note(text);
+  };
+  const auto summarize = [&](const TrainingOutcome& outcome) {
+    return TrainingSummary(outcome, packer.model(), command).Json();
+  };
+  const TrainingOutcome outcome = Train(packer, request.options, {show, note, summarize});
+  bar.reset();
+
+  const TrainingSummary summary(outcome, packer.model(), command);
+  std::cout << (request.json ? summary.Json() : request.yaml ? summary.Yaml() : summary.Text());
+  return outcome.result.error_type ? 1 : 0;
 }
 
 }  // namespace
@@ -76,41 +218,45 @@ int TrainCommand(const Strings& arguments) {
   if (!flags.Parse(arguments)) return 0;
   request.model.Settle(flags, "train", arguments);
   TrainingOptions& options = request.options;
-  if (request.out.empty() && (options.checkpoint_every > 0 || flags.Given("out")))
-    throw UsageError("--out needs a folder to keep checkpoints in");
+  if (options.steps > 0 && request.epochs > 0)
+    throw UsageError("give --steps or --epochs, not both");
+  if (request.json && request.yaml) throw UsageError("give --json or --yaml, not both");
+  if (request.model.strategies.size() > 1)
+    throw UsageError("--strategy is given more than once, and train runs one; bench compares them");
+  if (flags.Given("out") && options.out.empty()) throw UsageError("--out needs a folder");
+  const Strings keeping = flags.GivenIn("What to keep");
+  if (request.no_save && keeping.size() > 1)
+    throw UsageError(Join(keeping, " and ") + " contradict each other");
+  if (options.resume.allows_new_data && options.out.empty())
+    throw UsageError("--allow_new_data needs the --out of the run to resume");
+
+  const std::optional<RecordedRun> resumed =
+      options.out.empty() ? std::nullopt : Experiment::RunToResume(options.out);
+  if (resumed) RecallCommand(*resumed, request);
   const ModelPacker packer(request.model.source, request.model.options, AllOps());
-  for (const std::string& note : packer.notes()) std::cerr << "shakedown: note: " << note << "\n";
+  for (const std::string& note : packer.notes()) Note(note);
+  const bool is_real = CheckInputs(request, packer);
+  CheckWarmup(flags, request, is_real);
   options.strategy =
       request.model.OneStrategy(request.model.devices ? 0 : Machine::UsualRanks(options.settings));
+  if (resumed && resumed->strategy != ToString(options.strategy)) {
+    Note(fmt::format("the checkpoint was saved under {}, and this run's strategy is {}",
+                     resumed->strategy, ToString(options.strategy)));
+  }
   options.steps = StepsOf(request, packer);
   if (const int64_t end = request.model.source.recipe.lr_decay_steps;
-      end > 0 && end < options.steps) {
-    std::cerr << fmt::format(
-        "shakedown: note: the learning rate is 0 from step {} on (--lr_decay_steps)\n", end);
+      end > 0 && end < options.steps)
+    Note(fmt::format("the learning rate is 0 from step {} on (--lr_decay_steps)", end));
+
+  std::string command = request.model.options.packed_with;
+  std::optional<NewFolder> folder;
+  if (options.out.empty() && !request.no_save && (is_real || !keeping.empty())) {
+    options.out = Within("there is no --out or --no_save", [&] { return folder.emplace().path(); });
+    command += " --out " + options.out.string();
+    Note(fmt::format("saving to {0}; add --out {0} to resume, or --no_save to keep nothing",
+                     options.out.string()));
   }
-  std::optional<Experiment> experiment;
-  if (!request.out.empty()) experiment.emplace(request.out, packer, options.strategy);
-
-  std::optional<ProgressBar> bar;
-  double shown_at = 0;
-  const TrainingOutcome outcome =
-      Train(packer, options, experiment ? &*experiment : nullptr, [&](const StepProgress& step) {
-        const std::string status = fmt::format(
-            "loss {:.6f}, {:.3f} ms a step, device {}, host {}", step.loss.value_or(0),
-            1e3 * step.seconds, FormatBytes(step.device_bytes), FormatBytes(step.host_bytes));
-        if (experiment) experiment->Log(fmt::format("step {}: {}", step.step, status));
-        if (!bar) bar.emplace(step.step + 1);
-        if (Now() - shown_at < (bar->redraws() ? 0.1 : 2) && step.step + 1 < options.steps) return;
-        shown_at = Now();
-        bar->Show(step.step + 1, options.steps, status);
-      });
-  bar.reset();
-
-  const TrainingSummary summary(outcome, packer.model());
-  if (experiment && !outcome.result.losses.empty())
-    WriteFileAtomically(request.out / "summary.json", summary.Json());
-  std::cout << (request.json ? summary.Json() : request.yaml ? summary.Yaml() : summary.Text());
-  return outcome.result.error_type ? 1 : 0;
+  return RunAndReport(request, packer, command);
 }
 
 }  // namespace shakedown

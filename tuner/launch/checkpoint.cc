@@ -1,89 +1,92 @@
 #include "tuner/launch/checkpoint.h"
 
-#include "dataloader/npy.h"
+#include <algorithm>
+#include <string_view>
+#include <system_error>
+
 #include "graph/strings.h"
 #include "graph/weight_file.h"
-#include "tuner/models/hugging_face/safetensors.h"
 #include "tuner/models/training.h"
 
 namespace shakedown {
 namespace {
 
 constexpr std::string_view kPrefix = "checkpoint-";
-constexpr std::string_view kDraftPrefix = ".checkpoint-";
 
-fs::path FetchedFile(const fs::path& folder, size_t index) {
-  return folder / fmt::format("{}.npy", index);
+HostTensor ReadVariable(const fs::path& file, const TensorType& type) {
+  const Mapping mapping = Mapping::OfFile(file);
+  const std::vector<WeightRecord> records =
+      Within(file.string(), [&] { return ParseWeights(mapping.text()); });
+  Require(records.size() == 1 && type.Holds(records.front().type), "{} does not hold one {}",
+          file.string(), ToString(type));
+  HostTensor tensor(type);
+  std::ranges::copy(records.front().data, tensor.bytes.begin());
+  return tensor;
 }
 
 }  // namespace
+
+std::string TrainingCheckpoint::FolderName(int64_t steps) {
+  return fmt::format("{}{}", kPrefix, steps);
+}
+
+std::optional<int64_t> TrainingCheckpoint::StepsIn(const std::string& folder_name) {
+  if (!folder_name.starts_with(kPrefix)) return std::nullopt;
+  const std::optional<int64_t> steps = ParseInt(folder_name.substr(kPrefix.size()));
+  return steps && *steps >= 0 && FolderName(*steps) == folder_name ? steps : std::nullopt;
+}
 
 std::optional<TrainingCheckpoint> TrainingCheckpoint::Find(const fs::path& experiment) {
   std::optional<TrainingCheckpoint> latest;
   std::error_code absent;
   for (const fs::directory_entry& entry : fs::directory_iterator(experiment, absent)) {
-    const std::string name = entry.path().filename();
-    const std::optional<int64_t> steps =
-        name.starts_with(kPrefix) ? ParseInt(name.substr(kPrefix.size())) : std::nullopt;
+    const std::optional<int64_t> steps = StepsIn(entry.path().filename());
     if (steps && (!latest || *steps > latest->steps)) latest = {*steps, entry.path()};
   }
   return latest;
 }
 
 void TrainingCheckpoint::Restore(const Program& step, TrialDraft& draft) const {
-  for (const State& state : step.state) {
-    // Loss scaling may start afresh.
-    if (state.name == kLossScale || state.name == kGoodSteps || state.name == kSkippedSteps)
-      continue;
-    Require(fs::exists(PathInside(folder, state.name)),
-            "{} has no {}, so it was trained on another schedule; choose another --out",
-            folder.string(), state.name);
-  }
+  // This checks the files' types, and names them as the user knows them.
   UseWeights(folder, step, draft);
+  const auto is_weight = [](const auto& entry) { return entry.first.starts_with("weights/"); };
+  std::erase_if(draft.made_files, is_weight);
+  std::erase_if(draft.files, is_weight);
+  for (const State& state : step.state) {
+    const fs::path file = PathInside(folder, state.name);
+    if (fs::exists(file)) {
+      draft.files["weights/" + state.name] = file;
+    } else if (!IsLossScalingState(state.name)) {
+      Fail(ErrorType::kNotFound,
+           "{} has no {}, so it is incomplete or of another run; choose another --out",
+           folder.string(), state.name);
+    }
+  }
+  draft.refers_to_files = true;
 }
 
-CheckpointWriter::CheckpointWriter(const fs::path& experiment, const ModelPacker& packer,
-                                   const Program& step, RunSettings& settings)
-    : experiment_(experiment),
-      packer_(packer),
-      draft_(experiment, kDraftPrefix),
-      variables_(step.state) {
-  PendingTensors weights;
-  for (size_t i = 0; i < variables_.size(); ++i) {
-    const State& variable = variables_[i];
-    settings.fetches.emplace_back(variable.name, FetchedFile(draft_.path(), i));
-    if (variable.is_parameter) weights[variable.name] = {step.type(variable.last()).shape};
+PendingTensors TrainingCheckpoint::Parameters(const Program& step) const {
+  PendingTensors parameters;
+  for (const State& state : step.state) {
+    const TensorType& type = step.type(state.last());
+    if (!state.is_parameter || type.dtype != DType::kFloat32) continue;
+    parameters[state.name] = {type.shape, [type, file = PathInside(folder, state.name)] {
+                                return ReadVariable(file, type);
+                              }};
   }
-  // Weights that could not be saved are refused before any training.
-  packer_.AsPublished(weights);
+  return parameters;
 }
 
-void CheckpointWriter::RemoveDrafts(const fs::path& experiment) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(experiment)) {
-    if (entry.path().filename().string().starts_with(kDraftPrefix)) fs::remove_all(entry);
-  }
+bool IsLossScalingState(const std::string& variable) {
+  return variable == kLossScale || variable == kGoodSteps || variable == kSkippedSteps;
 }
 
-TrainingCheckpoint CheckpointWriter::Commit(int64_t steps) {
-  const fs::path variables = draft_.path() / "variables";
-  PendingTensors weights;
-  for (size_t i = 0; i < variables_.size(); ++i) {
-    const fs::path file = PathInside(variables, variables_[i].name);
-    fs::create_directories(file.parent_path());
-    const HostTensor tensor = NpyFile(FetchedFile(draft_.path(), i)).ReadAll();
-    WriteFileAtomically(file, SerializeWeight(tensor));
-    if (!variables_[i].is_parameter || tensor.type.dtype != DType::kFloat32) continue;
-    weights[variables_[i].name] = {
-        tensor.type.shape, [=, this] { return NpyFile(FetchedFile(draft_.path(), i)).ReadAll(); }};
-  }
-  WriteSafetensors(draft_.path() / "weights", packer_.AsPublished(weights));
-
-  const std::optional<TrainingCheckpoint> older = TrainingCheckpoint::Find(experiment_);
-  TrainingCheckpoint written{steps, experiment_ / fmt::format("{}{}", kPrefix, steps)};
-  fs::rename(variables, written.folder);
-  fs::rename(draft_.path() / "weights", experiment_ / "model.safetensors");
-  if (older) fs::remove_all(older->folder);
-  return written;
+std::vector<CheckpointPlan::Variable> CheckpointVariables(const Program& step) {
+  std::vector<CheckpointPlan::Variable> variables;
+  variables.reserve(step.state.size());
+  for (const State& state : step.state)
+    variables.push_back({state.name, step.type(state.last()), state.out != kNoValue});
+  return variables;
 }
 
 }  // namespace shakedown

@@ -1,41 +1,38 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <string>
+
 #include "tuner/pack/model_packer.h"
-#include "tuner/trial/run_settings.h"
+#include "tuner/trial/staging_folder.h"
 
 namespace shakedown {
 
-// All of a training run's state after some step, whole, so that any strategy can go on from it.
+// All of a training run's state after some step, unsharded, so that any strategy can resume from
+// it. Below, `step` is the training step whose variables those are (Division::undivided).
 struct TrainingCheckpoint {
   // The steps that have been taken.
   int64_t steps = 0;
   // A file for each variable.
   fs::path folder;
 
+  // Such as "checkpoint-100".
+  static std::string FolderName(int64_t steps);
+  // The inverse; empty for any other name.
+  static std::optional<int64_t> StepsIn(const std::string& folder_name);
   // The latest in an experiment's folder, if any.
   static std::optional<TrainingCheckpoint> Find(const fs::path& experiment);
-  // Has the trial start from it. Refuses it if it lacks a variable of `step`.
+
+  // Has the trial start from it, through links to its files. Refuses it if it lacks a variable.
   void Restore(const Program& step, TrialDraft& draft) const;
+  // The fp32 parameters, each of which is read when it is asked for.
+  PendingTensors Parameters(const Program& step) const;
 };
 
-// Has a run fetch every variable, and makes a checkpoint of them and the weights' safetensors file.
-class CheckpointWriter {
- public:
-  // `step` has the variables.
-  CheckpointWriter(const fs::path& experiment, const ModelPacker& packer, const Program& step,
-                   RunSettings& settings);
+// Whether a variable belongs to fp16's loss scaling, which other precisions do without.
+bool IsLossScalingState(const std::string& variable);
 
-  // What writers that were killed have left.
-  static void RemoveDrafts(const fs::path& experiment);
-
-  // After a run that succeeded. Older checkpoints go once the new one is whole.
-  TrainingCheckpoint Commit(int64_t steps);
-
- private:
-  fs::path experiment_;
-  const ModelPacker& packer_;
-  ScratchFolder draft_;
-  std::vector<State> variables_;
-};
+std::vector<CheckpointPlan::Variable> CheckpointVariables(const Program& step);
 
 }  // namespace shakedown

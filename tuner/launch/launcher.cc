@@ -6,11 +6,13 @@
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 #include <cmath>
+#include <csignal>
 #include <deque>
 
 #include "graph/strings.h"
 #include "tuner/trial/launcher_seat.h"
 #include "tuner/trial/process.h"
+#include "tuner/trial/staging_folder.h"
 
 namespace shakedown {
 namespace {
@@ -22,6 +24,10 @@ constexpr double kOrphanedSeconds = 1;
 
 int Execute(Strings words) {
   LauncherSeat::Forget();
+  // A caller may be holding signals back, and the new program would inherit that.
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
@@ -29,8 +35,17 @@ int Execute(Strings words) {
   throw SystemError(errno, "cannot run " + words.front());
 }
 
-void AwaitAll(std::deque<ChildProcess>& children, const fs::path& outcome, const SignalGate& gate,
-              Watch& watch) {
+// Returns whether the ranks will save and then stop by themselves. They get no signal then, since a
+// launcher that passes one on soon kills them.
+bool AskToSaveAndStop(const RunSettings& settings, int signal) {
+  if (settings.staging_folder.empty() || signal == SIGQUIT) return false;
+  const StagingFolder staging(settings.staging_folder);
+  staging.RequestStop(signal);
+  return staging.HasStarted() && staging.StopRequest() != 0;
+}
+
+void AwaitAll(std::deque<ChildProcess>& children, const RunSettings& settings,
+              const fs::path& outcome, const SignalGate& gate, Watch& watch) {
   constexpr double kNever = HUGE_VAL;
   double ending_since = kNever;
   double stopping_since = kNever;
@@ -49,7 +64,7 @@ void AwaitAll(std::deque<ChildProcess>& children, const fs::path& outcome, const
     if (signal == 0 && stopping_since == kNever &&
         (overdue || (watch.should_stop && watch.should_stop())))
       signal = SIGTERM;
-    if (signal == 0) continue;
+    if (signal == 0 || (!overdue && AskToSaveAndStop(settings, signal))) continue;
     stopping_since = std::min(stopping_since, Now());
     for (const ChildProcess& child : children) child.Signal(signal);
   }
@@ -76,12 +91,15 @@ void RunHere(const fs::path& program, const std::vector<fs::path>& contexts,
                      settings, result_file);
     const bool speaks =
         watch.speaker >= 0 && (settings.only_rank >= 0 || watch.speaker == static_cast<int>(rank));
-    ranks.emplace_back(gate, SIGTERM, [&] {
+    // On SIGTERM the ranks of a `train` that was killed would keep their devices while they save.
+    ranks.emplace_back(gate, settings.staging_folder.empty() ? SIGTERM : SIGKILL, [&] {
+      // NCCL logs to standard output, which holds the command's own result.
+      dup2(STDERR_FILENO, STDOUT_FILENO);
       if (!speaks) dup2(Descriptor::Open("/dev/null", O_WRONLY).number(), STDERR_FILENO);
       return Execute(words);
     });
   }
-  AwaitAll(ranks, result_file, gate, watch);
+  AwaitAll(ranks, settings, result_file, gate, watch);
   if (const int signal = gate.Wait(0)) watch.signal = signal;
   if (fs::exists(result_file)) return;
 
@@ -126,13 +144,15 @@ void RunThroughLauncher(const RunSettings& settings, const Strings& words, int r
   const SignalGate gate;
   std::deque<ChildProcess> launcher;
   launcher.emplace_back(gate, SIGTERM, [&] {
+    // Out of reach of the terminal's Ctrl-C, on which it would kill the ranks before they save.
+    if (!settings.staging_folder.empty()) setpgid(0, 0);
     // Launchers pass their input on to rank 0.
     dup2(Descriptor::Open("/dev/null", O_RDONLY).number(), STDIN_FILENO);
     dup2(log.number(), STDOUT_FILENO);
     dup2(log.number(), STDERR_FILENO);
     return Execute(command);
   });
-  AwaitAll(launcher, outcome, gate, watch);
+  AwaitAll(launcher, settings, outcome, gate, watch);
   if (const int signal = gate.Wait(0)) watch.signal = signal;
   if (fs::exists(outcome)) return;
   const std::string said = ReadFile(log_file);

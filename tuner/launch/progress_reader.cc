@@ -3,7 +3,16 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "graph/error.h"
+#include "graph/strings.h"
+
 namespace shakedown {
+
+std::string Describe(const StepProgress& step) {
+  return fmt::format("loss {:.6f}, {:.3f} ms a step, device {}, host {}", step.loss.value_or(0),
+                     1e3 * step.seconds, FormatBytes(step.device_bytes),
+                     FormatBytes(step.host_bytes));
+}
 
 std::vector<StepProgress> ProgressReader::Read() {
   std::vector<StepProgress> steps;

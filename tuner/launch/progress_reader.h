@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "graph/files.h"
@@ -14,6 +15,9 @@ struct StepProgress {
   int64_t device_bytes = 0;
   int64_t host_bytes = 0;
 };
+
+// Such as "loss 0.484996, 0.052 ms a step, device 6.8 KiB, host 7.9 MiB".
+std::string Describe(const StepProgress& step);
 
 // Follows the file that a running trial's --progress writes.
 class ProgressReader {

@@ -1,6 +1,7 @@
 #include "tuner/report/training_summary.h"
 
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "graph/strings.h"
 #include "tuner/report/summary.h"
@@ -10,9 +11,11 @@ namespace {
 
 using Document = nlohmann::ordered_json;
 
-Document DocumentOf(const TrainingOutcome& outcome, int64_t tokens_a_sample) {
+Document DocumentOf(const TrainingOutcome& outcome, int64_t tokens_a_sample,
+                    const std::string& command) {
   const TrialResult& result = outcome.result;
   const bool failed = result.error_type.has_value();
+  const std::optional<TrainingCheckpoint>& saved = outcome.checkpoint;
   return {{"schema_version", 1},
           {"ErrorType", failed ? Document(Name(*result.error_type)) : Document()},
           {"error_message", failed ? Document(result.error_message) : Document()},
@@ -35,6 +38,9 @@ Document DocumentOf(const TrainingOutcome& outcome, int64_t tokens_a_sample) {
           {"host_peak_bytes", result.host_peak_bytes},
           {"host_bytes_after", outcome.host_bytes_after},
           {"skipped_steps", result.skipped_steps},
+          {"out", saved ? Document(saved->folder.parent_path().string()) : Document()},
+          {"checkpoint_steps", saved ? Document(saved->steps) : Document()},
+          {"resume_command", saved ? Document(command) : Document()},
           {"losses", result.losses}};
 }
 
@@ -53,39 +59,66 @@ std::string YamlOf(const Document& value) {
 
 }  // namespace
 
-TrainingSummary::TrainingSummary(const TrainingOutcome& outcome, const Model& model)
-    : outcome_(outcome) {
+TrainingSummary::TrainingSummary(const TrainingOutcome& outcome, const Model& model,
+                                 std::string command)
+    : outcome_(outcome), command_(std::move(command)) {
   if (!model.fields.empty() && IsIndex(model.fields[0].type.dtype))
     tokens_a_sample_ = model.fields[0].row_elements();
 }
 
 std::string TrainingSummary::Text() const {
   const TrialResult& result = outcome_.result;
-  std::string text =
-      outcome_.first_step > 0
-          ? fmt::format("Resumed after {} steps, from which these count.\n", outcome_.first_step)
-          : "";
-  text += Summary(result);
-  if (result.error_type) return text;
-  text += fmt::format("{:<9}{}{:.3g} TFLOP/s with recomputation\n", "Work",
-                      tokens_a_sample_ > 0 ? FormatRate(result.samples_per_second *
-                                                        static_cast<double>(tokens_a_sample_)) +
-                                                 " tokens/s, "
-                                           : "",
-                      result.hardware_tflops_per_second);
-  return text +
-         fmt::format(
-             "{:<9}{} before, {} at the peak, {} after the last step; the arena never changes\n",
-             "Host", FormatBytes(result.host_bytes_before), FormatBytes(result.host_peak_bytes),
-             FormatBytes(outcome_.host_bytes_after));
+  const int64_t first = outcome_.first_step;
+  std::string text = first > 0 ? fmt::format("Resumed after {} steps.\n", first) : "";
+  const auto row = [&](const char* heading, const std::string& value) {
+    text += fmt::format("{:<9}{}\n", heading, value);
+  };
+  if (outcome_.stopped) {
+    row("Stopped", result.error_message.substr(result.error_message.find(' ') + 1));
+  } else {
+    // A trial's summary would count the steps from the start of this launch.
+    TrialResult without_steps = result;
+    without_steps.losses.clear();
+    without_steps.skipped_steps = 0;
+    text += Summary(without_steps);
+  }
+  if (!result.error_type) {
+    const double tokens = result.samples_per_second * static_cast<double>(tokens_a_sample_);
+    row("Work", fmt::format("{}{:.3g} TFLOP/s with recomputation",
+                            tokens > 0 ? FormatRate(tokens) + " tokens/s, " : "",
+                            result.hardware_tflops_per_second));
+    row("Host",
+        fmt::format("{} before, {} at the peak, {} after the last step; the arena never changes",
+                    FormatBytes(result.host_bytes_before), FormatBytes(result.host_peak_bytes),
+                    FormatBytes(outcome_.host_bytes_after)));
+  }
+  if (const int64_t steps = std::ssize(result.losses); steps > 0) {
+    const std::string last =
+        fmt::format(", {:.5g} in step {}", result.losses.back(), first + steps - 1);
+    row("Loss",
+        fmt::format("{:.5g} in step {}{}", result.losses.front(), first, steps > 1 ? last : ""));
+  }
+  if (result.skipped_steps > 0) {
+    row("", fmt::format("{} step(s) overflowed and changed no weight; the loss scale is now {:g}",
+                        result.skipped_steps, result.loss_scale));
+  }
+  if (const std::optional<TrainingCheckpoint>& saved = outcome_.checkpoint) {
+    row("Saved", fmt::format("{} has the first {} steps, and model.safetensors is beside it",
+                             saved->folder.string(), saved->steps));
+    row("Resume", command_);
+    if (!result.error_type) row("", "with more --steps or --epochs");
+    if (result.error_type == ErrorType::kOutOfRange)
+      row("", "with --allow_new_data, once the data is fixed");
+  }
+  return text;
 }
 
 std::string TrainingSummary::Json() const {
-  return Dump(DocumentOf(outcome_, tokens_a_sample_), 2) + "\n";
+  return Dump(DocumentOf(outcome_, tokens_a_sample_, command_), 2) + "\n";
 }
 
 std::string TrainingSummary::Yaml() const {
-  const Document document = DocumentOf(outcome_, tokens_a_sample_);
+  const Document document = DocumentOf(outcome_, tokens_a_sample_, command_);
   std::string text;
   for (const auto& entry : document.items())
     text += fmt::format("{}: {}\n", entry.key(), YamlOf(entry.value()));

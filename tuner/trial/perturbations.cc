@@ -22,9 +22,13 @@ uint32_t LastBit(DType precision) {
 
 }  // namespace
 
-void NudgeWeights(const Program& program, const TrialContext& context, Executor& executor) {
+void NudgeWeights(const Program& program, const TrialContext& context, const RunSettings& settings,
+                  Executor& executor) {
+  const DType precision =
+      context.strategy.empty() ? DType::kFloat32 : ParseStrategy(context.strategy).precision;
+  // TF32 has the significand of fp16.
   const uint32_t bit =
-      LastBit(ParseStrategy(context.strategy.empty() ? "dp=1" : context.strategy).precision);
+      LastBit(settings.tf32 && precision == DType::kFloat32 ? DType::kFloat16 : precision);
   const RankPlace place(context);
   constexpr RandomKey kKey = MakeRandomKey(1, 0, kDigestStep);
   for (const State& state : program.state) {

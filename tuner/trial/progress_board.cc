@@ -35,6 +35,9 @@ struct ProgressBoard::Shared {
   std::atomic<Phase> phase;
   std::atomic<int64_t> step;
   std::atomic<int> position;
+  // Counts up during a checkpoint, and is 0 otherwise.
+  std::atomic<int64_t> saving;
+  std::atomic<int> stop_signal;
   std::atomic<int> labelled;
   std::array<TaskLabel, kMaxLabels> labels;
   Series losses;
@@ -72,12 +75,29 @@ void ProgressBoard::AddLoss(double loss) { shared().losses.Add(loss); }
 void ProgressBoard::AddStepSeconds(double seconds) { shared().step_seconds.Add(seconds); }
 std::atomic<int>& ProgressBoard::position() { return shared().position; }
 
-std::array<int64_t, 3> ProgressBoard::Mark() const {
-  return {static_cast<int64_t>(shared().phase.load()), shared().step, shared().position};
+void ProgressBoard::AdvanceSaving() { ++shared().saving; }
+
+void ProgressBoard::EndSaving() {
+  shared().saving = 0;
+  shared().position = -1;
 }
 
+void ProgressBoard::RequestStop(int signal) {
+  if (signal != 0) shared().stop_signal = signal;
+}
+
+int ProgressBoard::stop_signal() const { return shared().stop_signal; }
+
+std::array<int64_t, 4> ProgressBoard::Mark() const {
+  return {static_cast<int64_t>(shared().phase.load()), shared().step, shared().position,
+          shared().saving};
+}
+
+bool ProgressBoard::HasReachedSteps() const { return shared().phase >= Phase::kSteps; }
+bool ProgressBoard::IsSaving() const { return shared().saving > 0; }
+
 int64_t ProgressBoard::step() const {
-  return shared().phase == Phase::kSteps ? shared().step.load() : -1;
+  return shared().phase == Phase::kSteps && !IsSaving() ? shared().step.load() : -1;
 }
 
 const ProgressBoard::TaskLabel* ProgressBoard::CurrentTask() const {
@@ -97,6 +117,7 @@ bool ProgressBoard::WaitsForPeers() const {
 bool ProgressBoard::WaitsToStart() const { return shared().phase == Phase::kGroups; }
 
 std::string ProgressBoard::Where() const {
+  if (IsSaving()) return "while saving a checkpoint";
   constexpr std::array kPhases = {
       "while loading",         "while planning",         "while joining the process groups",
       "while binding kernels", "in the startup program", "in step",

@@ -28,11 +28,20 @@ class ProgressBoard {
   void AddLoss(double loss);
   void AddStepSeconds(double seconds);
   std::atomic<int>& position();
+  // The worker starts on a checkpoint, or has got further with it.
+  void AdvanceSaving();
+  void EndSaving();
+
+  // For both. Asks the ranks of a training run to save and stop; 0 asks nothing.
+  void RequestStop(int signal);
+  int stop_signal() const;
 
   // For the supervisor.
   // Changes whenever the worker gets anywhere.
-  std::array<int64_t, 3> Mark() const;
-  // -1 outside the steps.
+  std::array<int64_t, 4> Mark() const;
+  bool HasReachedSteps() const;
+  bool IsSaving() const;
+  // -1 outside the steps, and while saving.
   int64_t step() const;
   // Whether the worker is held up by other ranks.
   bool WaitsForPeers() const;

@@ -18,23 +18,29 @@ StepLoop::StepLoop(const WorkerJob& job, Executor& executor, ProgressBoard& boar
       progress_(progress),
       awaits_peers_(awaits_peers),
       device_bytes_(device_bytes),
+      earlier_steps_(job.settings.staging_folder.empty() ? 0 : job.settings.first_step),
       loss_(job.context.loss_variable.empty() ? kNoValue
                                               : executor.main().program().outputs.back()),
       meter_(executor.Meter(loss_)) {}
 
-void StepLoop::Run(const ObserversOf& observers_of) {
+int64_t StepLoop::Run(const ObserversOf& observers_of, const Pauses& pauses) {
   const int64_t steps = job_.settings.profile_end_step;
   for (int64_t step = 0; step < steps; ++step) {
+    if (pauses.is_due && pauses.is_due(step)) {
+      ReportUpTo(step);
+      if (!pauses.pause(step)) return step;
+    }
     Start(step, observers_of(step));
     ReportUpTo(step + 2 - meter_->depth());
   }
   ReportUpTo(steps);
+  return steps;
 }
 
 void StepLoop::Start(int64_t step, std::span<Observer* const> observers) {
   // A watched step waits for the device anyway.
   if (!observers.empty()) ReportUpTo(step);
-  board_.BeginStep(step);
+  board_.BeginStep(earlier_steps_ + step);
   try {
     meter_->Begin();
     executor_.RunStep(job_.settings.first_step + step, observers);
@@ -44,7 +50,7 @@ void StepLoop::Start(int64_t step, std::span<Observer* const> observers) {
     // aborted, so their numbers mean nothing.
     if (error.type() != ErrorType::kExecutionTimeout && error.type() != ErrorType::kUnavailable) {
       ReportUpTo(step);
-      board_.BeginStep(step);
+      board_.BeginStep(earlier_steps_ + step);
     }
     throw;
   }
@@ -52,7 +58,7 @@ void StepLoop::Start(int64_t step, std::span<Observer* const> observers) {
 
 void StepLoop::ReportUpTo(int64_t end) {
   for (; reported_ < end; ++reported_) {
-    board_.BeginStep(reported_);
+    board_.BeginStep(earlier_steps_ + reported_);
     if (awaits_peers_) board_.AwaitCollectives();
     const StepMeter::Reading reading = meter_->Take();
     if (awaits_peers_) board_.position() = -1;
@@ -85,7 +91,11 @@ void StepLoop::Announce(int64_t step, std::optional<double> loss, double seconds
   if (progress_.number() < 0) return;
   line.clear();
   fmt::format_to(end, R"({{"version": 1, "step": {}, "seconds": {}, "loss": )", step, seconds);
-  loss&& std::isfinite(*loss) ? fmt::format_to(end, "{}", *loss) : fmt::format_to(end, "null");
+  if (loss && std::isfinite(*loss)) {
+    fmt::format_to(end, "{}", *loss);
+  } else {
+    fmt::format_to(end, "null");
+  }
   fmt::format_to(end,
                  R"(, "device_bytes": {}, "host_bytes": {}}})"
                  "\n",

@@ -13,13 +13,19 @@ namespace shakedown {
 class StepLoop {
  public:
   using ObserversOf = std::function<std::span<Observer* const>(int64_t step)>;
+  // Is asked before each step whether to pause there. If so, the steps in flight end, and `pause`
+  // returns whether to go on.
+  struct Pauses {
+    std::function<bool(int64_t step)> is_due;
+    std::function<bool(int64_t step)> pause;
+  };
 
   // `progress` need not be open. With `awaits_peers`, to wait for the device is to wait for them.
   StepLoop(const WorkerJob& job, Executor& executor, ProgressBoard& board, const RankLog& log,
            const Descriptor& progress, bool awaits_peers, int64_t device_bytes);
 
-  // When it throws, the board shows the step that failed.
-  void Run(const ObserversOf& observers_of);
+  // Returns the number of steps that ran. When it throws, the board shows the step that failed.
+  int64_t Run(const ObserversOf& observers_of, const Pauses& pauses);
 
  private:
   void Start(int64_t step, std::span<Observer* const> observers);
@@ -34,6 +40,8 @@ class StepLoop {
   const Descriptor& progress_;
   bool awaits_peers_;
   int64_t device_bytes_;
+  // A training run's messages count the steps of its earlier launches too.
+  int64_t earlier_steps_;
   ValueId loss_;
   std::unique_ptr<StepMeter> meter_;
   int64_t reported_ = 0;

@@ -13,6 +13,7 @@
 #include "tuner/trial/paddle_launch.h"
 #include "tuner/trial/process.h"
 #include "tuner/trial/run_folder.h"
+#include "tuner/trial/staging_folder.h"
 #include "tuner/trial/worker.h"
 
 namespace shakedown {
@@ -29,6 +30,8 @@ constexpr double kLateTrainerSeconds = 30;
 constexpr double kSignalledSeconds = 0.4;
 // How long the others leave the verdict to rank 0, so that they do not all read every report.
 constexpr double kDeferringSeconds = 0.15;
+// The least that one tensor of a checkpoint gets to reach the disk. --timeout is meant for ops.
+constexpr double kSavingSeconds = 1800;
 
 // How many processes the kernel has killed for want of memory since the host started.
 int64_t OutOfMemoryKills() {
@@ -132,14 +135,26 @@ class Supervisor {
             context_.rank, own, first);
   }
 
+  // Waits a moment, and returns the signal to end the worker for, or 0. A training run that has
+  // reached its steps is asked to save and stop instead, except by SIGQUIT.
+  int AwaitSignal(ProgressBoard& board) const {
+    int signal = gate_.Wait(kPollSeconds);
+    const std::string& staging = request_.settings.staging_folder;
+    if (staging.empty() || signal == SIGQUIT) return signal;
+    if (signal == 0 && context_.rank == 0) signal = StagingFolder(staging).StopRequest();
+    // In this order, a worker that had not reached its steps sees the request before it takes one.
+    board.RequestStop(signal);
+    return board.HasReachedSteps() ? 0 : signal;
+  }
+
   // Returns when the worker has ended, or with the reason to end it.
-  std::optional<Interruption> AwaitWorker(ChildProcess& worker, const ProgressBoard& board) {
+  std::optional<Interruption> AwaitWorker(ChildProcess& worker, ProgressBoard& board) {
     const RunSettings& settings = request_.settings;
     auto mark = board.Mark();
     double idle = 0;
     while (!worker.Poll()) {
       const double polled_at = Now();
-      if (const int signal = gate_.Wait(kPollSeconds)) {
+      if (const int signal = AwaitSignal(board)) {
         signalled_ = true;
         return {{Ending::kSignalled, ErrorType::kFatal,
                  "the trial was stopped by " + DescribeSignal(signal)}};
@@ -149,8 +164,9 @@ class Supervisor {
       idle += std::min(Now() - polled_at, 2 * kPollSeconds);
       if (const auto before = std::exchange(mark, board.Mark()); mark != before) idle = 0;
       const bool gathering = settings.setup_timeout > 0 && board.WaitsToStart();
-      if (const double limit = gathering ? settings.setup_timeout : settings.timeout;
-          idle > limit) {
+      double limit = gathering ? settings.setup_timeout : settings.timeout;
+      if (board.IsSaving()) limit = std::max(limit, kSavingSeconds);
+      if (idle > limit) {
         return {{Ending::kStalled, ErrorType::kExecutionTimeout,
                  fmt::format("made no progress for {} s (--{}timeout)", limit,
                              gathering ? "setup_" : "")}};

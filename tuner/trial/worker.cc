@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <fmt/ranges.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -16,6 +18,7 @@
 #include "runtime/cpu/parallel.h"
 #include "runtime/tracer.h"
 #include "tuner/models/training.h"
+#include "tuner/trial/checkpointer.h"
 #include "tuner/trial/collective_match.h"
 #include "tuner/trial/digest.h"
 #include "tuner/trial/fetcher.h"
@@ -40,6 +43,12 @@ void CountProductFlops(const Program& program, RankReport& report) {
   });
 }
 
+// The pages of a mapped file count as the process's memory until they are given back.
+void ReleasePages(std::span<const std::byte> mapped) {
+  const size_t lead = reinterpret_cast<uintptr_t>(mapped.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(mapped.data()) - lead, lead + mapped.size(), MADV_DONTNEED);
+}
+
 class Worker {
  public:
   Worker(const WorkerJob& job, ProgressBoard& board, const RankLog& log)
@@ -52,6 +61,8 @@ class Worker {
         numerics_(job.BadInputsFolder(), report_.bad_value) {}
 
   void Run() {
+    // Ctrl-C reaches the whole process group, and a training run saves before it stops.
+    if (Trains()) gate_.emplace();
     try {
       Prepare();
       Connect();
@@ -59,6 +70,10 @@ class Worker {
       RunSteps();
       Finish();
       report_.ending = RankReport::Ending::kFinished;
+      if (const int signal = checkpointer_ ? checkpointer_->stop_signal() : 0) {
+        report_.SetFailure({ErrorType::kFatal, "stopped by " + DescribeSignal(signal)},
+                           RankReport::Ending::kSignalled);
+      }
     } catch (...) {
       ReportFailure(CurrentError());
     }
@@ -74,6 +89,8 @@ class Worker {
 
  private:
   Device& device() const { return *backend_->device; }
+
+  bool Trains() const { return !settings_.staging_folder.empty(); }
 
   bool DeviceAwaitsPeers() const {
     return device().streams() != nullptr && !groups_.by_ring.empty();
@@ -185,20 +202,46 @@ class Worker {
     std::vector<Observer*> observers;
     if (settings_.check_numerics) observers.push_back(&numerics_);
     Within("the startup program", [&] { executor_->RunStartup(observers); });
-    const RankPlace place(context_);
-    for (const auto& [name, record] : trial_.weights.by_name()) {
-      if (!plan_.layout.places.contains(name)) continue;
-      HostTensor whole(record.type);
-      std::ranges::copy(record.data, whole.bytes.begin());
-      const HostTensor part = place.Part(name, std::move(whole));
-      executor_->WriteState(name, part.type, part.bytes);
-    }
-    trial_.weights = {};
-    if (settings_.nudge_weights) NudgeWeights(plan_.main.program, context_, *executor_);
+    LoadWeights();
+    if (settings_.nudge_weights) NudgeWeights(plan_.main.program, context_, settings_, *executor_);
 
     // So that no rank's first step includes another's set-up.
     board_.Enter(Stage::kGroups);
     groups_.world->Barrier();
+    if (gate_) {
+      checkpointer_.emplace(job_, board_, *gate_, plan_.layout, *executor_, device(),
+                            *groups_.world);
+    }
+  }
+
+  void LoadWeights() {
+    const RankPlace place(context_);
+    for (const auto& [name, record] : trial_.weights.by_name()) {
+      if (!plan_.layout.places.contains(name)) continue;
+      if (place.LayoutOf(name).cuts.empty()) {
+        executor_->WriteState(name, record.type, record.data);
+      } else {
+        HostTensor whole(record.type);
+        std::ranges::copy(record.data, whole.bytes.begin());
+        const HostTensor part = place.Part(name, std::move(whole));
+        executor_->WriteState(name, part.type, part.bytes);
+      }
+      ReleasePages(record.data);
+    }
+    trial_.weights = {};
+  }
+
+  StepLoop::Pauses PausesToSave() {
+    // Enough for any loss scale to have been halved down to 1.
+    constexpr int64_t kHopelessSteps = 200;
+    if (!checkpointer_) return {};
+    return {.is_due = [this](int64_t step) { return checkpointer_->IsDue(step); },
+            .pause =
+                [this](int64_t step) {
+                  if (step >= kHopelessSteps) RequireAnUpdate(step);
+                  checkpointer_->Save(step);
+                  return checkpointer_->stop_signal() == 0;
+                }};
   }
 
   void RunSteps() {
@@ -221,22 +264,44 @@ class Worker {
       return observers;
     };
     const int64_t device_bytes = plan_.memory.total + device().OverheadBytes();
-    StepLoop(job_, *executor_, board_, log_, progress_, DeviceAwaitsPeers(), device_bytes)
-        .Run(observers_of);
+    ReadLossScaling();
+    // A trial's weights may come with the count of some other run.
+    if (!Trains()) skipped_by_others_ = report_.skipped_steps;
+    const int64_t steps =
+        StepLoop(job_, *executor_, board_, log_, progress_, DeviceAwaitsPeers(), device_bytes)
+            .Run(observers_of, PausesToSave());
     if (digest_) digest_->BeforeStep(settings_.profile_end_step, *executor_);
     report_.memory.outside_arena = device().OverheadBytes();
-    if (plan_.layout.places.contains(kSkippedSteps) && plan_.layout.places.contains(kLossScale))
-      ReportLossScaling(executor_->ReadState(kLossScale), executor_->ReadState(kSkippedSteps));
+    ReadLossScaling();
     const PhaseClock clock = executor_->ReadClock();
     constexpr std::array kNames = {"forward", "backward", "optimizer", "communication"};
     for (size_t i = 0; i < kNames.size() && clocked_steps > 0; ++i) {
       report_.phase_seconds[kNames[i]] =
           1e-9 * static_cast<double>(clock.nanoseconds[i]) / clocked_steps;
     }
+    if (steps < settings_.profile_end_step) return;
+    RequireAnUpdate(steps);
+    if (checkpointer_) checkpointer_->Save(steps);
+  }
+
+  void RequireAnUpdate(int64_t steps) {
+    ReadLossScaling();
+    if (Trains()) steps += settings_.first_step;
+    if (report_.skipped_steps - skipped_by_others_ < steps || settings_.only_rank >= 0) return;
+    Fail(ErrorType::kPreconditionNotMet,
+         "all {} step(s) overflowed in fp16, so no weight has changed; {}", steps,
+         report_.loss_scale > 1
+             ? fmt::format("the loss scale is still {:g}, so run more steps or lower --loss_scale",
+                           report_.loss_scale)
+             : "the loss scale is down to 1, so use bf16 or fp32, or scale the data down");
   }
 
   // A saved program may have other variables of these names.
-  void ReportLossScaling(const HostTensor& scale, const HostTensor& skipped) {
+  void ReadLossScaling() {
+    if (!plan_.layout.places.contains(kSkippedSteps) || !plan_.layout.places.contains(kLossScale))
+      return;
+    const HostTensor scale = executor_->ReadState(kLossScale);
+    const HostTensor skipped = executor_->ReadState(kSkippedSteps);
     if (scale.type.dtype != DType::kFloat32 || skipped.type.dtype != DType::kFloat32) return;
     const float steps = skipped.As<float>()[0];
     if (!std::isfinite(scale.As<float>()[0]) || !(steps >= 0 && steps <= 0x1p24F)) return;
@@ -258,6 +323,8 @@ class Worker {
   ProgressBoard& board_;
   const RankLog& log_;
   RankReport report_;
+  std::optional<SignalGate> gate_;
+  int64_t skipped_by_others_ = 0;
 
   const OpRegistry ops_ = AllOps();
   std::optional<Backend> backend_;
@@ -271,6 +338,7 @@ class Worker {
   Resources resources_;
   std::optional<StepDigest> digest_;
   std::optional<Executor> executor_;
+  std::optional<Checkpointer> checkpointer_;
 
   NumericsCheck numerics_;
   std::optional<Fetcher> fetcher_;

@@ -1,0 +1,215 @@
+#include "tuner/trial/checkpointer.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cmath>
+#include <cstring>
+#include <thread>
+
+#include "graph/narrow_float.h"
+#include "graph/weight_file.h"
+#include "tuner/trial/shard_runs.h"
+
+namespace shakedown {
+namespace {
+
+constexpr int64_t kPieceBytes = 4 << 20;
+
+template <typename Element, typename Widen>
+bool AllFinite(std::span<const std::byte> bytes, const Widen& widen) {
+  const std::span elements(reinterpret_cast<const Element*>(bytes.data()),
+                           bytes.size() / sizeof(Element));
+  return std::ranges::all_of(elements, [&](Element x) { return std::isfinite(widen(x)); });
+}
+
+bool AllFinite(std::span<const std::byte> bytes, DType dtype) {
+  if (dtype == DType::kFloat32) return AllFinite<float>(bytes, std::identity());
+  if (dtype == DType::kFloat64) return AllFinite<double>(bytes, std::identity());
+  if (dtype == DType::kFloat16) return AllFinite<uint16_t>(bytes, Float16::Widen);
+  return dtype != DType::kBFloat16 || AllFinite<uint16_t>(bytes, BFloat16::Widen);
+}
+
+// A weight file is this header, and then the elements.
+std::string WeightHeader(const TensorType& type) {
+  HostTensor no_elements;
+  no_elements.type = type;
+  return SerializeWeight(no_elements);
+}
+
+}  // namespace
+
+Checkpointer::Checkpointer(const WorkerJob& job, ProgressBoard& board, const SignalGate& gate,
+                           const StateLayout& state, const Executor& executor, Device& device,
+                           ProcessGroup& world)
+    : job_(job),
+      board_(board),
+      gate_(gate),
+      executor_(executor),
+      device_(device),
+      world_(world),
+      place_(job.context),
+      staging_(job.settings.staging_folder),
+      plan_(staging_.ReadPlan()),
+      coordinates_(world.size()),
+      saved_at_(Now()) {
+  Require(job.settings.only_rank < 0, "--only_rank cannot save checkpoints");
+  Coordinates own{};
+  for (const auto& [axis, members] : job.context.groups) {
+    if (axis >= 0 && axis < std::ssize(own))
+      own[axis] = static_cast<int32_t>(std::ranges::find(members, world.index()) - members.begin());
+  }
+  world.AllGather(own.data(), coordinates_.data(), sizeof own);
+
+  for (const Variable& variable : plan_.variables) {
+    holders_.push_back(state.places.contains(variable.name) ? world.index() : -1);
+    if (place_.LayoutOf(variable.name).summed_rings.empty()) continue;
+    Fail(ErrorType::kUnimplemented, "{} is a partial sum under this strategy, and cannot be saved",
+         variable.name);
+  }
+  world.AllReduce(holders_.data(), holders_.data(), std::ssize(holders_), DType::kInt32,
+                  Reduction::kMax);
+  if (const auto absent = std::ranges::find(holders_, -1); absent != holders_.end()) {
+    Fail(ErrorType::kNotFound, "no rank has {}, which a checkpoint needs",
+         plan_.variables[absent - holders_.begin()].name);
+  }
+
+  if (world.index() != 0) return;
+  staging_.MarkStarted();
+  board_.RequestStop(staging_.StopRequest());
+}
+
+int Checkpointer::OwnStopSignal() {
+  board_.RequestStop(gate_.Wait(0));
+  return board_.stop_signal();
+}
+
+bool Checkpointer::IsDue(int64_t steps) {
+  std::array<int32_t, 2> votes = {OwnStopSignal(),
+                                  Now() - saved_at_ >= plan_.every_seconds ? 1 : 0};
+  board_.AwaitCollectives();
+  world_.AllReduce(votes.data(), votes.data(), votes.size(), DType::kInt32, Reduction::kMax);
+  board_.position() = -1;
+  stop_signal_ = votes[0];
+  return stop_signal_ != 0 || votes[1] != 0 ||
+         (plan_.every_steps > 0 && (job_.settings.first_step + steps) % plan_.every_steps == 0);
+}
+
+void Checkpointer::Save(int64_t steps) {
+  if (steps == saved_steps_) return;
+  const bool writes = world_.index() == 0;
+  board_.AdvanceSaving();
+  if (writes) {
+    board_.position() = -1;
+    AwaitCommit();
+  } else {
+    board_.AwaitCollectives();
+  }
+  const fs::path folder = writes ? staging_.BeginDraft() : fs::path();
+  const int64_t all_steps = job_.settings.first_step + steps;
+  for (size_t index = 0; index < plan_.variables.size(); ++index) {
+    SaveVariable(index, folder, all_steps);
+    // Ranks that send nothing then make progress too, in their supervisors' eyes.
+    world_.Barrier();
+    board_.AdvanceSaving();
+  }
+  if (writes) staging_.StageDraft(all_steps);
+  world_.Barrier();
+  board_.EndSaving();
+  saved_steps_ = steps;
+  saved_at_ = Now();
+}
+
+// The disk then holds two checkpoints at most. After a signal, `train` may be gone.
+void Checkpointer::AwaitCommit() {
+  while (!staging_.Staged().empty() && stop_signal_ == 0 && OwnStopSignal() == 0)
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+}
+
+// One rank for each shard, out of its replicas.
+std::vector<int> Checkpointer::SendersOf(size_t variable) const {
+  const auto pipeline = job_.context.groups.find(Mesh::kPipelineRing);
+  const int stages =
+      pipeline == job_.context.groups.end() ? 1 : static_cast<int>(pipeline->second.size());
+  const int stage_ranks = world_.size() / stages;
+  const int first = holders_[variable] / stage_ranks * stage_ranks;
+  const Layout& layout = place_.LayoutOf(plan_.variables[variable].name);
+  std::vector<int> senders;
+  for (int rank = first; rank < first + stage_ranks; ++rank) {
+    bool is_replica = false;
+    for (int64_t axis = 0; axis < Mesh::kPipelineRing; ++axis)
+      is_replica |= coordinates_[rank][axis] > 0 && !layout.Names(axis);
+    if (!is_replica && (world_.index() == 0 || world_.index() == rank)) senders.push_back(rank);
+  }
+  return senders;
+}
+
+void Checkpointer::SaveVariable(size_t index, const fs::path& folder, int64_t steps) {
+  const Variable& variable = plan_.variables[index];
+  const std::vector<int> senders = SendersOf(index);
+  const bool writes = world_.index() == 0;
+  const std::string label = fmt::format("{} to the checkpoint of step {}", variable.name, steps);
+  Descriptor file;
+  if (writes) {
+    const fs::path path = PathInside(folder, variable.name);
+    if (path.parent_path() != folder && fs::exists(folder))
+      fs::create_directories(path.parent_path());
+    file = Descriptor::Open(path, O_WRONLY | O_CREAT | O_EXCL);
+    file.Write(WeightHeader(variable.type), label);
+  }
+
+  const int64_t width = SizeOf(variable.type.dtype);
+  const int64_t elements = variable.type.elements();
+  for (int64_t begin = 0; begin < elements; begin += kPieceBytes / width) {
+    const int64_t end = std::min(elements, begin + kPieceBytes / width);
+    if (writes) piece_.resize((end - begin) * width);
+    for (const int sender : senders) GatherPiece(variable, sender, begin, end);
+    if (!writes) continue;
+    if (variable.must_be_finite && !AllFinite(piece_, variable.type.dtype)) {
+      Fail(ErrorType::kPreconditionNotMet,
+           "{} is not finite after {} steps, so that checkpoint was not saved", variable.name,
+           steps);
+    }
+    file.Write({reinterpret_cast<const char*>(piece_.data()), piece_.size()}, label);
+  }
+  if (writes && fsync(file.number()) != 0 && errno != EINVAL)
+    throw SystemError(errno, "cannot write " + label);
+}
+
+// What a rank holds of a piece is one stretch of its shard.
+void Checkpointer::GatherPiece(const Variable& variable, int sender, int64_t begin, int64_t end) {
+  const int64_t width = SizeOf(variable.type.dtype);
+  const auto for_each_run = [&](const std::function<void(const ShardRun&)>& visit) {
+    ForEachShardRun(
+        place_.LayoutOf(variable.name), [&](int64_t axis) { return coordinates_[sender].at(axis); },
+        begin, end, visit);
+  };
+  int64_t first = -1;
+  int64_t last = 0;
+  for_each_run([&](const ShardRun& run) {
+    if (first < 0) first = run.in_shard;
+    last = run.in_shard + run.count;
+  });
+  if (first < 0) return;
+
+  shard_.resize((last - first) * width);
+  const std::array message = {std::span(shard_)};
+  if (sender == world_.index()) {
+    const ByteRange own = executor_.StateBytes(variable.name);
+    Require(last * width <= std::ssize(own), "the shard of {} does not fit its layout",
+            variable.name);
+    device_.Read(shard_, own.data() + first * width);
+    if (sender != 0) return world_.SendReceive(0, message, {});
+  } else {
+    world_.SendReceive(sender, {}, message);
+  }
+  for_each_run([&](const ShardRun& run) {
+    std::memcpy(&piece_[(run.in_whole - begin) * width], &shard_[(run.in_shard - first) * width],
+                run.count * width);
+  });
+}
+
+}  // namespace shakedown
