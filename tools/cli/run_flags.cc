@@ -16,7 +16,7 @@ Flags::Setter SetSeconds(double& seconds) {
 
 void AddThreadsFlag(Flags& flags, RunSettings& settings) {
   flags.Add("threads", "N",
-            "CPU threads for each rank (default: the cores, shared among the ranks)",
+            "CPU threads for each rank (default: OMP_NUM_THREADS, or its share of the cores)",
             SetWhole(settings.threads, 1, 1024));
 }
 

@@ -10,6 +10,7 @@
 #include <deque>
 
 #include "graph/strings.h"
+#include "tuner/launch/run_token.h"
 #include "tuner/trial/launcher_seat.h"
 #include "tuner/trial/process.h"
 #include "tuner/trial/staging_folder.h"
@@ -81,14 +82,16 @@ Strings TrialCommand(const fs::path& program, Strings words, const RunSettings& 
 void RunHere(const fs::path& program, const std::vector<fs::path>& contexts,
              const RunSettings& settings, const fs::path& result_file, Watch& watch) {
   const SignalGate gate;
+  const RunToken token(settings, FolderOf(result_file));
   std::deque<ChildProcess> ranks;
   for (size_t rank = 0; rank < contexts.size(); ++rank) {
     if (settings.only_rank >= 0 && static_cast<int64_t>(rank) != settings.only_rank) continue;
-    const Strings words =
+    Strings words =
         TrialCommand(program,
                      {fmt::format("--rank={}", rank), fmt::format("--device_id={}", ranks.size()),
                       "--ctx_filename=" + contexts[rank].string()},
                      settings, result_file);
+    if (!settings.rendezvous.empty()) words.push_back(token.Argument());
     const bool speaks =
         watch.speaker >= 0 && (settings.only_rank >= 0 || watch.speaker == static_cast<int>(rank));
     // On SIGTERM the ranks of a `train` that was killed would keep their devices while they save.
@@ -174,10 +177,11 @@ TrialResult LaunchRanks(const fs::path& program, const std::vector<fs::path>& co
     RunHere(program, contexts, settings, result_file, *watch);
   } else {
     Require(settings.only_rank < 0, "--only_rank runs on this host, and takes no --launcher");
+    const RunToken token(settings, FolderOf(result_file));
     const Strings words =
         TrialCommand(program,
                      {"--ctx_filename=" + fs::absolute(FolderOf(contexts.front())).string(),
-                      "--allow_spares", "--token=" + RandomToken()},
+                      "--allow_spares", token.Argument()},
                      settings, fs::absolute(result_file));
     RunThroughLauncher(settings, words, static_cast<int>(contexts.size()), result_file, *watch);
   }

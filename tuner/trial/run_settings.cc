@@ -5,6 +5,7 @@
 
 #include "graph/error.h"
 #include "graph/strings.h"
+#include "runtime/cpu/host_limits.h"
 #include "runtime/cpu/parallel.h"
 
 namespace shakedown {
@@ -20,7 +21,8 @@ void RunSettings::CheckWindow() const {
 }
 
 int RunSettings::ThreadsPerRank(int world_size) const {
-  return threads > 0 ? static_cast<int>(threads) : std::max(1, AvailableCores() / world_size);
+  return threads > 0 ? static_cast<int>(threads)
+                     : DefaultThreadCount(static_cast<double>(AvailableCores()) / world_size);
 }
 
 std::vector<std::filesystem::path> RunSettings::OutputFiles() const {

@@ -219,6 +219,8 @@ class Supervisor {
 
   static Error Crash(const ChildProcess::Exit& exit, bool memory_ran_out,
                      const std::string& where) {
+    if (exit.RanOutOfMemory())
+      return {ErrorType::kResourceExhausted, "the host ran out of memory " + where};
     if (exit.signal == SIGKILL && memory_ran_out) {
       return {ErrorType::kResourceExhausted,
               "the host ran out of memory and killed the worker " + where};
@@ -271,12 +273,14 @@ class Supervisor {
   }
 
   void SaveTrace(const Reports& reports, TrialResult& result) const {
-    if (request_.settings.trace_file.empty()) return;
+    if (request_.settings.trace_file.empty() || assignment_.refusal) return;
     try {
       Strings traces;
       for (const std::optional<RankReport>& report : reports) {
         if (report && !report->trace.empty()) traces.push_back(report->trace);
       }
+      // Another rank may have been refused because the file is one of its inputs.
+      if (traces.empty()) return;
       WriteFileAtomically(request_.settings.trace_file, MergeTraces(traces));
     } catch (...) {
       if (result.error_type) return;

@@ -114,7 +114,8 @@ class Worker {
   // All that can be refused is refused here, before any rank allocates its arena.
   void Prepare() {
     settings_.CheckWindow();
-    backend_ = OpenBackend(job_, log_);
+    cores_ = CoresOfRank(job_, board_);
+    backend_ = OpenBackend(job_, cores_, log_);
     report_.device = device().Kind();
     report_.hardware = device().Description();
     report_.threads = ThreadCount();
@@ -176,7 +177,7 @@ class Worker {
     }
     // NCCL would listen on the network even for ranks of one host.
     if (!spans_hosts_ && backend_->transport) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
-    groups_ = JoinPeers(job_, *backend_, *store_, hosts);
+    groups_ = JoinPeers(job_, *backend_, cores_, *store_, hosts);
     for (const auto& [ring, group] : groups_.by_ring) {
       resources_.Add(ring, *group);
       log_.Line(fmt::format("joined group {} of ranks {}", ring,
@@ -327,6 +328,7 @@ class Worker {
   int64_t skipped_by_others_ = 0;
 
   const OpRegistry ops_ = AllOps();
+  double cores_ = 1;
   std::optional<Backend> backend_;
   LoadedTrial trial_;
   std::optional<Dataset> dataset_;
