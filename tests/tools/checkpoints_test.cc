@@ -8,13 +8,17 @@
 #include <random>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "dataloader/npy.h"
+#include "graph/export.h"
 #include "graph/strings.h"
 #include "graph/weight_file.h"
 #include "tests/support/json_command.h"
+#include "tests/support/runner.h"
 #include "tuner/launch/checkpoint.h"
+#include "tuner/launch/manifest.h"
 #include "tuner/trial/shard_runs.h"
 
 namespace shakedown {
@@ -225,6 +229,84 @@ TEST_F(Checkpoints, ThatAreNotFiniteNeverReplaceAGoodOne) {
   EXPECT_TRUE(Contains(failure["error_message"].get<std::string>(), "not finite after 2 steps"));
   Ask(tiny + "early --data x.npy --feed y=y.npy --steps 1");
   EXPECT_TRUE(StateIn("late") == StateIn("early"));
+}
+
+TEST_F(Checkpoints, ThatAKilledRunLeftStagedAreCommittedByTheNext) {
+  const std::string train = Mlp("dp=2") + " --steps ";
+  Ask(train + "2 --out run");
+  Ask(train + "4 --out later");
+  const auto expected = StateIn("later");
+  Manifest(Path("run")).Write(".train-staging/README", "");
+  const StagingFolder staging(Path("run/.train-staging/launch-killed"));
+  fs::create_directory(staging.path());
+  fs::copy(Path("later/checkpoint-4"), staging.BeginDraft());
+  staging.StageDraft(4);
+  WriteFileAtomically(staging.BeginDraft() / "fc.0.bias", "cut short");
+
+  EXPECT_TRUE(Contains(Ask(train + "4 --out run", 1).dump(), "has 4 steps already"));
+  EXPECT_TRUE(StateIn("run") == expected);
+  EXPECT_FALSE(fs::exists(Path("run/checkpoint-2")));
+  EXPECT_FALSE(fs::exists(Path("run/.train-staging")));
+}
+
+TEST_F(Checkpoints, AreSyncedBeforeTheOlderOneIsDeleted) {
+  const auto traced = [&](const std::string& command) {
+    return Run("/usr/bin/env ASAN_OPTIONS=detect_leaks=0 strace -f -y -o calls -e "
+               "trace=fsync,%file " +
+               command)
+        .status;
+  };
+  if (traced("true") != 0) GTEST_SKIP() << "strace is absent, or may not trace here";
+  Ask(Mlp("dp=1") + " --steps 2 --out run");
+  ASSERT_EQ(traced(fmt::format("{} {} --steps 4 --out run",
+                               (BuildFolder() / "bin/shakedown").string(), Mlp("dp=1"))),
+            0);
+  const Strings calls = Split(ReadFile(Path("calls")), '\n');
+  const auto next = [&](Strings::const_iterator from, const Strings& names,
+                        const std::string& path) {
+    return std::find_if(from, calls.end(), [&](const std::string& line) {
+      return Contains(line, path) && std::ranges::any_of(names, [&](const std::string& name) {
+               return static_cast<bool>(Contains(line, " " + name + "("));
+             });
+    });
+  };
+  const auto renamed = next(calls.begin(), {"rename", "renameat", "renameat2"}, "checkpoint-4");
+  const auto deleted = next(calls.begin(), {"unlink", "unlinkat"}, "checkpoint-2/");
+  ASSERT_TRUE(renamed < deleted && deleted < calls.end());
+  EXPECT_TRUE(next(renamed, {"fsync"}, "/run>") < deleted);
+  Strings synced = {"/variables>", "/model.safetensors>", "/settings.json>"};
+  for (const auto& [name, bytes] : Snapshot(Path("run/checkpoint-4")))
+    synced.push_back("/variables/" + name + ">");
+  for (const std::string& path : synced)
+    EXPECT_TRUE(next(calls.begin(), {"fsync"}, path) < renamed) << path;
+}
+
+TEST_F(Checkpoints, OfASavedTrialHaveItsRunningStatistics) {
+  const auto pack = [&](const std::string& folder, const std::string& activation) {
+    WriteFileAtomically(Path("main"), Serialize(Export(Parse(R"(
+      feed %x: f32[8,4,8,8]  param %w: f32[4,4,1,1]
+      param %scale: f32[4]  param %bias: f32[4]  state %mean: f32[4]  state %variance: f32[4]
+      conv2d(Input=%x, Filter=%w) -> (Output=%a)
+      batch_norm(X=%a, Scale=%scale, Bias=%bias, Mean=%mean, Variance=%variance)
+        -> (Y=%b, MeanOut=%mean#1, VarianceOut=%variance#1, SavedMean=%m, SavedVariance=%s)
+      )" + activation + R"((X=%b) -> (Out=%c)
+      mean(X=%c) -> (Out=%loss)
+      store %mean#1  store %variance#1)"))));
+    Pack(folder, "--main main --loss loss");
+  };
+  pack("saved", "tanh");
+  pack("other", "relu");
+  for (const std::string strategy : {"dp=2,micro_batch=2", "tp=2"}) {
+    const std::string train = "train --model saved --strategy " + strategy + " --steps ";
+    for (const char* folder : {"run", "unbroken"}) fs::remove_all(Path(folder));
+    Ask(train + "4 --out unbroken");
+    Ask(train + "2 --out run");
+    const std::string mean = StateIn("run").at("mean");
+    EXPECT_TRUE(Contains(Ask(train + "4 --out run --model other", 1).dump(), "whose program was"));
+    Ask(train + "4 --out run");
+    EXPECT_NE(StateIn("run").at("mean"), mean);
+    EXPECT_TRUE(StateIn("run") == StateIn("unbroken")) << strategy;
+  }
 }
 
 TEST_F(Checkpoints, NeedLittleMemoryAndNoTemporaryFolder) {
