@@ -16,7 +16,9 @@ Dataset::Dataset(const DatasetSpec& spec, uint64_t seed, const Locate& locate) {
     Within("input " + field_spec.name, [&] {
       std::vector<fs::path> paths;
       for (const DataFile& data : field_spec.Files()) paths.push_back(locate(data.name));
-      const fs::path file = paths.empty() ? fs::path() : paths.front();
+      // For messages.
+      fs::path file = paths.empty() ? fs::path() : paths.front();
+      if (paths.size() > 1) file += fmt::format(" with {} more file(s)", paths.size() - 1);
       Field& field =
           fields_.emplace_back(Field{field_spec, file, OpenSource(field_spec, paths, seed),
                                      batch_bytes_, spec.synthetic_samples / spec.batch_size});

@@ -1,6 +1,28 @@
 #include "dataloader/dataset_spec.h"
 
 namespace shakedown {
+namespace {
+
+const char* ContentsOf(SourceKind source) {
+  switch (source) {
+    case SourceKind::kTokens8:
+      return "uint8 tokens ";
+    case SourceKind::kTokens16:
+      return "uint16 tokens ";
+    case SourceKind::kTokens32:
+      return "uint32 tokens ";
+    case SourceKind::kTokens64:
+      return "int64 tokens ";
+    case SourceKind::kLlmCTokens:
+      return "llm.c tokens ";
+    case SourceKind::kNpyTokens:
+      return "tokens ";
+    default:
+      return "";
+  }
+}
+
+}  // namespace
 
 std::vector<DataFile> FieldSpec::Files() const {
   if (source == SourceKind::kSynthetic) return {};
@@ -26,10 +48,8 @@ std::string Describe(const FieldSpec& field) {
     text += ", synthetic";
     if (field.high > field.low) text += fmt::format(" in [{}, {})", field.low, field.high);
   } else {
-    text += field.source == SourceKind::kTokens16   ? ", uint16 tokens from "
-            : field.source == SourceKind::kTokens32 ? ", uint32 tokens from "
-                                                    : ", from ";
-    text += field.file;
+    text += fmt::format(", {}from {}", ContentsOf(field.source), field.file);
+    if (!field.more_files.empty()) text += fmt::format(" and {} more", field.more_files.size());
   }
   if (field.shift != 0) text += fmt::format(", shifted by {}", field.shift);
   return text;

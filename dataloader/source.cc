@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
+#include <utility>
 
 #include "dataloader/npy.h"
+#include "dataloader/token_file.h"
 #include "runtime/cpu/random_fill.h"
 
 namespace shakedown {
@@ -46,61 +48,89 @@ Shape WithoutOnes(Shape shape) {
   return shape;
 }
 
-Source OpenNpy(const FieldSpec& field, const fs::path& path) {
-  const auto file = std::make_shared<NpyFile>(path);
-  file->RequireReadableAs(field.type.dtype);
+// Reads the files' items, which are rows or tokens, as one sequence.
+template <typename File>
+class Concatenation {
+ public:
+  void Add(File file, int64_t items) {
+    files_.push_back(std::move(file));
+    starts_.push_back(size() + items);
+  }
+  int64_t size() const { return starts_.back(); }
+
+  // Calls `read(file, first in the file, count, items read so far)` for each file that is touched.
+  template <typename Read>
+  void ForEachRun(int64_t first, int64_t count, const Read& read) const {
+    for (int64_t done = 0; done < count;) {
+      const auto end = std::ranges::upper_bound(starts_, first + done);
+      const int64_t run = std::min(count - done, *end - first - done);
+      read(files_[end - starts_.begin() - 1], first + done - end[-1], run, done);
+      done += run;
+    }
+  }
+
+ private:
+  std::vector<File> files_;
+  // And the end of the last.
+  std::vector<int64_t> starts_ = {0};
+};
+
+Source OpenNpy(const FieldSpec& field, const std::vector<fs::path>& paths) {
   // Dimensions of one carry no data: labels [N] fit [N,1], and one sample needs no batch dimension.
   const auto row_of = [](const Shape& shape) {
     return WithoutOnes({shape.begin() + (shape.empty() ? 0 : 1), shape.end()});
   };
   const Shape row = row_of(field.type.shape);
-  Require(row_of(file->shape()) == row || WithoutOnes(file->shape()) == row,
-          "{} has shape {}, which does not fit batches of shape {}", path.string(),
-          ToString(file->shape()), ToString(field.type.shape));
   const int64_t elements = field.row_elements();
-  return {Elements(file->shape()) / elements,
-          [=, dtype = field.type.dtype](int64_t first, int64_t count, std::byte* out) {
-            file->Read(first * elements, count * elements, dtype, out);
+  const DType dtype = field.type.dtype;
+  const auto rows = std::make_shared<Concatenation<NpyFile>>();
+  for (const fs::path& path : paths) {
+    NpyFile file(path);
+    file.RequireReadableAs(dtype);
+    Require(row_of(file.shape()) == row || WithoutOnes(file.shape()) == row,
+            "{} has shape {}, which does not fit batches of shape {}", path.string(),
+            ToString(file.shape()), ToString(field.type.shape));
+    const int64_t count = Elements(file.shape()) / elements;
+    rows->Add(std::move(file), count);
+  }
+  return {rows->size(), [=](int64_t first, int64_t count, std::byte* out) {
+            rows->ForEachRun(first, count,
+                             [&](const NpyFile& file, int64_t start, int64_t run, int64_t done) {
+                               file.Read(start * elements, run * elements, dtype,
+                                         out + done * elements * SizeOf(dtype));
+                             });
           }};
 }
 
-template <typename Token>
-Source OpenTokens(const FieldSpec& field, const fs::path& path) {
-  const auto file = std::make_shared<Mapping>(Mapping::OfFile(path));
-  Require(!file->text().starts_with("\x93NUMPY"),
-          "{} is a .npy file, not a flat token file; write the tokens with array.tofile(path)",
-          path.string());
-  Require(file->text().size() % sizeof(Token) == 0,
-          "{} is not a whole number of {}-bit tokens: it has {} bytes", path.string(),
-          8 * sizeof(Token), file->text().size());
+Source OpenTokens(const FieldSpec& field, const std::vector<fs::path>& paths) {
   Require(field.type.dtype == DType::kInt64, "tokens are read as i64, not as {}",
           Name(field.type.dtype));
-  const auto tokens = static_cast<int64_t>(file->text().size() / sizeof(Token));
+  const auto tokens = std::make_shared<Concatenation<TokenFile>>();
+  const std::vector<DataFile> files = field.Files();
+  for (size_t i = 0; i < files.size(); ++i) {
+    TokenFile file(paths.at(i), files[i].source);
+    const int64_t count = file.size();
+    tokens->Add(std::move(file), count);
+  }
   const int64_t row = field.row_elements();
   // One token is held back, so that inputs and next-token labels have the same number of rows.
-  return {std::max<int64_t>(tokens - 1, 0) / row,
+  return {std::max<int64_t>(tokens->size() - 1, 0) / row,
           [=, shift = field.shift](int64_t first, int64_t count, std::byte* out) {
-            std::copy_n(reinterpret_cast<const Token*>(file->data()) + first * row + shift,
-                        count * row, reinterpret_cast<int64_t*>(out));
+            tokens->ForEachRun(
+                first * row + shift, count * row,
+                [&](const TokenFile& file, int64_t start, int64_t run, int64_t done) {
+                  file.Read(start, run, reinterpret_cast<int64_t*>(out) + done);
+                });
           }};
 }
 
 }  // namespace
 
 Source OpenSource(const FieldSpec& field, const std::vector<fs::path>& paths, uint64_t seed) {
-  const fs::path file = paths.empty() ? fs::path() : paths.front();
   Require(field.shift == 0 || (field.shift == 1 && field.source != SourceKind::kNpy),
           "a shift of {} is not possible", field.shift);
-  switch (field.source) {
-    case SourceKind::kNpy:
-      return OpenNpy(field, file);
-    case SourceKind::kTokens16:
-      return OpenTokens<uint16_t>(field, file);
-    case SourceKind::kTokens32:
-      return OpenTokens<uint32_t>(field, file);
-    default:
-      return OpenSynthetic(field, seed);
-  }
+  if (field.source == SourceKind::kSynthetic) return OpenSynthetic(field, seed);
+  return field.source == SourceKind::kNpy ? OpenNpy(field, paths) : OpenTokens(field, paths);
 }
 
 }  // namespace shakedown

@@ -171,7 +171,7 @@ TEST_F(Commands, PackNamesWhatIsWrong) {
   ExpectRefusal("--model mlp --feed z=z.npy", 1, "no input z; it reads x, y");
   SaveNpy("x.npy", Floats({1, 3}, {1, 2, 3}));
   ExpectRefusal("--model mlp --data x.npy", 1, "x.npy has shape [1,3], which does not fit");
-  ExpectRefusal(kTinyGpt2 + std::string(" --data x.npy"), 1, "not a flat token file");
+  ExpectRefusal(kTinyGpt2 + std::string(" --data x.npy"), 1, "does not hold integers");
   ExpectRefusal("--main x.npy", 1, "x.npy: not a Paddle ProgramDesc");
 }
 
@@ -199,14 +199,14 @@ TEST_F(Commands, DynamicDimensionsComeFromTheFeedTheShapeOrTheBatchSize) {
 
 TEST_F(Commands, TokenFilesOfEitherWidthTrainAlike) {
   const std::vector<double> tokens = Numbers(RandomTensor({DType::kInt64, {400}}, 0, 0, 37));
-  const auto losses = [&](auto zero) {
+  const auto losses = [&](auto zero, const char* flags) {
     const std::vector<decltype(zero)> saved(tokens.begin(), tokens.end());
     WriteFileAtomically(Path("train.bin"),
                         {reinterpret_cast<const char*>(saved.data()), saved.size() * sizeof zero});
-    Pack("trial", kTinyGpt2 + std::string(" --overwrite --data train.bin"));
+    Pack("trial", kTinyGpt2 + std::string(" --overwrite --data train.bin") + flags);
     return Replay("trial").losses;
   };
-  EXPECT_TRUE(Close(losses(uint32_t{}), losses(uint16_t{}), 0));
+  EXPECT_TRUE(Close(losses(uint32_t{}, " --token_type uint32"), losses(uint16_t{}, ""), 0));
   const std::vector<int64_t> wide(tokens.begin(), tokens.end());
   WriteFileAtomically(Path("train.bin"),
                       {reinterpret_cast<const char*>(wide.data()), wide.size() * 8});

@@ -71,7 +71,10 @@ TEST_F(HostileFiles, PackingOverATrialLeavesWhatItsLinksLeadTo) {
   fs::create_directory_symlink("../shared", Path("trial/data"));
   const auto before = Snapshot(Path("shared"));
   SaveNpy("x.npy", RandomTensor({DType::kFloat32, {8, 8}}, 1));
-  Pack("trial", kTinyMlp + std::string(" --data x.npy --overwrite"));
+  EXPECT_TRUE(Contains(
+      Run(fmt::format("shakedown pack --out trial {} --data x.npy --overwrite", kTinyMlp)).err,
+      "trial/data exists already"));
+  Pack("trial", kTinyMlp + std::string(" --overwrite"));
   EXPECT_TRUE(Snapshot(Path("shared")) == before);
   EXPECT_TRUE(Succeeded(Replay("trial")));
 }

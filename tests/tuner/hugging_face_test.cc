@@ -2,10 +2,12 @@
 #include <nlohmann/json.hpp>
 
 #include "graph/strings.h"
+#include "graph/weight_file.h"
 #include "tests/support/command.h"
 #include "tests/support/runner.h"
 #include "tuner/models/hugging_face/checkpoint.h"
 #include "tuner/models/hugging_face/config.h"
+#include "tuner/pack/model_packer.h"
 
 namespace shakedown {
 namespace {
@@ -60,6 +62,12 @@ class HuggingFace : public CommandTest {
   Checkpoint Open(ModelSpec spec = {}) const {
     spec.name = Path("");
     return OpenCheckpoint(spec, BuildModel(spec, Ops()).forward);
+  }
+
+  // What `train` would save beside its weights.
+  Json SavedConfig(ModelSpec spec = {}) const {
+    spec.name = Path("");
+    return Json::parse(ModelPacker({.spec = spec}, {}, Ops()).PublishedConfig());
   }
 
   std::vector<double> Losses(const std::string& flags) const {
@@ -132,6 +140,70 @@ TEST_F(HuggingFace, FlagsOverrideSizesAsFarAsTheWeightsAllow) {
   const Command::Ending ending = Run("shakedown pack --out trial --model . --dimension 32");
   EXPECT_TRUE(Contains(ending.out, "gpt2: 2 layer(s), dimension 32, 4 heads, sequence 9"));
   EXPECT_TRUE(Contains(ending.err, "the weights are random"));
+}
+
+TEST_F(HuggingFace, TheHeadsOfACheckpointCannotChange) {
+  Use("gpt2");
+  EXPECT_ERROR(kInvalidArgument, "trained with 4", Open({.heads = 2}));
+  EXPECT_FALSE(Open({.heads = 4}).parameters.empty());
+  EXPECT_TRUE(Open({.heads = 2, .random_weights = true}).parameters.empty());
+}
+
+TEST_F(HuggingFace, AStoredHeadIsTiedOnlyIfItEqualsTheEmbeddings) {
+  Use("llama");
+  Configure({{"tie_word_embeddings", true}});
+  EXPECT_TRUE(MatchesRecord("--model ."));
+  EXPECT_EQ(SavedConfig()["tie_word_embeddings"], false);
+
+  Use("llama_tied");
+  EditHeader([](Json& header) { header["lm_head.weight"] = header["model.embed_tokens.weight"]; });
+  EXPECT_TRUE(MatchesRecord("--model ."));
+  EXPECT_EQ(SavedConfig()["tie_word_embeddings"], true);
+}
+
+TEST_F(HuggingFace, TheSavedConfigurationDescribesTheSavedWeights) {
+  Use("bert");
+  Configure({{"architectures", {"BertForMaskedLM"}},
+             {"dtype", nullptr},
+             {"torch_dtype", "float16"},
+             {"num_labels", 2}});
+  Json config = SavedConfig();
+  EXPECT_EQ(config["architectures"], Json({"BertForSequenceClassification"}));
+  EXPECT_EQ(config["torch_dtype"], "float32");
+  EXPECT_EQ(config["num_labels"], 3);
+
+  Use("llama_tied");
+  Configure({{"dtype", "bfloat16"}, {"num_key_value_heads", 4}, {"pad_token_id", 30}});
+  config = SavedConfig({.dimension = 24, .heads = 2, .vocab_size = 20, .random_weights = true});
+  EXPECT_EQ(config["dtype"], "float32");
+  EXPECT_EQ(config["num_key_value_heads"], 2);
+  EXPECT_EQ(config["head_dim"], 12);
+  EXPECT_TRUE(config["pad_token_id"].is_null());
+}
+
+TEST_F(HuggingFace, WeightsThatCannotBeReadAreNotReplacedUnasked) {
+  const auto expect_refusal = [&](const std::string& name) {
+    const Command::Ending ending = Run("shakedown pack --out trial --model .");
+    EXPECT_EQ(ending.status, 1);
+    EXPECT_TRUE(Contains(ending.err, name));
+    EXPECT_EQ(Run("shakedown pack --out trial --overwrite --model . --random_weights").status, 0);
+    EXPECT_NO_THROW(ModelPacker({.spec = {.name = Path("")}, .only_planned = true}, {}, Ops()));
+    fs::remove_all(Path("trial"));
+  };
+  Use("gpt2");
+  fs::rename(Path("model.safetensors"), Path("pytorch_model.bin"));
+  expect_refusal("pytorch_model.bin cannot be read");
+  fs::remove(Path("pytorch_model.bin"));
+  Use("llama");
+  fs::remove(Path("model.safetensors.index.json"));
+  expect_refusal("model-00001-of-00002.safetensors is not read");
+}
+
+TEST_F(HuggingFace, ParametersThatParamsLeavesOutKeepThePublishedWeights) {
+  Use("gpt2");
+  fs::create_directory(Path("some"));
+  WriteFileAtomically(Path("some/ln_f.bias"), SerializeWeight(Open().parameters.at("ln_f.bias")()));
+  EXPECT_TRUE(MatchesRecord("--model . --params some"));
 }
 
 TEST_F(HuggingFace, OnlyAWholeClassifierMayBeAbsent) {

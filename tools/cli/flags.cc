@@ -6,6 +6,7 @@
 #include <cmath>
 #include <iostream>
 #include <map>
+#include <set>
 
 #include "graph/strings.h"
 #include "graph/suggestion.h"
@@ -16,12 +17,14 @@ namespace po = boost::program_options;
 
 struct Flags::Parser {
   po::options_description all;
+  std::set<std::string> lists;
 
   explicit Parser(const std::vector<Flag>& flags) : all(kHelpWidth) {
     for (auto flag = flags.begin(); flag != flags.end();) {
       const std::string& title = flag->section;
       po::options_description section(title, kHelpWidth, kHelpWidth / 2);
       for (; flag != flags.end() && flag->section == title; ++flag) {
+        if (flag->is_list) lists.insert(flag->name());
         if (flag->value_name.empty()) {
           section.add_options()(flag->names.c_str(), flag->help.c_str());
         } else {
@@ -46,6 +49,10 @@ struct Flags::Parser {
             po::command_line_style::unix_style ^ po::command_line_style::allow_guessing;
         for (po::option& option :
              po::command_line_parser(words).options(all).style(style).run().options) {
+          // A word with no flag of its own continues a list.
+          if (option.string_key.empty() && !options.empty() &&
+              lists.contains(options.back().string_key))
+            option.string_key = options.back().string_key;
           options.push_back(std::move(option));
         }
       } catch (const po::unknown_option& error) {
@@ -89,6 +96,11 @@ void Flags::Add(std::string names, std::string value_name, std::string help, Set
       {section_, std::move(names), std::move(value_name), std::move(help), std::move(set)});
 }
 
+void Flags::AddList(std::string names, std::string value_name, std::string help, Setter add) {
+  Add(std::move(names), std::move(value_name), std::move(help), std::move(add));
+  flags_.back().is_list = true;
+}
+
 void Flags::AddSwitch(std::string names, std::string help, bool& on) {
   Add(std::move(names), "", std::move(help), [&on](const std::string& /*value*/) { on = true; });
 }
@@ -115,7 +127,12 @@ void Flags::Apply(const std::string& name, const std::string& value) {
   }
   Flag& flag = *std::ranges::find(flags_, name, &Flag::name);
   flag.given = true;
-  Within("--" + name, [&] { flag.set(value); });
+  flag.value = value;
+  Within("--" + name, [&] {
+    // As an unset shell variable leaves it. It would otherwise pass for the default.
+    Require(flag.value_name.empty() || !value.empty(), "its value is empty");
+    flag.set(value);
+  });
 }
 
 bool Flags::Parse(const Strings& arguments) {
@@ -144,6 +161,11 @@ bool Flags::Parse(const Strings& arguments) {
 bool Flags::Given(std::string_view name) const {
   return std::ranges::any_of(flags_,
                              [&](const Flag& flag) { return flag.given && flag.name() == name; });
+}
+
+std::string Flags::ValueOf(std::string_view name) const {
+  const auto flag = std::ranges::find(flags_, name, &Flag::name);
+  return flag == flags_.end() ? "" : flag->value;
 }
 
 Strings Flags::GivenIn(std::string_view section) const {

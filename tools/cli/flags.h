@@ -42,6 +42,8 @@ class Flags {
   bool Parse(const Strings& arguments);
   // Whether the last Parse was given the flag, by its first name.
   bool Given(std::string_view name) const;
+  // The last value that it was given; empty if none.
+  std::string ValueOf(std::string_view name) const;
   // The flags under a heading that the last Parse was given, as "--name".
   Strings GivenIn(std::string_view section) const;
 
@@ -55,6 +57,7 @@ class Flags {
     Setter set;
     bool given = false;
     bool is_list = false;
+    std::string value;
 
     std::string name() const { return names.substr(0, names.find(',')); }
   };

@@ -1,5 +1,7 @@
 #include "tools/cli/model_flags.h"
 
+#include <algorithm>
+
 #include "graph/strings.h"
 #include "tuner/models/hugging_face/config.h"
 #include "tuner/trial/run_settings.h"
@@ -29,6 +31,25 @@ void AddRecipeFlags(Flags& flags, Recipe& recipe) {
             SetWhole(recipe.lr_decay_steps, 0));
 }
 
+void RefuseIdleFlags(const Flags& flags, const ModelRequest& request) {
+  const auto refuse = [&](const char* flag, const std::string& why) {
+    if (flags.Given(flag))
+      throw UsageError(fmt::format("--{} would have no effect: {}", flag, why));
+  };
+  const std::string& model = request.source.spec.name;
+  if (model == "mlp" || model == "ffn") {
+    refuse("heads", model + " has no attention");
+    refuse("vocab_size", model + " reads no tokens");
+  }
+  if (request.source.data.empty()) refuse("token_type", "it describes --data, which is not given");
+  if (!IsModelPath(model)) refuse("random_weights", model + " has no published weights");
+  // The command's own --precision or --preset may ask for fp16 too.
+  const bool may_be_fp16 =
+      flags.ValueOf("precision") == "fp16" || flags.Given("preset") ||
+      std::ranges::count(request.strategies, DType::kFloat16, &Strategy::precision) > 0;
+  if (!may_be_fp16) refuse("loss_scale", "only fp16 scales the loss");
+}
+
 }  // namespace
 
 void ModelRequest::AddDataFlags(Flags& flags) {
@@ -36,7 +57,10 @@ void ModelRequest::AddDataFlags(Flags& flags) {
             SetWhole(batch_size, 1));
   flags.Add("params", "FILE_OR_DIR",
             "Weights: a .pdiparams file, or a folder with a file per variable",
-            SetText(options.params));
+            [this](const std::string& text) {
+              Require(options.params.empty() || options.params == text, "it is given twice");
+              options.params = text;
+            });
   flags.Add("feed", "VAR=F.npy", "Data for an input, which is otherwise synthetic. May be repeated",
             [&](const std::string& text) {
               Require(options.feeds.insert(NameAndValue(text)).second, "{} is given twice",
@@ -55,11 +79,16 @@ void ModelRequest::AddModelFlags(Flags& flags, const std::string& strategy_help)
             Join(BuiltInModels()) +
                 ", a Hugging Face config.json or its folder, or a saved one-rank trial",
             [&](const std::string& text) {
+              Require(spec.name.empty() || spec.name == text, "it is given twice");
               spec.name = IsModelPath(text) ? text : OneOf(text, BuiltInModels());
             });
   if (!strategy_help.empty()) {
     flags.Add("strategy", "KEY=VALUE,...", strategy_help + ". " + kStrategyKeys,
-              [this](const std::string& text) { strategies.push_back(ParseStrategy(text)); });
+              [this](const std::string& text) {
+                Require(text.find_first_not_of(", \t\r\n") != std::string::npos,
+                        "its value is empty");
+                strategies.push_back(ParseStrategy(text));
+              });
   }
   flags.Add("loss_scale", "X", "What fp16 multiplies the loss by at first (default 4096)",
             [&](const std::string& text) {
@@ -81,13 +110,19 @@ void ModelRequest::AddModelFlags(Flags& flags, const std::string& strategy_help)
     spec.dropout = NonNegativeNumber(text);
     Require(*spec.dropout < 1, "it must be less than 1");
   });
-  flags.Add("data", "FILE",
-            "A flat token file, as nanoGPT writes; for mlp and ffn a .npy of inputs",
-            [this](const std::string& text) { source.data = {text}; });
-  flags.Add("token_type", "uint16|uint32", "Of --data (default: from the vocabulary and the file)",
+  flags.AddSwitch("random_weights", "Train a Hugging Face model from scratch, without its weights",
+                  spec.random_weights);
+  flags.AddList("data", "FILE...",
+                "Token files, read as one stream: flat, llm.c's, Megatron's .bin or .npy. For mlp "
+                "and ffn, .npy files of inputs",
+                [this](const std::string& text) { source.data.emplace_back(text); });
+  flags.Add("token_type", "uint16|uint32|int64",
+            "Of token files with no header (default: uint16 if the vocabulary fits, else uint32)",
             [&](const std::string& text) {
-              const bool wide = OneOf(text, {"uint16", "uint32"}) == "uint32";
-              source.token_type = wide ? SourceKind::kTokens32 : SourceKind::kTokens16;
+              OneOf(text, {"uint16", "uint32", "int64"});
+              source.token_type = text == "uint16"   ? SourceKind::kTokens16
+                                  : text == "uint32" ? SourceKind::kTokens32
+                                                     : SourceKind::kTokens64;
             });
   AddRecipeFlags(flags, source.recipe);
 }
@@ -95,6 +130,7 @@ void ModelRequest::AddModelFlags(Flags& flags, const std::string& strategy_help)
 void ModelRequest::Settle(const Flags& flags, const std::string& command,
                           const Strings& arguments) {
   if (source.spec.name.empty()) throw UsageError("--model is missing");
+  RefuseIdleFlags(flags, *this);
   options.packed_with = fmt::format("shakedown {} {}", command, ShellCommand(arguments));
   source.spec.batch_size = batch_size.value_or(source.spec.batch_size);
   source.replaces_batch_size = batch_size.has_value();
@@ -112,6 +148,12 @@ void ModelRequest::Settle(const Flags& flags, const std::string& command,
 }
 
 Strategy ModelRequest::OneStrategy(int usual_devices) const {
+  if (strategies.size() > 1) {
+    throw UsageError(
+        "--strategy is given more than once, and this command takes one; join its keys with "
+        "commas, "
+        "as in dp=2,zero=1");
+  }
   return strategies.empty() ? Strategy{.dp = devices.value_or(usual_devices)} : strategies.back();
 }
 

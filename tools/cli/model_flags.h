@@ -23,7 +23,7 @@ struct ModelRequest {
   void AddModelFlags(Flags& flags, const std::string& strategy_help);
   // After parsing. `command` is for the record.
   void Settle(const Flags& flags, const std::string& command, const Strings& arguments);
-  // The last one given, or else data parallelism over the devices.
+  // The only one given, or else data parallelism over the devices.
   Strategy OneStrategy(int usual_devices) const;
 };
 

@@ -1,12 +1,31 @@
 #include <algorithm>
+#include <set>
 
 #include "dataloader/npy.h"
 #include "graph/import.h"
 #include "tuner/pack/options.h"
+#include "tuner/pack/weight_folder.h"
 #include "tuner/trial/weights.h"
 
 namespace shakedown {
 namespace {
+
+void CheckWeightFolder(const fs::path& params, const ProgramDesc& main, TrialDraft& draft) {
+  std::map<std::string, int64_t> variables;
+  std::set<std::string> parameters;
+  for (const BlockDesc& block : main.blocks) {
+    for (const VarDesc& variable : block.vars) {
+      if (!variable.persistable || !variable.dtype) continue;
+      const bool is_dynamic = std::ranges::count(variable.dims, -1) > 0;
+      variables[variable.name] = is_dynamic ? 0 : Elements(variable.dims);
+      if (variable.is_parameter) parameters.insert(variable.name);
+    }
+  }
+  Strings absent = VariablesNotIn(params, variables);
+  std::erase_if(absent, [&](const std::string& name) { return !parameters.contains(name); });
+  if (!absent.empty() && !draft.context.startup_program.empty())
+    draft.notes.push_back(NoteOnAbsentParameters(params, absent, "the startup program"));
+}
 
 void CopyWeights(const PackOptions& options, const ProgramDesc& main, TrialDraft& draft) {
   TrialContext& context = draft.context;
@@ -17,6 +36,7 @@ void CopyWeights(const PackOptions& options, const ProgramDesc& main, TrialDraft
     draft.files[context.weights] = options.params;
     return;
   }
+  CheckWeightFolder(options.params, main, draft);
   context.weights = "weights";
   for (const auto& [name, record] : weights.by_name()) {
     draft.files["weights/" + name] = options.params / name;

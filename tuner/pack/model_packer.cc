@@ -1,51 +1,23 @@
 #include "tuner/pack/model_packer.h"
 
 #include <algorithm>
+#include <set>
 
 #include "graph/export.h"
 #include "graph/strings.h"
 #include "tuner/launch/saved_trial.h"
 #include "tuner/models/hugging_face/checkpoint.h"
 #include "tuner/models/hugging_face/config.h"
+#include "tuner/pack/data_files.h"
 #include "tuner/pack/options.h"
 #include "tuner/pack/published_weights.h"
 #include "tuner/pack/saved_model.h"
+#include "tuner/pack/weight_folder.h"
 #include "tuner/strategy/interim_ops.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
 namespace {
-
-// A token file has no header. Read as 16 bits, 32-bit tokens of a small vocabulary would have a
-// zero in every second place, which real text never has.
-SourceKind TokenType(const fs::path& path, double vocabulary) {
-  const Mapping file = Mapping::OfFile(path);
-  const std::span halves(reinterpret_cast<const uint16_t*>(file.data()),
-                         std::min<size_t>(file.text().size() / 2, 1 << 16));
-  const auto zero_but_every = [&](size_t period) {
-    bool zero = file.text().size() % (2 * period) == 0;
-    for (size_t i = 0; i < halves.size(); ++i) zero = zero && (i % period == 0 || halves[i] == 0);
-    return zero;
-  };
-  Require(halves.empty() || !zero_but_every(4),
-          "{} looks like 64-bit tokens, or like zeros; save them with "
-          "array.astype('uint16').tofile(path), or say "
-          "what they are with --token_type",
-          path.string());
-  return zero_but_every(2) || vocabulary > 1 << 16 ? SourceKind::kTokens32 : SourceKind::kTokens16;
-}
-
-void UseTokens(const ModelSource& source, TrialDraft& draft) {
-  const FieldSpec first = draft.context.dataset.fields.front();
-  const SourceKind kind =
-      source.token_type ? *source.token_type : TokenType(source.data.front(), first.high);
-  for (FieldSpec& field : draft.context.dataset.fields) {
-    if (field.stream != first.stream) continue;
-    field.source = kind;
-    field.file = "data/tokens.bin";
-    draft.files[field.file] = source.data.front();
-  }
-}
 
 // As a file for each variable, since a stage has only some of them.
 void AddWeights(const fs::path& path, const ProgramDesc& program, TrialDraft& draft) {
@@ -61,15 +33,19 @@ void AddWeights(const fs::path& path, const ProgramDesc& program, TrialDraft& dr
 }
 
 bool IsSavedTrial(const fs::path& path) {
-  return CountContexts(path) > 0 || path.filename().string().starts_with("profile_ctx.");
+  return IsModelPath(path) &&
+         (CountContexts(path) > 0 || path.filename().string().starts_with("profile_ctx."));
 }
 
 // The draft gets the trial's data, weights and seed.
-Model AdoptTrial(const ModelSource& source, const OpRegistry& registry, TrialDraft& draft) {
+Model AdoptTrial(const ModelSource& source, const PackOptions& options, const OpRegistry& registry,
+                 TrialDraft& draft) {
   const ModelSpec& spec = source.spec;
   Require(!spec.layers && !spec.dimension && !spec.heads && !spec.seq_len && !spec.vocab_size &&
               !spec.dropout,
           "a saved trial's sizes and dropout are fixed; only --batch_size can change");
+  Require(source.data.empty(), "a saved trial takes its data from --feed, not --data");
+  Require(!spec.random_weights, "--random_weights is for a Hugging Face model, not a saved trial");
   const SavedTrial trial = SavedTrial::Find(spec.name);
   const TrialContext saved = LoadContext(trial.contexts.front());
   RequireNoLinksOut(saved, trial.folder);
@@ -82,8 +58,9 @@ Model AdoptTrial(const ModelSource& source, const OpRegistry& registry, TrialDra
           Join(source.recipe_flags));
   if (source.replaces_optimizer) model.update.reset();
   for (const FieldSpec& field : model.fields) {
-    if (field.source != SourceKind::kSynthetic)
-      draft.files[field.file] = PathInside(trial.folder, field.file);
+    if (options.feeds.contains(field.name)) continue;
+    for (const DataFile& file : field.Files())
+      draft.files[file.name] = PathInside(trial.folder, file.name);
   }
   if (!saved.weights.empty()) {
     AddWeights(PathInside(trial.folder, saved.weights), ParseProgramDesc(saved.main_program),
@@ -92,6 +69,21 @@ Model AdoptTrial(const ModelSource& source, const OpRegistry& registry, TrialDra
   draft.context.seed = saved.seed;
   draft.context.dataset.synthetic_samples = saved.dataset.synthetic_samples;
   return model;
+}
+
+// Parameters that `--params` leaves out keep the model's own weights, the published ones too.
+void AddModelWeights(const ModelSource& source, const fs::path& params, const Program& forward,
+                     TrialDraft& draft) {
+  std::map<std::string, int64_t> variables;
+  for (const State& state : forward.state)
+    variables[state.name] = forward.type(state.last()).elements();
+  const Strings absent = VariablesNotIn(params, variables);
+  if (!params.empty() && absent.empty()) return;
+  const bool skips = source.only_planned && !HasReadableWeights(source.spec);
+  if (!IsSavedTrial(source.spec.name) && !skips) AddPublishedWeights(source.spec, forward, draft);
+  if (absent.empty()) return;
+  draft.notes.push_back(NoteOnAbsentParameters(
+      params, absent, draft.context.weights.empty() ? "random values" : "the model's own weights"));
 }
 
 // What the ranks of a stage share.
@@ -131,8 +123,17 @@ std::function<void(TrialContext&)> Completion(const Division& division) {
 
 ModelPacker::ModelPacker(ModelSource source, PackOptions options, const OpRegistry& registry)
     : source_(std::move(source)), options_(std::move(options)), ops_(WithInterimOps(registry)) {
-  const bool is_saved = IsModelPath(source_.spec.name) && IsSavedTrial(source_.spec.name);
-  model_ = is_saved ? AdoptTrial(source_, ops_, common_) : BuildModel(source_.spec, ops_);
+  if (IsSavedTrial(source_.spec.name)) {
+    model_ = AdoptTrial(source_, options_, ops_, common_);
+  } else {
+    if (StoresUntiedHead(source_.spec)) {
+      source_.spec.architecture.tied_head = false;
+      common_.notes.emplace_back(
+          "the configuration ties lm_head.weight to the word embeddings, but the checkpoint holds "
+          "different values for the two; as in transformers, they are not tied");
+    }
+    model_ = BuildModel(source_.spec, ops_);
+  }
 
   TrialContext& context = common_.context;
   context.loss_variable = model_.forward.name(model_.forward.outputs.back());
@@ -143,18 +144,12 @@ ModelPacker::ModelPacker(ModelSource source, PackOptions options, const OpRegist
   context.synthetic_weights = model_.synthetic_weights && options_.params.empty();
 
   if (!source_.data.empty()) {
-    Require(!is_saved, "a saved trial takes its data from --feed, not --data");
-    const FieldSpec& input = model_.fields.front();
-    Require(!options_.feeds.contains(input.name), "--data and --feed both give {}", input.name);
-    if (IsFloat(input.type.dtype)) {
-      options_.feeds[input.name] = source_.data.front();
-    } else {
-      UseTokens(source_, common_);
-    }
+    const std::string& input = model_.fields.front().name;
+    Require(!options_.feeds.contains(input), "--data and --feed both give {}", input);
+    UseDataFiles(source_, common_);
   }
   ApplyOptions(options_, common_);
-  if (options_.params.empty() && !is_saved)
-    AddPublishedWeights(source_.spec, model_.forward, common_);
+  AddModelWeights(source_, options_.params, model_.forward, common_);
   if (source_.default_learning_rate && has_given_weights() && !model_.update)
     source_.recipe.learning_rate = Recipe::kFineTuningRate;
 }
@@ -214,6 +209,14 @@ TrialDraft ModelPacker::Draft(const Strategy& strategy, const Division& division
   context.strategy = ToString(strategy);
   context.on_host.assign(division.on_host.begin(), division.on_host.end());
   if (!options_.params.empty()) UseWeights(options_.params, division.undivided, draft);
+  // Weights that come from a checkpoint include its learning rate and its place in the schedule,
+  // which would override the recipe's.
+  if (!model_.update) {
+    for (const std::string name : {"learning_rate", "steps_taken"}) {
+      if (std::ranges::count(model_.forward.state, name, &State::name) == 0)
+        draft.made_files.erase("weights/" + name);
+    }
+  }
   return draft;
 }
 

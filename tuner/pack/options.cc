@@ -8,15 +8,29 @@
 namespace shakedown {
 namespace {
 
-// A file name for a feed's data that is safe whatever the feed is called.
-std::string DataFileName(const FieldSpec& field, size_t index, std::string_view extension) {
-  std::string name = field.name.substr(0, 64);
-  std::ranges::replace_if(
-      name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
-  return fmt::format("data/{}_{}{}", index, name, extension);
+void LimitSyntheticData(int64_t samples, TrialDraft& draft) {
+  Strings synthetic;
+  Strings from_files;
+  for (const FieldSpec& field : draft.context.dataset.fields)
+    (field.source == SourceKind::kSynthetic ? synthetic : from_files).push_back(field.name);
+  Require(!synthetic.empty() || from_files.empty(),
+          "--samples limits synthetic data, and every input comes from a file; to use less of the "
+          "files, run fewer steps");
+  if (!from_files.empty()) {
+    draft.notes.push_back(fmt::format("--samples limits only the synthetic {}, and not {}",
+                                      Join(synthetic), Join(from_files)));
+  }
+  draft.context.dataset.synthetic_samples = samples;
 }
 
 }  // namespace
+
+std::string NpyFileName(const FieldSpec& field, size_t index) {
+  std::string name = field.name.substr(0, 64);
+  std::ranges::replace_if(
+      name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  return fmt::format("data/{}_{}.npy", index, name);
+}
 
 void RequireFeed(const std::string& name, const std::vector<FieldSpec>& fields, const char* flag) {
   Strings names;
@@ -31,7 +45,6 @@ void ApplyOptions(const PackOptions& options, TrialDraft& draft) {
   context.seed = options.seed.value_or(context.seed);
   context.device = options.device == "cuda" ? "cuda" : "";
   context.packed_with = options.packed_with;
-  if (options.synthetic_samples > 0) context.dataset.synthetic_samples = options.synthetic_samples;
 
   std::vector<FieldSpec>& fields = context.dataset.fields;
   for (const auto& [name, file] : options.feeds) RequireFeed(name, fields, "--feed");
@@ -42,9 +55,10 @@ void ApplyOptions(const PackOptions& options, TrialDraft& draft) {
                  .type = fields[i].type,
                  .parts = fields[i].parts,
                  .source = SourceKind::kNpy,
-                 .file = DataFileName(fields[i], i, ".npy")};
+                 .file = NpyFileName(fields[i], i)};
     draft.files[fields[i].file] = file->second;
   }
+  if (options.synthetic_samples > 0) LimitSyntheticData(options.synthetic_samples, draft);
 }
 
 }  // namespace shakedown

@@ -1,14 +1,15 @@
+#include <algorithm>
+#include <utility>
+
 #include "dataloader/dataset.h"
-#include "tuner/launch/saved_trial.h"
 #include "tuner/pack/pack.h"
+#include "tuner/pack/trial_folder.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
 namespace {
 
 void CopyIn(const fs::path& from, const fs::path& to) {
-  // Opened first for its clear errors.
-  Mapping::OfFile(from);
   fs::copy_file(from, to);
   fs::permissions(to, fs::perms::owner_write, fs::perm_options::add);
 }
@@ -31,36 +32,28 @@ std::optional<std::string> WhyItCannotRun(const TrialDraft& draft, const fs::pat
   }
 }
 
-// A link on the way goes in the file's place, since what it leads to is not the trial's.
-void RemoveFile(const fs::path& folder, const fs::path& name) {
-  fs::path place = folder;
-  for (const fs::path& part : name) {
-    place /= part;
-    if (!fs::is_directory(fs::symlink_status(place))) return static_cast<void>(fs::remove(place));
+// Hard-links `to` to a file `name` of one of the trials in `trials`, if one has just these bytes.
+bool LinkToTwin(const fs::path& trials, const std::string& name, std::string_view bytes,
+                const fs::path& to) {
+  std::vector<fs::path> compared;
+  std::error_code failure;
+  for (const fs::directory_entry& trial : fs::directory_iterator(trials, failure)) {
+    const fs::path twin = trial.path() / name;
+    if (!fs::is_regular_file(fs::symlink_status(twin, failure)) ||
+        fs::file_size(twin, failure) != bytes.size())
+      continue;
+    const auto is_twin = [&](const fs::path& file) { return fs::equivalent(file, twin, failure); };
+    if (std::ranges::any_of(compared, is_twin)) continue;
+    compared.push_back(twin);
+    if (Mapping::OfFile(twin).text() != bytes) continue;
+    fs::create_hard_link(twin, to, failure);
+    if (!failure) return true;
   }
-}
-
-void Install(const fs::path& staged, const std::vector<std::string>& names, const fs::path& folder,
-             bool overwrite) {
-  for (const std::string& name : names) {
-    if (overwrite || !fs::exists(folder / name)) continue;
-    Fail(ErrorType::kAlreadyExists, "{} exists already; choose another --out, or add --overwrite",
-         (folder / name).string());
-  }
-  if (CountContexts(folder) > 0) {
-    const fs::path root = fs::canonical(folder);
-    for (const fs::path& old : SavedTrial::Find(root).files)
-      RemoveFile(root, old.lexically_relative(root));
-  }
-  for (const std::string& name : names) {
-    if (overwrite) RemoveFile(folder, name);
-    fs::create_directories((folder / name).parent_path());
-    fs::rename(staged / name, folder / name);
-  }
+  return false;
 }
 
 std::optional<std::string> WriteInto(const TrialDraft& draft, const fs::path& folder,
-                                     bool overwrite, const OpRegistry& registry) {
+                                     const OpRegistry& registry) {
   const ScratchFolder staged(folder, ".pack-");
   std::vector<std::string> names;
   const auto add = [&](const std::string& name, const std::function<void(const fs::path&)>& write) {
@@ -70,13 +63,20 @@ std::optional<std::string> WriteInto(const TrialDraft& draft, const fs::path& fo
     if (!draft.linked_to.empty()) fs::create_hard_link(draft.linked_to / name, file, refused);
     if (draft.linked_to.empty() || refused) write(file);
   };
-  for (const auto& entry : draft.files)
+  for (const auto& entry : draft.files) {
     add(entry.first, [&](const fs::path& file) {
-      draft.refers_to_files ? fs::create_symlink(fs::absolute(entry.second), file)
-                            : CopyIn(entry.second, file);
+      if (draft.refers_to_files) return fs::create_symlink(fs::absolute(entry.second), file);
+      const Mapping bytes = Mapping::OfFile(entry.second);
+      if (!LinkToTwin(draft.shares_files_in, entry.first, bytes.text(), file))
+        CopyIn(entry.second, file);
     });
+  }
   for (const auto& entry : draft.made_files) {
-    add(entry.first, [&](const fs::path& file) { WriteFileAtomically(file, entry.second()); });
+    add(entry.first, [&](const fs::path& file) {
+      const std::string bytes = entry.second();
+      if (!LinkToTwin(draft.shares_files_in, entry.first, bytes, file))
+        WriteFileAtomically(file, bytes);
+    });
   }
   std::optional<std::string> obstacle = WhyItCannotRun(draft, staged.path(), registry);
 
@@ -85,7 +85,7 @@ std::optional<std::string> WriteInto(const TrialDraft& draft, const fs::path& fo
     WriteFileAtomically(staged.path() / names.emplace_back(ContextFileName(rank)),
                         Serialize(draft.ContextOf(rank)));
   }
-  Install(staged.path(), names, folder, overwrite);
+  InstallTrial(staged.path(), names, folder);
   return obstacle;
 }
 
@@ -107,7 +107,7 @@ std::optional<std::string> SaveTrial(const TrialDraft& draft, const fs::path& fo
   }
   const bool created = fs::create_directories(folder);
   try {
-    return WriteInto(draft, folder, overwrite, registry);
+    return WriteInto(draft, folder, registry);
   } catch (...) {
     std::error_code not_empty;
     if (created) fs::remove(folder, not_empty);

@@ -43,11 +43,12 @@ int VersionOf(const DatasetSpec& dataset) {
 }
 
 FieldSpec FromWire(const wire::Field& saved) {
-  const auto kind_of = [&](int source) {
-    Require(source >= 0 && source <= static_cast<int>(SourceKind::kNpyTokens),
+  const auto kind_of = [&](int code) {
+    Require(code >= 0 && code <= static_cast<int>(SourceKind::kNpyTokens),
             "input {} has an unknown kind of source", saved.name());
-    return static_cast<SourceKind>(source);
+    return static_cast<SourceKind>(code);
   };
+  const SourceKind source = kind_of(saved.source());
   std::vector<DataFile> more_files;
   for (const wire::DataFile& file : saved.more_files())
     more_files.push_back({kind_of(file.source()), file.name()});
@@ -55,7 +56,7 @@ FieldSpec FromWire(const wire::Field& saved) {
           .type = {DTypeOfCode(saved.dtype()), Shape(saved.shape().begin(), saved.shape().end())},
           .parts = saved.parts(),
           .part = saved.part(),
-          .source = kind_of(saved.source()),
+          .source = source,
           .file = saved.file(),
           .shift = saved.shift(),
           .stream = saved.stream(),

@@ -36,7 +36,8 @@ SavedWeights::SavedWeights(const fs::path& path, const ProgramDesc& program, boo
   if (fs::is_directory(path)) {
     for (const auto& [name, var] : variables) {
       const fs::path file = PathInside(path, name);
-      if (!fs::exists(file)) continue;
+      // A link whose target is gone is an error, not a variable without a file.
+      if (!fs::exists(fs::symlink_status(file))) continue;
       const std::vector<WeightRecord> records = Open(file);
       Require(records.size() == 1, "{} holds {} tensors, not one", file.string(), records.size());
       records_[name] = records.front();

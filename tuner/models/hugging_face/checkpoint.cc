@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "graph/narrow_float.h"
 #include "graph/strings.h"
@@ -65,11 +66,15 @@ StoredTensors ByPlainName(const StoredTensors& stored) {
   return tensors;
 }
 
+const char* WordsName(const std::string& model) {
+  return model == "gpt2" ? "wte.weight" : "embed_tokens.weight";
+}
+
 // Of two tied tensors only one is saved, which may be the output layer's.
 void RestoreTiedWords(const ModelSpec& spec, StoredTensors& tensors) {
   const auto head = tensors.find("lm_head.weight");
   if (head == tensors.end() || !spec.architecture.tied_head.value_or(false)) return;
-  tensors.emplace(spec.name == "gpt2" ? "wte.weight" : "embed_tokens.weight", head->second);
+  tensors.emplace(WordsName(spec.name), head->second);
 }
 
 // A model that was trained for another task has no classifier, and may have no pooler.
@@ -85,8 +90,7 @@ void RequireShape(const StoredTensor& stored, const Origin& origin, Shape shape)
   Shape used = stored.shape;
   if (origin.first_rows && !used.empty()) used[0] = std::min(used[0], shape[0]);
   Require(used == shape,
-          "its shape is {}, but the model needs {}; for other sizes with random weights, copy the "
-          "configuration to a folder of its own",
+          "its shape is {}, but the model needs {}; for other sizes, add --random_weights",
           ToString(stored.shape), ToString(shape));
 }
 
@@ -151,13 +155,60 @@ Checkpoint Match(const ModelSpec& spec, const Program& main, const StoredTensors
   return checkpoint;
 }
 
-// Empty if there is none.
-fs::path WeightsBeside(const fs::path& config) {
+// Empty if there are none, or if they are not wanted.
+fs::path WeightsBeside(const ModelSpec& spec) {
+  if (!IsModelPath(spec.name) || spec.random_weights) return {};
+  const fs::path config = ConfigFile(spec.name);
   for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
     // A link whose target is gone is an error, not a model without weights.
     if (fs::exists(fs::symlink_status(FolderOf(config) / name))) return FolderOf(config) / name;
   }
   return {};
+}
+
+// Only a configuration that has no weights at all stands for a model to train from scratch.
+void RefuseUnreadableWeights(const fs::path& folder) {
+  const std::set<fs::path> extensions = {".ckpt", ".gguf",     ".h5", ".msgpack",
+                                         ".onnx", ".pdparams", ".pt", ".pth"};
+  std::set<fs::path> safetensors;
+  std::set<fs::path> others;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with('.')) continue;
+    if (name.find(".safetensors") != std::string::npos) safetensors.insert(entry);
+    if (name.starts_with("pytorch_model") || name == "model.bin" ||
+        extensions.contains(entry.path().extension()))
+      others.insert(entry);
+  }
+  if (!safetensors.empty()) {
+    Fail(ErrorType::kNotFound,
+         "{} is not read without a model.safetensors.index.json that lists it; download the index, "
+         "name a single file model.safetensors, or add --random_weights to train from scratch",
+         safetensors.begin()->string());
+  }
+  if (!others.empty()) {
+    Fail(ErrorType::kUnimplemented,
+         "{} cannot be read; download model.safetensors or write it with transformers' "
+         "save_pretrained, or add --random_weights to train from scratch",
+         others.begin()->string());
+  }
+}
+
+// Another number of heads leaves every shape as it is, and makes the weights meaningless.
+void RequirePublishedHeads(const ModelSpec& spec) {
+  const int64_t published = WithConfig({.name = spec.name}).heads.value_or(0);
+  Require(spec.heads.value_or(published) == published,
+          "--heads is {}, but the checkpoint was trained with {}; for another number, add "
+          "--random_weights",
+          spec.heads.value_or(0), published);
+}
+
+bool HaveEqualValues(const StoredTensor& a, const StoredTensor& b) {
+  if (a.shape != b.shape) return false;
+  if (a.dtype == b.dtype || a.shape.size() != 2 || Elements(a.shape) == 0)
+    return a.bytes == b.bytes;
+  return Converted(a, a.CheckedFloatType(), {}, a.shape).bytes ==
+         Converted(b, b.CheckedFloatType(), {}, b.shape).bytes;
 }
 
 void Scatter(const HostTensor& parameter, const Origin& origin, HostTensor& stored) {
@@ -176,17 +227,76 @@ std::string WithBasePrefix(const std::string& model, const std::string& name) {
   return (model == "gpt2" ? "transformer" : model == "llama" ? "model" : model) + "." + name;
 }
 
+using Config = nlohmann::ordered_json;
+
+// `sized` is `spec` with its configuration applied.
+void DescribeSizes(const ModelSpec& spec, const ModelSpec& sized, Config& config) {
+  const auto set = [&](const char* key, const char* gpt2_key, std::optional<int64_t> size) {
+    if (size) config[sized.name == "gpt2" && !config.contains(key) ? gpt2_key : key] = *size;
+  };
+  set("num_hidden_layers", "n_layer", spec.layers);
+  set("hidden_size", "n_embd", spec.dimension);
+  set("num_attention_heads", "n_head", spec.heads);
+  set("vocab_size", "vocab_size", spec.vocab_size);
+  if (sized.name == "llama" && (spec.heads || spec.dimension)) {
+    const int64_t heads = sized.heads.value_or(1);
+    const Architecture& details = sized.architecture;
+    config["num_key_value_heads"] = details.key_value_heads.value_or(heads);
+    config["head_dim"] = details.head_dimension.value_or(sized.dimension.value_or(0) / heads);
+  }
+  // PyTorch refuses an embedding whose padding row lies past its end.
+  if (spec.vocab_size && config.value("pad_token_id", Config()) >= *spec.vocab_size)
+    config["pad_token_id"] = nullptr;
+  // With no checkpoint to fill them from, tables have only the rows that were trained.
+  if (!HasReadableWeights(spec) && sized.name != "llama") {
+    set("max_position_embeddings", "n_positions", sized.seq_len);
+    if (sized.name != "gpt2") config["type_vocab_size"] = 1;
+  }
+}
+
+void DescribeHead(const ModelSpec& spec, const ModelSpec& sized, Config& config) {
+  const std::map<std::string, std::string> classes = {{"albert", "AlbertForSequenceClassification"},
+                                                      {"bert", "BertForSequenceClassification"},
+                                                      {"gpt2", "GPT2LMHeadModel"},
+                                                      {"llama", "LlamaForCausalLM"}};
+  config["architectures"] = Config::array({classes.at(sized.name)});
+  if (spec.architecture.tied_head) config["tie_word_embeddings"] = *spec.architecture.tied_head;
+  // It may disagree with id2label, by which the classifier was sized.
+  const bool classifies = sized.name == "bert" || sized.name == "albert";
+  if (classifies && config.contains("num_labels"))
+    config["num_labels"] = sized.architecture.classes;
+}
+
 }  // namespace
 
+bool HasReadableWeights(const ModelSpec& spec) { return !WeightsBeside(spec).empty(); }
+
+bool StoresUntiedHead(const ModelSpec& spec) {
+  const fs::path file = WeightsBeside(spec);
+  if (file.empty()) return false;
+  const ModelSpec model = WithConfig(spec);
+  if (!model.architecture.tied_head.value_or(false)) return false;
+  const StoredTensors stored = OpenSafetensors(file);
+  return Within(file.string(), [&] {
+    const StoredTensors tensors = ByPlainName(stored);
+    const auto head = tensors.find("lm_head.weight");
+    const auto words = tensors.find(WordsName(model.name));
+    return head != tensors.end() && words != tensors.end() &&
+           !HaveEqualValues(head->second, words->second);
+  });
+}
+
 Checkpoint OpenCheckpoint(const ModelSpec& spec, const Program& main) {
-  if (!IsModelPath(spec.name)) return {};
-  const fs::path config = ConfigFile(spec.name);
-  const fs::path file = WeightsBeside(config);
+  if (!IsModelPath(spec.name) || spec.random_weights) return {};
+  const fs::path file = WeightsBeside(spec);
   if (file.empty()) {
+    const fs::path config = ConfigFile(spec.name);
+    RefuseUnreadableWeights(FolderOf(config));
     return {
         .notes = {fmt::format("there is no model.safetensors beside {}, so the weights are random",
                               config.string())}};
   }
+  RequirePublishedHeads(spec);
   const ModelSpec model = WithConfig(spec);
   const StoredTensors stored = OpenSafetensors(file);
   return Within(file.string(), [&] { return Match(model, main, stored); });
@@ -194,7 +304,7 @@ Checkpoint OpenCheckpoint(const ModelSpec& spec, const Program& main) {
 
 PendingTensors AsPublished(const ModelSpec& spec, const PendingTensors& parameters) {
   const std::string model = WithConfig(spec).name;
-  const fs::path file = WeightsBeside(ConfigFile(spec.name));
+  const fs::path file = WeightsBeside(spec);
   const StoredTensors before = file.empty() ? StoredTensors() : ByPlainName(OpenSafetensors(file));
   PendingTensors published;
   for (const auto& [name, parameter] : parameters) {
@@ -222,24 +332,18 @@ PendingTensors AsPublished(const ModelSpec& spec, const PendingTensors& paramete
 }
 
 std::string PublishedConfig(const ModelSpec& spec) {
-  const fs::path file = ConfigFile(spec.name);
-  const std::string text = ReadFile(file);
-  const auto given = nlohmann::ordered_json::parse(text);
-  nlohmann::ordered_json config = given;
   const ModelSpec sized = WithConfig(spec);
-  const auto set = [&](const char* key, const char* gpt2_key, std::optional<int64_t> size) {
-    if (size) config[sized.name == "gpt2" && !given.contains(key) ? gpt2_key : key] = *size;
-  };
-  set("num_hidden_layers", "n_layer", spec.layers);
-  set("hidden_size", "n_embd", spec.dimension);
-  set("num_attention_heads", "n_head", spec.heads);
-  set("vocab_size", "vocab_size", spec.vocab_size);
-  // With no checkpoint to fill them from, tables have only the rows that were trained.
-  if (WeightsBeside(file).empty() && sized.name != "llama") {
-    set("max_position_embeddings", "n_positions", sized.seq_len);
-    if (sized.name != "gpt2") config["type_vocab_size"] = 1;
+  const std::string text = ReadFile(ConfigFile(spec.name));
+  const Config given = Config::parse(text);
+  Config config = given;
+  DescribeSizes(spec, sized, config);
+  DescribeHead(spec, sized, config);
+  // transformers converts the weights to this type as it loads them. The second is its older name.
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (config.contains(key)) config[key] = "float32";
   }
-  return config == given ? text : config.dump(2) + "\n";
+  // transformers does not accept a byte order mark.
+  return config == given && text.starts_with('{') ? text : config.dump(2) + "\n";
 }
 
 }  // namespace shakedown

@@ -129,7 +129,7 @@ void ReadGpt2(const Keys& keys, ModelSpec& spec) {
   details.inner_dimension = keys.Size("n_inner");
   details.activation = ActivationOf(keys, "activation_function", "gelu_new");
   details.norm_epsilon = keys.Real("layer_norm_epsilon", 1e-5);
-  details.tied_head = keys.Switch("tie_word_embeddings", true);
+  details.tied_head = details.tied_head.value_or(keys.Switch("tie_word_embeddings", true));
   details.embedding_dropout = keys.Rate("embd_pdrop", 0.1);
   details.attention_dropout = keys.Rate("attn_pdrop", 0.1);
   details.residual_dropout = keys.Rate("resid_pdrop", 0.1);
@@ -216,7 +216,7 @@ void ReadLlama(const Keys& keys, ModelSpec& spec) {
   details.inner_dimension = keys.Size("intermediate_size").value_or(11008);
   details.activation = ActivationOf(keys, "hidden_act", "silu");
   details.norm_epsilon = keys.Real("rms_norm_eps", 1e-6);
-  details.tied_head = keys.Switch("tie_word_embeddings", false);
+  details.tied_head = details.tied_head.value_or(keys.Switch("tie_word_embeddings", false));
   details.rotary_base = RotaryBase(keys);
   details.attention_dropout = keys.Rate("attention_dropout", 0);
 }

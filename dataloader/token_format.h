@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "dataloader/dataset_spec.h"
+#include "graph/files.h"
+
+namespace shakedown {
+
+struct TokenFormat {
+  SourceKind kind = SourceKind::kTokens16;
+  // Empty unless the file looks unlike the width that the user declared.
+  std::string note;
+};
+
+// Finds how a user's token file is to be read. The width of its ids comes from its header (llm.c's,
+// NumPy's, or Megatron's .idx beside it), else from `declared`, else from the vocabulary. The
+// contents never choose the width: a file that looks like another is refused, as are text and
+// archives. Only a sample of the file is read.
+TokenFormat IdentifyTokenFile(const fs::path& path, int64_t vocabulary,
+                              std::optional<SourceKind> declared = std::nullopt);
+
+}  // namespace shakedown
