@@ -1,5 +1,6 @@
 #include <future>
 
+#include "comm/gloo/connect_full_mesh.h"
 #include "comm/group_map.h"
 #include "ops/op_table.h"
 #include "tests/support/command.h"
@@ -35,6 +36,24 @@ std::vector<Bytes> Outcomes(ProcessGroup& group, int64_t count) {
   }
   group.Barrier();
   return all;
+}
+
+// The two signatures of gloo::rendezvous::Context::connectFullMesh.
+template <typename StoreParameter>
+struct ContextTaking {
+  int calls = 0;
+  void connectFullMesh(StoreParameter /*store*/, std::shared_ptr<int>& /*device*/) { ++calls; }
+};
+
+TEST(GlooVersions, AreConnectedBeforeAndSinceApril2025) {
+  const auto store = std::make_shared<FolderStore>("unused");
+  std::shared_ptr<int> device;
+  ContextTaking<Store&> before;
+  ContextTaking<std::shared_ptr<Store>> since;
+  ConnectFullMesh(before, store, device);
+  ConnectFullMesh(since, store, device);
+  EXPECT_EQ(before.calls, 1);
+  EXPECT_EQ(since.calls, 1);
 }
 
 using GlooGroup = CommandTest;

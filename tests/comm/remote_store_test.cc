@@ -66,5 +66,12 @@ TEST(Addresses, AreReadAsPeopleWriteThem) {
     EXPECT_ERROR(kInvalidArgument, "is not HOST:PORT", Address::Parse(text));
 }
 
+TEST(Addresses, AreLoopbackOnlyIfNoOtherHostCanReachThem) {
+  for (const char* text : {"localhost:1", "127.0.0.1:1", "127.1.2.3:1", "[::1]:1"})
+    EXPECT_TRUE(Address::Parse(text).IsLoopback()) << text;
+  for (const char* text : {"node-1:1", "0.0.0.0:1", "10.0.0.127:1", "[::]:1", "127.example:1"})
+    EXPECT_FALSE(Address::Parse(text).IsLoopback()) << text;
+}
+
 }  // namespace
 }  // namespace shakedown

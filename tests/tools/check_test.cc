@@ -346,5 +346,17 @@ TEST_F(CheckTest, RunsTheRealProgramsButTheTwoOutOfScope) {
     EXPECT_TRUE(Contains(Check(fmt::format("programs/{}", name)), "it gives expected.npy"));
 }
 
+TEST_F(CheckTest, RecordsMadeAtOnceAllStay) {
+  const Strings names = {"a", "b", "c", "d"};
+  for (const std::string& name : names) SaveModel(name + "/m.pdmodel");
+  std::vector<std::unique_ptr<Command>> checks(names.size());
+  for (size_t i = 0; i < names.size(); ++i)
+    checks[i] = std::make_unique<Command>(
+        Path(""), Words("shakedown check --record --threads 1 " + names[i]));
+  for (const auto& check : checks) EXPECT_EQ(check->Wait().status, 0);
+  EXPECT_EQ(Json::parse(ReadFile(Path(kRecord)))["programs"].size(), names.size());
+  EXPECT_EQ(std::distance(fs::directory_iterator(Path("")), {}), std::ssize(names) + 1);
+}
+
 }  // namespace
 }  // namespace shakedown

@@ -272,6 +272,31 @@ TEST_F(Failures, TheResultNeverReplacesTheContext) {
   EXPECT_TRUE(Succeeded(Replay("trial")));
 }
 
+TEST_F(Failures, NoOutputOfARefusedRunReplacesAnInput) {
+  SaveNpy("x.npy", RandomTensor({DType::kFloat32, {8, 8}}, 0));
+  Pack("trial", kTinyMlp + std::string(" --strategy dp=2 --data x.npy"));
+  const fs::path data = fs::directory_iterator(Path("trial/data"))->path();
+  const auto expect_kept = [&](const char* flag, const fs::path& input) {
+    const std::string before = ReadFile(input);
+    const std::string flags = fmt::format("--only_rank 0 {}{}", flag, input.string());
+    EXPECT_EQ(Run(Trial() + flags).status, 1) << flags;
+    EXPECT_TRUE(ReadFile(input) == before) << flags;
+  };
+  for (const bool damaged : {false, true}) {
+    if (damaged) WriteFileAtomically(Path("trial/profile_ctx.0"), "junk");
+    for (const char* flag : {"--trace=", "--progress=", "--fetch=x=", "--result_filename="}) {
+      for (const fs::path& input : {Path("trial/profile_ctx.0"), Path("trial/profile_ctx.1"), data})
+        expect_kept(flag, input);
+    }
+  }
+}
+
+TEST_F(Failures, TwoOutputsCannotBeOneFile) {
+  Pack("trial", kTinyMlp);
+  EXPECT_TRUE(Failed(RunFailing("--trace trial/./result.json"), ErrorType::kInvalidArgument,
+                     "give each a file of its own"));
+}
+
 TEST_F(Failures, TimeSpentSuspendedIsNoStall) {
   const auto commands = StartLongRun(1, " --timeout 1");
   const pid_t supervisor = commands[0]->pid();

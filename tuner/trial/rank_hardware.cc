@@ -54,16 +54,13 @@ Overlapping OverlappingOf(const WorkerJob& job, double cores) {
                                                                   : Overlapping::kOff;
 }
 
-double EvenShare(const WorkerJob& job) {
-  return static_cast<double>(AvailableCores()) / RanksOf(job);
-}
-
 }  // namespace
 
 double CoresOfRank(const WorkerJob& job, ProgressBoard& board) {
   const int ranks = job.settings.RunningRanks(job.context.world_size);
   const std::optional<LauncherSeat> seat = LauncherSeat::Find();
-  if (ranks == 1 || !seat || seat->size < ranks) return EvenShare(job);
+  if (ranks == 1 || !seat || seat->size < ranks)
+    return static_cast<double>(AvailableCores()) / RanksOf(job);
   board.Enter(ProgressBoard::Phase::kGroups);
   const double cores = AgreeOnCoreShare(*job.open_store(), job.context.rank, ranks);
   board.Enter(ProgressBoard::Phase::kLoading);
@@ -78,15 +75,6 @@ Backend OpenBackend(const WorkerJob& job, double cores, const RankLog& log) {
   if (TakesCuda(job, log)) return CudaBackend(GpuOptionsOf(job));
   StartThreadPool();
   return CpuBackend(RanksOf(job), OverlappingOf(job, cores));
-}
-
-Backend OpenBackend(const WorkerJob& job, const RankLog& log) {
-  return OpenBackend(job, EvenShare(job), log);
-}
-
-JoinedGroups JoinPeers(const WorkerJob& job, const Backend& backend, Store& store,
-                       const Strings& hosts) {
-  return JoinPeers(job, backend, EvenShare(job), store, hosts);
 }
 
 void RequireRoom(const MemoryBreakdown& memory, const Device& device, const WorkerJob& job) {

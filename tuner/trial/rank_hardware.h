@@ -12,15 +12,12 @@ double CoresOfRank(const WorkerJob& job, ProgressBoard& board);
 
 // Takes the device that the settings ask for, and starts the threads for `cores`.
 Backend OpenBackend(const WorkerJob& job, double cores, const RankLog& log);
-Backend OpenBackend(const WorkerJob& job, const RankLog& log);
 
 // Refuses a plan that does not fit this rank's share of the memory.
 void RequireRoom(const MemoryBreakdown& memory, const Device& device, const WorkerJob& job);
 
 // Under --only_rank the groups have no other members.
 JoinedGroups JoinPeers(const WorkerJob& job, const Backend& backend, double cores, Store& store,
-                       const Strings& hosts);
-JoinedGroups JoinPeers(const WorkerJob& job, const Backend& backend, Store& store,
                        const Strings& hosts);
 
 }  // namespace shakedown
