@@ -3,6 +3,7 @@
 #include "graph/strings.h"
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/device_notes.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/run_flags.h"
 #include "tools/cli/search_flags.h"
@@ -107,6 +108,7 @@ int TuneCommand(const Strings& arguments) {
   const Machine machine =
       Machine::Probe(settings, request.model.devices, SearchFolder::HardwareFile(request.out));
   settings.device = machine.hardware.device;
+  NoteFlagsOfOtherDevice(flags, settings.device);
   if (settings.device == "cpu") settings.threads = machine.hardware.threads;
   const ModelOutline outline(packer.model());
   std::vector<Candidate> candidates =

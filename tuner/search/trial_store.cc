@@ -68,9 +68,9 @@ fs::path TrialStore::Pack(const Strategy& strategy) {
   const fs::path folder = fs::path("trials") / fmt::format("{}-{:012x}", Slug(strategy),
                                                            std::hash<std::string>()(facts) >> 16);
   if (CountContexts(folder_ / folder) != strategy.ranks()) {
-    fs::remove_all(folder_ / folder);
     draft.linked_to = first_;
-    SaveTrial(draft, folder_ / folder, false, packer_.ops());
+    draft.shares_files_in = folder_ / "trials";
+    SaveTrial(draft, folder_ / folder, true, packer_.ops());
   }
   if (first_.empty()) first_ = folder_ / folder;
   return trial = folder;
