@@ -1,6 +1,7 @@
 #include "comm/nccl/nccl_group.h"
 
 #include <nccl.h>
+#include <cstdlib>
 #include <cstring>
 
 namespace shakedown::cuda {
@@ -219,6 +220,10 @@ class NcclGroup final : public ProcessGroup, public PeerLink {
 
 std::unique_ptr<ProcessGroup> JoinNcclGroup(Gpu& gpu, const std::string& key, int index, int size,
                                             Store& store) {
+  // NCCL would register a captured collective's whole allocation, which is our arena, with the
+  // network card. A graph that mixes small and large collectives on registered buffers can then
+  // hang with no error (NVIDIA/nccl issue 2389).
+  setenv("NCCL_GRAPH_REGISTER", "0", 0);
   auto group = std::make_unique<NcclGroup>(gpu, index, size);
   group->Join(ExchangeId(key, index, store));
   return group;

@@ -272,9 +272,7 @@ struct KeyAndValueGradients {
 
 Launch BindAttention(const Binding& op) {
   Gpu& gpu = Gpu::Of(op);
-  if (!gpu.options().plain_kernels) {
-    if (Launch launch = BindCudnnAttention(op)) return launch;
-  }
+  if (Launch launch = BindCudnnAttention(op)) return launch;
   return VisitFloat(op.Type("Q").dtype, [&]<typename T>(T) {
     const Heads<T> h(op);
     if (!op.Has("Out@GRAD")) return BindBlocks(gpu, Attend<T>{h}, h.Blocks(h.queries));

@@ -122,9 +122,7 @@ struct ConvFilterGradient : DirectConv<T> {
 
 Launch BindPass(const Binding& op, ConvPass pass) {
   Gpu& gpu = Gpu::Of(op);
-  if (!gpu.options().plain_kernels) {
-    if (Launch launch = BindCudnnConv(op, pass)) return launch;
-  }
+  if (Launch launch = BindCudnnConv(op, pass)) return launch;
   return VisitFloat(op.Type("Input").dtype, [&]<typename T>(T) {
     const std::array<const char*, 3> slots = SlotsOf(op, pass);
     const DirectConv<T> direct{ConvShape::Of(op), op.Data<T>(slots[0]), op.Data<T>(slots[1]),

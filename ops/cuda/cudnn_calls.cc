@@ -93,15 +93,23 @@ std::optional<CudnnCall> ConvCall(const OpView& op, Kind pass) {
   return call;
 }
 
-std::optional<CudnnCall> AttentionCall(const OpView& op) {
+std::string AttentionObstacle(const OpView& op) {
   constexpr int64_t kMostWidth = 256;
   const DType dtype = op.Type("Q").dtype;
   const int64_t width = op.Dims("Q")[3];
-  // cuDNN's dropout would draw another mask than every other device does.
-  if (!IsNarrowFloat(dtype) || op.Real("dropout_prob") != 0 || width > kMostWidth ||
-      width * SizeOf(dtype) % kCudnnAlignment != 0) {
-    return std::nullopt;
+  if (!IsNarrowFloat(dtype)) return "its attention takes only bf16 and fp16";
+  if (op.Real("dropout_prob") != 0) {
+    return "its attention dropout would draw another mask than the CPU does";
   }
+  if (width > kMostWidth || width * SizeOf(dtype) % kCudnnAlignment != 0) {
+    return fmt::format("its head width must be a multiple of 8 and at most {}, not {}", kMostWidth,
+                       width);
+  }
+  return "";
+}
+
+std::optional<CudnnCall> AttentionCall(const OpView& op) {
+  if (!AttentionObstacle(op).empty()) return std::nullopt;
   const bool gradient = op.Has("Out@GRAD");
   CudnnCall call{.problem = {.kind = gradient ? Kind::kAttentionGradient : Kind::kAttention,
                              .causal = op.Bool("causal")},

@@ -23,4 +23,7 @@ std::optional<CudnnCall> ConvCall(const OpView& op, CudnnProblem::Kind pass);
 // scaled_dot_product_attention or its gradient.
 std::optional<CudnnCall> AttentionCall(const OpView& op);
 
+// Why AttentionCall is empty for the op; empty if it is not.
+std::string AttentionObstacle(const OpView& op);
+
 }  // namespace shakedown::cuda

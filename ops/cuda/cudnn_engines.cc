@@ -179,11 +179,13 @@ std::string ToString(const CudnnProblem& problem) {
                      fmt::join(problem.stride, ","), fmt::join(problem.dilation, ","));
 }
 
-std::vector<CudnnEngine> EnginesFor(const CudnnProblem& problem, const CudnnTarget& target) {
+std::vector<CudnnEngine> EnginesFor(const CudnnProblem& problem, const CudnnTarget& target,
+                                    std::string* refusal) {
   CheckTensors(problem);
-  const auto graph =
-      std::make_shared<const LoweredGraph>(Lower(problem, target.handle.get(), target.sm_version));
+  const auto graph = std::make_shared<const LoweredGraph>(
+      Lower(problem, target.handle.get(), target.sm_version, target.properties));
   if (!CudnnSupports(graph->status, "describing its " + ToString(problem), graph->message)) {
+    if (refusal != nullptr) *refusal = graph->message;
     return {};
   }
   const bool tensor_cores = target.tf32 || problem.tensors[0].dtype != DType::kFloat32;

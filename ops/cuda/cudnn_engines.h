@@ -35,8 +35,10 @@ struct CudnnEngine {
 std::string ToString(const CudnnProblem& problem);
 
 // The engines that are deterministic and keep the precision of their inputs, the most promising
-// first. Empty if cuDNN does not support the problem. Throws ExternalError if that is malformed.
-std::vector<CudnnEngine> EnginesFor(const CudnnProblem& problem, const CudnnTarget& target);
+// first. Empty if cuDNN does not support the problem, and then `refusal` gets what it said, if
+// anything. Throws ExternalError if the problem is malformed.
+std::vector<CudnnEngine> EnginesFor(const CudnnProblem& problem, const CudnnTarget& target,
+                                    std::string* refusal = nullptr);
 
 // Makes the engine's plan, which may compile kernels. Returns false if it proves unable to do the
 // work in so much workspace.

@@ -7,6 +7,7 @@
 #include "ops/cuda/cudnn_engines.h"
 #include "ops/cuda/cudnn_status.h"
 #include "ops/cuda/cudnn_version.h"
+#include "ops/cuda/fallback.h"
 #include "runtime/cuda/autotuner.h"
 
 namespace shakedown::cuda {
@@ -49,7 +50,7 @@ class Cudnn {
   }
 
   Launch Bind(const Binding& op, const CudnnCall& call) {
-    if (!target_.handle) return {};
+    if (!target_.handle) return RefusedBy("cuDNN", op, "it does not support this GPU");
     const std::string problem =
         fmt::format("cuDNN {} {} within {} bytes{}", CudnnVersion(), ToString(call.problem),
                     call.workspace_bytes, target_.tf32 ? " with TF32" : "");
@@ -57,19 +58,27 @@ class Cudnn {
     if (found == choices_.end() || (op.tunes() && found->second.provisional)) {
       found = choices_.insert_or_assign(problem, Choose(op, call, problem)).first;
     }
-    const std::optional<CudnnEngine>& engine = found->second.engine;
-    return engine ? LaunchOf(*engine, op, call) : Launch();
+    const Choice& choice = found->second;
+    return choice.engine ? LaunchOf(*choice.engine, op, call)
+                         : RefusedBy("cuDNN", op, choice.refusal);
   }
 
  private:
   struct Choice {
     std::optional<CudnnEngine> engine;
-    // It was only the first of several, so an op that tunes chooses again.
+    // It was neither timed nor launched, so an op that tunes chooses again.
     bool provisional = false;
+    // Why there is no engine.
+    std::string refusal;
   };
 
   Choice Choose(const Binding& op, const CudnnCall& call, const std::string& problem) {
-    std::vector<CudnnEngine> engines = EnginesFor(call.problem, target_);
+    std::string said;
+    std::vector<CudnnEngine> engines = EnginesFor(call.problem, target_, &said);
+    if (engines.empty()) {
+      return {.refusal = fmt::format("it has no deterministic engine for {}{}{}",
+                                     ToString(call.problem), said.empty() ? "" : ": ", said)};
+    }
     auto& tuner = gpu_.Shared<Autotuner>();
     const std::optional<std::string> name = tuner.Recall(problem);
     const auto known = std::ranges::find(engines, name, &CudnnEngine::name);
@@ -78,14 +87,17 @@ class Cudnn {
 
     const bool times = op.tunes() && !remembered;
     const auto built = BuildFirst(std::move(engines), call, times ? kMostTimed : 1);
-    if (built.empty()) return {};
-    if (!times) return {.engine = built.front(), .provisional = !remembered};
+    if (built.empty()) {
+      return {.refusal = fmt::format("no engine for {} builds within {} bytes of workspace",
+                                     ToString(call.problem), call.workspace_bytes)};
+    }
+    if (!op.tunes()) return {.engine = built.front(), .provisional = true};
     std::vector<Autotuner::Candidate> candidates;
     candidates.reserve(built.size());
     for (const CudnnEngine& engine : built) {
       candidates.push_back({engine.name, LaunchOf(engine, op, call)});
     }
-    return {.engine = built[tuner.Choose(problem, candidates)]};
+    return {.engine = built[tuner.Choose(problem, candidates, {&op, 1})]};
   }
 
   // The launch keeps the engine, and with it the scalars that the pack points to. They are
@@ -109,7 +121,8 @@ class Cudnn {
 }  // namespace
 
 Launch BindCudnn(const Binding& op, const CudnnCall& call) {
-  return Gpu::Of(op).Shared<Cudnn>().Bind(op, call);
+  Gpu& gpu = Gpu::Of(op);
+  return gpu.options().plain_kernels ? TurnedOff("cuDNN", op) : gpu.Shared<Cudnn>().Bind(op, call);
 }
 
 }  // namespace shakedown::cuda

@@ -6,7 +6,7 @@
 namespace shakedown::cuda {
 
 // Chooses an engine for the op's call and builds its plan, unless an equal call has done so.
-// Empty if there is no engine.
+// Empty, with the fallback recorded, if there is no engine.
 Launch BindCudnn(const Binding& op, const CudnnCall& call);
 
 }  // namespace shakedown::cuda

@@ -70,8 +70,20 @@ class Lowering : public fe::graph::Graph {
     set_compute_data_type(fe::DataType_t::FLOAT);
   }
 
-  fe::error_t Run(cudnnHandle_t handle, LoweredGraph& lowered) {
-    problem_.is_attention() ? AddAttention() : AddConv();
+  fe::error_t Run(cudnnHandle_t handle, const std::string& properties, LoweredGraph& lowered) {
+    if (handle == nullptr) {
+      const auto device = std::make_shared<fe::DeviceProperties>();
+      if (auto error = device->deserialize({properties.begin(), properties.end()});
+          error.is_bad()) {
+        return error;
+      }
+      set_device_properties(device);
+    }
+    if (problem_.is_attention()) {
+      AddAttention();
+    } else {
+      AddConv();
+    }
     if (auto error = validate(); error.is_bad()) return error;
     if (auto error = build_operation_graph(handle); error.is_bad()) return error;
     lowered.operation_graph = operation_graph->get_raw_desc();
@@ -192,12 +204,14 @@ class Lowering : public fe::graph::Graph {
 
 }  // namespace
 
-LoweredGraph Lower(const CudnnProblem& problem, void* handle, int sm_version) {
+LoweredGraph Lower(const CudnnProblem& problem, void* handle, int sm_version,
+                   const std::string& properties) {
   last_failure = CUDNN_STATUS_SUCCESS;
   const auto lowering = std::make_shared<Lowering>(problem, sm_version);
   LoweredGraph lowered{.owner = lowering};
   try {
-    const fe::error_t error = lowering->Run(static_cast<cudnnHandle_t>(handle), lowered);
+    const fe::error_t error =
+        lowering->Run(static_cast<cudnnHandle_t>(handle), properties, lowered);
     lowered.status = StatusOf(error.code);
     lowered.message = error.err_msg;
   } catch (const fe::cudnnException& error) {

@@ -70,7 +70,9 @@ struct LoweredGraph {
   int64_t scratch_bytes = 0;
 };
 
-// `handle` is a cudnnHandle_t, or null where there is no GPU. `sm_version` is 90 for Hopper.
-LoweredGraph Lower(const CudnnProblem& problem, void* handle, int sm_version);
+// `handle` is a cudnnHandle_t. Where there is no GPU it is null, and `properties` is the library's
+// JSON form of one. `sm_version` is 90 for Hopper.
+LoweredGraph Lower(const CudnnProblem& problem, void* handle, int sm_version,
+                   const std::string& properties);
 
 }  // namespace shakedown::cuda

@@ -51,7 +51,7 @@ Launch BindTiled(const Binding& op) {
 }
 
 Launch BindMatmul(const Binding& op) {
-  const Launch launch = Gpu::Of(op).options().plain_kernels ? Launch() : BindCublasProduct(op);
+  const Launch launch = BindCublasProduct(op);
   return launch ? launch : BindTiled(op);
 }
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
 #include "graph/files.h"
 #include "runtime/cuda/gpu.h"
@@ -24,11 +25,18 @@ class Autotuner {
   // included. The name that comes back is from a file, so it may be no candidate's.
   std::optional<std::string> Recall(const std::string& problem);
   // The position of the remembered candidate, or else of the fastest, which is then remembered.
-  // Timing runs them, so call it only while binding, before the tensors hold anything.
-  size_t Choose(const std::string& problem, const std::vector<Candidate>& candidates);
+  // Either way that candidate has been launched, so its library loads nothing inside a capture.
+  // The candidates compute `ops`, whose inputs and outputs this overwrites. So call it only while
+  // binding, before the tensors hold anything.
+  size_t Choose(const std::string& problem, const std::vector<Candidate>& candidates,
+                std::span<const Binding> ops);
 
  private:
+  size_t Fastest(const std::vector<Candidate>& candidates, std::span<const Binding> ops);
   double SecondsOf(const Launch& launch);
+  std::optional<std::string> ReadChoice(const std::string& problem) const;
+  size_t Publish(const std::string& problem, const std::vector<Candidate>& candidates,
+                 size_t fastest) const;
   std::string Heading(const std::string& problem) const;
   fs::path FileOf(const std::string& problem) const;
 
@@ -36,6 +44,8 @@ class Autotuner {
   // Empty where the user has no cache folder.
   fs::path folder_;
   std::map<std::string, std::string> choices_;
+  // The problems whose chosen candidate this process has launched.
+  std::set<std::string> launched_;
   Event start_ = MakeEvent(true);
   Event end_ = MakeEvent(true);
 };

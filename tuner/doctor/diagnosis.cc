@@ -7,6 +7,28 @@
 #include "tuner/trial/build_info.h"
 
 namespace shakedown {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json JsonOf(const SelfTest& test) {
+  Json failures = Json::array();
+  for (const SelfTest::Failure& failure : test.failures) {
+    failures.push_back({{"row", failure.row}, {"how", failure.how}, {"message", failure.message}});
+  }
+  Json fallbacks = Json::array();
+  for (const Fallback& fallback : test.fallbacks) {
+    fallbacks.push_back({{"op", fallback.op},
+                         {"library", fallback.library},
+                         {"reason", fallback.reason},
+                         {"expected", fallback.expected}});
+  }
+  return {{"device", test.device}, {"description", test.description},
+          {"checks", test.checks}, {"seconds", test.seconds},
+          {"failures", failures},  {"fallbacks", fallbacks}};
+}
+
+}  // namespace
 
 Diagnosis Diagnosis::OfMachine() {
   Diagnosis diagnosis{.build = BuildDescription(),
@@ -40,17 +62,34 @@ std::string MachineText(const Diagnosis& diagnosis) {
   return text;
 }
 
-std::string ToText(const SelfTest& test) {
+std::string FailuresText(const SelfTest& test) {
   std::string text;
   for (const SelfTest::Failure& failure : test.failures) {
     text += fmt::format("FAILED {}\n       {}: {}\n", failure.row, failure.how, failure.message);
+  }
+  return text;
+}
+
+std::string SummaryText(const SelfTest& test) {
+  std::string text;
+  for (const Fallback& fallback : test.fallbacks) {
+    if (!fallback.expected) continue;
+    text += fmt::format("As expected, {} did not run {}: {}\n", fallback.library, fallback.op,
+                        fallback.reason);
   }
   return text + fmt::format("Kernels on {}: {} of {} checks passed in {:.1f} s\n", test.device,
                             test.checks - std::ssize(test.failures), test.checks, test.seconds);
 }
 
+std::string ToJsonLine(const RowProgress& progress) {
+  const Json json = {{"index", progress.index},
+                     {"rows", progress.rows},
+                     {"row", progress.row},
+                     {"outcome", progress.outcome ? JsonOf(*progress.outcome) : Json()}};
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
 std::string ToJson(const Diagnosis& diagnosis) {
-  using Json = nlohmann::ordered_json;
   Json json = {{"schema_version", 1},
                {"passed", diagnosis.passed()},
                {"build", diagnosis.build},
@@ -60,18 +99,7 @@ std::string ToJson(const Diagnosis& diagnosis) {
                {"no_gpu_reason", diagnosis.gpus.empty() ? Json(diagnosis.no_gpu_reason) : Json()}};
   for (const auto& [name, version] : diagnosis.libraries) json["libraries"][name] = version;
   json["tests"] = Json::array();
-  for (const SelfTest& test : diagnosis.tests) {
-    Json failures = Json::array();
-    for (const SelfTest::Failure& failure : test.failures) {
-      failures.push_back(
-          {{"row", failure.row}, {"how", failure.how}, {"message", failure.message}});
-    }
-    json["tests"].push_back({{"device", test.device},
-                             {"description", test.description},
-                             {"checks", test.checks},
-                             {"seconds", test.seconds},
-                             {"failures", failures}});
-  }
+  for (const SelfTest& test : diagnosis.tests) json["tests"].push_back(JsonOf(test));
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

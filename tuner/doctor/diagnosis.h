@@ -25,7 +25,10 @@ struct Diagnosis {
 };
 
 std::string MachineText(const Diagnosis& diagnosis);
-std::string ToText(const SelfTest& test);
+std::string FailuresText(const SelfTest& test);
+// The expected fallbacks, and how many checks passed.
+std::string SummaryText(const SelfTest& test);
+std::string ToJsonLine(const RowProgress& progress);
 std::string ToJson(const Diagnosis& diagnosis);
 
 }  // namespace shakedown

@@ -1,5 +1,6 @@
 #include "tuner/doctor/row_runs.h"
 
+#include <cstdlib>
 #include <optional>
 
 #include "dataloader/batch_queue.h"
@@ -14,13 +15,11 @@ constexpr StepState kState{.seed = 7, .step = 3};
 // What a row's op needs beside tensors: a group of one rank, or a synthetic batch.
 class RowResources {
  public:
-  RowResources(const Program& program, const Backend& backend) {
+  RowResources(const Program& program, const Backend& backend, const JoinedGroups* groups) {
     const OpView op(program, program.ops.back());
     if (op.def().collective) {
-      const ScratchFolder folder;
-      FolderStore store(folder.path());
-      groups_ = JoinGroups({{0, {0}}}, 0, 1, store, false, backend.transport);
-      resources_.Add(0, *groups_.by_ring.at(0));
+      if (groups == nullptr) groups = &(groups_ = JoinAlone(backend));
+      resources_.Add(0, *groups->by_ring.at(0));
     } else if (op.def().name == "read") {
       DatasetSpec spec;
       for (const ValueId output : op.Operands("Out")) {
@@ -58,10 +57,18 @@ class PoisonedMemory {
 
 }  // namespace
 
-Tensors RunApart(const FedProgram& row, const Backend& backend) {
+JoinedGroups JoinAlone(const Backend& backend) {
+  // NCCL would listen on the network even for one rank.
+  if (backend.transport) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+  const ScratchFolder folder;
+  FolderStore store(folder.path());
+  return JoinGroups({{0, {0}}}, 0, 1, store, false, backend.transport);
+}
+
+Tensors RunApart(const FedProgram& row, const Backend& backend, const JoinedGroups* groups) {
   const Program& program = row.program;
   Device& device = *backend.device;
-  const RowResources resources(program, backend);
+  const RowResources resources(program, backend, groups);
   PoisonedMemory memory(device);
   std::vector<std::byte*> addresses(program.values.size());
   const auto place = [&](ValueId value) {
@@ -100,8 +107,8 @@ Tensors RunApart(const FedProgram& row, const Backend& backend) {
   return outputs;
 }
 
-Tensors RunPlanned(const FedProgram& row, const Backend& backend) {
-  const RowResources resources(row.program, backend);
+Tensors RunPlanned(const FedProgram& row, const Backend& backend, const JoinedGroups* groups) {
+  const RowResources resources(row.program, backend, groups);
   const ExecutionPlan plan = PlanExecution({}, row.program, backend.kernels);
   Executor executor(plan, *backend.device, resources.get(), kState.seed);
   for (size_t i = 0; i < row.program.feeds.size(); ++i) {

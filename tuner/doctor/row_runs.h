@@ -5,13 +5,19 @@
 
 namespace shakedown {
 
-// Two ways to run a row of the op table on a back end. Both return the program's outputs.
+// The process group of one rank that a row's collective runs in, as ring 0.
+JoinedGroups JoinAlone(const Backend& backend);
+
+// Two ways to run a row of the op table on a back end. Both return the program's outputs. A
+// collective joins a group of its own unless it is given one.
 
 // Each tensor, and each kernel's workspace, in an allocation of exactly its size, where a memory
 // checker sees a kernel overstep it.
-Tensors RunApart(const FedProgram& row, const Backend& backend);
+Tensors RunApart(const FedProgram& row, const Backend& backend,
+                 const JoinedGroups* groups = nullptr);
 
 // As a trial would: in one arena, in place, tuned and captured.
-Tensors RunPlanned(const FedProgram& row, const Backend& backend);
+Tensors RunPlanned(const FedProgram& row, const Backend& backend,
+                   const JoinedGroups* groups = nullptr);
 
 }  // namespace shakedown

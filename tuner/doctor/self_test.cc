@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
+#include <span>
 
 #include "graph/narrow_float.h"
 #include "graph/strings.h"
@@ -46,18 +48,25 @@ class Tester {
   explicit Tester(const SelfTestOptions& options)
       : backend_(options.gpu ? CudaBackend(*options.gpu) : CpuBackend()),
         precisions_(options.precisions) {
-    result_.device = backend_.device->Kind();
-    result_.description = backend_.device->Description();
     if (precisions_.empty()) precisions_ = {DType::kFloat32, DType::kBFloat16, DType::kFloat16};
-    if (!options.gpu) return;
+    if (!options.gpu || options.gpu->plain_kernels) return;
     GpuOptions plain = *options.gpu;
     plain.plain_kernels = true;
     plain_ = CudaBackend(plain);
   }
 
-  void Check(const OpRow& row) {
+  SelfTest EmptyResult() const {
+    return {.device = backend_.device->Kind(), .description = backend_.device->Description()};
+  }
+
+  SelfTest Check(const OpRow& row) {
+    const double start = Now();
+    result_ = EmptyResult();
     const std::vector<FedProgram> wide = row.Variants(ops_);
-    const bool has_library = wide[0].program.ops.back().def->precision == Precision::kLow;
+    const OpDef& def = *wide[0].program.ops.back().def;
+    const bool has_library = def.precision == Precision::kLow;
+    // An NCCL communicator is slow to make, so a run of collective rows shares one.
+    if (!def.collective) groups_.reset();
     for (const DType precision : precisions_) {
       const std::vector<FedProgram> variants = row.Variants(ops_, precision);
       if (IsNarrowFloat(precision) && !HasNarrowValue(variants[0].program)) continue;
@@ -67,38 +76,54 @@ class Tester {
           Record(row,
                  fmt::format("{}, {}, {}", i == 0 ? "values" : "gradient", Name(precision), way),
                  [&] {
-                   return Difference(run(variants[i], backend), expected, ToleranceOf(precision));
+                   if (def.collective && !groups_) groups_ = JoinAlone(backend);
+                   return Difference(run(variants[i], backend, groups_ ? &*groups_ : nullptr),
+                                     expected, ToleranceOf(precision));
                  });
         };
         compare("tensors apart", RunApart, backend_);
-        if (precision == DType::kFloat32) compare("as planned", RunPlanned, backend_);
+        if (precision == DType::kFloat32 || has_library)
+          compare("as planned", RunPlanned, backend_);
         if (plain_ && has_library) compare("plain kernels", RunApart, *plain_);
       }
     }
+    result_.seconds = Now() - start;
+    return result_;
   }
 
   // A kernel has crashed, after which every call would fail.
   bool lost() const { return lost_; }
-  SelfTest& result() { return result_; }
 
  private:
   void Record(const OpRow& row, const std::string& how, const std::function<std::string()>& check) {
     if (lost_) return;
     ++result_.checks;
-    std::string message;
+    const size_t earlier_fallbacks = backend_.device->Fallbacks().size();
+    Strings faults;
     try {
-      message = check();
+      faults.push_back(check());
     } catch (const Error& error) {
-      message = fmt::format("{}: {}", Name(error.type()), error.what());
+      faults.push_back(fmt::format("{}: {}", Name(error.type()), error.what()));
       lost_ = error.type() == ErrorType::kFatal || error.type() == ErrorType::kExecutionTimeout;
+      groups_.reset();
     }
-    if (!message.empty()) result_.failures.push_back({row.text, how, message});
+    std::erase(faults, "");
+    const std::vector<Fallback> fallbacks = backend_.device->Fallbacks();
+    for (const Fallback& fallback : std::span(fallbacks).subspan(earlier_fallbacks)) {
+      result_.fallbacks.push_back(fallback);
+      if (fallback.expected) continue;
+      faults.push_back(
+          fmt::format("{} did not run {}: {}", fallback.library, fallback.op, fallback.reason));
+    }
+    if (!faults.empty()) result_.failures.push_back({row.text, how, Join(faults, "; ")});
   }
 
   const OpRegistry ops_ = AllOps();
   Backend backend_;
   std::optional<Backend> plain_;
+  std::optional<JoinedGroups> groups_;
   std::vector<DType> precisions_;
+  // Of the row in hand.
   SelfTest result_;
   bool lost_ = false;
 };
@@ -108,13 +133,20 @@ class Tester {
 SelfTest RunSelfTest(const SelfTestOptions& options) {
   const double start = Now();
   const std::vector<OpRow> rows = RowsOf(options.ops);
+  Require(options.first_row < rows.size(), "--first_row is {}, but there are only {} rows to test",
+          options.first_row, rows.size());
   Tester tester(options);
-  for (size_t i = 0; i < rows.size() && !tester.lost(); ++i) {
-    if (options.progress) options.progress(i, rows.size());
-    tester.Check(rows[i]);
+  SelfTest total = tester.EmptyResult();
+  for (size_t i = options.first_row; i < rows.size() && !tester.lost(); ++i) {
+    if (options.progress) options.progress({i, rows.size(), rows[i].text});
+    const SelfTest outcome = tester.Check(rows[i]);
+    total.checks += outcome.checks;
+    std::ranges::copy(outcome.failures, std::back_inserter(total.failures));
+    std::ranges::copy(outcome.fallbacks, std::back_inserter(total.fallbacks));
+    if (options.progress) options.progress({i, rows.size(), rows[i].text, outcome});
   }
-  tester.result().seconds = Now() - start;
-  return tester.result();
+  total.seconds = Now() - start;
+  return total;
 }
 
 std::string Difference(const Tensors& actual, const Tensors& expected, double tolerance) {

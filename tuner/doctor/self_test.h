@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,7 +23,19 @@ struct SelfTest {
   std::string description;
   int checks = 0;
   std::vector<Failure> failures;
+  // A fallback that is not expected is a failure too.
+  std::vector<Fallback> fallbacks;
   double seconds = 0;
+};
+
+// Where a self-test is in the op table.
+struct RowProgress {
+  // The row's position among the `rows` of the chosen ops.
+  size_t index = 0;
+  size_t rows = 0;
+  std::string row;
+  // Of this row alone. It is unset until the row has ended.
+  std::optional<SelfTest> outcome;
 };
 
 struct SelfTestOptions {
@@ -32,8 +45,10 @@ struct SelfTestOptions {
   std::vector<DType> precisions;
   // Unset for the CPU.
   std::optional<GpuOptions> gpu;
-  // Called before each row.
-  std::function<void(size_t done, size_t rows)> progress;
+  // How many rows to pass over, to go on after one that crashed or hung.
+  size_t first_row = 0;
+  // Called as each row starts, and as it ends.
+  std::function<void(const RowProgress&)> progress;
 };
 
 // Compares every kernel, in each precision, with the CPU's fp32 answer from one

@@ -1,6 +1,7 @@
 #include "ops/attention/cuda/attention_cudnn.h"
 
 #include "ops/cuda/cudnn_launch.h"
+#include "ops/cuda/fallback.h"
 
 namespace shakedown::cuda {
 
@@ -11,7 +12,7 @@ int64_t CudnnAttentionWorkspace(const OpView& op) {
 
 Launch BindCudnnAttention(const Binding& op) {
   const std::optional<CudnnCall> call = AttentionCall(op);
-  return call ? BindCudnn(op, *call) : Launch();
+  return call ? BindCudnn(op, *call) : NotMeantFor("cuDNN", op, AttentionObstacle(op));
 }
 
 }  // namespace shakedown::cuda

@@ -8,7 +8,7 @@ namespace shakedown::cuda {
 
 // The workspace that cuDNN may use. It follows from the op alone, and is 0 where cuDNN cannot help.
 int64_t CudnnAttentionWorkspace(const OpView& op);
-// Empty if cuDNN has no engine for it.
+// Empty, with the fallback recorded, if cuDNN does not take it.
 Launch BindCudnnAttention(const Binding& op);
 
 }  // namespace shakedown::cuda

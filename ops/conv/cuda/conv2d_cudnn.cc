@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/cuda/cudnn_launch.h"
+#include "ops/cuda/fallback.h"
 
 namespace shakedown::cuda {
 namespace {
@@ -26,7 +27,8 @@ int64_t CudnnConvWorkspace(const OpView& op) {
 
 Launch BindCudnnConv(const Binding& op, ConvPass pass) {
   const std::optional<CudnnCall> call = CallOf(op, pass);
-  return call ? BindCudnn(op, *call) : Launch();
+  return call ? BindCudnn(op, *call)
+              : NotMeantFor("cuDNN", op, "it takes only floating-point types");
 }
 
 }  // namespace shakedown::cuda

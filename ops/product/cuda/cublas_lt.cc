@@ -179,7 +179,10 @@ class Described {
 
 }  // namespace
 
-Launch BindLtProduct(Gpu& gpu, const LtProduct& product, bool tunes) {
+std::string KeyOf(Gpu& gpu, const LtProduct& product) { return Described(gpu, product).Key(); }
+
+Launch BindLtProduct(const LtProduct& product, std::span<const Binding> ops) {
+  Gpu& gpu = Gpu::Of(ops[0]);
   const auto sizes = {product.a.rows, product.a.columns, product.b.rows, product.b.columns,
                       product.batch};
   if (std::max(sizes) > INT32_MAX) return {};
@@ -190,8 +193,8 @@ Launch BindLtProduct(Gpu& gpu, const LtProduct& product, bool tunes) {
                           [described, algorithm] { described->Run(algorithm); }});
   }
   if (candidates.empty()) return {};
-  return candidates[tunes ? gpu.Shared<Autotuner>().Choose(described->Key(), candidates) : 0]
-      .launch;
+  if (!ops[0].tunes()) return candidates[0].launch;
+  return candidates[gpu.Shared<Autotuner>().Choose(described->Key(), candidates, ops)].launch;
 }
 
 std::string CublasVersion() {

@@ -39,8 +39,12 @@ struct LtProduct {
   std::byte* gelu_input = nullptr;
 };
 
-// Empty if there is no algorithm. With `tunes` it takes the fastest, else the first.
-Launch BindLtProduct(Gpu& gpu, const LtProduct& product, bool tunes);
+// One line with all that the choice of an algorithm depends on.
+std::string KeyOf(Gpu& gpu, const LtProduct& product);
+
+// `ops` are those that the product computes. It takes the fastest algorithm if they tune, else the
+// first. Empty if there is none.
+Launch BindLtProduct(const LtProduct& product, std::span<const Binding> ops);
 
 // Of the library that is loaded, such as "13.1.0".
 std::string CublasVersion();

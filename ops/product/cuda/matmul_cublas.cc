@@ -3,10 +3,15 @@
 #include <algorithm>
 
 #include "graph/narrow_float.h"
+#include "ops/cuda/fallback.h"
+#include "ops/elementwise/family.h"
 #include "ops/product/cuda/cublas_lt.h"
+#include "runtime/cuda/autotuner.h"
 
 namespace shakedown::cuda {
 namespace {
+
+constexpr const char* kLibrary = "cuBLASLt";
 
 // cuBLASLt's matrices are column-major, so it sees ours transposed, and computes Out^T = Y^T X^T.
 LtProduct ProductOf(const Binding& op) {
@@ -56,6 +61,37 @@ bool AppliesGelu(const Binding& gelu, const Binding& add, const Binding& product
                               [&](ByteRange read) { return Overlap(read, gelu.Bytes("Out")); });
 }
 
+std::string OperandsOf(const Binding& product) {
+  const ProductShape shape = ProductShape::Of(product);
+  return fmt::format("{}{} times {}{}", ToString(product.Type("X")),
+                     shape.transpose_x ? " transposed" : "", ToString(product.Type("Y")),
+                     shape.transpose_y ? " transposed" : "");
+}
+
+// The product ops[0] with the other ops as its epilogue.
+Launch BindWithEpilogue(const LtProduct& product, std::span<const Binding> ops) {
+  if (Launch launch = BindLtProduct(product, ops)) return launch;
+  return RefusedBy(kLibrary, ops.back(),
+                   "it has no algorithm with this epilogue for " + OperandsOf(ops[0]));
+}
+
+struct Activations {
+  explicit Activations(Gpu& /*gpu*/) { AddActivations(kernels); }
+
+  KernelRegistry kernels{"cuda"};
+};
+
+// Fewer algorithms have the GELU epilogue, so it can lose to the best product and a second kernel.
+bool EpilogueIsFaster(const LtProduct& activated, const Launch& fused, const Launch& biased,
+                      std::span<const Binding> ops) {
+  Gpu& gpu = Gpu::Of(ops[0]);
+  const Binding& gelu = ops[2];
+  const Launch apart = gpu.Shared<Activations>().kernels.Choose(gelu).bind(gelu);
+  return gpu.Shared<Autotuner>().Choose(
+             "GELU after " + KeyOf(gpu, activated),
+             {{"epilogue", fused}, {"separate kernel", InSequence({biased, apart})}}, ops) == 0;
+}
+
 }  // namespace
 
 StridedShape StacksOf(const ProductShape& shape) {
@@ -82,18 +118,21 @@ int64_t CublasWorkspace(const OpView& op) {
 }
 
 Launch BindCublasProduct(const Binding& op) {
-  return BindLtProduct(Gpu::Of(op), ProductOf(op), op.tunes());
+  if (Gpu::Of(op).options().plain_kernels) return TurnedOff(kLibrary, op);
+  if (Launch launch = BindLtProduct(ProductOf(op), {&op, 1})) return launch;
+  return RefusedBy(kLibrary, op, "it has no algorithm for " + OperandsOf(op));
 }
 
 // A ReLU stays apart, since nothing says that its epilogue keeps a NaN.
 Merged MergeEpilogue(std::span<const Binding> ops) {
-  Gpu& gpu = Gpu::Of(ops[0]);
-  if (ops.size() < 2 || gpu.options().plain_kernels) return {};
+  if (ops.size() < 2 || Gpu::Of(ops[0]).options().plain_kernels) return {};
   LtProduct product = ProductOf(ops[0]);
   if (product.batch * std::ssize(product.calls) > 1 || !AddsBias(ops[1], ops[0], product.d.rows)) {
     return {};
   }
   product.bias = ops[1].Data<std::byte>("Y");
+  const Launch biased = BindWithEpilogue(product, ops.first(2));
+  if (!biased) return {};
 
   // The input is stored in rows of whole groups of 8.
   if (ops.size() > 2 && AppliesGelu(ops[2], ops[1], ops[0]) &&
@@ -102,10 +141,10 @@ Merged MergeEpilogue(std::span<const Binding> ops) {
     activated.gelu = true;
     activated.gelu_input = InPlace(ops[2]) ? nullptr : product.calls[0].d;
     activated.calls[0].d = ops[2].Data<std::byte>("Out");
-    if (Launch launch = BindLtProduct(gpu, activated, ops[0].tunes())) return {3, launch};
+    const Launch fused = BindWithEpilogue(activated, ops.first(3));
+    if (fused && EpilogueIsFaster(activated, fused, biased, ops.first(3))) return {3, fused};
   }
-  const Launch launch = BindLtProduct(gpu, product, ops[0].tunes());
-  return {launch ? 2 : 0, launch};
+  return {2, biased};
 }
 
 }  // namespace shakedown::cuda

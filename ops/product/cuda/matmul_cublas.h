@@ -10,9 +10,10 @@ StridedShape StacksOf(const ProductShape& shape);
 
 // The workspace that cuBLASLt may use. It follows from the shapes alone.
 int64_t CublasWorkspace(const OpView& op);
-// Empty if cuBLASLt has no algorithm for it.
+// Empty, with the fallback recorded, if cuBLASLt does not take it.
 Launch BindCublasProduct(const Binding& op);
-// A `merge` function: takes a bias that is added to the product, and a GELU after that.
+// A `merge` function: takes a bias that is added to the product, and a GELU after that unless
+// a kernel of its own is faster.
 Merged MergeEpilogue(std::span<const Binding> ops);
 
 }  // namespace shakedown::cuda

@@ -4,6 +4,8 @@
 
 #include <cerrno>
 #include <chrono>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <random>
 #include <set>
@@ -41,6 +43,12 @@ std::string ClaimName(const ncclUniqueId& id) {
   return name;
 }
 
+// NCCL tells GPUs apart by their host and bus, and NCCL_HOSTID replaces the host's identity.
+GpuIdentity ThisGpu() {
+  const char* const host = std::getenv("NCCL_HOSTID");
+  return {std::hash<std::string>()(host == nullptr ? "" : host), PhysicalDevice()};
+}
+
 int CountGone(const Communicator& communicator) {
   int gone = 0;
   for (int rank = 0; rank < communicator.ranks; ++rank) gone += communicator.segment->Gone(rank);
@@ -53,7 +61,7 @@ ncclResult_t Connect(Communicator& communicator) {
   if (!communicator.segment->Complete()) {
     return gone == 0 ? ncclInProgress : Fail(ncclRemoteError, "a rank went during set-up");
   }
-  std::set<int> gpus;
+  std::set<GpuIdentity> gpus;
   for (int rank = 0; rank < communicator.ranks; ++rank) {
     if (!gpus.insert(communicator.segment->GpuOf(rank)).second) {
       return Fail(ncclInvalidUsage, "Duplicate GPU detected: rank " + std::to_string(rank) +
@@ -117,6 +125,11 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int ranks, ncclUniqueId 
       (chosen.blocking != kDefaults.blocking && chosen.blocking != 0 && chosen.blocking != 1)) {
     return Fail(ncclInvalidArgument, "the configuration is invalid or was never initialised");
   }
+  // As the real library does, on standard output.
+  if (std::getenv("NCCL_DEBUG") != nullptr) {
+    std::puts("NCCL version (emulated)");
+    std::fflush(stdout);
+  }
   if (ranks > kMaxRanks) Violation(std::to_string(ranks) + " ranks are too many to emulate");
   if (runtime::Initialize() != cudaSuccess)
     return Fail(ncclUnhandledCudaError, "no GPU is visible");
@@ -126,7 +139,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int ranks, ncclUniqueId 
                    .ranks = ranks,
                    .device = runtime::CurrentDevice(),
                    .blocking = chosen.blocking != 0,
-                   .segment = Segment::Join(ClaimName(id), ranks, rank, PhysicalDevice())});
+                   .segment = Segment::Join(ClaimName(id), ranks, rank, ThisGpu())});
   if (communicator->segment == nullptr) return Fail(ncclSystemError, std::strerror(errno));
   const Step step = [communicator] { return Connect(*communicator); };
   if (communicator->blocking) {

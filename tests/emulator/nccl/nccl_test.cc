@@ -313,6 +313,16 @@ TEST(Nccl, RefusesTwoRanksOnOneGpu) {
   });
 }
 
+TEST(Nccl, RanksShareAGpuOnlyUnderDifferentHostIds) {
+  for (const bool differ : {false, true}) {
+    RunRanks(2, [=](Rank& self) {
+      cudaSetDevice(0);
+      setenv("NCCL_HOSTID", differ && self.rank == 1 ? "second" : "first", 1);
+      EXPECT_EQ(self.Init(), differ ? ncclSuccess : ncclInvalidUsage);
+    });
+  }
+}
+
 TEST(Nccl, AFailedCallFailsItsGroup) {
   RunConnected(1, [](Rank& self) {
     int* data = Upload(Ints{1});

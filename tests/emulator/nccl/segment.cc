@@ -31,11 +31,12 @@ struct flock LockOf(int rank) {
 struct Segment::Layout {
   std::atomic<int> ranks;
   std::atomic<Presence> presence[kMaxRanks];
-  int gpus[kMaxRanks];
+  GpuIdentity gpus[kMaxRanks];
   alignas(Mailbox) char mail[kMailBytes];
 };
 
-std::unique_ptr<Segment> Segment::Join(const std::string& name, int ranks, int rank, int gpu) {
+std::unique_ptr<Segment> Segment::Join(const std::string& name, int ranks, int rank,
+                                       GpuIdentity gpu) {
   std::unique_ptr<Segment> segment(new Segment);
   segment->name_ = name;
   segment->ranks_ = ranks;
@@ -78,7 +79,7 @@ bool Segment::Complete() {
   return true;
 }
 
-int Segment::GpuOf(int rank) const { return layout_->gpus[rank]; }
+GpuIdentity Segment::GpuOf(int rank) const { return layout_->gpus[rank]; }
 
 void Segment::Leave() { layout_->presence[rank_] = Presence::kLeft; }
 

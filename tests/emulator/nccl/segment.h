@@ -3,6 +3,7 @@
 // The shared memory through which the ranks of one communicator talk.
 
 #include <atomic>
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -25,10 +26,18 @@ struct alignas(64) Mailbox {
 // Sends have mailboxes of their own, as a group runs them alongside its collectives.
 enum class Lane : uint8_t { kCollective, kPointToPoint };
 
+struct GpuIdentity {
+  size_t host_hash;
+  int device;
+
+  auto operator<=>(const GpuIdentity&) const = default;
+};
+
 class Segment {
  public:
   // Null, with errno set, if the system refuses.
-  static std::unique_ptr<Segment> Join(const std::string& name, int ranks, int rank, int gpu);
+  static std::unique_ptr<Segment> Join(const std::string& name, int ranks, int rank,
+                                       GpuIdentity gpu);
 
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;
@@ -36,7 +45,7 @@ class Segment {
 
   // Whether all ranks have joined. The name is then removed, so that the memory goes with them.
   bool Complete();
-  int GpuOf(int rank) const;
+  GpuIdentity GpuOf(int rank) const;
 
   // Tells the others that this rank will do no more work.
   void Leave();

@@ -214,6 +214,24 @@ TEST_F(CudnnGraphs, OtherAttentionHasEngines) {
   }
 }
 
+// The frontend prescribes the engine of Blackwell's deterministic gradient, with no heuristics.
+TEST_F(CudnnGraphs, AttentionHasEnginesOnBlackwell) {
+  CudnnTarget blackwell = h100_;
+  blackwell.sm_version = 100;
+  const std::string hopper = "\"deviceVer\":900";
+  blackwell.properties.replace(blackwell.properties.find(hopper), hopper.size(),
+                               "\"deviceVer\":1000");
+  for (const int64_t width : {64, 128}) {
+    for (const CudnnCall& call :
+         AttentionCalls({DType::kBFloat16, {2, 1024, 8, width}}, 1024, "causal=true")) {
+      std::string refusal;
+      const std::vector<CudnnEngine> engines = EnginesFor(call.problem, blackwell, &refusal);
+      ASSERT_FALSE(engines.empty()) << ToString(call.problem) << ": " << refusal;
+      EXPECT_LE(engines.front().workspace_bytes, call.workspace_bytes) << ToString(call.problem);
+    }
+  }
+}
+
 TEST_F(CudnnGraphs, Fp32UsesTensorCoresOnlyWithTf32) {
   for (const CudnnCall& call : ConvCalls({64, 64, 56, 3, 1}, 32, DType::kFloat32)) {
     CudnnTarget rounding = h100_;
