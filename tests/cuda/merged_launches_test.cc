@@ -1,7 +1,10 @@
 #include <cmath>
+#include <numeric>
 
 #include "graph/narrow_float.h"
+#include "graph/strings.h"
 #include "ops/backend.h"
+#include "runtime/executor.h"
 #include "tests/support/emulated_gpu.h"
 #include "tests/support/random_program.h"
 #include "tests/support/runner.h"
@@ -11,7 +14,36 @@
 namespace shakedown {
 namespace {
 
-using EmulatedSteps = EmulatedGpuTest;
+class EmulatedSteps : public EmulatedGpuTest {
+ protected:
+  // Of our own kernels, in the graph.
+  int CapturedLaunches() const {
+    const std::string log = ReadFile(Path("calls"));
+    const size_t begin = log.find("cudaStreamBeginCapture");
+    const Strings calls = Split(log.substr(begin, log.rfind("cudaStreamEndCapture") - begin), '\n');
+    return static_cast<int>(std::ranges::count_if(
+        calls, [](const std::string& call) { return call.starts_with("cudaLaunchKernel"); }));
+  }
+
+  // Rewrites the cached choices between the GELU epilogue and a kernel of its own.
+  void ChooseForGelu(const std::string& choice) const {
+    for (const auto& [file, text] : Snapshot(Path("cache"))) {
+      if (!Contains(text, "GELU after")) continue;
+      const std::string heading = text.substr(0, text.rfind('\n', text.size() - 2) + 1);
+      WriteFileAtomically(Path("cache") / file, heading + choice + "\n");
+    }
+  }
+};
+
+FedProgram LinearWithGelu(DType dtype, const char* approximate, const char* outputs) {
+  FedProgram row{Parse(fmt::format(R"(feed %x: {0}[3,5,24]  feed %w: {0}[24,16]  feed %b: {0}[16]
+      matmul_v2(X=%x, Y=%w) -> (Out=%product)  elementwise_add(X=%product, Y=%b) -> (Out=%sum)
+      gelu(X=%sum) {{approximate={1}}} -> (Out=%active)  output [{2}])",
+                                   Name(dtype), approximate, outputs))};
+  for (const ValueId feed : row.program.feeds)
+    row.feeds.push_back(RandomTensor(row.program.type(feed), feed));
+  return row;
+}
 
 // Views, swapped state, nested conditional blocks, and optimizer ops that depend on each other.
 TEST_F(EmulatedSteps, RandomProgramsKeepTheirMeaning) {
@@ -35,34 +67,58 @@ TEST_F(EmulatedSteps, RandomProgramsKeepTheirMeaning) {
   }
 }
 
-TEST_F(EmulatedSteps, ABiasAndAGeluBecomeTheProductsEpilogue) {
+TEST_F(EmulatedSteps, ABiasBecomesTheEpilogueAndSoDoesAGeluIfThatWasFaster) {
   struct Case {
     DType dtype;
     const char* gelu;
     const char* outputs;
-    // Of our own kernels, beside the one that sets the step.
+    // Where the epilogue was faster.
     int launches;
   };
-  const Backend gpu = CudaBackend({});
   for (const Case& each : {Case{DType::kBFloat16, "true", "%active", 0},
                            {DType::kFloat16, "true", "%active, %sum, %x, %w, %b", 0},
                            {DType::kBFloat16, "false", "%active", 1},
                            {DType::kFloat32, "true", "%active", 1},
                            {DType::kBFloat16, "true", "%active, %product", 2}}) {
-    const auto fed = [&](DType dtype) {
-      FedProgram row{
-          Parse(fmt::format(R"(feed %x: {0}[3,5,24]  feed %w: {0}[24,16]  feed %b: {0}[16]
-          matmul_v2(X=%x, Y=%w) -> (Out=%product)  elementwise_add(X=%product, Y=%b) -> (Out=%sum)
-          gelu(X=%sum) {{approximate={1}}} -> (Out=%active)  output [{2}])",
-                            Name(dtype), each.gelu, each.outputs))};
-      for (const ValueId feed : row.program.feeds)
-        row.feeds.push_back(RandomTensor(row.program.type(feed), feed));
-      return row;
-    };
-    const Tensors expected = RunApart(fed(DType::kFloat32), CpuBackend());
-    ClearLog();
-    EXPECT_EQ(Difference(RunPlanned(fed(each.dtype), gpu), expected, 3e-2), "");
-    EXPECT_EQ(Calls("cudaLaunchKernel") - 1, each.launches) << each.outputs << Name(each.dtype);
+    const FedProgram row = LinearWithGelu(each.dtype, each.gelu, each.outputs);
+    const Tensors expected =
+        RunApart(LinearWithGelu(DType::kFloat32, each.gelu, each.outputs), CpuBackend());
+    EXPECT_EQ(Difference(RunPlanned(row, CudaBackend({})), expected, 3e-2), "");
+    for (const bool fused : {true, false}) {
+      ChooseForGelu(fused ? "epilogue" : "separate kernel");
+      ClearLog();
+      EXPECT_EQ(Difference(RunPlanned(row, CudaBackend({})), expected, 3e-2), "");
+      EXPECT_EQ(CapturedLaunches(), std::max(each.launches, fused ? 0 : 1))
+          << each.outputs << Name(each.dtype);
+    }
+  }
+}
+
+TEST_F(EmulatedSteps, ARefusedEpilogueIsAFallback) {
+  SetVariable("EMULATOR_REFUSE", "epilogue");
+  const Backend gpu = CudaBackend({});
+  EXPECT_EQ(
+      Difference(RunPlanned(LinearWithGelu(DType::kBFloat16, "true", "%active"), gpu),
+                 RunApart(LinearWithGelu(DType::kFloat32, "true", "%active"), CpuBackend()), 3e-2),
+      "");
+  EXPECT_EQ(gpu.device->Fallbacks(),
+            (std::vector<Fallback>{
+                {"elementwise_add", "cuBLASLt",
+                 "it has no algorithm with this epilogue for bf16[3,5,24] times bf16[24,16]"}}));
+}
+
+// A feed that is never written still holds what the algorithms were timed on.
+TEST_F(EmulatedSteps, AlgorithmsAreTimedOnNoise) {
+  const Program program = Parse(R"(feed %x: bf16[600,64]  feed %w: bf16[64,8]
+      matmul_v2(X=%x, Y=%w) -> (Out=%y)  output [%x, %w])");
+  const Backend gpu = CudaBackend({});
+  const ExecutionPlan plan = PlanExecution({}, program, gpu.kernels);
+  const Resources resources;
+  Executor executor(plan, *gpu.device, resources, 0);
+  for (const ValueId feed : program.feeds) {
+    const std::vector<double> numbers = Numbers(executor.main().Read(feed));
+    const double squares = std::inner_product(numbers.begin(), numbers.end(), numbers.begin(), 0.0);
+    EXPECT_NEAR(squares / static_cast<double>(numbers.size()), 1.0 / 3, 0.04);
   }
 }
 

@@ -11,18 +11,14 @@ class EmulatedTrials : public EmulatedGpuTest {
  protected:
   static constexpr const char* kSteps = " --profile_start_step 1 --profile_end_step 6";
 
-  // Step 0 runs op by op under --digest, so the losses come from a run without it.
   void ExpectCpuResults(const std::string& flags, const std::string& reference = "trial") const {
     const TrialResult cpu = Replay(reference + " --device cpu --digest" + kSteps);
-    const TrialResult gpu = Replay("trial --device cuda " + flags + kSteps);
+    const TrialResult gpu = Replay("trial --device cuda --digest " + flags + kSteps);
     ASSERT_TRUE(Succeeded(gpu)) << flags;
     EXPECT_EQ(gpu.device, "cuda");
     EXPECT_TRUE(Close(gpu.losses, cpu.losses, 1e-5, 0)) << flags;
-    const Digest digest =
-        Replay("trial --device cuda --digest --profile_start_step 0 --profile_end_step 1 " + flags)
-            .digest;
     for (const auto& [name, summary] : cpu.digest) {
-      EXPECT_TRUE(Close({digest.at(name).norm}, {summary.norm}, 1e-4, 1e-3)) << name;
+      EXPECT_TRUE(Close({gpu.digest.at(name).norm}, {summary.norm}, 1e-4, 1e-3)) << name;
     }
   }
 
@@ -69,9 +65,68 @@ TEST_F(EmulatedTrials, WhatTheLibrariesRefuseRunsOnOurOwnKernels) {
   SetVariable("EMULATOR_REFUSE", "cublas,cudnn");
   ExpectCpuResults("");
   EXPECT_EQ(Calls("cublasLtMatmul"), 0);
-  const Command::Ending convolutions = Run("shakedown doctor --device cuda --op conv2d");
-  EXPECT_EQ(convolutions.status, 0) << convolutions.out;
-  EXPECT_EQ(Calls("cudnnBackendExecute"), 0);
+}
+
+TEST_F(EmulatedTrials, EveryFallbackIsInTheResultOnce) {
+  const auto fallbacks = [&](const std::string& pack, const std::string& run = "") {
+    Pack("trial", kTinyGpt2 + (" --overwrite " + pack));
+    const TrialResult result =
+        Replay("trial --device cuda --profile_start_step 0 --profile_end_step 1" + run);
+    EXPECT_TRUE(Succeeded(result));
+    std::string text;
+    for (const Fallback& each : result.fallbacks) {
+      text += fmt::format("{} {} {}: {}\n", each.expected ? "expected" : "refused", each.library,
+                          each.op, each.reason);
+    }
+    return text;
+  };
+  const std::string bf16 = "--strategy precision=bf16";
+  EXPECT_EQ(fallbacks(bf16), "");
+  EXPECT_EQ(
+      fallbacks(""),
+      "expected cuDNN scaled_dot_product_attention: its attention takes only bf16 and fp16\n"
+      "expected cuDNN scaled_dot_product_attention_grad: its attention takes only bf16 and fp16\n");
+  EXPECT_TRUE(Contains(fallbacks(bf16 + " --dropout 0.1"), "another mask"));
+  EXPECT_TRUE(Contains(fallbacks(bf16 + " --heads 4"), "a multiple of 8 and at most 256, not 4"));
+  EXPECT_TRUE(Contains(fallbacks(bf16, " --plain_kernels"),
+                       "expected cuBLASLt matmul_v2: --plain_kernels"));
+
+  SetVariable("EMULATOR_REFUSE", "cublas,cudnn");
+  const std::string refused = fallbacks(bf16 + ",dp=2");
+  EXPECT_TRUE(Contains(refused, "refused cuDNN scaled_dot_product_attention_grad: it has no"));
+  EXPECT_TRUE(
+      Contains(refused, "refused cuBLASLt matmul_v2: it has no algorithm for bf16[2,9,16]"));
+}
+
+TEST_F(EmulatedTrials, EachLibraryKernelIsLaunchedOnceBeforeTheCapture) {
+  Pack("trial", kTinyGpt2 + std::string(" --strategy precision=bf16"));
+  const std::string run = "trial --device cuda --no_fusion" + std::string(kFewSteps);
+  ASSERT_TRUE(Succeeded(Replay(run)));
+  ClearLog();
+  ASSERT_TRUE(Succeeded(Replay(run)));
+  const std::string log = ReadFile(Path("calls"));
+  WriteFileAtomically(Path("calls"), log.substr(0, log.find("cudaStreamBeginCapture")));
+  const auto choices_of = [&](const char* library) {
+    return std::ranges::count_if(Snapshot(Path("cache")), [&](const auto& file) {
+      return file.second.find(library) != std::string::npos;
+    });
+  };
+  EXPECT_GT(choices_of("cuBLASLt"), 0);
+  EXPECT_EQ(Calls("cublasLtMatmul"), choices_of("cuBLASLt"));
+  EXPECT_EQ(Calls("cudnnBackendExecute"), 2);
+}
+
+// Each rank times the algorithms for itself, and they differ in how they split a sum.
+TEST_F(EmulatedTrials, RanksWithAColdCacheTakeTheSameAlgorithms) {
+  Pack("trial", kTinyGpt2 + std::string(" --strategy dp=4"));
+  const std::string run = "trial --device cuda --digest" + std::string(kFewSteps);
+  const TrialResult cold = Replay(run);
+  const TrialResult warm = Replay(run);
+  ASSERT_TRUE(Succeeded(cold));
+  EXPECT_EQ(cold.losses, warm.losses);
+  for (const auto& [name, digest] : cold.digest) {
+    EXPECT_EQ(digest.projections, warm.digest.at(name).projections) << name;
+  }
 }
 
 TEST_F(EmulatedTrials, AStepIsOneGraphLaunchAndAlgorithmsAreTimedOnce) {

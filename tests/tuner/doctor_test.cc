@@ -1,8 +1,11 @@
 #include <cmath>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "graph/strings.h"
 #include "tests/support/emulated_gpu.h"
 #include "tests/support/runner.h"
+#include "tuner/doctor/row_runs.h"
 #include "tuner/doctor/self_test.h"
 
 namespace shakedown {
@@ -20,6 +23,20 @@ TEST_F(Doctor, PassesOnTheCpuAndSaysWhyThereIsNoGpu) {
 
   EXPECT_TRUE(Contains(Run("shakedown doctor --device cuda").err, "UnavailableError"));
   EXPECT_TRUE(Contains(Run("shakedown doctor --op rleu").err, "there is no op 'rleu'"));
+}
+
+TEST_F(Doctor, RecordsEachRowAsItStartsAndEndsAndCanGoOnFromAnother) {
+  ASSERT_EQ(Run("shakedown doctor --device cpu --op mul --progress rows").status, 0);
+  ASSERT_EQ(Run("shakedown doctor --device cpu --op mul --progress rows --first_row 1").status, 0);
+  std::string events;
+  for (const std::string& line : Split(ReadFile(Path("rows")), '\n')) {
+    if (line.empty()) continue;
+    const auto event = nlohmann::json::parse(line);
+    events +=
+        fmt::format("{}{}", event["outcome"].is_null() ? "(" : ")", event["index"].get<int>());
+  }
+  EXPECT_EQ(events, "(0)0(1)1(1)1");
+  EXPECT_TRUE(Contains(Run("shakedown doctor --op mul --first_row 2").err, "only 2 rows"));
 }
 
 TEST(SelfTest, AWrongNumberOrANaNNeverPasses) {
@@ -51,6 +68,47 @@ TEST_F(EmulatedDoctor, TheOpTableNeedsNoGraph) {
   EXPECT_EQ(ending.status, 0) << ending.out << ending.err;
   EXPECT_GT(Calls("cudaLaunchKernel"), 0);
   EXPECT_EQ(Calls("cudaGraphLaunch"), 0);
+}
+
+TEST_F(EmulatedDoctor, AFallbackFailsOnlyWhereTheLibraryShouldHaveRun) {
+  const std::string attention = "shakedown doctor --device cuda --op scaled_dot_product_attention";
+  SetVariable("EMULATOR_REFUSE", "cublas,cudnn");
+  const Command::Ending fp32 = Run(attention + " --precision fp32 --first_row 4");
+  EXPECT_EQ(fp32.status, 0) << fp32.out;
+  EXPECT_TRUE(Contains(fp32.out, "As expected, cuDNN did not run scaled_dot_product_attention:"));
+
+  const Command::Ending bf16 = Run(attention + " --precision bf16 --op mul --op conv2d --json");
+  EXPECT_EQ(bf16.status, 1);
+  std::string messages;
+  const auto json = nlohmann::json::parse(bf16.out);
+  for (const auto& failure : json["tests"][0]["failures"])
+    messages += failure["message"].get<std::string>();
+  for (const char* text : {"cuBLASLt did not run mul", "cuDNN did not run conv2d_grad",
+                           "cuDNN did not run scaled_dot_product_attention_grad"}) {
+    EXPECT_TRUE(Contains(messages, text));
+  }
+  // Our own kernels gave the right numbers in their place.
+  EXPECT_FALSE(Contains(messages, "element"));
+}
+
+TEST_F(EmulatedDoctor, NcclsLogStaysOutOfTheJsonAndCollectivesShareACommunicator) {
+  SetVariable("NCCL_DEBUG", "INFO");
+  const Command::Ending ending =
+      Run("shakedown doctor --device cuda --op c_broadcast --op c_allgather --json");
+  EXPECT_EQ(nlohmann::json::parse(ending.out)["passed"], true);
+  EXPECT_TRUE(Contains(ending.err, "NCCL version"));
+  EXPECT_EQ(Calls("ncclCommInitRankConfig"), 1);
+}
+
+TEST_F(EmulatedDoctor, NcclRegistersNoGraphBuffersUnlessTheUserAsks) {
+  SetVariable("NCCL_SOCKET_IFNAME", "lo");
+  SetVariable("NCCL_GRAPH_REGISTER", "1");
+  const Backend gpu = CudaBackend({});
+  JoinAlone(gpu);
+  EXPECT_STREQ(std::getenv("NCCL_GRAPH_REGISTER"), "1");
+  unsetenv("NCCL_GRAPH_REGISTER");
+  JoinAlone(gpu);
+  EXPECT_STREQ(std::getenv("NCCL_GRAPH_REGISTER"), "0");
 }
 
 TEST_F(EmulatedDoctor, AFailingLibraryFailsItsRows) {

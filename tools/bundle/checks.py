@@ -1,64 +1,99 @@
-"""Whether the CUDA device computes the right thing. Each check returns a line about what it saw."""
+"""The list of checks, with the path that users run first."""
 
-import math
-import shutil
-import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
-from bundle.host import BUNDLE, CheckFailed, CheckSkipped, Host
-
-MLP = "--model=mlp --layers=3 --dimension=40 --batch_size=8"
-GPT2 = (
-    "--model=gpt2 --layers=2 --dimension=32 --heads=2 --seq_len=24 --vocab_size=101 --batch_size=4"
-    " --dropout=0.1 --clip_norm=1 --lr_warmup_steps=3"
-)
-STEPS = ["--profile_start_step=1", "--profile_end_step=8"]
+from benchmarks.workloads import WORKLOADS, Workload
+from bundle import op_table, speed, trials
+from bundle.host import Host
+from bundle.trials import Trial
+from reference.sizes import Sizes
 
 
-def kernels(host: Host, device: str, ops: list[str]) -> str:
-    flags = [f"--op={op}" for op in ops]
-    (test,) = host.shakedown("doctor", f"--device={device}", *flags, limit=150)["tests"]
-    for failure in test["failures"]:
-        print(f"{failure['row']}\n    {failure['how']}: {failure['message']}", flush=True)
-    if test["failures"]:
-        raise CheckFailed(f"{len(test['failures'])} of {test['checks']} checks, listed above")
-    return f"{test['checks']} checks"
+@dataclass
+class Check:
+    name: str
+    # Returns a line about what it saw, or raises one of host.py's exceptions.
+    run: Callable[[Host], str]
+    gpus: int = 1
 
 
-def trial(host: Host, model: str, strategy: str, flags: list[str], tolerance: float = 1e-4) -> str:
-    """Compares the losses and step 0's gradient norms with the CPU's serial fp32 run."""
-    results = []
-    for plan, how in (("dp=1", ["--device=cpu"]), (strategy, flags)):
-        host.shakedown("pack", "--out=trial", "--overwrite", f"--strategy={plan}", *model.split())
-        results.append(host.shakedown("replay", "trial", "--digest", *STEPS, *how))
-    right, ours = results
-    norms = right["gradient_norms"]
-    floor = 1e-4 * math.hypot(*norms.values())
-    errors = [abs(a - b) / abs(b) for a, b in zip(ours["losses"], right["losses"], strict=True)]
-    errors += [abs(ours["gradient_norms"][name] - g) / (g + floor) for name, g in norms.items()]
-    if not all(error <= tolerance for error in errors):
-        raise CheckFailed(f"off by {max(errors):.1e}; losses {ours['losses']}")
-    return f"within {max(errors):.1e} of the CPU"
+def transformer(model: str, head_width: int, small: bool) -> Sizes:
+    """The vocabulary is odd, as GPT-2's is."""
+    if small:
+        return Sizes(model, 2, 1, 128, heads=128 // head_width, seq_len=12, vocab_size=101)
+    return Sizes(model, 4, 2, 4 * head_width, heads=4, seq_len=256, vocab_size=1001)
 
 
-def sanitizer(host: Host, tool: str, ops: list[str]) -> str:
-    program = shutil.which("compute-sanitizer") or shutil.which(
-        "/usr/local/cuda/bin/compute-sanitizer"
-    )
-    if program is None:
-        raise CheckSkipped("compute-sanitizer is not installed")
+def trial_checks(small: bool) -> list[Check]:
+    checks = []
 
-    def run(*tested: str) -> subprocess.CompletedProcess[str]:
-        # The libraries' kernels are left out: they are slow under it, and not ours to mend.
-        options = [f"--tool={tool}", "--error-exitcode=9", "--kernel-name=kns=shakedown"]
-        doctor = ["doctor", "--device=cuda", *(f"--op={op}" for op in tested)]
-        return host.run(program, *options, BUNDLE / "bin/shakedown", *doctor, limit=60)
+    def add(
+        name: str, trial: Trial, run: Callable[[Host, Trial], str] = trials.check, gpus: int = 1
+    ) -> None:
+        title = f"{trial.sizes.model} {trial.precision}, {name}"
+        checks.append(Check(title, lambda host: run(host, trial), gpus))
 
-    # Some sandboxes do not let it attach to the GPU.
-    probe = run("logical_not")
-    if probe.returncode != 0 and "not supported" in probe.stdout.lower():
-        raise CheckSkipped("compute-sanitizer does not support this device here")
-    ended = run(*ops) if probe.returncode == 0 else probe
-    if ended.returncode != 0:
-        print(ended.stdout[-4000:], flush=True)
-        raise CheckFailed("its report is above")
-    return ended.stdout.strip().splitlines()[-1].strip("= ")
+    for model in ("gpt2", "llama"):
+        for width in (64, 128):
+            trial = Trial(transformer(model, width, small), "bf16")
+            add(f"head width {width}, cold cache", trial, trials.check_cold)
+            add(f"head width {width}, warm cache", trial, trials.check_warm)
+
+    gpt2 = Trial(transformer("gpt2", 64, small), "bf16")
+    overflowing = (f"--loss_scale={trials.HUGE_LOSS_SCALE}",)
+    fp16 = replace(gpt2, precision="fp16", recipe=overflowing, steps=10 if small else 16)
+    add("loss scaling", fp16, trials.check_loss_scaling)
+    for strategy in ("offload=optimizer", "offload=all", "recompute=full,micro_batch=1"):
+        add(strategy, replace(gpt2, strategy=strategy))
+    for strategy in ("dp=2", "dp=2,zero=3", "tp=2", "pp=2,micro_batch=1"):
+        add(f"{strategy} over NCCL on one GPU", replace(gpt2, strategy=strategy, shares_gpu=True))
+    add("dp=2 over NCCL on two GPUs", replace(gpt2, strategy="dp=2"), gpus=2)
+
+    recipe = ("--dropout=0.1", "--clip_norm=1", "--lr_warmup_steps=3")
+    dropout = replace(gpt2, recipe=recipe, falls_back_from=("cuDNN",))
+    add("dropout, clipping and warm-up", dropout)
+    add("dropout, clipping and warm-up", replace(dropout, precision="fp32"))
+    add("dp=1", Trial(Sizes("mlp", 8, 3, 40), "fp32"))
+    for switch in ("--no_graph", "--single_stream", "--no_fusion"):
+        add(switch, replace(gpt2, switches=(switch,)))
+    plain = replace(gpt2, switches=("--plain_kernels",), falls_back_from=("cuBLASLt", "cuDNN"))
+    add("--plain_kernels", plain)
+    add("dp=2 on the CPU", replace(gpt2, strategy="dp=2", device="cpu"), gpus=0)
+    return checks
+
+
+def speed_checks(small: bool) -> list[Check]:
+    def gpt2_124m(vocabulary: int) -> Workload:
+        sizes = Sizes("gpt2", 16, 12, 768, heads=12, seq_len=1024, vocab_size=vocabulary)
+        return Workload(sizes, 3, 8, bf16=True)
+
+    def timing(name: str, workload: Workload, compiled: bool) -> Check:
+        title = f"speed of {name}, against PyTorch {'compiled' if compiled else 'eager'}"
+        run = partial(speed.compare, workload=workload, compiled=compiled, device="cuda")
+        return Check(title, run)
+
+    traced = Workload(transformer("gpt2", 64, True), 1, 1, bf16=True) if small else gpt2_124m(50257)
+    return [
+        Check("time by op of gpt2 bf16", partial(speed.time_by_op, workload=traced)),
+        *(
+            timing(f"gpt2-124m bf16, vocabulary {vocabulary}", gpt2_124m(vocabulary), True)
+            for vocabulary in (50257, 50304)
+        ),
+        timing("mlp-tiny fp32", WORKLOADS["mlp-tiny"], compiled=False),
+    ]
+
+
+def all_checks(ops: list[str], small: bool) -> list[Check]:
+    sharing_ops = ops or op_table.SHARING_OPS
+    return [
+        *trial_checks(small),
+        Check("op table on the GPU", partial(op_table.kernels, device="cuda", ops=ops)),
+        Check("op table on the CPU", partial(op_table.kernels, device="cpu", ops=ops), gpus=0),
+        *speed_checks(small),
+        Check(
+            "sanitizer racecheck", partial(op_table.sanitizer, tool="racecheck", ops=sharing_ops)
+        ),
+        Check("sanitizer memcheck", partial(op_table.sanitizer, tool="memcheck", ops=ops)),
+    ]
