@@ -159,6 +159,14 @@ TEST_F(EmulatedTrials, TheResultHasTheMemoryOutsideTheArena) {
   EXPECT_TRUE(Contains(ReadFile(Path("trace.json")), "matmul_v2"));
 }
 
+TEST_F(EmulatedTrials, NcclsLogStaysOutOfTheJson) {
+  Pack("trial", kTinyMlp + std::string(" --strategy dp=2"));
+  SetVariable("NCCL_DEBUG", "INFO");
+  const Command::Ending ending = Run("shakedown replay trial --json" + std::string(kFewSteps));
+  EXPECT_TRUE(Succeeded(ParseResult(ending.out)));
+  EXPECT_TRUE(Contains(ending.err, "NCCL version"));
+}
+
 TEST_F(EmulatedTrials, AMissingGpuIsNamed) {
   Pack("trial", kTinyMlp + std::string(" --strategy dp=2"));
   SetVariable("CUDA_VISIBLE_DEVICES", "3");

@@ -111,6 +111,14 @@ TEST_F(EmulatedDoctor, NcclRegistersNoGraphBuffersUnlessTheUserAsks) {
   EXPECT_STREQ(std::getenv("NCCL_GRAPH_REGISTER"), "0");
 }
 
+TEST_F(EmulatedDoctor, AGpuThatCannotBeUsedFailsUnlessOnlyTheCpuIsTested) {
+  SetVariable("EMULATOR_FAIL", "cudaGetDeviceCount=35");
+  const Command::Ending ending = Run("shakedown doctor --op relu");
+  EXPECT_EQ(ending.status, 1);
+  EXPECT_TRUE(Contains(ending.out, "FAILED: this host has a GPU that cannot be used"));
+  EXPECT_EQ(Run("shakedown doctor --op relu --device cpu").status, 0);
+}
+
 TEST_F(EmulatedDoctor, AFailingLibraryFailsItsRows) {
   SetVariable("EMULATOR_FAIL", "cublasLtMatmul=13");
   const Command::Ending ending = Run("shakedown doctor --device cuda --op mul --op relu");

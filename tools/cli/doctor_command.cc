@@ -69,6 +69,8 @@ int DoctorCommand(const Strings& arguments) {
                   gpu.no_graph);
   flags.AddSwitch("plain_kernels", "Test only Shakedown's own kernels, not cuBLASLt's or cuDNN's",
                   gpu.plain_kernels);
+  flags.Add("timeout", "SECONDS", "The longest wait for the GPU or its driver (default 300)",
+            SetWhole(gpu.timeout, 1));
   flags.Add("first_row", "N", "Pass over N rows, to go on after one that crashed or hung",
             SetWhole(options.first_row, 0));
   flags.Add("progress", "FILE", "Append a JSON line as each row starts and as it ends",
@@ -85,7 +87,8 @@ int DoctorCommand(const Strings& arguments) {
   };
   std::optional<LibraryOutputAside> aside;
   if (json) aside.emplace();
-  Diagnosis diagnosis = Diagnosis::OfMachine();
+  Diagnosis diagnosis = Diagnosis::OfMachine(gpu.timeout);
+  if (device == "cpu") diagnosis.gpu_unusable = false;
   if (!json) std::cout << MachineText(diagnosis) << std::endl;
   const auto test = [&] {
     diagnosis.tests.push_back(RunSelfTest(options));
@@ -93,7 +96,9 @@ int DoctorCommand(const Strings& arguments) {
   };
   if (device != "cuda") test();
   options.gpu = gpu;
-  if (device == "cuda" || (device == "auto" && !diagnosis.gpus.empty())) test();
+  if (device == "cuda" && diagnosis.gpus.empty())
+    Fail(ErrorType::kUnavailable, "{}", diagnosis.no_gpu_reason);
+  if (device != "cpu" && !diagnosis.gpus.empty()) test();
   aside.reset();
   if (json) std::cout << ToJson(diagnosis);
   return diagnosis.passed() ? 0 : 1;

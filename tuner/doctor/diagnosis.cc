@@ -1,9 +1,12 @@
 #include "tuner/doctor/diagnosis.h"
 
 #include <algorithm>
+#include <iterator>
 #include <nlohmann/json.hpp>
 
+#include "ops/gpu_search.h"
 #include "runtime/cpu/parallel.h"
+#include "tuner/search/machine.h"
 #include "tuner/trial/build_info.h"
 
 namespace shakedown {
@@ -30,22 +33,29 @@ Json JsonOf(const SelfTest& test) {
 
 }  // namespace
 
-Diagnosis Diagnosis::OfMachine() {
-  Diagnosis diagnosis{.build = BuildDescription(),
-                      .cpu = CpuBackend().device->Description(),
-                      .cores = AvailableCores(),
-                      .libraries = CpuLibraries()};
+Diagnosis Diagnosis::OfMachine(double timeout) {
+  Diagnosis diagnosis{.build = BuildDescription(), .libraries = CpuLibraries()};
   try {
-    for (auto& library : CudaLibraries()) diagnosis.libraries.push_back(std::move(library));
-    diagnosis.gpus = ListGpus();
+    // This asks in a child process, so a driver that hangs cannot take this one with it.
+    Machine::UsualRanks({.timeout = timeout});
+    const GpuSearch search = GpuSearch::Run();
+    diagnosis.gpus = search.gpus;
+    diagnosis.no_gpu_reason = search.why_none;
+    if (!search.gpus.empty())
+      std::ranges::move(CudaLibraries(), back_inserter(diagnosis.libraries));
   } catch (const Error& error) {
+    if (error.type() == ErrorType::kFatal) throw;
     diagnosis.no_gpu_reason = error.what();
+    diagnosis.gpu_unusable = true;
   }
+  diagnosis.cpu = CpuBackend().device->Description();
+  diagnosis.cores = AvailableCores();
   return diagnosis;
 }
 
 bool Diagnosis::passed() const {
-  return std::ranges::all_of(tests, [](const SelfTest& test) { return test.failures.empty(); });
+  return !gpu_unusable &&
+         std::ranges::all_of(tests, [](const SelfTest& test) { return test.failures.empty(); });
 }
 
 std::string MachineText(const Diagnosis& diagnosis) {
@@ -57,7 +67,8 @@ std::string MachineText(const Diagnosis& diagnosis) {
   row("CPU", fmt::format("{}, {} core(s)", diagnosis.cpu, diagnosis.cores));
   for (size_t i = 0; i < diagnosis.gpus.size(); ++i)
     row(fmt::format("GPU {}", i), diagnosis.gpus[i]);
-  if (diagnosis.gpus.empty()) row("GPU", "none: " + diagnosis.no_gpu_reason);
+  if (diagnosis.gpus.empty())
+    row("GPU", (diagnosis.gpu_unusable ? "FAILED: " : "none: ") + diagnosis.no_gpu_reason);
   for (const auto& [name, version] : diagnosis.libraries) row(name, version);
   return text;
 }

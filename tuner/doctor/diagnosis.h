@@ -15,11 +15,14 @@ struct Diagnosis {
   Strings gpus;
   // Why there are none.
   std::string no_gpu_reason;
+  // Whether a GPU is there that should have been tested, and cannot be used.
+  bool gpu_unusable = false;
   Libraries libraries;
   std::vector<SelfTest> tests;
 
-  // All but the tests.
-  static Diagnosis OfMachine();
+  // All but the tests. The driver gets `timeout` seconds to answer. Call it before any thread
+  // starts.
+  static Diagnosis OfMachine(double timeout);
 
   bool passed() const;
 };
