@@ -54,6 +54,7 @@ std::byte* AllocateOnGpu(int64_t bytes) {
 }  // namespace
 
 Strings Gpu::List() {
+  if (int count = 0; cudaGetDeviceCount(&count) == cudaErrorNoDevice) return {};
   Strings gpus(CountGpus());
   for (int i = 0; i < std::ssize(gpus); ++i) gpus[i] = Describe(PropertiesOf(i));
   return gpus;
