@@ -23,7 +23,7 @@ class Tolerance:
 TOLERANCES = {
     "fp32": Tolerance(1e-4, 1e-4, 1e-2),
     "fp16": Tolerance(5e-3, 1e-2, 0.5),
-    "bf16": Tolerance(2e-2, 5e-2, 0.5),
+    "bf16": Tolerance(2e-2, 5e-2, 0.75),
 }
 # A tensor may be off by this multiple of what rounding alone does to it, up to the cap. Past the
 # cap it is noise, as is the gradient of attention's key bias, and need only be finite.

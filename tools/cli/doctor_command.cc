@@ -6,6 +6,7 @@
 
 #include "graph/files.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/device_notes.h"
 #include "tools/cli/flags.h"
 #include "tuner/doctor/diagnosis.h"
 
@@ -89,6 +90,7 @@ int DoctorCommand(const Strings& arguments) {
   if (json) aside.emplace();
   Diagnosis diagnosis = Diagnosis::OfMachine(gpu.timeout);
   if (device == "cpu") diagnosis.gpu_unusable = false;
+  if (device == "cpu" || diagnosis.gpus.empty()) NoteFlagsOfOtherDevice(flags, "cpu");
   if (!json) std::cout << MachineText(diagnosis) << std::endl;
   const auto test = [&] {
     diagnosis.tests.push_back(RunSelfTest(options));
