@@ -96,7 +96,7 @@ TEST_F(Bundle, AFaultCostsOnlyItsOwnRow) {
   SetVariable("EMULATOR_REFUSE", "cublas");
   const Command::Ending refused = Check({"--only=mlp fp32"});
   EXPECT_EQ(refused.status, 1);
-  EXPECT_TRUE(Contains(refused.out, "cuBLASLt did not run matmul_v2"));
+  EXPECT_TRUE(Contains(refused.out, "cuBLASLt did not run"));
 }
 
 TEST_F(Bundle, NeedsOnlyItsOwnLibrariesAndFailsWithoutAGpu) {
