@@ -14,7 +14,7 @@ install(DIRECTORY ${folders} DESTINATION include/shakedown
   FILES_MATCHING PATTERN *.h PATTERN cuda EXCLUDE PATTERN nccl EXCLUDE)
 install(FILES graph/program_desc.proto tuner/trial/context.proto docs/result.schema.json
   DESTINATION share/shakedown)
-install(FILES LICENSE README.md DESTINATION share/doc/shakedown)
+install(FILES LICENSE README.md CHANGELOG.md DESTINATION share/doc/shakedown)
 install(DIRECTORY docs examples DESTINATION share/doc/shakedown USE_SOURCE_PERMISSIONS
   PATTERN __pycache__ EXCLUDE)
 
