@@ -112,6 +112,7 @@ TEST_F(Plan, RefusesTooManyMicroBatchesBeforeItAllocates) {
   for (const char* batch : {"100000000", "1000000"}) {
     const Json ranking = Ask(
         fmt::format("plan -m mlp -b {} --strategy micro_batch=1 --hardware h100-80gb", batch), 1);
+    EXPECT_EQ(ranking["candidates"][0]["ErrorType"], "ResourceExhaustedError");
     EXPECT_TRUE(Contains(ranking["candidates"][0]["reason"].get<std::string>(),
                          "past the limit of 2000000 ops in a step"));
   }

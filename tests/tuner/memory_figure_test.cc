@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <random>
+#include <set>
 
 #include "ops/backend.h"
 #include "tests/support/emulated_gpu.h"
@@ -119,13 +120,17 @@ TEST_F(MemoryFigure, SlowLlama3HasOneArenaNearTheBound) {
   if (std::getenv("SHAKEDOWN_SLOW_TESTS") == nullptr) GTEST_SKIP() << "tools/test --full runs it";
   ModelSpec llama{"llama", 32, 4096, 32, 8192, 128256};
   llama.architecture = {.key_value_heads = 8, .inner_dimension = 14336};
-  const std::string text = "dp=32,tp=2,zero=1,micro_batch=1,precision=bf16";
-  std::vector<int64_t> arenas;
-  for (const int64_t micro_batches : {2, 16, 64}) {
-    const auto [arena, over_bound] = Arena(llama, text, micro_batches);
-    arenas.push_back(arena);
-    EXPECT_EQ(arena, arenas.front()) << micro_batches;
-    EXPECT_LT(over_bound, 1.05) << micro_batches;
+  for (const char* text : {"dp=32,tp=2,zero=1,micro_batch=1,precision=bf16",
+                           "dp=8,tp=2,pp=4,zero=1,micro_batch=1,precision=bf16"}) {
+    std::set<int64_t> arenas;
+    for (const int64_t micro_batches : {2, 16, 64}) {
+      const auto [arena, over_bound] = Arena(llama, text, micro_batches);
+      fmt::print("{}, {} micro-batches: {} bytes beside the inputs, {:.4f} of the bound\n", text,
+                 micro_batches, arena, over_bound);
+      if (micro_batches >= ParseStrategy(text).pp) arenas.insert(arena);
+      EXPECT_LT(over_bound, 1.05) << text << ", " << micro_batches;
+    }
+    EXPECT_EQ(arenas.size(), 1U) << text;
   }
 }
 

@@ -10,6 +10,7 @@
 #include "ops/registries.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/execution_plan.h"
+#include "runtime/program_limit.h"
 #include "tuner/search/estimate.h"
 #include "tuner/search/op_time.h"
 #include "tuner/trial/loaded_trial.h"
@@ -107,12 +108,16 @@ void Planner::PlanStages(Candidate& candidate) const {
 void Planner::Plan(Candidate& candidate) const {
   try {
     PlanStages(candidate);
+  } catch (const ProgramLimitError& error) {
+    candidate.memory.reset();
+    candidate.error_type = error.type();
+    return candidate.Reject(Status::kPruned, error.what());
   } catch (...) {
     const Error error = CurrentError();
+    // That this host ran out of memory says nothing about the candidate.
+    if (error.type() == ErrorType::kResourceExhausted) throw;
     candidate.memory.reset();
-    return candidate.Reject(
-        error.type() == ErrorType::kResourceExhausted ? Status::kPruned : Status::kInvalid,
-        error.what());
+    return candidate.Reject(Status::kInvalid, error.what());
   }
   const int64_t bytes =
       candidate.memory->total + (hardware_.device == "cpu" ? candidate.memory->on_host : 0);

@@ -6,6 +6,7 @@
 #include "graph/verifier.h"
 #include "ops/collective/collective.h"
 #include "runtime/micro_batches.h"
+#include "runtime/program_limit.h"
 
 namespace shakedown {
 namespace {
@@ -194,10 +195,10 @@ std::string NameInMicroBatch(const std::string& name, int64_t micro_batch) {
 
 void RequireWithinStepLimit(const Program& program, int64_t micro_batches) {
   if (micro_batches <= kMaxUnrolledOps / std::max<int64_t>(std::ssize(program.ops), 1)) return;
-  Fail(ErrorType::kResourceExhausted,
-       "{} micro-batches of {} ops are past the limit of {} ops in a step; raise micro_batch or "
-       "lower the batch size",
-       micro_batches, program.ops.size(), kMaxUnrolledOps);
+  throw ProgramLimitError(fmt::format(
+      "{} micro-batches of {} ops are past the limit of {} ops in a step; raise micro_batch or "
+      "lower the batch size",
+      micro_batches, program.ops.size(), kMaxUnrolledOps));
 }
 
 Program Unroll(const Program& program, const OpRegistry& registry, const Schedule& schedule) {
