@@ -15,7 +15,6 @@ from typing import Any
 import paddle
 from paddle.distributed.auto_parallel.static.tuner import algorithms
 from paddle.distributed.auto_parallel.static.tuner.optimization_tuner import OptimizationTuner
-from paddle.distributed.auto_parallel.static.tuner.trial import Trial, TrialStatus
 
 from .binaries import ShakedownError, find_program
 
@@ -118,7 +117,7 @@ def end_recompute_search_at_a_repeat() -> None:
         trial = stock(algorithm)
         started = vars(algorithm).setdefault("_started_trials", set())
         if trial.name in started:
-            return Trial(None, None, None, status=TrialStatus.STOPPED)
+            return algorithms.Trial(None, None, None, status=algorithms.TrialStatus.STOPPED)
         started.add(trial.name)
         return trial
 
