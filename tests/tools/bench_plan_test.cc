@@ -152,9 +152,11 @@ TEST_F(Plan, IsNearPublishedTrainingRuns) {
     double tokens_per_second;
   };
   const std::string llama8 = llama(4096, 32, 32, 8, 14336, 128256);
+  // llm.c pads GPT-2's vocabulary.
   const std::vector<Published> runs = {
-      {"gpt2 -l 48 -d 1600", "h100", 8, 1024, 1024, "zero=1,micro_batch=16", 46'800},
-      {"gpt2", "a100", 8, 1024, 512, "zero=1", 218'000},
+      {"gpt2 -l 48 -d 1600 --vocab_size 50304", "h100", 8, 1024, 1024, "zero=1,micro_batch=16",
+       46'800},
+      {"gpt2 --vocab_size 50304", "a100", 8, 1024, 512, "zero=1", 218'000},
       {llama8, "h100", 8, 8192, 16, "zero=3,recompute=full", 6'667},
       {llama(5120, 40, 40, 40, 13824, 32000), "a100", 64, 4096, 128, "zero=3", 2'162},
       {llama8, "a100", 64, 8192, 64, "zero=3,recompute=full", 2'973}};
@@ -167,6 +169,17 @@ TEST_F(Plan, IsNearPublishedTrainingRuns) {
         ranking["best"]["predicted_samples_per_second"].get<double>() * run.tokens / run.devices;
     EXPECT_NEAR(predicted / run.tokens_per_second, 1, 0.25) << run.model << " on " << run.hardware;
   }
+}
+
+TEST_F(Plan, AGpusSlowKernelsArePriced) {
+  const auto speed = [&](const std::string& flags) {
+    const Json ranking =
+        Ask("plan -m gpt2 -l 4 -b 16 --hardware h100-80gb --strategy precision=bf16 " + flags);
+    return ranking["best"]["predicted_samples_per_second"].get<double>();
+  };
+  const double aligned = speed("--vocab_size 50304");
+  EXPECT_LT(speed("--vocab_size 50257"), 0.7 * aligned);
+  EXPECT_LT(speed("--vocab_size 50304 --dropout 0.1"), 0.8 * aligned);
 }
 
 TEST_F(Plan, ChoosesAmongThousandsOfStrategies) {
