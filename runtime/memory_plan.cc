@@ -263,7 +263,8 @@ class Planner {
 
   MemoryPlan Place(const StateLayout& layout) {
     const MicroBatches micro_batches = FindMicroBatches(program_, tasks_);
-    if (micro_batches.count > 1) FindFamilies(micro_batches);
+    // A step that only fills and drains a pipeline packs tighter without families.
+    if (micro_batches.steady_from > 0) FindFamilies(micro_batches);
     std::vector<Interval> temporaries;
     for (const Buffer& buffer : buffers_) {
       if (buffer.state == nullptr) temporaries.push_back(buffer.interval);

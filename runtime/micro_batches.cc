@@ -48,16 +48,22 @@ MicroBatches FindMicroBatches(const Program& program, const std::vector<Task>& t
   int current = 0;
   bool past_backward = false;
   for (const Task& task : tasks) {
-    for (const ValueId value : Writes(task)) {
-      if (!found.is_repeated[found.original[value]]) continue;
-      current = names[value].micro_batch == kNoSuffix ? found.count - 1 : names[value].micro_batch;
-    }
     const Role role = task.op == nullptr ? Role::kOptimize : task.op->role;
     if (past_backward && role == Role::kForward && found.steady_from == 0)
       found.steady_from = static_cast<int>(found.of_task.size());
-    past_backward = past_backward || role == Role::kBackward;
+    for (const ValueId value : Writes(task)) {
+      if (!found.is_repeated[found.original[value]]) continue;
+      current = names[value].micro_batch == kNoSuffix ? found.count - 1 : names[value].micro_batch;
+      past_backward = past_backward || role == Role::kBackward;
+    }
     if (!past_backward) found.in_flight = std::max(found.in_flight, current + 1);
     found.of_task.push_back(current);
+  }
+  // A stage whose parameters are all frozen has no backward pass, and keeps no activations.
+  if (!past_backward) {
+    found.in_flight = 1;
+    found.steady_from =
+        static_cast<int>(std::ranges::find(found.of_task, 1) - found.of_task.begin());
   }
   return found;
 }

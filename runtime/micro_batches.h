@@ -17,7 +17,7 @@ struct MicroBatches {
   int count = 1;
   // How many micro-batches start their forward pass before the first backward pass starts.
   int in_flight = 1;
-  // The first task of the forward pass that follows the first backward pass; 0 if there is none.
+  // The first task of the micro-batch that follows those; 0 if there is none.
   int steady_from = 0;
   // The rest is empty where `count` is 1. By task: the micro-batch that it belongs to.
   std::vector<int> of_task;

@@ -34,7 +34,9 @@ TEST_F(SearchFiles, ALogDoesNotMakeAFolderASearchs) {
 }
 
 TEST_F(SearchFiles, TheUsersFilesInASearchsFolderStay) {
-  Ask(Tune("--space dp=2,zero=3,recompute=none"));
+  EXPECT_TRUE(
+      Contains(Run("shakedown " + Tune("--space dp=2,zero=3,recompute=none")).out,
+               "paddle_strategy.json is not written, as it would not reproduce the winner"));
   EXPECT_FALSE(fs::exists(Path("search/paddle_strategy.json")));
   Put("notes.txt");
   Put("paddle_strategy.json");
@@ -49,6 +51,18 @@ TEST_F(SearchFiles, TheUsersFilesInASearchsFolderStay) {
   EXPECT_GT(Ask(Tune())["trials_run"], 0);
   EXPECT_TRUE(fs::exists(Path("search/paddle_strategy.json")));
   EXPECT_EQ(ReadFile(Path("search/notes.txt")), "mine");
+}
+
+TEST_F(SearchFiles, MegatronGetsTheLayersOfEachStage) {
+  Ask(
+      fmt::format("tune {} -l 3 {} --out search --target megatron --space "
+                  "pp=2,micro_batch=2,recompute=none:2",
+                  "-m gpt2 -d 16 --heads 2 -s 9 --vocab_size 37 -b 4", kFewSteps));
+  EXPECT_TRUE(Contains(ReadFile(Path("search/megatron_flags.txt")),
+                       "--decoder-first-pipeline-num-layers 2"));
+  EXPECT_EQ(Row(Json::parse(ReadFile(Path("search/ranking.json"))),
+                "dp=1,pp=2,micro_batch=2,recompute=2")["status"],
+            "invalid");
 }
 
 TEST_F(SearchFiles, AFolderOfTheReleaseResumes) {

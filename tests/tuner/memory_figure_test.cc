@@ -8,6 +8,7 @@
 #include "tests/support/plan_checker.h"
 #include "tests/support/runner.h"
 #include "tuner/search/planner.h"
+#include "tuner/strategy/interim_ops.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
@@ -116,6 +117,25 @@ TEST_F(MemoryFigure, MoreMicroBatchesAddOnlyTheirInputs) {
   }
 }
 
+TEST_F(MemoryFigure, AStageOfFrozenParametersHasOneArenaToo) {
+  const OpRegistry ops = WithInterimOps(Ops());
+  Model model = BuildModel({"gpt2", 4, 16, 2, 8, 37, 0, 9, {.tied_head = false}}, ops);
+  std::vector<State> parameters = model.forward.state;
+  std::erase_if(parameters, [](const State& state) { return !state.is_parameter; });
+  parameters.pop_back();
+  for (const State& state : parameters) model.forward.values[state.in].stop_gradient = true;
+  const Program stage = Divide(model, {}, ParseStrategy("pp=2,micro_batch=1"), ops).stages[0].main;
+  ASSERT_EQ(std::ranges::count(stage.ops, Role::kBackward, &Op::role), 0);
+  std::set<int64_t> arenas;
+  for (const int64_t micro_batches : {6, 7, 9}) {
+    const ExecutionPlan plan = PlanExecution(
+        {}, Unroll(stage, ops, OneForwardOneBackward(0, 2, micro_batches)), Kernels());
+    EXPECT_EQ(FaultInPlan(plan), "");
+    arenas.insert(plan.memory.total);
+  }
+  EXPECT_EQ(arenas.size(), 1U);
+}
+
 TEST_F(MemoryFigure, SlowLlama3HasOneArenaNearTheBound) {
   if (std::getenv("SHAKEDOWN_SLOW_TESTS") == nullptr) GTEST_SKIP() << "tools/test --full runs it";
   ModelSpec llama{"llama", 32, 4096, 32, 8192, 128256};
@@ -127,7 +147,7 @@ TEST_F(MemoryFigure, SlowLlama3HasOneArenaNearTheBound) {
       const auto [arena, over_bound] = Arena(llama, text, micro_batches);
       fmt::print("{}, {} micro-batches: {} bytes beside the inputs, {:.4f} of the bound\n", text,
                  micro_batches, arena, over_bound);
-      if (micro_batches >= ParseStrategy(text).pp) arenas.insert(arena);
+      if (micro_batches > ParseStrategy(text).pp) arenas.insert(arena);
       EXPECT_LT(over_bound, 1.05) << text << ", " << micro_batches;
     }
     EXPECT_EQ(arenas.size(), 1U) << text;

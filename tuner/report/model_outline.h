@@ -22,7 +22,6 @@ struct ModelOutline {
   // By block: how many half layers come before it. An attention is the first half of its layer.
   Ints half_layers_before;
 
-  ModelOutline(int64_t batch) : batch_size(batch) {}  // NOLINT: until tune passes an outline
   explicit ModelOutline(const Model& model);
 
   // The whole layers in each stage of our pipeline. A stage boundary in the middle of a layer moves
