@@ -4,6 +4,7 @@
 #include "graph/strings.h"
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/device_notes.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/run_flags.h"
 #include "tuner/launch/launcher.h"
@@ -150,6 +151,8 @@ int BenchCommand(const Strings& arguments) {
   const std::string table = fmt::format("{}, batch {}\n\n{}", packer.model().description,
                                         packer.model().batch_size, BenchTable(ranking));
   ranking.Sort();
+  if (const Candidate* const best = ranking.best())
+    NoteFlagsOfOtherDevice(flags, best->runs.front().device);
   std::cout << (request.json ? ToJson(ranking) : table);
   return ranking.best() == nullptr || watch.signal != 0 ? 1 : 0;
 }
