@@ -1,6 +1,7 @@
 #include "dataloader/token_format.h"
 
 #include <algorithm>
+#include <array>
 #include <random>
 
 #include "dataloader/dataset.h"
@@ -80,7 +81,7 @@ class TokenFormats : public testing::Test {
   static constexpr int kFormats = 7;
 
   ScratchFolder folder;
-  std::mt19937_64 random{7};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::mt19937_64 random{7};
 };
 
 TEST_F(TokenFormats, AnyFilesInAnyFormatsAreOneStream) {

@@ -1,3 +1,4 @@
+#include "graph/export.h"
 #include "graph/weight_file.h"
 #include "tests/support/command.h"
 #include "tests/support/runner.h"
@@ -157,6 +158,29 @@ TEST_F(Input, AFlagThatWouldBeIgnoredIsRefused) {
   }
 }
 
+TEST_F(Input, AFlagForTheOtherDeviceGetsANote) {
+  Pack("trial", kTinyMlp);
+  for (const std::string& line :
+       {std::string("replay trial"), std::string("check trial"), "train --steps 2 " + Mlp(""),
+        "bench --strategy dp=1 " + Mlp(""), "tune --out search -g 1 --max_trials 1 " + Mlp("")}) {
+    const std::string complaint = Complaint(line + " --tf32 --no_graph --threads 1", 0);
+    EXPECT_TRUE(Contains(complaint, "note: --tf32, --no_graph have no effect on the CPU")) << line;
+  }
+}
+
+TEST_F(Input, CheckPointsOutFlagsThatNoProgramUses) {
+  ProgramDesc desc = Export(Parse("feed %x: f32[1,2]  relu(X=%x) -> (Out=%y)"));
+  for (VarDesc& var : desc.blocks[0].vars) var.dims = {-1, -1};
+  Save("all/a.pdmodel", Serialize(desc));
+  Save("all/b.pdmodel", Serialize(desc));
+  EXPECT_EQ(Complaint("check all --static --shape x=2,3 --skip b.*", 0), "");
+  const std::string notes =
+      Complaint("check all --static --shape x=2,3 --shape z=1 --skip c.* --batch_size 2", 0);
+  for (const char* flag : {"--shape z", "--skip c.*", "--batch_size"})
+    EXPECT_TRUE(Contains(notes, flag + std::string(" applies to none")));
+  EXPECT_TRUE(Contains(Complaint("check all --record --max_growth 5%", 2), "cannot go with"));
+}
+
 TEST_F(Input, SamplesLimitOnlySyntheticData) {
   SaveNpy("x.npy", RandomTensor({DType::kFloat32, {12, 8}}, 0));
   EXPECT_TRUE(Contains(Refusal(Mlp("--data x.npy --feed y=x.npy --samples 8")), "--samples"));
@@ -196,6 +220,17 @@ TEST_F(Input, OverwritingAReleasedTrialRemovesItsResult) {
   Pack("trial", Mlp("--overwrite"));
   EXPECT_EQ(Manifest(Path("trial")).names(), std::set<std::string>{"profile_ctx.0"});
   EXPECT_EQ(std::distance(fs::directory_iterator(Path("trial")), fs::directory_iterator()), 2);
+}
+
+TEST_F(Input, AChangedSearchDoesNotCopyItsDataAgain) {
+  SaveNpy("x.npy", RandomTensor({DType::kFloat32, {12, 8}}, 0));
+  for (const char* flags : {"--data x.npy", "--data x.npy -b 2"})
+    Complaint("tune --out search -g 1 --max_trials 1 " + Mlp(flags), 0);
+  std::vector<fs::path> trials(fs::directory_iterator(Path("search/trials")), {});
+  std::erase_if(trials, [](const fs::path& path) { return !fs::is_directory(path); });
+  ASSERT_GE(trials.size(), 2U);
+  for (const fs::path& trial : trials)
+    EXPECT_EQ(fs::hard_link_count(trial / "data/0_x.npy"), trials.size());
 }
 
 TEST_F(Input, TrialsThatShareAFolderKeepOneCopyOfEqualFiles) {
