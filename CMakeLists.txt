@@ -7,6 +7,7 @@ set(SHAKEDOWN_SANITIZERS "" CACHE STRING "Value of -fsanitize, such as address,u
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Unity.cmake)
 include(cmake/Folder.cmake)
 
 # A folder includes only from the folders above it, which tools/lint checks.

@@ -46,6 +46,7 @@ file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS runtime/*.cc comm/*.cc ops/*.cc
 list(FILTER host_sources INCLUDE REGEX ${SHAKEDOWN_MODULE_SOURCE})
 
 add_library(shakedown_cuda_host STATIC ${host_sources})
+shakedown_unity(shakedown_cuda_host)
 target_include_directories(shakedown_cuda_host SYSTEM PUBLIC
   ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
 target_include_directories(shakedown_cuda_host PUBLIC ${PROJECT_SOURCE_DIR})

@@ -19,6 +19,8 @@ function(shakedown_folder name)
   endforeach()
 
   add_library(shakedown_${name} STATIC ${sources})
+  # tests/faulty_trial.cc has the linker replace a function of each, which needs calls between objects.
+  shakedown_unity(shakedown_${name} ALONE runtime/stream_order.cc runtime/cpu/fusion.cc)
   set_target_properties(shakedown_${name} PROPERTIES EXPORT_NAME ${name})
   target_compile_features(shakedown_${name} INTERFACE cxx_std_20)
   target_include_directories(shakedown_${name} PUBLIC

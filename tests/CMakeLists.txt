@@ -8,6 +8,7 @@ add_compile_options(-O0)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(shakedown_test_support STATIC ${support_sources})
+shakedown_unity(shakedown_test_support)
 target_link_libraries(shakedown_test_support PUBLIC shakedown_cli GTest::gtest Shakedown::highway)
 set_property(SOURCE support/assertions.cc APPEND PROPERTY COMPILE_DEFINITIONS
   SHAKEDOWN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -18,6 +19,7 @@ if(SHAKEDOWN_SANITIZERS STREQUAL thread)
   list(FILTER test_sources INCLUDE REGEX "/(background_queue|groups|collective|read|threads|remote_store)_test")
 endif()
 add_executable(shakedown_tests ${test_sources})
+shakedown_unity(shakedown_tests)
 target_link_libraries(shakedown_tests PRIVATE shakedown_test_support shakedown_fuzz_targets
   GTest::gtest_main nlohmann_json::nlohmann_json)
 add_dependencies(shakedown_tests shakedown)

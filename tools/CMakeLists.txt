@@ -3,6 +3,7 @@ find_package(mimalloc REQUIRED)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_library(shakedown_cli STATIC ${cli_sources})
+shakedown_unity(shakedown_cli)
 target_link_libraries(shakedown_cli PUBLIC shakedown_tuner
   PRIVATE Boost::program_options nlohmann_json::nlohmann_json)
 

@@ -8,7 +8,7 @@ namespace {
 
 bool IsTransposed(const OpView& op) { return op.def().name == "conv2d_transpose"; }
 
-TensorType OutputType(const Inference& op) {
+TensorType ConvOutputType(const Inference& op) {
   op.RequireFloat("Input");
   op.RequireRank("Filter", 4);
   op.RequireType("Filter", {op.Type("Input").dtype, op.Dims("Filter")});
@@ -16,12 +16,12 @@ TensorType OutputType(const Inference& op) {
 }
 
 void InferGrad(Inference& op) {
-  op.RequireType("Output@GRAD", OutputType(op));
+  op.RequireType("Output@GRAD", ConvOutputType(op));
   op.Set("Input@GRAD", op.Type("Input"));
   op.Set("Filter@GRAD", op.Type("Filter"));
 }
 
-Labels LabelsOf(const OpView& op) {
+Labels ConvLabels(const OpView& op) {
   const ConvShape shape = ConvShape::Of(op);
   const char in = shape.groups == 1 ? 'c' : '.';
   const char out = shape.groups == 1 ? 'o' : '.';
@@ -94,9 +94,9 @@ void DefineConv2d(OpRegistry& ops) {
                       {"fuse_activation", ""},
                       {"fuse_relu_before_depthwise_conv", false},
                       {"fuse_residual_connection", false}},
-            .infer = [](Inference& op) { op.Set("Output", OutputType(op)); },
+            .infer = [](Inference& op) { op.Set("Output", ConvOutputType(op)); },
             .gradient = UseGradOp,
-            .labels = LabelsOf,
+            .labels = ConvLabels,
             .flops = Flops,
             .precision = Precision::kLow};
   ops.Add(def);

@@ -8,12 +8,12 @@
 namespace shakedown {
 namespace {
 
-TensorType OutputType(const Inference& op) {
+TensorType PoolOutputType(const Inference& op) {
   op.RequireFloat("X");
   return {op.Type("X").dtype, PoolShape::Of(op).output.shape()};
 }
 
-Labels LabelsOf(const OpView& op) {
+Labels PoolLabels(const OpView& op) {
   const std::string labels = Images::Of(op, "X").Labels('n', 'c');
   return {{{"X", labels}, {"Out", labels}, {"X@GRAD", labels}, {"Out@GRAD", labels}}};
 }
@@ -57,17 +57,17 @@ void DefinePool2d(OpRegistry& ops) {
                          {"exclusive", true},
                          {"ceil_mode", false},
                          {"data_format", "NCHW"}},
-            .infer = [](Inference& op) { op.Set("Out", OutputType(op)); },
+            .infer = [](Inference& op) { op.Set("Out", PoolOutputType(op)); },
             .gradient = UseGradOp,
-            .labels = LabelsOf};
+            .labels = PoolLabels};
   ops.Add(def);
 
   def.name = "pool2d_grad";
   def.inputs = {"X", "Out", "Out@GRAD"};
   def.outputs = {"X@GRAD"};
   def.infer = [](Inference& op) {
-    op.RequireType("Out", OutputType(op));
-    op.RequireType("Out@GRAD", OutputType(op));
+    op.RequireType("Out", PoolOutputType(op));
+    op.RequireType("Out@GRAD", PoolOutputType(op));
     op.Set("X@GRAD", op.Type("X"));
   };
   def.gradient = {};

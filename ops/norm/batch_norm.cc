@@ -18,7 +18,7 @@ TensorType PerChannel(const Inference& op) {
   return type;
 }
 
-void Infer(Inference& op) {
+void InferBatchNorm(Inference& op) {
   const TensorType per_channel = PerChannel(op);
   op.Set("Y", op.Type("X"));
   // As in Paddle, SavedVariance holds the inverse of the standard deviation.
@@ -28,7 +28,7 @@ void Infer(Inference& op) {
   op.Set("ReserveSpace", {per_channel.dtype, {0}});
 }
 
-void InferGrad(Inference& op) {
+void InferBatchNormGrad(Inference& op) {
   const TensorType per_channel = PerChannel(op);
   op.RequireType("Y@GRAD", op.Type("X"));
   op.Set("X@GRAD", op.Type("X"));
@@ -37,7 +37,7 @@ void InferGrad(Inference& op) {
 }
 
 // Statistics over the batch tie its samples together, so only the channels can be split.
-Labels LabelsOf(const OpView& op) {
+Labels BatchNormLabels(const OpView& op) {
   std::string whole(op.Rank("X"), '.');
   whole[ChannelAxis(op)] = 'c';
   Labels labels{.mixes_samples = true};
@@ -78,9 +78,9 @@ void DefineBatchNorm(OpRegistry& ops) {
                          {"use_global_stats", false},
                          {"trainable_statistics", false}},
             .fixed = {{"fuse_with_relu", false}},
-            .infer = Infer,
+            .infer = InferBatchNorm,
             .gradient = UseGradOp,
-            .labels = LabelsOf,
+            .labels = BatchNormLabels,
             .precision = Precision::kFull,
             .overwrites = {{"Y", "X"}, {"MeanOut", "Mean"}, {"VarianceOut", "Variance"}}};
   ops.Add(def);
@@ -93,7 +93,7 @@ void DefineBatchNorm(OpRegistry& ops) {
   }
   def.outputs = {Slot("X@GRAD").Optional(), Slot("Scale@GRAD").Optional(),
                  Slot("Bias@GRAD").Optional()};
-  def.infer = InferGrad;
+  def.infer = InferBatchNormGrad;
   def.gradient = {};
   def.overwrites = {{"X@GRAD", "Y@GRAD"}};
   ops.Add(def);

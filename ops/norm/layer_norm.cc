@@ -24,14 +24,14 @@ Types CheckedTypes(const Inference& op) {
   return types;
 }
 
-void Infer(Inference& op) {
+void InferLayerNorm(Inference& op) {
   const Types types = CheckedTypes(op);
   op.Set("Y", op.Type("X"));
   op.Set("Mean", types.per_row);
   op.Set("Variance", types.per_row);
 }
 
-void InferGrad(Inference& op) {
+void InferLayerNormGrad(Inference& op) {
   const Types types = CheckedTypes(op);
   op.RequireType("Mean", types.per_row);
   op.RequireType("Variance", types.per_row);
@@ -41,7 +41,7 @@ void InferGrad(Inference& op) {
   op.Set("Bias@GRAD", types.per_column);
 }
 
-Labels LabelsOf(const OpView& op) {
+Labels LayerNormLabels(const OpView& op) {
   const std::string rows = Letters(static_cast<int>(op.Int("begin_norm_axis")));
   const std::string whole = rows + std::string(op.Rank("X") - rows.size(), '.');
   return {{{"X", whole},
@@ -62,9 +62,9 @@ void DefineLayerNorm(OpRegistry& ops) {
                        Slot("Bias").Optional().Wide()},
             .outputs = {"Y", "Mean", "Variance"},
             .defaults = {{"epsilon", 1e-5F}, {"begin_norm_axis", 1}},
-            .infer = Infer,
+            .infer = InferLayerNorm,
             .gradient = UseGradOp,
-            .labels = LabelsOf,
+            .labels = LayerNormLabels,
             .precision = Precision::kFull,
             .overwrites = {{"Y", "X"}}};
   ops.Add(def);
@@ -78,7 +78,7 @@ void DefineLayerNorm(OpRegistry& ops) {
                 "Y@GRAD"};
   def.outputs = {Slot("X@GRAD").Optional(), Slot("Scale@GRAD").Optional(),
                  Slot("Bias@GRAD").Optional()};
-  def.infer = InferGrad;
+  def.infer = InferLayerNormGrad;
   def.gradient = {};
   def.overwrites = {{"X@GRAD", "Y@GRAD"}};
   ops.Add(def);

@@ -5,7 +5,7 @@ namespace shakedown {
 namespace {
 
 // -1 keeps a dimension of X.
-void Infer(Inference& op) {
+void InferExpand(Inference& op) {
   Shape target = op.Has("Y") ? op.Dims("Y") : op.IntList(op.def().shape_attribute);
   const Shape from = PadShape(op.Dims("X"), static_cast<int>(target.size()));
   for (size_t i = 0; i < target.size(); ++i) {
@@ -16,9 +16,11 @@ void Infer(Inference& op) {
   op.Set("Out", {op.Type("X").dtype, target});
 }
 
-void Gradient(GradientBuilder& g) { g.Set("X", SumTo(g.builder(), g.Grad("Out"), g.Dims("X"))); }
+void ExpandGradient(GradientBuilder& g) {
+  g.Set("X", SumTo(g.builder(), g.Grad("Out"), g.Dims("X")));
+}
 
-Labels LabelsOf(const OpView& op) {
+Labels ExpandLabels(const OpView& op) {
   Labels labels = SameLabels(op, {"Out", "Y"});
   labels.of_slot["X"] = BroadcastLabels(op.Dims("X"), op.Dims("Out"));
   return labels;
@@ -29,9 +31,9 @@ OpDef Expand(std::string name, std::vector<Slot> inputs, const std::string& attr
           .inputs = std::move(inputs),
           .outputs = {"Out"},
           .defaults = {{attribute, Ints()}},
-          .infer = Infer,
-          .gradient = Gradient,
-          .labels = LabelsOf,
+          .infer = InferExpand,
+          .gradient = ExpandGradient,
+          .labels = ExpandLabels,
           .shape_attribute = attribute};
 }
 

@@ -10,7 +10,7 @@
 namespace shakedown {
 namespace {
 
-void Infer(Inference& op) {
+void InferPad(Inference& op) {
   TensorType type = op.Type("X");
   const Padding padding = Padding::Of(op, type.rank());
   for (int dim = 0; dim < type.rank(); ++dim) {
@@ -47,7 +47,7 @@ ValueId FoldedBack(GradientBuilder& g, const Padding& padding, const Shape& shap
   return sums;
 }
 
-void Gradient(GradientBuilder& g) {
+void PadGradient(GradientBuilder& g) {
   // Paddle does not give pad_grad its X.
   Shape shape = g.builder().TypeOf(g.Grad("Out")).shape;
   const Padding padding = Padding::Of(g, static_cast<int>(shape.size()));
@@ -69,7 +69,7 @@ void Gradient(GradientBuilder& g) {
                     {{"axes", axes}, {"starts", starts}, {"ends", ends}}));
 }
 
-Labels LabelsOf(const OpView& op) {
+Labels PadLabels(const OpView& op) {
   std::string letters = Letters(op.Rank("X"));
   for (size_t i = 0; i < letters.size(); ++i) {
     if (op.Dims("X")[i] != op.Dims("Out")[i]) letters[i] = '.';
@@ -123,9 +123,9 @@ void DefinePad(OpRegistry& ops) {
             .inputs = {"X"},
             .outputs = {"Out"},
             .defaults = {{"paddings", Ints()}, {"pad_value", 0.0}},
-            .infer = Infer,
-            .gradient = Gradient,
-            .labels = LabelsOf};
+            .infer = InferPad,
+            .gradient = PadGradient,
+            .labels = PadLabels};
   ops.Add(def);
 
   def.name = "pad2d";

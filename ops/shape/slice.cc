@@ -29,7 +29,7 @@ TensorType SliceType(const OpView& op) {
   return {op.Type("Input").dtype, shape};
 }
 
-void Infer(Inference& op) {
+void InferSlice(Inference& op) {
   std::optional<Ints> contents;
   if (const std::optional<Ints>& whole = op.Contents("Input"); whole && op.Rank("Input") == 1) {
     const SliceBox box = SliceBox::Of(op);
@@ -40,7 +40,7 @@ void Infer(Inference& op) {
   op.Set("Out", SliceType(op), contents);
 }
 
-Labels LabelsOf(const OpView& op) {
+Labels SliceLabels(const OpView& op) {
   std::string whole = Letters(op.Rank("Input"));
   for (const int64_t axis : op.IntList("axes")) whole[NormalizeAxis(axis, op.Rank("Input"))] = '.';
   const std::string part = Decreased(op, whole);
@@ -107,9 +107,9 @@ void DefineSlice(OpRegistry& ops) {
                    {"starts", Ints()},
                    {"ends", Ints()},
                    {"decrease_axis", Ints()}},
-      .infer = Infer,
+      .infer = InferSlice,
       .gradient = UseGradOp,
-      .labels = LabelsOf};
+      .labels = SliceLabels};
   DefineWithGradient(ops, def);
 
   def.name = "strided_slice";

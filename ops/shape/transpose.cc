@@ -9,20 +9,20 @@
 namespace shakedown {
 namespace {
 
-void Infer(Inference& op) {
+void InferTranspose(Inference& op) {
   op.RequireRank("X", static_cast<int>(op.IntList("axis").size()));
   op.Set("Out", {op.Type("X").dtype, Permuted(op.Dims("X"), Permutation(op))});
   SetXShape(op);
 }
 
-void Gradient(GradientBuilder& g) {
+void TransposeGradient(GradientBuilder& g) {
   const Ints permutation = Permutation(g);
   Ints inverse(permutation.size());
   for (int i = 0; i < std::ssize(inverse); ++i) inverse[permutation[i]] = i;
   g.Set("X", g.Emit("transpose2", {{"X", g.Grad("Out")}}, {{"axis", inverse}}));
 }
 
-Labels LabelsOf(const OpView& op) {
+Labels TransposeLabels(const OpView& op) {
   const std::string letters = Letters(op.Rank("X"));
   return {.of_slot = {{"X", letters}, {"Out", Permuted(letters, Permutation(op))}}, .linear = true};
 }
@@ -47,9 +47,9 @@ void DefineTranspose(OpRegistry& ops) {
            .inputs = {"X"},
            .outputs = {"Out", XShapeSlot()},
            .defaults = {{"axis", Ints()}},
-           .infer = Infer,
-           .gradient = Gradient,
-           .labels = LabelsOf});
+           .infer = InferTranspose,
+           .gradient = TransposeGradient,
+           .labels = TransposeLabels});
 }
 
 }  // namespace shakedown

@@ -86,7 +86,7 @@ TEST_F(RecordComparison, ANaNOrAMissingNumberNeverPasses) {
                Summarize("y", Floats({2}, {1, std::nan("")})));
 }
 
-double Distance(const HostTensor& recorded, const HostTensor& now) {
+double RecordDistance(const HostTensor& recorded, const HostTensor& now) {
   return Deviations({.outputs = {{"y", Summarize("y", recorded)}}},
                     {.outputs = {{"y", Summarize("y", now)}}})
       .at(0)
@@ -94,10 +94,10 @@ double Distance(const HostTensor& recorded, const HostTensor& now) {
 }
 
 TEST(OutputSummaries, SmallProbabilitiesCountAndCancelledSumsDoNot) {
-  EXPECT_NEAR(Distance(Floats({2}, {1, 1e-9}), Floats({2}, {1, 2e-9})), 1, 1e-6);
-  EXPECT_LT(Distance(Floats({2}, {-1, 1e-9}), Floats({2}, {-1, 2e-9})), 1e-8);
+  EXPECT_NEAR(RecordDistance(Floats({2}, {1, 1e-9}), Floats({2}, {1, 2e-9})), 1, 1e-6);
+  EXPECT_LT(RecordDistance(Floats({2}, {-1, 1e-9}), Floats({2}, {-1, 2e-9})), 1e-8);
   const TensorType ids{DType::kInt64, {1}};
-  EXPECT_EQ(Distance(Tensor(ids, {1e12}), Tensor(ids, {1e12 + 1})), INFINITY);
+  EXPECT_EQ(RecordDistance(Tensor(ids, {1e12}), Tensor(ids, {1e12 + 1})), INFINITY);
 }
 
 TEST(OutputSummaries, ShowAnyOneElementChangedOrTwoSwappedButNoRounding) {
@@ -111,12 +111,12 @@ TEST(OutputSummaries, ShowAnyOneElementChangedOrTwoSwappedButNoRounding) {
 
     HostTensor now = recorded;
     for (float& element : now.As<float>()) element *= random() % 2 == 0 ? 1 + 1e-6F : 1 - 1e-6F;
-    EXPECT_LT(Distance(recorded, now), 1e-5) << seed;
+    EXPECT_LT(RecordDistance(recorded, now), 1e-5) << seed;
     std::swap(now.As<float>()[one], now.As<float>()[other]);
-    EXPECT_GT(Distance(recorded, now), 1e-4) << seed;
+    EXPECT_GT(RecordDistance(recorded, now), 1e-4) << seed;
     now = recorded;
     now.As<float>()[other] += 0.1F;
-    EXPECT_GT(Distance(recorded, now), 1e-4) << seed;
+    EXPECT_GT(RecordDistance(recorded, now), 1e-4) << seed;
   }
 }
 

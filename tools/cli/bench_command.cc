@@ -4,8 +4,8 @@
 #include "graph/strings.h"
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/device_notes.h"
 #include "tools/cli/model_flags.h"
+#include "tools/cli/notes.h"
 #include "tools/cli/run_flags.h"
 #include "tuner/launch/launcher.h"
 #include "tuner/launch/saved_trial.h"
@@ -18,7 +18,7 @@
 namespace shakedown {
 namespace {
 
-constexpr const char* kIntroduction =
+constexpr const char* kBenchIntroduction =
     R"(Runs a list of strategies side by side: those given, or else no tensor parallelism and then every
 layout of it that the devices allow. It takes the flags of `colossalai benchmark`, and its defaults.
 
@@ -127,14 +127,14 @@ bool RunRow(Candidate& row, const ModelPacker& packer, const RunSettings& settin
 
 int BenchCommand(const Strings& arguments) {
   BenchRequest request;
-  Flags flags(kIntroduction);
+  Flags flags(kBenchIntroduction);
   AddFlags(flags, request);
   if (!flags.Parse(arguments)) return 0;
   TakeDefaults(flags, request);
   request.model.Settle(flags, "bench", arguments);
 
   const ModelPacker packer(request.model.source, request.model.options, AllOps());
-  for (const std::string& note : packer.notes()) std::cerr << "shakedown: note: " << note << "\n";
+  for (const std::string& note : packer.notes()) Note(note);
   Ranking ranking{RowsOf(request)};
   Watch watch{.speaker = -1};
   {

@@ -8,7 +8,7 @@
 namespace shakedown {
 namespace {
 
-constexpr const char* kIntroduction =
+constexpr const char* kCheckIntroduction =
     R"(Asks whether saved programs still execute as they did on record. It finds the saved trials and
 Paddle models in each PATH, runs each in a process of its own, and changes none of them. The exit
 status is 1 if any fails, if a PATH holds none, or if all are skipped.
@@ -79,7 +79,7 @@ int CheckCommand(const Strings& arguments) {
   bool json = false;
   CheckRequest request;
   CheckSettings& settings = request.settings;
-  Flags flags(kIntroduction);
+  Flags flags(kCheckIntroduction);
   flags.SetPositionals("PATH", paths);
   flags.AddSwitch("static", "Verify and plan every rank and match their collectives; run nothing",
                   settings.only_static);

@@ -6,14 +6,14 @@
 
 #include "graph/files.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/device_notes.h"
 #include "tools/cli/flags.h"
+#include "tools/cli/notes.h"
 #include "tuner/doctor/diagnosis.h"
 
 namespace shakedown {
 namespace {
 
-constexpr const char* kIntroduction =
+constexpr const char* kDoctorIntroduction =
     R"(Lists this machine's devices and libraries, and checks every kernel, with its gradient and in each
 precision, against the answer of the CPU's plainest kernels. On a GPU, a check also fails if cuBLASLt
 or cuDNN refuses an op that it should run.
@@ -51,7 +51,7 @@ int DoctorCommand(const Strings& arguments) {
   SelfTestOptions options;
   std::string progress_file;
   bool json = false;
-  Flags flags(kIntroduction);
+  Flags flags(kDoctorIntroduction);
   flags.Add("device", "auto|cpu|cuda", "What to test (default auto: the CPU, and a GPU if any)",
             [&](const std::string& text) {
               device = OneOf(text, {"auto", "cpu", "cuda"});

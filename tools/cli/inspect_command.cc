@@ -8,7 +8,7 @@
 namespace shakedown {
 namespace {
 
-constexpr const char* kIntroduction =
+constexpr const char* kInspectIntroduction =
     R"(Shows one rank of a saved trial without running it: its programs, groups, dataset and memory
 plan, and any ops that are not supported.
 
@@ -21,7 +21,7 @@ int InspectCommand(const Strings& arguments) {
   std::string path;
   bool json = false;
   RunSettings settings;
-  Flags flags(kIntroduction);
+  Flags flags(kInspectIntroduction);
   flags.SetPositional("PATH", path);
   AddThreadsFlag(flags, settings);
   flags.AddSwitch("json", "Print one JSON document", json);

@@ -5,12 +5,13 @@
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/model_flags.h"
+#include "tools/cli/notes.h"
 #include "tuner/trial/run_settings.h"
 
 namespace shakedown {
 namespace {
 
-constexpr const char* kIntroduction =
+constexpr const char* kPackIntroduction =
     R"(Writes a saved trial: a folder with a context for each rank, and the data and weights they read.
 The folder can be moved. Run it with `shakedown replay DIR`.
 
@@ -89,7 +90,7 @@ TrialDraft Draft(const Flags& flags, PackRequest& request, const Strings& argume
 
 int PackCommand(const Strings& arguments) {
   PackRequest request;
-  Flags flags(kIntroduction);
+  Flags flags(kPackIntroduction);
   AddCommonFlags(flags, request);
   request.model.AddModelFlags(flags, "How to divide the work (default dp=1)");
   AddPaddleFlags(flags, request.paddle);
@@ -99,7 +100,7 @@ int PackCommand(const Strings& arguments) {
   const TrialDraft draft = Draft(flags, request, arguments, ops);
   const std::optional<std::string> obstacle = SaveTrial(draft, request.out, request.overwrite, ops);
   const TrialContext& context = draft.context;
-  for (const std::string& note : draft.notes) std::cerr << "shakedown: note: " << note << "\n";
+  for (const std::string& note : draft.notes) Note(note);
   if (obstacle) std::cerr << "shakedown: warning: this trial will not run: " << *obstacle << "\n";
   if (request.json) {
     using Json = nlohmann::ordered_json;

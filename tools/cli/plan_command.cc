@@ -7,6 +7,7 @@
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/model_flags.h"
+#include "tools/cli/notes.h"
 #include "tools/cli/run_flags.h"
 #include "tools/cli/search_flags.h"
 #include "tuner/report/ranking_text.h"
@@ -16,7 +17,7 @@
 namespace shakedown {
 namespace {
 
-constexpr const char* kIntroduction =
+constexpr const char* kPlanIntroduction =
     R"(Predicts each strategy's memory and speed without running it, for any number of devices.
 
 Usage: shakedown plan --model MODEL [--strategy S]... [--hardware NAME|FILE] [options]
@@ -26,7 +27,7 @@ Examples:
   shakedown plan --model mlp --strategy dp=2 --strategy tp=2 --precision bf16
 )";
 
-constexpr size_t kRowsShown = 40;
+constexpr size_t kPlanRowsShown = 40;
 
 struct PlanRequest {
   ModelRequest model;
@@ -92,8 +93,6 @@ std::string PrecisionsOf(const std::vector<Candidate>& candidates) {
   return Join(names, " and ");
 }
 
-void Note(const std::string& text) { std::cerr << "shakedown: note: " << text << "\n"; }
-
 // In each row too, since a table or a JSON document outlives what went to stderr.
 void TellOfMissingKernels(const std::string& why, Ranking& ranking) {
   if (why.empty()) return;
@@ -111,7 +110,7 @@ void TellOfMissingKernels(const std::string& why, Ranking& ranking) {
 
 int PlanCommand(const Strings& arguments) {
   PlanRequest request;
-  Flags flags(kIntroduction);
+  Flags flags(kPlanIntroduction);
   AddFlags(flags, request);
   if (!flags.Parse(arguments)) return 0;
   RefuseIgnoredFlags(flags);
@@ -150,7 +149,7 @@ int PlanCommand(const Strings& arguments) {
       PrecisionsOf(ranking.candidates), machine.ranks, machine.hardware.name);
   ranking.Sort();
   std::cout << (request.json ? ToJson(ranking)
-                             : heading + "\n\n" + SearchTable(ranking, kRowsShown));
+                             : heading + "\n\n" + SearchTable(ranking, kPlanRowsShown));
   return ranking.best() == nullptr ? 1 : 0;
 }
 

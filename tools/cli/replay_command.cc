@@ -8,7 +8,7 @@
 namespace shakedown {
 namespace {
 
-constexpr const char* kIntroduction =
+constexpr const char* kReplayIntroduction =
     R"(Runs every rank of a saved trial, and says whether the outcome on record recurred. It never
 changes the trial, whose folder may be read-only. The exit status is 0 if the run succeeds.
 
@@ -28,7 +28,7 @@ int ReplayCommand(const Strings& arguments) {
   bool as_recorded = false;
   bool json = false;
   RunSettings settings;
-  Flags flags(kIntroduction);
+  Flags flags(kReplayIntroduction);
   flags.SetPositional("PATH", path);
   flags.Add("out", "DIR", "Keep this run's result and logs here", SetText(out));
   flags.AddSwitch("as_recorded",

@@ -7,6 +7,7 @@
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/model_flags.h"
+#include "tools/cli/notes.h"
 #include "tools/cli/run_flags.h"
 #include "tuner/launch/training_run.h"
 #include "tuner/report/progress_bar.h"
@@ -16,7 +17,7 @@
 namespace shakedown {
 namespace {
 
-constexpr const char* kIntroduction =
+constexpr const char* kTrainIntroduction =
     R"(Trains a model under one strategy, with the program that tune and bench measure.
 
 Usage: shakedown train --model MODEL --strategy S (--steps N | --epochs N) [options]
@@ -37,8 +38,6 @@ struct TrainRequest {
   bool json = false;
   bool yaml = false;
 };
-
-void Note(const std::string& text) { std::cerr << "shakedown: note: " << text << "\n"; }
 
 void AddFlags(Flags& flags, TrainRequest& request) {
   TrainingOptions& options = request.options;
@@ -88,7 +87,7 @@ void AddFlags(Flags& flags, TrainRequest& request) {
 // Reads what the command that is being resumed asked for.
 void RecallCommand(const RecordedRun& run, TrainRequest& request) {
   TrainRequest earlier;
-  Flags flags(kIntroduction);
+  Flags flags(kTrainIntroduction);
   AddFlags(flags, earlier);
   try {
     const Strings words = CommandWords(run.command);
@@ -213,7 +212,7 @@ int RunAndReport(const TrainRequest& request, const ModelPacker& packer,
 
 int TrainCommand(const Strings& arguments) {
   TrainRequest request;
-  Flags flags(kIntroduction);
+  Flags flags(kTrainIntroduction);
   AddFlags(flags, request);
   if (!flags.Parse(arguments)) return 0;
   request.model.Settle(flags, "train", arguments);

@@ -3,8 +3,8 @@
 #include "graph/strings.h"
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/device_notes.h"
 #include "tools/cli/model_flags.h"
+#include "tools/cli/notes.h"
 #include "tools/cli/run_flags.h"
 #include "tools/cli/search_flags.h"
 #include "tuner/report/framework_exports.h"
@@ -20,7 +20,7 @@
 namespace shakedown {
 namespace {
 
-constexpr const char* kIntroduction =
+constexpr const char* kTuneIntroduction =
     R"(Finds the fastest strategy that fits and trains as the serial run does. Run it again to resume.
 
 Usage: shakedown tune --model MODEL --out DIR [options]
@@ -30,7 +30,7 @@ Examples:
   shakedown tune --model smol/config.json --batch_size 64 --target deepspeed --max_minutes 10 --out search
 )";
 
-constexpr size_t kRowsShown = 100;
+constexpr size_t kTuneRowsShown = 100;
 constexpr double kMostStolen = 0.05;
 
 struct TuneRequest {
@@ -93,7 +93,7 @@ SearchFolder::Facts FactsOf(const TuneRequest& request, const Model& model, cons
 
 int TuneCommand(const Strings& arguments) {
   TuneRequest request;
-  Flags flags(kIntroduction);
+  Flags flags(kTuneIntroduction);
   AddFlags(flags, request);
   if (!flags.Parse(arguments)) return 0;
   if (request.out.empty()) throw UsageError("--out is missing");
@@ -162,7 +162,7 @@ int TuneCommand(const Strings& arguments) {
                   notes.empty() ? "" : "\n", ranking.trials_run, folder.report().string());
   folder.Log(ending);
   std::cout << (request.json ? ToJson(ranking)
-                             : "\n" + SearchTable(ranking, kRowsShown) + "\n" + ending + "\n");
+                             : "\n" + SearchTable(ranking, kTuneRowsShown) + "\n" + ending + "\n");
   return ranking.best() == nullptr || search.signal() != 0 ? 1 : 0;
 }
 

@@ -1,7 +1,4 @@
-"""Runs clang-tidy on each source file whose text, headers or settings it has not yet passed.
-
-Most of its time goes on the headers, so files that compile alike are joined and checked as one.
-"""
+"""Runs clang-tidy on each compiled unit whose text, headers or settings it has not yet passed."""
 
 import functools
 import hashlib
@@ -12,7 +9,6 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,21 +22,14 @@ TIDY = [
     # Highway kernels are the same text for every instruction set, so one is enough to check.
     "--extra-arg=-DHWY_COMPILE_ONLY_STATIC",
 ]
-MOST_JOINED = 16
-# What an unindented line declares.
-DECLARATION = re.compile(
-    r"^(?:(?:struct|class|enum class|enum) (\w+)|(?!using |namespace )\w[^\n(={]* \**(\w+) ?[(={\[]"
-    r"|using (\w+ = .*))",
-    re.MULTILINE,
-)
 
 
 @dataclass(frozen=True)
-class Source:
-    path: Path
-    flags: tuple[str, ...]
-    settings: tuple[Path, ...]
-    headers: tuple[Path, ...]
+class Unit:
+    """One source, or those that the unity build compiles together."""
+
+    sources: list[Path]
+    flags: list[str]
     # Exists once it has passed.
     stamp: Path
 
@@ -51,7 +40,7 @@ def output_of(*command: str | Path) -> str:
 
 @functools.cache
 def file_hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    return hashlib.sha256(path.read_bytes().replace(bytes(ROOT), b"")).hexdigest()
 
 
 def inputs_by_object(build: Path) -> dict[str, list[Path]]:
@@ -63,100 +52,58 @@ def inputs_by_object(build: Path) -> dict[str, list[Path]]:
     return inputs
 
 
-def find_sources(build: Path, cache: Path) -> list[Source]:
+def find_units(build: Path, cache: Path) -> list[Unit]:
     inputs = inputs_by_object(build)
     version = output_of("clang-tidy", "--version").splitlines()[0]
-    sources = []
+    units = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
         path = Path(entry["file"])
+        sources = [path]
+        if path.parent.name == "Unity":
+            sources = [Path(name) for name in re.findall(r'#include "(.*)"', path.read_text())]
         # clang-tidy 14 cannot read CUDA 13, so kernels are checked as the emulator compiles them.
-        if path.is_relative_to(build) or " -x cu " in entry["command"]:
+        if sources[0].is_relative_to(build) or " -x cu " in entry["command"]:
             continue
         words = shlex.split(entry["command"])
         read = inputs[words[words.index("-o") + 1]]
-        settings = [file for folder in path.parents if (file := folder / ".clang-tidy").exists()]
+        settings = [
+            file for folder in sources[0].parents if (file := folder / ".clang-tidy").exists()
+        ]
         # Paths are left out of the key, so that another checkout can use the cache.
         facts = [version, *TIDY, entry["command"].replace(str(ROOT), "")]
         facts += sorted(file_hash(file) for file in settings + read)
         stamp = cache / hashlib.sha256("\n".join(facts).encode()).hexdigest()
-        headers = tuple(file for file in read if file.is_relative_to(ROOT))
-        flags = tuple(words[1 : words.index("-o")])
-        sources.append(Source(path, flags, tuple(settings), headers, stamp))
-    return sources
+        units.append(Unit(sources, words[1 : words.index("-o")], stamp))
+    return sorted(units, key=lambda unit: len(unit.sources), reverse=True)
 
 
-@functools.cache
-def declared_in(path: Path, private: bool) -> dict[str, str]:
-    """Each name with its meaning, which only two equal aliases share."""
-    text = path.read_text()
-    if private:
-        text = "".join(re.findall(r"^namespace \{$.*?^\}  // namespace$", text, re.M | re.S))
-    found = ("".join(groups) for groups in DECLARATION.findall(text))
-    return {line.split()[0]: line if " " in line else str(path) for line in found}
-
-
-def clashes(one: Source, other: Source) -> bool:
-    own = declared_in(one.path, True)
-    unseen = set(other.headers) - set(one.headers)
-    return any(
-        own.get(name, meaning) != meaning
-        for file in unseen
-        for name, meaning in declared_in(file, False).items()
-    )
-
-
-def join(sources: list[Source]) -> list[list[Source]]:
-    alike: dict[object, list[list[Source]]] = defaultdict(list)
-    for source in sources:
-        # These include themselves, or must start a unit.
-        alone = re.search(r"HWY_|^int main\(", source.path.read_text(), re.M) and source.path
-        units = alike[source.flags, source.settings, alone]
-        for unit in units:
-            if len(unit) < MOST_JOINED and not any(
-                clashes(source, other) or clashes(other, source) for other in unit
-            ):
-                unit.append(source)
-                break
-        else:
-            units.append([source])
-    return sorted((unit for units in alike.values() for unit in units), key=len, reverse=True)
-
-
-def check(unit: list[Source], build: Path) -> bool:
-    first = unit[0]
-    texts = [source.path.read_text() for source in unit]
+def check(unit: Unit, build: Path) -> bool:
+    # Some checks look only at the main file, so the sources are pasted together, not included.
+    texts = [source.read_text() for source in unit.sources]
     origins = [
-        (source, number + 1)
-        for source, text in zip(unit, texts, strict=True)
+        f"{source}:{number + 1}:"
+        for source, text in zip(unit.sources, texts, strict=True)
         for number in range(text.count("\n"))
     ]
-    config = "--config=" + output_of("clang-tidy", "--dump-config", first.path, "--")
+    config = "--config=" + output_of("clang-tidy", "--dump-config", unit.sources[0], "--")
     with tempfile.NamedTemporaryFile("w", suffix=".cc") as joined:
         joined.write("".join(texts))
         joined.flush()
-        file = joined.name if len(unit) > 1 else str(first.path)
-        command = [*TIDY, config, file, "--", *first.flags]
+        file = joined.name if len(texts) > 1 else str(unit.sources[0])
+        command = [*TIDY, config, file, "--", *unit.flags]
         run = subprocess.run(command, capture_output=True, text=True, cwd=build)
     if run.returncode == 0:
-        for source in unit:
-            source.stamp.touch()
+        unit.stamp.touch()
         return True
-    if len(unit) > 1 and "[clang-diagnostic-" in run.stdout:
-        # They do not compile as one after all.
-        return all([check(unit[::2], build), check(unit[1::2], build)])
-
-    def origin_of(place: re.Match[str]) -> str:
-        source, line = origins[int(place[1]) - 1]
-        return f"{source.path}:{line}:"
-
-    print(re.sub(re.escape(file) + r":(\d+):", origin_of, run.stdout or run.stderr), flush=True)
+    place = re.escape(file) + r":(\d+):"
+    print(re.sub(place, lambda at: origins[int(at[1]) - 1], run.stdout or run.stderr), flush=True)
     return False
 
 
 def main() -> int:
     build, cache = (Path(argument).resolve() for argument in sys.argv[1:])
     cache.mkdir(parents=True, exist_ok=True)
-    units = join([source for source in find_sources(build, cache) if not source.stamp.exists()])
+    units = [unit for unit in find_units(build, cache) if not unit.stamp.exists()]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return 0 if all(list(pool.map(lambda unit: check(unit, build), units))) else 1
 

@@ -44,8 +44,8 @@ ValueId Embed(ModelBuilder& model, const TransformerSizes& sizes, ValueId ids, i
                        sizes.embedding_dropout);
 }
 
-ValueId Layer(ModelBuilder& model, const TransformerSizes& sizes, const LayerNames& names,
-              ValueId x, double feed_forward_dropout) {
+ValueId EncoderLayer(ModelBuilder& model, const TransformerSizes& sizes, const LayerNames& names,
+                     ValueId x, double feed_forward_dropout) {
   const auto project = [&](const char* part) {
     return SplitHeads(model, sizes,
                       model.Linear(names.projections + part, x, sizes.width, sizes.deviation));
@@ -92,7 +92,8 @@ ForwardPass BuildBert(ModelBuilder& model, const ModelSpec& spec) {
                               name + "intermediate.dense",
                               name + "output.dense",
                               name + "output.LayerNorm"};
-    x = model.main().Name(Layer(model, sizes, names, x, sizes.residual_dropout), name + "out");
+    x = model.main().Name(EncoderLayer(model, sizes, names, x, sizes.residual_dropout),
+                          name + "out");
   }
   return {ClassLoss(model, spec, sizes, "pooler.dense", x, labels), sizes.Describe()};
 }
@@ -111,7 +112,7 @@ ForwardPass BuildAlbert(ModelBuilder& model, const ModelSpec& spec) {
                             name + "attention.LayerNorm", name + "ffn",
                             name + "ffn_output",          name + "full_layer_layer_norm"};
   for (int64_t layer = 0; layer < sizes.layers; ++layer) {
-    x = Layer(model, sizes, names, x, 0);
+    x = EncoderLayer(model, sizes, names, x, 0);
     model.main().Name(x, fmt::format("encoder.layer.{}.out", layer));
   }
   return {ClassLoss(model, spec, sizes, "pooler", x, labels), sizes.Describe()};

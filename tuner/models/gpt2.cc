@@ -7,7 +7,7 @@ namespace shakedown {
 namespace {
 
 // Those of GPT-2 124M.
-constexpr TransformerDefaults kDefaults = {
+constexpr TransformerDefaults kGpt2Defaults = {
     .length = 1024, .vocabulary = 50257, .activation = Activation::kTanhGelu, .norm_epsilon = 1e-5};
 
 // Projections into the residual stream start smaller, the more of them there are.
@@ -39,7 +39,7 @@ ValueId FeedForward(ModelBuilder& model, const TransformerSizes& sizes, const st
 }  // namespace
 
 ForwardPass BuildGpt2(ModelBuilder& model, const ModelSpec& spec) {
-  const TransformerSizes sizes(spec, kDefaults);
+  const TransformerSizes sizes(spec, kGpt2Defaults);
   const ValueId ids = TokenInput(model, sizes, "input_ids", 0);
   const ValueId labels = TokenInput(model, sizes, "labels", 1);
 

@@ -9,11 +9,11 @@ namespace shakedown {
 namespace {
 
 // Published models expand by 2.7 to 3.5. A whole factor divides wherever the hidden width does.
-constexpr TransformerDefaults kDefaults = {.length = 1024,
-                                           .vocabulary = 32000,
-                                           .expansion = 3,
-                                           .activation = Activation::kSilu,
-                                           .norm_epsilon = 1e-6};
+constexpr TransformerDefaults kLlamaDefaults = {.length = 1024,
+                                                .vocabulary = 32000,
+                                                .expansion = 3,
+                                                .activation = Activation::kSilu,
+                                                .norm_epsilon = 1e-6};
 
 ValueId Multiply(Builder& main, ValueId x, ValueId y) {
   return main.Emit("elementwise_mul", {{"X", x}, {"Y", y}});
@@ -110,7 +110,7 @@ ValueId GatedFeedForward(ModelBuilder& model, const TransformerSizes& sizes,
 }  // namespace
 
 ForwardPass BuildLlama(ModelBuilder& model, const ModelSpec& spec) {
-  const TransformerSizes sizes(spec, kDefaults);
+  const TransformerSizes sizes(spec, kLlamaDefaults);
   const ValueId ids = TokenInput(model, sizes, "input_ids", 0);
   const ValueId labels = TokenInput(model, sizes, "labels", 1);
 

@@ -11,12 +11,12 @@
 namespace shakedown {
 namespace {
 
-using Status = CheckOutcome::Status;
+using CheckStatus = CheckOutcome::Status;
 
 constexpr std::array kStatusNames = {"passed", "recorded", "unrecorded", "skipped", "failed"};
 constexpr const char* kNothingChecked = "every program was skipped, so nothing was checked";
 
-const char* StatusName(Status status) { return kStatusNames.at(static_cast<size_t>(status)); }
+const char* StatusName(CheckStatus status) { return kStatusNames.at(static_cast<size_t>(status)); }
 
 std::string FiguresOf(const Observation& observed) {
   const PlanFigures& plan = observed.plan;
@@ -39,7 +39,7 @@ std::string ReasonOf(const CheckOutcome& outcome) {
 
 std::string DetailsOf(const CheckOutcome& outcome) {
   Strings parts = {ReasonOf(outcome)};
-  if (outcome.observed && outcome.status != Status::kFailed)
+  if (outcome.observed && outcome.status != CheckStatus::kFailed)
     parts.push_back(FiguresOf(*outcome.observed));
   parts.insert(parts.end(), outcome.notes.begin(), outcome.notes.end());
   std::erase(parts, "");
@@ -51,12 +51,12 @@ boost::property_tree::ptree TestCaseOf(const CheckOutcome& outcome) {
   test.put("<xmlattr>.classname", "shakedown.check");
   test.put("<xmlattr>.name", Printable(outcome.name));
   test.put("<xmlattr>.time", fmt::format("{:.3f}", outcome.seconds));
-  if (outcome.status == Status::kFailed) {
+  if (outcome.status == CheckStatus::kFailed) {
     auto& failure = test.put("failure", DetailsOf(outcome));
     failure.put("<xmlattr>.message", Printable(ReasonOf(outcome)));
     failure.put("<xmlattr>.type",
                 std::string(outcome.error_type ? Name(*outcome.error_type) : "Difference"));
-  } else if (outcome.status == Status::kSkipped) {
+  } else if (outcome.status == CheckStatus::kSkipped) {
     test.put("skipped.<xmlattr>.message", DetailsOf(outcome));
   } else {
     test.put("system-out", fmt::format("{}: {}", StatusName(outcome.status), DetailsOf(outcome)));
@@ -74,15 +74,15 @@ std::string OutcomeLine(const CheckOutcome& outcome) {
 std::string TallyLine(const CheckReport& report) {
   Strings counts;
   for (size_t i = 0; i < kStatusNames.size(); ++i) {
-    if (const int64_t count = report.Count(static_cast<Status>(i)); count > 0)
+    if (const int64_t count = report.Count(static_cast<CheckStatus>(i)); count > 0)
       counts.push_back(fmt::format("{} {}", count, kStatusNames.at(i)));
   }
   std::string text = Join(counts);
-  if (!report.passed() && report.Count(Status::kFailed) == 0)
+  if (!report.passed() && report.Count(CheckStatus::kFailed) == 0)
     return fmt::format("{}: {}.\n", text, kNothingChecked);
   if (!report.record_file.empty())
     return fmt::format("{}. The record is {}.\n", text, Printable(report.record_file.string()));
-  return text + (report.Count(Status::kUnrecorded) > 0
+  return text + (report.Count(CheckStatus::kUnrecorded) > 0
                      ? fmt::format(". There is no {} here; --record writes it.\n", kUsualRecordFile)
                      : ".\n");
 }
@@ -95,7 +95,7 @@ std::string ToJson(const CheckReport& report) {
                {"counts", Json::object()},
                {"programs", Json::array()}};
   for (size_t i = 0; i < kStatusNames.size(); ++i)
-    json["counts"][kStatusNames.at(i)] = report.Count(static_cast<Status>(i));
+    json["counts"][kStatusNames.at(i)] = report.Count(static_cast<CheckStatus>(i));
   for (const CheckOutcome& outcome : report.outcomes) {
     json["programs"].push_back(
         {{"path", outcome.name},
@@ -117,9 +117,9 @@ std::string ToJUnit(const CheckReport& report) {
   for (const CheckOutcome& outcome : report.outcomes) seconds += outcome.seconds;
   suite.put("<xmlattr>.name", "shakedown check");
   suite.put("<xmlattr>.tests", report.outcomes.size());
-  suite.put("<xmlattr>.failures", report.Count(Status::kFailed));
+  suite.put("<xmlattr>.failures", report.Count(CheckStatus::kFailed));
   suite.put("<xmlattr>.errors", 0);
-  suite.put("<xmlattr>.skipped", report.Count(Status::kSkipped));
+  suite.put("<xmlattr>.skipped", report.Count(CheckStatus::kSkipped));
   suite.put("<xmlattr>.time", fmt::format("{:.3f}", seconds));
   for (const CheckOutcome& outcome : report.outcomes)
     suite.add_child("testcase", TestCaseOf(outcome));

@@ -19,7 +19,7 @@
 namespace shakedown {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
 constexpr int kUsualCpuRanks = 2;
 

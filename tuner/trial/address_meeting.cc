@@ -10,7 +10,7 @@ namespace shakedown {
 namespace {
 
 constexpr const char* kReportPrefix = "report.";
-constexpr const char* kTrouble = "trouble";
+constexpr const char* kTroubleKey = "trouble";
 constexpr const char* kResult = "result";
 constexpr const char* kAlwaysSet = "open";
 // For the server to answer, and for the others to hear the result before it goes.
@@ -48,7 +48,7 @@ AddressMeeting::AddressMeeting(Address address, fs::path result_file, int rank, 
   });
   store_->WatchPrefix(kJoinedPrefix);
   store_->WatchPrefix(kLeftPrefix);
-  store_->Watch(kTrouble);
+  store_->Watch(kTroubleKey);
   store_->Watch(kResult);
   store_->Post(kAlwaysSet, "");
   token_ = Claim("token", RandomToken()).value_or("");
@@ -82,12 +82,12 @@ std::string AddressMeeting::Propose(const std::string& terms) {
 void AddressMeeting::Post(const RankReport& report) {
   reports_.at(report.rank) = report;
   store_->Post(KeyOf(kReportPrefix, report.rank), Serialize(report));
-  if (report.ending != RankReport::Ending::kFinished) store_->Post(kTrouble, "");
+  if (report.ending != RankReport::Ending::kFinished) store_->Post(kTroubleKey, "");
 }
 
 // No rank leaves before there is a result.
 bool AddressMeeting::Troubled() {
-  if (Concluded() || Has(kTrouble)) return true;
+  if (Concluded() || Has(kTroubleKey)) return true;
   const auto left = store_->entries().lower_bound(kLeftPrefix);
   return left != store_->entries().end() && left->first.starts_with(kLeftPrefix);
 }

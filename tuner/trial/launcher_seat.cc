@@ -14,7 +14,7 @@ namespace shakedown {
 namespace {
 
 // The names of a launcher's variables.
-struct Variables {
+struct LauncherVariables {
   const char* launcher;
   const char* rank;
   const char* size;
@@ -23,7 +23,7 @@ struct Variables {
   std::array<const char*, 2> job;
 };
 
-constexpr std::array<Variables, 5> kLaunchers = {{
+constexpr std::array<LauncherVariables, 5> kLaunchers = {{
     {"Paddle's launcher",
      "PADDLE_TRAINER_ID",
      "PADDLE_TRAINERS_NUM",
@@ -89,7 +89,7 @@ bool IsInSlurmsShell() {
 }
 
 // Whether the variables describe another process, or were set by another launcher.
-bool BelongToAnother(const Variables& names) {
+bool BelongToAnother(const LauncherVariables& names) {
   const std::string_view launcher = names.launcher;
   if (launcher == "Slurm") return IsInSlurmsShell();
   // `srun --mpi=pmi2` sets MPICH's rank and size too, and Slurm's own variables say more.
@@ -97,7 +97,7 @@ bool BelongToAnother(const Variables& names) {
          Text(names.rank) == Text("SLURM_PROCID") && Text(names.size) == Text("SLURM_NTASKS");
 }
 
-std::string JobOf(const Variables& names) {
+std::string JobOf(const LauncherVariables& names) {
   const std::string job = Text(names.job[0]) + " " + Text(names.job[1]);
   return job == " " ? "" : job;
 }
@@ -111,7 +111,7 @@ std::string LaunchersAddress() {
 }  // namespace
 
 std::optional<LauncherSeat> LauncherSeat::Find() {
-  for (const Variables& names : kLaunchers) {
+  for (const LauncherVariables& names : kLaunchers) {
     const std::optional<int> rank = Count(Text(names.rank));
     const std::optional<int> size = Count(Text(names.size));
     if (!rank || !size || *rank >= *size || BelongToAnother(names)) continue;
@@ -128,7 +128,7 @@ std::optional<LauncherSeat> LauncherSeat::Find() {
 }
 
 void LauncherSeat::Forget() {
-  for (const Variables& names : kLaunchers) unsetenv(names.rank);
+  for (const LauncherVariables& names : kLaunchers) unsetenv(names.rank);
 }
 
 int LauncherSeat::DeviceId() const {

@@ -11,7 +11,7 @@ namespace {
 constexpr std::string_view kAlive = "alive";
 constexpr std::string_view kJoined = "joined";
 constexpr std::string_view kReport = "report";
-constexpr std::string_view kTrouble = "trouble";
+constexpr std::string_view kTroubleFile = "trouble";
 // Shared while a rank joins a live run, and exclusive while one starts or ends a run. Nothing else
 // takes it, so a suspended rank hardly ever holds up the others.
 constexpr std::string_view kLock = "lock";
@@ -150,7 +150,8 @@ std::string RunFolder::Propose(const std::string& terms) {
 
 void RunFolder::Post(const RankReport& report) {
   WriteFileAtomically(FileOf(kReport, rank_), Serialize(report));
-  if (report.ending != RankReport::Ending::kFinished) CreateFileAtomically(folder_ / kTrouble, "");
+  if (report.ending != RankReport::Ending::kFinished)
+    CreateFileAtomically(folder_ / kTroubleFile, "");
 }
 
 bool RunFolder::HasJoined(int rank) { return fs::exists(FileOf(kJoined, rank)); }
@@ -162,7 +163,7 @@ bool RunFolder::HasVanished(int rank) const {
 
 // Each rank watches only the next that is alive, and tells the others by its own report.
 bool RunFolder::Troubled() {
-  if (fs::exists(folder_ / kTrouble) || Concluded()) return true;
+  if (fs::exists(folder_ / kTroubleFile) || Concluded()) return true;
   const int ranks = static_cast<int>(reports_.size());
   for (int next = (rank_ + 1) % ranks; next != rank_; next = (next + 1) % ranks) {
     if (!HasJoined(next)) continue;

@@ -17,14 +17,14 @@ struct Descriptor {
   Attributes attributes;
 };
 
-struct Registry {
+struct DescriptorRegistry {
   std::mutex mutex;
   std::map<const void*, std::unique_ptr<Descriptor>> live;
 };
 
 // Never destroyed, since a caller's static objects may outlive this library's.
-Registry& Descriptors() {
-  static auto* const registry = new Registry;
+DescriptorRegistry& Descriptors() {
+  static auto* const registry = new DescriptorRegistry;
   return *registry;
 }
 

@@ -8,13 +8,13 @@
 namespace emulator::cublas {
 namespace {
 
-struct Registry {
+struct HandleRegistry {
   std::mutex mutex;
   std::map<cublasLtHandle_t, int> devices;
 };
 
-Registry& Handles() {
-  static auto* const registry = new Registry;
+HandleRegistry& Handles() {
+  static auto* const registry = new HandleRegistry;
   return *registry;
 }
 

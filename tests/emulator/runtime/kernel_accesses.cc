@@ -19,7 +19,7 @@ constexpr size_t kGranule = kAllocationAlignment;
 // wholly inside its allocation. Further accesses of that kind then need no check.
 constexpr int kInsideShift = 2;
 
-struct State {
+struct AccessState {
   bool running;
   char* space;
   char* private_memory;

@@ -29,7 +29,7 @@ struct Cell {
 };
 
 // Time moves on at each block, barrier and warp function.
-struct State {
+struct SharedMemoryState {
   SharedMemory memory;
   size_t dynamic_end;  // Of what the launch asked for.
   size_t dynamic_limit;

@@ -1,10 +1,12 @@
-#include "tools/cli/device_notes.h"
+#include "tools/cli/notes.h"
 
 #include <iostream>
 
 #include "graph/strings.h"
 
 namespace shakedown {
+
+void Note(std::string_view text) { std::cerr << "shakedown: note: " << text << "\n"; }
 
 void NoteFlagsOfOtherDevice(const Flags& flags, std::string_view device) {
   Strings idle;
@@ -16,9 +18,8 @@ void NoteFlagsOfOtherDevice(const Flags& flags, std::string_view device) {
   if (device == "cpu") add({"tf32", "no_graph", "single_stream", "plain_kernels", "device_id"});
   if (device == "cuda") add({"threads", "overlap"});
   if (idle.empty()) return;
-  std::cerr << fmt::format("shakedown: note: {} {} no effect on {}\n", Join(idle),
-                           idle.size() == 1 ? "has" : "have",
-                           device == "cpu" ? "the CPU" : "a GPU");
+  Note(fmt::format("{} {} no effect on {}", Join(idle), idle.size() == 1 ? "has" : "have",
+                   device == "cpu" ? "the CPU" : "a GPU"));
 }
 
 }  // namespace shakedown

@@ -1,0 +1,30 @@
+option(SHAKEDOWN_UNITY "Compile the sources of each folder together, since most time goes on headers" ON)
+
+# shakedown_unity(TARGET [ALONE sources...])
+# Compiles the target's sources of each folder in groups of at most 12. The names that a source
+# keeps private must therefore be unique in its folder. Highway's sources include themselves, so
+# they stay alone, as do generated ones.
+function(shakedown_unity target)
+  if(NOT SHAKEDOWN_UNITY)
+    return()
+  endif()
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "" ALONE)
+  list(TRANSFORM given_ALONE PREPEND ${PROJECT_SOURCE_DIR}/)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources EXCLUDE REGEX "\\.pb\\.cc$")
+  foreach(source ${sources})
+    file(STRINGS ${source} highway REGEX "HWY_" LIMIT_COUNT 1)
+    if(highway OR source IN_LIST given_ALONE)
+      continue()
+    endif()
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(MAKE_C_IDENTIFIER ${folder} folder)
+    math(EXPR group "(0${seen_${folder}}) / 12")
+    math(EXPR seen_${folder} "0${seen_${folder}} + 1")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder}_${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # GCC takes an included source for a header, where a private type in a class would be a mistake.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()
