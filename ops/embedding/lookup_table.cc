@@ -18,6 +18,9 @@ TensorType OutputType(const Inference& op) {
   op.RequireRank("W", 2);
   const int64_t padding = op.Int("padding_idx");
   Require(padding >= -1 && padding < RowsOf(op), "padding_idx {} is outside the table", padding);
+  const int64_t frozen = op.Int("frozen_row");
+  Require(frozen >= -1 && frozen < RowsOf(op), "frozen_row {} is outside the table", frozen);
+  Require(padding < 0 || frozen < 0, "padding_idx and frozen_row exclude each other");
   if (op.attributes().contains("start_index")) {
     Require(op.Int("start_index") >= 0 && op.Int("start_index") < RowsOf(op),
             "start_index {} is outside the table", op.Int("start_index"));
@@ -49,7 +52,7 @@ void DefineLookupTable(OpRegistry& ops) {
     OpDef def{.name = name,
               .inputs = {ids, "W"},
               .outputs = {"Out"},
-              .defaults = {{"padding_idx", -1}},
+              .defaults = {{"padding_idx", -1}, {"frozen_row", -1}},
               .fixed = {{"is_distributed", false}},
               .infer = [](Inference& op) { op.Set("Out", OutputType(op)); },
               .gradient = UseGradOp,

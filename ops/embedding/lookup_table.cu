@@ -11,7 +11,7 @@ namespace {
 struct TableRows {
   explicit TableRows(const Binding& op)
       : range(ClassRange::Of(op, op.Dims("W")[0])),
-        ids(op, "Ids", range.classes, op.Int("padding_idx"), false) {}
+        ids(op, "Ids", range.classes, SkippedId(op), false) {}
 
   __device__ int64_t operator[](int64_t position) const { return range.Local(ids[position]); }
 

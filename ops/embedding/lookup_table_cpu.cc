@@ -13,7 +13,7 @@ struct Table {
       : ids(op, "Ids"),
         rows(op.Dims("W")[0]),
         width(op.Dims("W")[1]),
-        padding(op.Int("padding_idx")),
+        padding(SkippedId(op)),
         range(ClassRange::Of(op, rows)) {}
 
   // -1 where this rank has nothing for the id.

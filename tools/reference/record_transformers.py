@@ -33,7 +33,7 @@ CASES = {
     "bert": Case("bert", {"intermediate_size": 24, "layer_norm_eps": 0.01, "num_labels": 3}),
     "albert": Case("albert", {"intermediate_size": 24, "embedding_size": 8}, torch.float16),
     "llama": Case("llama", LLAMA | {"head_dim": 6}, torch.bfloat16, shard_size="8KB"),
-    "llama_tied": Case("llama", LLAMA | {"tie_word_embeddings": True}),
+    "llama_tied": Case("llama", LLAMA | {"tie_word_embeddings": True, "pad_token_id": 30}),
 }
 
 
@@ -48,8 +48,10 @@ def record(case: Case, folder: Path) -> None:
     model.to(case.dtype).save_pretrained(folder, max_shard_size=case.shard_size)
     (folder / "generation_config.json").unlink(missing_ok=True)
 
-    # Without the padding token 0, whose embedding transformers does not train.
     tokens = torch.randint(1, config.vocab_size, (STEPS * BATCH_SIZE * SEQ_LEN + 1,))
+    # The padding token's embedding is read, but the lookup does not train it.
+    if config.pad_token_id is not None:
+        tokens[::5] = config.pad_token_id
     batches, data_flags = save_data(config, tokens, BATCH_SIZE, SEQ_LEN, folder)
     losses, recipe_flags = train(load(folder), batches, learning_rate=0.01, weight_decay=0.1)
     summary = {

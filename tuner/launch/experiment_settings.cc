@@ -137,6 +137,7 @@ Json ArchitectureOf(const ModelSpec& spec) {
           {"activation", given.activation ? ActivationName(*given.activation) : "default"},
           {"norm_epsilon", or_default(given.norm_epsilon)},
           {"tied_head", or_default(given.tied_head)},
+          {"pad_token", or_default(given.pad_token)},
           {"classes", given.classes},
           {"rotary_base", given.rotary_base},
           {"initializer_range", given.deviation},

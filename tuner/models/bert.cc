@@ -36,8 +36,7 @@ ValueId Embed(ModelBuilder& model, const TransformerSizes& sizes, ValueId ids, i
     return model.NormalParameter(fmt::format("embeddings.{}_embeddings.weight", name),
                                  {rows, width}, sizes.deviation);
   };
-  ValueId x =
-      model.main().Emit("lookup_table_v2", {{"Ids", ids}, {"W", table("word", sizes.vocabulary)}});
+  ValueId x = EmbedTokens(model, sizes, table("word", sizes.vocabulary), ids);
   x = model.Add(x, table("token_type", 1));
   x = model.Add(x, table("position", sizes.length));
   return model.Dropout(model.LayerNorm("embeddings.LayerNorm", x, sizes.norm_epsilon),

@@ -48,7 +48,7 @@ ForwardPass BuildGpt2(ModelBuilder& model, const ModelSpec& spec) {
       model.NormalParameter("wte", {sizes.vocabulary, sizes.width}, sizes.deviation);
   const ValueId positions =
       model.NormalParameter("wpe", {sizes.length, sizes.width}, sizes.deviation);
-  ValueId x = model.Add(main.Emit("lookup_table_v2", {{"Ids", ids}, {"W", words}}), positions);
+  ValueId x = model.Add(EmbedTokens(model, sizes, words, ids), positions);
   x = model.Dropout(x, sizes.embedding_dropout);
   const auto normed = [&](const std::string& name) {
     return model.LayerNorm(name, x, sizes.norm_epsilon);

@@ -118,7 +118,7 @@ ForwardPass BuildLlama(ModelBuilder& model, const ModelSpec& spec) {
   const Rotation rotation(main, sizes, spec.architecture.rotary_base);
   const ValueId words = model.NormalParameter("embed_tokens.weight",
                                               {sizes.vocabulary, sizes.width}, sizes.deviation);
-  ValueId x = main.Emit("lookup_table_v2", {{"Ids", ids}, {"W", words}});
+  ValueId x = EmbedTokens(model, sizes, words, ids);
   for (int64_t layer = 0; layer < sizes.layers; ++layer) {
     const std::string name = fmt::format("layers.{}", layer);
     ValueId normed = RmsNorm(model, sizes, name + ".input_layernorm", x);

@@ -22,6 +22,8 @@ struct Architecture {
   std::optional<double> norm_epsilon;
   // Whether the output layer shares the word embeddings. A value overrides the configuration's.
   std::optional<bool> tied_head;
+  // The token whose embedding gets no gradient from the lookup. A negative id counts from the end.
+  std::optional<int64_t> pad_token;
   int64_t classes = 2;
   double rotary_base = 10'000;
   // Of the initial weights.

@@ -1,6 +1,14 @@
 #include "tuner/models/transformer.h"
 
 namespace shakedown {
+namespace {
+
+int64_t PadRow(std::optional<int64_t> token, int64_t vocabulary) {
+  if (!token || *token < -vocabulary || *token >= vocabulary) return -1;
+  return *token < 0 ? *token + vocabulary : *token;
+}
+
+}  // namespace
 
 TransformerSizes::TransformerSizes(const ModelSpec& spec, const TransformerDefaults& defaults)
     : model(spec.name),
@@ -13,6 +21,7 @@ TransformerSizes::TransformerSizes(const ModelSpec& spec, const TransformerDefau
       inner_width(spec.architecture.inner_dimension.value_or(defaults.expansion * width)),
       length(spec.seq_len.value_or(defaults.length)),
       vocabulary(spec.vocab_size.value_or(defaults.vocabulary)),
+      pad_token(PadRow(spec.architecture.pad_token, vocabulary)),
       activation(spec.architecture.activation.value_or(defaults.activation)),
       norm_epsilon(spec.architecture.norm_epsilon.value_or(defaults.norm_epsilon)),
       deviation(spec.architecture.deviation),
@@ -38,6 +47,12 @@ ValueId TokenInput(ModelBuilder& model, const TransformerSizes& sizes, const std
                       .type = {DType::kInt64, {sizes.batch, sizes.length}},
                       .shift = shift,
                       .high = static_cast<double>(sizes.vocabulary)});
+}
+
+ValueId EmbedTokens(ModelBuilder& model, const TransformerSizes& sizes, ValueId table,
+                    ValueId ids) {
+  return model.main().Emit("lookup_table_v2", {{"Ids", ids}, {"W", table}},
+                           {{"frozen_row", sizes.pad_token}});
 }
 
 ValueId Activate(ModelBuilder& model, Activation activation, ValueId x) {

@@ -30,6 +30,8 @@ struct TransformerSizes {
   int64_t inner_width;
   int64_t length;
   int64_t vocabulary;
+  // -1 if there is none in the vocabulary.
+  int64_t pad_token;
   Activation activation;
   double norm_epsilon;
   double deviation;
@@ -41,6 +43,8 @@ struct TransformerSizes {
 // [batch, length] token ids. A shift of 1 gives the next tokens of the same text.
 ValueId TokenInput(ModelBuilder& model, const TransformerSizes& sizes, const std::string& name,
                    int64_t shift);
+
+ValueId EmbedTokens(ModelBuilder& model, const TransformerSizes& sizes, ValueId table, ValueId ids);
 
 ValueId Activate(ModelBuilder& model, Activation activation, ValueId x);
 

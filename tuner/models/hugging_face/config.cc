@@ -38,6 +38,14 @@ class Keys {
     return value->get<int64_t>();
   }
 
+  // Here null means none, and only an absent key takes the usual value.
+  std::optional<int64_t> Token(const char* key, std::optional<int64_t> usual) const {
+    const Json* value = Find(key);
+    if (value == nullptr) return object_.contains(key) ? std::nullopt : usual;
+    Require(value->is_number_integer(), "{} must be a whole number, not {}", key, Shown(*value));
+    return value->get<int64_t>();
+  }
+
   double Real(const char* key, double usual, double limit = 1e30) const {
     const Json* value = Find(key);
     if (value == nullptr) return usual;
@@ -150,6 +158,7 @@ void ReadClassifier(const Keys& keys, double usual_dropout, Architecture& detail
     Fail(ErrorType::kUnimplemented,
          "one label (num_labels or id2label) means regression, which is not supported");
   }
+  details.pad_token = keys.Token("pad_token_id", 0);
   details.norm_epsilon = keys.Real("layer_norm_eps", 1e-12);
   details.attention_dropout = keys.Rate("attention_probs_dropout_prob", usual_dropout);
   details.residual_dropout = keys.Rate("hidden_dropout_prob", usual_dropout);
@@ -217,6 +226,7 @@ void ReadLlama(const Keys& keys, ModelSpec& spec) {
   details.activation = ActivationOf(keys, "hidden_act", "silu");
   details.norm_epsilon = keys.Real("rms_norm_eps", 1e-6);
   details.tied_head = details.tied_head.value_or(keys.Switch("tie_word_embeddings", false));
+  details.pad_token = keys.Token("pad_token_id", std::nullopt);
   details.rotary_base = RotaryBase(keys);
   details.attention_dropout = keys.Rate("attention_dropout", 0);
 }
