@@ -53,6 +53,8 @@ struct FieldSpec {
   double high = 0;
   // The token files that continue the stream which `file` starts.
   std::vector<DataFile> more_files;
+  // A token file holds its last token back for next-token labels, unless this is set.
+  bool uses_last_token = false;
 
   // All of the field's files in order; none for synthetic data.
   std::vector<DataFile> Files() const;

@@ -113,8 +113,9 @@ Source OpenTokens(const FieldSpec& field, const std::vector<fs::path>& paths) {
     tokens->Add(std::move(file), count);
   }
   const int64_t row = field.row_elements();
-  // One token is held back, so that inputs and next-token labels have the same number of rows.
-  return {std::max<int64_t>(tokens->size() - 1, 0) / row,
+  // Inputs and next-token labels must have the same number of rows.
+  const int64_t held_back = field.uses_last_token && field.shift == 0 ? 0 : 1;
+  return {std::max<int64_t>(tokens->size() - held_back, 0) / row,
           [=, shift = field.shift](int64_t first, int64_t count, std::byte* out) {
             tokens->ForEachRun(
                 first * row + shift, count * row,

@@ -58,11 +58,13 @@ void RefuseOtherFormats(const fs::path& path, std::string_view bytes, bool has_d
           path.string(), kHowToTokenize);
   Require(!bytes.starts_with("version https://git-lfs"),
           "{} is a Git LFS pointer; fetch the file with `git lfs pull`", path.string());
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kSignatures = {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kSignatures = {
       {{"PK\x03\x04", "a zip archive, as .npz and .pt files are"},
        {"\x1f\x8b\x08", "compressed with gzip"},
        {"\x28\xb5\x2f\xfd", "compressed with zstd"},
        {"\xfd\x37zXZ", "compressed with xz"},
+       {"\x80\x04\x95", "a Python pickle"},
+       {"\x80\x05\x95", "a Python pickle"},
        {"PAR1", "a Parquet table"},
        {"ARROW1", "an Arrow table"},
        {"\xff\xff\xff\xff", "an Arrow table"},
@@ -73,6 +75,12 @@ void RefuseOtherFormats(const fs::path& path, std::string_view bytes, bool has_d
             "{} is {}, not a token file; save the ids with numpy.save ({})", path.string(), what,
             kHowToTokenize);
   }
+  // The length of its JSON header comes first, in eight bytes.
+  const bool is_safetensors =
+      bytes.size() > 10 && bytes.substr(4, 6) == std::string_view("\0\0\0\0{\"", 6);
+  Require(has_declared_width || !is_safetensors,
+          "{} is a safetensors file, not a token file; save the ids with numpy.save ({})",
+          path.string(), kHowToTokenize);
   // Such as PowerShell redirects.
   const bool is_utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
   Require(!IsText(bytes) && (has_declared_width || !is_utf16),

@@ -141,7 +141,8 @@ TEST_F(TokenFormats, TextAndArchivesAreRefusedWithAdvice) {
        {std::string("To be, or not to be.\n\n"), std::string("{\"text\": \"12345\"}\n"),
         std::string("15496 11 995\n"), std::string("d\xe9j\xe0 vu "), "\xEF\xBB\xBF" + chinese,
         std::string("\xff\xfeH\0i\0\r\0\n\0", 10), std::string("\x1f\x8b\x08\0\0\0", 6),
-        std::string("PK\3\4\0\0", 6), std::string("PAR1\x15\4", 6), MegatronIndex(100, 8, 2)}) {
+        std::string("PK\3\4\0\0", 6), std::string("PAR1\x15\4", 6), MegatronIndex(100, 8, 2),
+        std::string("\4\0\0\0\0\0\0\0{\"\"}", 12), std::string("\x80\x04\x95\0", 4)}) {
     for (const int64_t vocabulary : {kGpt2Vocabulary, kLlama3Vocabulary})
       EXPECT_ERROR(kInvalidArgument, "tokenize_text.py", Read({Save("t", bytes)}, vocabulary));
   }

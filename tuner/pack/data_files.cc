@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "dataloader/dataset.h"
 #include "dataloader/npy.h"
+#include "dataloader/source.h"
 #include "dataloader/token_format.h"
 #include "tuner/pack/options.h"
 
@@ -53,6 +55,32 @@ void UseDataFiles(const ModelSource& source, TrialDraft& draft) {
     field.file = files.front().name;
     field.more_files.assign(files.begin() + 1, files.end());
   }
+}
+
+void AlignDataFiles(TrialDraft& draft) {
+  DatasetSpec& dataset = draft.context.dataset;
+  const auto locate = [&](const std::string& file) { return draft.files.at(file); };
+  const auto batches_of = [&](const FieldSpec& field) {
+    std::vector<fs::path> paths;
+    for (const DataFile& file : field.Files()) paths.push_back(locate(file.name));
+    return Within("input " + field.name, [&] {
+      return OpenSource(field, paths, 0).rows.value_or(0) / field.global_rows();
+    });
+  };
+  int64_t npy_batches = 0;
+  bool reads_next_tokens = false;
+  for (const FieldSpec& field : dataset.fields) {
+    if (field.source == SourceKind::kNpy) npy_batches = std::max(npy_batches, batches_of(field));
+    reads_next_tokens |= field.shift != 0 && !field.Files().empty();
+  }
+  DatasetSpec files{.batch_size = dataset.batch_size};
+  for (FieldSpec& field : dataset.fields) {
+    if (field.Files().empty()) continue;
+    if (field.source != SourceKind::kNpy && !reads_next_tokens && batches_of(field) < npy_batches)
+      field.uses_last_token = true;
+    files.fields.push_back(field);
+  }
+  const Dataset in_step(files, 0, locate);
 }
 
 }  // namespace shakedown

@@ -8,6 +8,7 @@
 #include "tuner/launch/saved_trial.h"
 #include "tuner/models/hugging_face/checkpoint.h"
 #include "tuner/models/hugging_face/config.h"
+#include "tuner/models/training.h"
 #include "tuner/pack/data_files.h"
 #include "tuner/pack/options.h"
 #include "tuner/pack/published_weights.h"
@@ -149,6 +150,7 @@ ModelPacker::ModelPacker(ModelSource source, PackOptions options, const OpRegist
     UseDataFiles(source_, common_);
   }
   ApplyOptions(options_, common_);
+  AlignDataFiles(common_);
   AddModelWeights(source_, options_.params, model_.forward, common_);
   if (source_.default_learning_rate && has_given_weights() && !model_.update)
     source_.recipe.learning_rate = Recipe::kFineTuningRate;
@@ -209,10 +211,10 @@ TrialDraft ModelPacker::Draft(const Strategy& strategy, const Division& division
   context.strategy = ToString(strategy);
   context.on_host.assign(division.on_host.begin(), division.on_host.end());
   if (!options_.params.empty()) UseWeights(options_.params, division.undivided, draft);
-  // Weights that come from a checkpoint include its learning rate and its place in the schedule,
-  // which would override the recipe's.
+  // Weights that come from a checkpoint include its learning rate, its place in the schedule
+  // and its count of overflows, none of which is this run's.
   if (!model_.update) {
-    for (const std::string name : {"learning_rate", "steps_taken"}) {
+    for (const std::string name : {"learning_rate", "steps_taken", kSkippedSteps}) {
       if (std::ranges::count(model_.forward.state, name, &State::name) == 0)
         draft.made_files.erase("weights/" + name);
     }

@@ -27,6 +27,7 @@ void ToWire(const FieldSpec& field, wire::Field& saved) {
   saved.set_stream(field.stream);
   saved.set_low(field.low);
   saved.set_high(field.high);
+  if (field.uses_last_token) saved.set_uses_last_token(true);
   for (const DataFile& file : field.more_files) {
     wire::DataFile& entry = *saved.add_more_files();
     entry.set_source(static_cast<int>(file.source));
@@ -37,7 +38,8 @@ void ToWire(const FieldSpec& field, wire::Field& saved) {
 // The lowest version that can describe the data, so that older programs run what they can.
 int VersionOf(const DatasetSpec& dataset) {
   const bool is_newer = std::ranges::any_of(dataset.fields, [](const FieldSpec& field) {
-    return field.source > SourceKind::kTokens32 || !field.more_files.empty();
+    return field.source > SourceKind::kTokens32 || !field.more_files.empty() ||
+           field.uses_last_token;
   });
   return is_newer ? 3 : 2;
 }
@@ -62,7 +64,8 @@ FieldSpec FromWire(const wire::Field& saved) {
           .stream = saved.stream(),
           .low = saved.low(),
           .high = saved.high(),
-          .more_files = std::move(more_files)};
+          .more_files = std::move(more_files),
+          .uses_last_token = saved.uses_last_token()};
 }
 
 void DivisionToWire(const TrialContext& context, wire::TrialContext& saved) {
