@@ -8,6 +8,7 @@
 #include "tuner/launch/launcher.h"
 #include "tuner/report/inspection.h"
 #include "tuner/trial/context.h"
+#include "tuner/trial/own_outputs.h"
 
 namespace shakedown {
 namespace {
@@ -44,6 +45,9 @@ void RequireEvidenceIsSafe(const SavedTrial& trial, const RunSettings& settings,
   Require(out.empty() || (!fs::equivalent(out, trial.folder, absent) && CountContexts(out) == 0),
           "--out {} holds a saved trial, whose result and logs a replay never changes",
           out.string());
+  if (out.empty()) return;
+  RequireResultIsReplaceable(out / kDefaultResultFile);
+  for (int rank = 0; rank < std::ssize(trial.contexts); ++rank) RequireLogIsReplaceable(out, rank);
 }
 
 // Ranks refuse for themselves too, but thousands of them could exhaust the host just by starting.

@@ -7,6 +7,7 @@
 #include "graph/program_desc.h"
 #include "tuner/launch/manifest.h"
 #include "tuner/trial/context.h"
+#include "tuner/trial/own_outputs.h"
 #include "tuner/trial/pickle.h"
 #include "tuner/trial/rank_log.h"
 #include "tuner/trial/result.h"
@@ -49,24 +50,14 @@ Strings FilesByContexts(const fs::path& folder) {
   return names;
 }
 
-// A run in place writes its result and logs without a record, so they are known by their contents.
+// The result and logs of the trial that the folder holds, if it holds one.
 Strings FilesOfLastRun(const fs::path& folder) {
   Strings names;
-  const auto add_if = [&](const std::string& name, const auto& is_ours) {
-    try {
-      if (is_ours(Mapping::OfFile(folder / name).text())) names.push_back(name);
-    } catch (const Error&) {
-      // It is absent, or the user's.
-    }
-  };
-  add_if(kDefaultResultFile, [](std::string_view text) {
-    ParseResult(text);
-    return true;
-  });
-  for (int rank = 0, ranks = CountContexts(folder); rank < ranks; ++rank) {
-    add_if(LogFileName(rank), [&](std::string_view text) {
-      return text.starts_with(fmt::format("[rank {}] ", rank));
-    });
+  const int ranks = CountContexts(folder);
+  if (ranks > 0 && IsTrialResult(folder / kDefaultResultFile))
+    names.emplace_back(kDefaultResultFile);
+  for (int rank = 0; rank < ranks; ++rank) {
+    if (IsRankLog(folder / LogFileName(rank), rank)) names.push_back(LogFileName(rank));
   }
   return names;
 }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "tuner/trial/launcher_seat.h"
+#include "tuner/trial/own_outputs.h"
 #include "tuner/trial/paddle_launch.h"
 #include "tuner/trial/rank_log.h"
 
@@ -133,6 +134,9 @@ Assignment::Assignment(const TrialRequest& request)
   if (result_file.empty()) result_file = folder / kDefaultResultFile;
   if (!knows_inputs) AddPossibleInputs(folder, result_file, inputs);
   RequireDistinct({result_file, FolderOf(result_file) / LogFileName(context.rank)}, inputs);
+  if (request.result_file.empty() && context.paddle_result_file.empty())
+    RequireResultIsReplaceable(result_file);
+  RequireLogIsReplaceable(FolderOf(result_file), context.rank);
 
   // It may be the launcher of something else, such as the shell that this was typed in.
   if (seat && !seated && seat->size != context.world_size) seat.reset();
