@@ -138,6 +138,34 @@ TEST_F(Verdicts, CorrectCandidatesPassInBf16) {
              "--space zero=0,recompute=none,micro_batch=1:4"));
 }
 
+TEST_F(Verdicts, TheJsonSaysWhyAnExportIsMissing) {
+  const Json ranking =
+      Search("-m mlp -l 4 -d 16 -b 4 --space pp=2,recompute=none,micro_batch=2,zero=0");
+  ASSERT_FALSE(ranking["notes"].empty());
+  for (const Json& note : ranking["notes"]) EXPECT_TRUE(Contains(Log(), note.get<std::string>()));
+  EXPECT_TRUE(Contains(ranking["notes"].dump(), "deepspeed"));
+}
+
+TEST_F(Verdicts, AStepWithoutGradientsVerifiesNothing) {
+  SaveNpy("labels.npy", Tensor({DType::kInt64, {4, 9}}, std::vector<double>(36, -100)));
+  const Json ranking = Search(fmt::format("{} --feed labels=labels.npy{}", kTinyGpt2, kPlain));
+  EXPECT_EQ(ranking["best"]["status"], "unverified");
+}
+
+TEST_F(Verdicts, SlowResNet50PassesInBf16) {
+  if (std::getenv("SHAKEDOWN_SLOW_TESTS") == nullptr) GTEST_SKIP() << "tools/test --full runs it";
+  SKIP_WITHOUT_SHARED_PROGRAMS();
+  const fs::path saved = SharedPrograms() / "resnet50_train";
+  Pack("resnet",
+       fmt::format("--main {0}/trainer_0_main_program.desc --startup "
+                   "{0}/trainer_0_startup_program.desc --loss mean_0.tmp_0 --batch_size 4",
+                   saved.string()));
+  const Json ranking =
+      Search("--model resnet --precision bf16 --space dp=2,zero=0:3,recompute=none:full");
+  ExpectAllOk(ranking);
+  EXPECT_TRUE(Contains(ranking["caveats"].dump(), "norms"));
+}
+
 TEST_F(Verdicts, Fp16IsComparedAtTheFirstStepThatDoesNotOverflow) {
   for (const char* scale : {"3e5", "1e7", "1e9"}) {
     ExpectAllOk(Search(fmt::format(

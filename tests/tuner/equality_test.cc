@@ -108,6 +108,18 @@ TEST_F(Equality, TheToleranceFollowsEachParametersOwnRounding) {
   EXPECT_FALSE(passes("w2", 1.001));
 }
 
+// As the last layer's is in a fresh ResNet in bf16.
+TEST_F(Equality, AQuietGradientAmongNoisyOnesHasItsDirectionCompared) {
+  const TrialResult reference = WithNoise(1, 1);
+  TrialResult nudged = WithNoise(1, 2);
+  TrialResult run = WithNoise(1, 3);
+  run.digest["w3"] = nudged.digest["w3"] = reference.digest.at("w3");
+  const Yardstick yardstick{reference, &nudged, DType::kBFloat16};
+  EXPECT_EQ(CompareTraining(run, yardstick).why_not, "");
+  for (double& number : run.digest["w3"].sketch) number = -number;
+  EXPECT_TRUE(Contains(CompareTraining(run, yardstick).why_not, "gradient of w3"));
+}
+
 TEST_F(Equality, RoundingAloneFailsNoRun) {
   for (int seed = 1; seed <= 200; ++seed) {
     const double noise = std::pow(10, -3 + seed / 60.0);

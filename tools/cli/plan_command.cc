@@ -11,6 +11,7 @@
 #include "tools/cli/run_flags.h"
 #include "tools/cli/search_flags.h"
 #include "tuner/report/ranking_text.h"
+#include "tuner/search/batch_statistics.h"
 #include "tuner/search/machine.h"
 #include "tuner/search/planner.h"
 
@@ -141,13 +142,18 @@ int PlanCommand(const Strings& arguments) {
   if (strategies.empty()) {
     ranking.candidates =
         request.space.Candidates(machine.ranks, ModelOutline(packer.model()), machine.hardware);
-    planner.Survey(ranking.candidates);
+    SurveyComparable(planner, packer.model(), request.space.space.only.contains("micro_batch"),
+                     ranking.candidates);
   }
   TellOfMissingKernels(planner.why_no_kernels(), ranking);
   const std::string heading = fmt::format(
       "{}, batch {}, in {}, on {} x {}", packer.model().description, packer.model().batch_size,
       PrecisionsOf(ranking.candidates), machine.ranks, machine.hardware.name);
   ranking.Sort();
+  if (const Candidate* const best = ranking.best()) {
+    if (std::string caveat = StatisticsCaveat(packer.model(), best->strategy); !caveat.empty())
+      Note(ranking.caveats.emplace_back(std::move(caveat)));
+  }
   std::cout << (request.json ? ToJson(ranking)
                              : heading + "\n\n" + SearchTable(ranking, kPlanRowsShown));
   return ranking.best() == nullptr ? 1 : 0;

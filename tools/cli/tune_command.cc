@@ -129,10 +129,11 @@ int TuneCommand(const Strings& arguments) {
                    settings, request.program);
   std::optional<ProgressBar> bar(std::in_place);
   Search search(packer.model(), planner, store, request.options,
-                [&](const Ranking& so_far, const SearchProgress& progress) {
+                [&](Ranking so_far, const SearchProgress& progress) {
                   const Candidate* const best = so_far.best();
                   folder.Log(progress.event);
-                  folder.Save(so_far, outline, {"The search had not ended when this was written."});
+                  so_far.notes = {"The search had not ended when this was written."};
+                  folder.Save(so_far, outline);
                   bar->Show(progress.done, progress.total,
                             best == nullptr ? "no winner yet"
                                             : fmt::format("best {} at {}", ToString(best->strategy),
@@ -140,10 +141,10 @@ int TuneCommand(const Strings& arguments) {
                             progress.event);
                 });
   const StolenTime stolen;
-  const Ranking ranking = search.Run(std::move(candidates));
+  Ranking ranking = search.Run(std::move(candidates));
   bar.reset();
 
-  Strings notes = search.notes();
+  Strings& notes = ranking.notes;
   if (const double share = stolen.Share(); share > kMostStolen && ranking.trials_run > 0) {
     notes.push_back(
         fmt::format("This virtual machine's host took {:.0f}% of its time during the search, so "
@@ -156,7 +157,7 @@ int TuneCommand(const Strings& arguments) {
     for (std::string& why : MissingExports(best->strategy, outline))
       notes.push_back(std::move(why));
   }
-  folder.Save(ranking, outline, notes);
+  folder.Save(ranking, outline);
   const std::string ending =
       fmt::format("{}{}{}{} trial(s) ran. Report: {}", Conclusion(ranking), Join(notes, "\n"),
                   notes.empty() ? "" : "\n", ranking.trials_run, folder.report().string());

@@ -75,6 +75,7 @@ std::string ToJson(const Ranking& ranking) {
                {"best", ranking.best() == nullptr ? Json() : JsonOf(*ranking.best())},
                {"tied", ranking.tied},
                {"caveats", ranking.caveats},
+               {"notes", ranking.notes},
                {"trials_run", ranking.trials_run},
                {"candidates", Json::array()}};
   for (const Candidate& candidate : ranking.candidates)
@@ -93,7 +94,8 @@ std::string ToCsv(const Ranking& ranking) {
                            "peak_bytes",
                            "ErrorType",
                            "reason",
-                           "trial"};
+                           "trial",
+                           "checked_against"};
   std::string text = Join(columns, ",") + "\n";
   for (const Candidate& candidate : ranking.candidates) {
     Json json = JsonOf(candidate);
@@ -145,9 +147,12 @@ std::string BenchTable(const Ranking& ranking) {
 
 std::string Conclusion(const Ranking& ranking) {
   const Candidate* const best = ranking.best();
+  std::string caveats;
+  for (const std::string& caveat : ranking.caveats) caveats += caveat + "\n";
   if (best == nullptr)
     return "There is no winner: no candidate has run and passed its check. Each one's cause is "
-           "listed.\n";
+           "listed.\n" +
+           caveats;
   const Interval speed = best->Speed();
   const bool verified = best->status == Status::kOk;
   std::string text = verified ? ""
@@ -164,7 +169,7 @@ std::string Conclusion(const Ranking& ranking) {
         "Its gradients, update and losses were checked against {}, run without fusion or "
         "overlap.\n",
         best->checked_against);
-  for (const std::string& caveat : ranking.caveats) text += caveat + "\n";
+  text += caveats;
   if (!ranking.tied.empty())
     text += fmt::format("It could not be told apart from {}.\n", Join(ranking.tied, " or "));
   const Strategy plain{.dp = best->strategy.ranks(), .precision = best->strategy.precision};

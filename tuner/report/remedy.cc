@@ -15,7 +15,8 @@ std::string_view Remedy(ErrorType type) {
     case ErrorType::kResourceExhausted:
       return "Free some memory or disk, or have `shakedown plan` find a strategy that fits.";
     case ErrorType::kPreconditionNotMet:
-      return "Give --params for missing weights; `shakedown replay --check_numerics` finds a NaN.";
+      return "If a value is not finite, `shakedown replay --check_numerics` names the op that made "
+             "it.";
     case ErrorType::kPermissionDenied:
       return "Check that path's permissions, or write somewhere else.";
     case ErrorType::kExecutionTimeout:

@@ -51,6 +51,8 @@ struct Ranking {
   Strings tied;
   // What the verdict must say about the best, beside its speed.
   Strings caveats;
+  // What else the verdict adds, such as why an export is missing.
+  Strings notes;
 
   // Measured speed counts before predicted speed.
   void Sort();

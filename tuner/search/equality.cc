@@ -90,7 +90,8 @@ class Comparison {
     for (const auto compare : {&Comparison::Gradients, &Comparison::Update, &Comparison::Losses}) {
       if (std::string why = (this->*compare)(); !why.empty()) return {std::move(why)};
     }
-    return {"", compared_by_norm_};
+    const auto is_zero = [](const auto& entry) { return entry.second.norm == 0; };
+    return {"", compared_by_norm_, std::ranges::all_of(reference_.digest, is_zero)};
   }
 
  private:
@@ -124,6 +125,14 @@ class Comparison {
     return Median(std::move(numbers));
   }
 
+  // One nudged run may happen to show too little noise, so the median over all tensors counts too.
+  // But a tensor that is itself quiet always has its direction compared.
+  static double NoiseOf(const Tensor& tensor, double typical) {
+    const double noise = std::max(tensor.noise, typical);
+    const bool quiet = tensor.noise <= kMostNoise && tensor.elements >= kLeastElementsForNorm;
+    return quiet ? std::min(noise, kMostNoise) : noise;
+  }
+
   static std::string WhyNot(const Tensor& tensor, const char* what, double floor, double noise) {
     if (!std::isfinite(tensor.distance) && tensor.size > 0)
       return fmt::format("its {} of {} is missing or not finite", what, tensor.name);
@@ -148,7 +157,7 @@ class Comparison {
     const double typical = MedianOf(tensors, &Tensor::noise);
     std::vector<double> growths;
     for (const Tensor& tensor : tensors) {
-      std::string why = WhyNot(tensor, what, floor, std::max(tensor.noise, typical));
+      std::string why = WhyNot(tensor, what, floor, NoiseOf(tensor, typical));
       if (!why.empty()) return why;
       growths.push_back(tensor.run_norm - tensor.reference_norm);
     }
@@ -189,7 +198,7 @@ class Comparison {
                                                          kMedianNoiseFactor * gradient_noise_);
       if (mere_rounding) {
         without_gradient_.insert(tensor.name);
-      } else if (std::max(tensor.noise, gradient_noise_) > kMostNoise) {
+      } else if (NoiseOf(tensor, gradient_noise_) > kMostNoise) {
         ++compared_by_norm_;
       }
     }

@@ -25,6 +25,8 @@ struct Agreement {
   // The gradients whose direction the reference's own rounding changes too much to compare, and of
   // which only the norm was.
   int compared_by_norm = 0;
+  // Every gradient is zero in both runs, so their agreement shows nothing.
+  bool has_no_gradients = false;
 };
 
 // Compares the gradients and the update of the first step that changes the weights, which must be

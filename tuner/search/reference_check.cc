@@ -108,6 +108,12 @@ std::vector<Strategy> ReferenceCheck::OtherLayouts(const Strategy& strategy) con
   return others;
 }
 
+// A one-rank reference runs without the fusion and overlap that a candidate of that strategy has.
+bool ReferenceCheck::IsRejected(const Strategy& reference) const {
+  const auto found = std::ranges::find(candidates_, reference, &Candidate::strategy);
+  return reference.ranks() > 1 && found != candidates_.end() && found->status == Status::kWrong;
+}
+
 bool ReferenceCheck::Fits(const Strategy& one_rank) {
   const auto [known, is_new] = fits_.try_emplace(ToString(one_rank));
   if (is_new) {
@@ -210,6 +216,14 @@ void ReferenceCheck::Judge(Candidate& candidate, const TrialResult& run,
     if (!agreement) {
       why_unverified = fmt::format(
           "it could not be compared with {}, as a further run failed or overflowed", name);
+      continue;
+    }
+    if (agreement->why_not.empty() && agreement->has_no_gradients) {
+      why_unverified = "every gradient of the first step is zero, as when a batch has no labels";
+      break;
+    }
+    if (agreement->why_not.empty() && IsRejected(references.back())) {
+      why_unverified = fmt::format("it matches only {}, which failed its own check", name);
       continue;
     }
     candidate.checked_against = name;

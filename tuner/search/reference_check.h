@@ -40,6 +40,7 @@ class ReferenceCheck {
   std::vector<Strategy> References(const Strategy& strategy, size_t wanted);
   std::vector<Strategy> OneRankChoices(const Strategy& strategy) const;
   std::vector<Strategy> OtherLayouts(const Strategy& strategy) const;
+  bool IsRejected(const Strategy& reference) const;
   bool Fits(const Strategy& one_rank);
   const TrialResult& Run(const Strategy& reference, bool nudged = false, int64_t skip_updates = 0);
   // Empty if the two could not be made to update in the same step.

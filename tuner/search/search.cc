@@ -227,6 +227,7 @@ Ranking Search::Snapshot() const {
             ? "not a finalist; its one run was level with the winner, which was measured again"
             : fmt::format("ran at {:.0f}% of the winner's speed", 100 * share);
   }
+  ranking.caveats = check_.notes();
   if (ranking.best() == nullptr) return ranking;
   if (std::string caveat = StatisticsCaveat(model_, ranking.best()->strategy); !caveat.empty())
     ranking.caveats.push_back(std::move(caveat));

@@ -38,8 +38,6 @@ class Search {
   Ranking Run(std::vector<Candidate> candidates);
   // The signal that stopped it, or 0.
   int signal() const { return signal_; }
-  // Such as a reference run that failed.
-  const Strings& notes() const { return check_.notes(); }
 
  private:
   void FirstRound();

@@ -91,10 +91,9 @@ SearchFolder::SearchFolder(fs::path path, Facts settings, const Hardware& hardwa
 
 void SearchFolder::Log(const std::string& line) const { log_.Write(line + "\n", path_ / kLog); }
 
-void SearchFolder::Save(const Ranking& ranking, const ModelOutline& model,
-                        const Strings& notes) const {
+void SearchFolder::Save(const Ranking& ranking, const ModelOutline& model) const {
   Facts facts = settings_;
-  for (const std::string& note : notes) facts.emplace_back("Note", note);
+  for (const std::string& note : ranking.notes) facts.emplace_back("Note", note);
   Manifest manifest(path_);
   manifest.Write("history.csv", ToCsv(ranking));
   manifest.Write("ranking.json", ToJson(ranking));

@@ -21,7 +21,7 @@ class SearchFolder {
 
   void Log(const std::string& line) const;
   // Rewrites the history, the report and the winner's files.
-  void Save(const Ranking& ranking, const ModelOutline& model, const Strings& notes) const;
+  void Save(const Ranking& ranking, const ModelOutline& model) const;
   fs::path report() const { return path_ / "report.html"; }
 
  private:
