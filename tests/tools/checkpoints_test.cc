@@ -205,6 +205,17 @@ TEST_F(Checkpoints, HaveEveryStepBeforeABadTokenId) {
   EXPECT_TRUE(StateIn("run") == StateIn("unbroken"));
 }
 
+TEST_F(Checkpoints, HaveEveryStepBeforeANanInTheData) {
+  HostTensor rows = RandomTensor({DType::kFloat32, {40, 8}}, 0);
+  SaveNpy("x.npy", rows);
+  rows.As<float>()[7 * 4 * 8] = NAN;
+  SaveNpy("y.npy", rows);
+  const std::string train = Mlp("dp=2") + " --data x.npy --feed y=y.npy --out ";
+  EXPECT_EQ(Ask(train + "run", 1)["ErrorType"], "PreconditionNotMetError");
+  Ask(train + "unbroken --steps 7");
+  EXPECT_TRUE(StateIn("run") == StateIn("unbroken"));
+}
+
 TEST_F(Checkpoints, ThatAreNotFiniteNeverReplaceAGoodOne) {
   const std::string tiny = "train -m mlp -l 2 -d 16 --out ";
   Ask(tiny + "n --steps 5");
@@ -281,6 +292,20 @@ TEST_F(Checkpoints, AreSyncedBeforeTheOlderOneIsDeleted) {
     EXPECT_TRUE(next(calls.begin(), {"fsync"}, path) < renamed) << path;
 }
 
+TEST_F(Checkpoints, OnASlowDiskOutlastTheTimeout) {
+  // Each process's first fsync takes four seconds.
+  const std::string slow_disk =
+      "/usr/bin/env ASAN_OPTIONS=detect_leaks=0 strace -f -o calls --seccomp-bpf -e trace=fsync -e "
+      "inject=fsync:delay_enter=4000000:when=1 ";
+  if (Run(slow_disk + "true").status != 0)
+    GTEST_SKIP() << "strace is absent, or may not trace here";
+  const Command::Ending ending =
+      Run(fmt::format("{}{} {} --steps 2 --timeout 3 --out run", slow_disk,
+                      (BuildFolder() / "bin/shakedown").string(), Mlp("dp=2")));
+  EXPECT_EQ(ending.status, 0) << ending.out << ending.err;
+  EXPECT_EQ(SavedSteps("run"), 2);
+}
+
 TEST_F(Checkpoints, OfASavedTrialHaveItsRunningStatistics) {
   const auto pack = [&](const std::string& folder, const std::string& activation) {
     WriteFileAtomically(Path("main"), Serialize(Export(Parse(R"(
@@ -327,6 +352,31 @@ TEST_F(Checkpoints, NeedLittleMemoryAndNoTemporaryFolder) {
   EXPECT_LT(run(train + "1"), bound);
   EXPECT_LT(run(train + "2"), bound);
   EXPECT_EQ(SavedSteps("run"), 2);
+}
+
+TEST_F(Checkpoints, TheInputsOfABadOpOutliveTheRun) {
+  for (const char* out : {"", " --out run"}) {
+    const std::string message =
+        Ask(fmt::format("train -m mlp -l 2 -d 16 --steps 5 --learning_rate 1e30 --check_numerics{}",
+                        out),
+            1)["error_message"];
+    const std::string lead = "are saved in ";
+    ASSERT_TRUE(Contains(message, lead));
+    const fs::path saved = Path(Split(message.substr(message.find(lead) + lead.size()), '\n')[0]);
+    ASSERT_TRUE(fs::is_directory(saved)) << message;
+    EXPECT_FALSE(fs::is_empty(saved));
+    if (*out == '\0') fs::remove_all(saved.parent_path());
+  }
+}
+
+TEST_F(Checkpoints, AnotherLossScaleIsRefusedOnResuming) {
+  const std::string train = "train -m mlp -l 2 -d 16 --strategy precision=fp16 --out run --steps ";
+  Ask(train + "3 --loss_scale 16");
+  const Command::Ending refused = Run("shakedown " + train + "6 --loss_scale 8");
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_TRUE(Contains(refused.err, "--loss_scale would have no effect"));
+  Ask(train + "6 --loss_scale 16");
+  EXPECT_EQ(SavedSteps("run"), 6);
 }
 
 TEST_F(Checkpoints, ThatTheDiskCannotHoldAreRefusedBeforeStepZero) {

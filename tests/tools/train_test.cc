@@ -320,6 +320,31 @@ TEST_F(Train, RefusesFlagsThatItWouldIgnore) {
   EXPECT_TRUE(Contains(Refusal(train + "--yaml", 2), "not both"));
 }
 
+TEST_F(Train, CountsOnlyItsOwnOverflows) {
+  const std::string train =
+      fmt::format("train {} --allow_synthetic --strategy precision=", kTinyMlp);
+  EXPECT_GT(Ask(train + "fp16 --loss_scale 1e9 --steps 40 --out first")["skipped_steps"], 5);
+  EXPECT_EQ(
+      Ask(train + "fp16 --params first/checkpoint-40 --steps 2 --out second")["skipped_steps"], 0);
+
+  SaveRows("x.npy", 8, 200);
+  SaveRows("y.npy", 8, 1e8);
+  const std::string data = " --data x.npy --feed y=y.npy --out third --steps ";
+  Ask(train + "fp32" + data + "2");
+  EXPECT_TRUE(Contains(Ask(train + "fp16" + data + "42", 1).dump(), "all 40 step(s) overflowed"));
+}
+
+TEST_F(Train, ResumingKeepsTheUsersEditsToTheTokenizer) {
+  CopyModel("llama", "llama");
+  WriteFileAtomically(Path("llama/tokenizer_config.json"), "{}");
+  const std::string train = "train --model ./llama --data llama/tokens.bin -b 2 --out run --steps ";
+  fs::create_directories(Path("run/lost+found"));
+  Ask(train + "1");
+  WriteFileAtomically(Path("run/tokenizer_config.json"), "edited");
+  Ask(train + "2");
+  EXPECT_EQ(ReadFile(Path("run/tokenizer_config.json")), "edited");
+}
+
 TEST_F(Train, FailsIfEveryStepOverflows) {
   SaveRows("x.npy", 8, 200);
   SaveRows("y.npy", 8, 1e8);

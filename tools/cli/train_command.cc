@@ -25,8 +25,8 @@ Usage: shakedown train --model MODEL --strategy S (--steps N | --epochs N) [opti
 Examples:
   shakedown train --model gpt2 --data train.bin --strategy dp=2,zero=1 --epochs 1 --out run
 
-It saves a checkpoint every ten minutes, on Ctrl-C or SIGTERM, and at the end. The same command
-resumes from there.
+It saves a checkpoint every ten minutes, on Ctrl-C or SIGTERM, and at the end. The same command,
+with that run's --out, resumes from there.
 )";
 
 struct TrainRequest {
@@ -107,6 +107,17 @@ void RecallCommand(const RecordedRun& run, TrainRequest& request) {
   }
 }
 
+void CheckLossScale(const RecordedRun& run, const TrainRequest& request) {
+  const double recorded = request.options.resume.recorded_recipe.loss_scale;
+  if (ParseStrategy(run.strategy).precision != DType::kFloat16 ||
+      request.model.source.recipe.loss_scale == recorded)
+    return;
+  throw UsageError(fmt::format(
+      "--loss_scale would have no effect, because the run began at {:g} and resumes at its "
+      "checkpoint's scale",
+      recorded));
+}
+
 int64_t StepsOf(const TrainRequest& request, const ModelPacker& packer) {
   if (request.options.steps > 0) return request.options.steps;
   const std::optional<int64_t> epoch = StepsInEpoch(packer);
@@ -182,7 +193,7 @@ class NewFolder {
   fs::path path_;
 };
 
-int RunAndReport(const TrainRequest& request, const ModelPacker& packer,
+int RunAndReport(const Flags& flags, const TrainRequest& request, const ModelPacker& packer,
                  const std::string& command) {
   const int64_t steps = request.options.steps;
   std::optional<ProgressBar> bar;
@@ -202,6 +213,7 @@ int RunAndReport(const TrainRequest& request, const ModelPacker& packer,
   };
   const TrainingOutcome outcome = Train(packer, request.options, {show, note, summarize});
   bar.reset();
+  NoteFlagsOfOtherDevice(flags, outcome.result.device);
 
   const TrainingSummary summary(outcome, packer.model(), command);
   std::cout << (request.json ? summary.Json() : request.yaml ? summary.Yaml() : summary.Text());
@@ -242,6 +254,7 @@ int TrainCommand(const Strings& arguments) {
     Note(fmt::format("the checkpoint was saved under {}, and this run's strategy is {}",
                      resumed->strategy, ToString(options.strategy)));
   }
+  if (resumed && flags.Given("loss_scale")) CheckLossScale(*resumed, request);
   options.steps = StepsOf(request, packer);
   if (const int64_t end = request.model.source.recipe.lr_decay_steps;
       end > 0 && end < options.steps)
@@ -255,7 +268,7 @@ int TrainCommand(const Strings& arguments) {
     Note(fmt::format("saving to {0}; add --out {0} to resume, or --no_save to keep nothing",
                      options.out.string()));
   }
-  return RunAndReport(request, packer, command);
+  return RunAndReport(flags, request, packer, command);
 }
 
 }  // namespace shakedown

@@ -142,7 +142,8 @@ void Experiment::Refuse(const std::string& why) const {
 void Experiment::RequireOnlyARun() const {
   if (manifest_.names().contains(kLog) || RecordedRun::In(folder_)) return;
   for (const fs::path& entry : EntriesOf(folder_)) {
-    if (IsTraceOfAStart(entry)) continue;
+    // The root of a new volume has lost+found.
+    if (IsTraceOfAStart(entry) || entry.filename() == "lost+found") continue;
     Refuse(fmt::format("holds other files than a training run's, such as {}",
                        entry.filename().string()));
   }
@@ -177,6 +178,12 @@ void Experiment::AdoptFiles() {
 void Experiment::Log(const std::string& line) const { log_.Write(line + "\n", folder_ / kLog); }
 
 void Experiment::WriteSummary(std::string_view json) { Replace(kSummary, json); }
+
+fs::path Experiment::Keep(const fs::path& staged, const fs::path& name) {
+  fs::path kept = manifest_.Claim(name);
+  fs::rename(staged, kept);
+  return kept;
+}
 
 void Experiment::Replace(const fs::path& name, std::string_view bytes) {
   const fs::path draft = folder_ / kStaging / name;
@@ -247,19 +254,24 @@ void Experiment::CommitStaged(const StagingFolder& staging) {
   for (const int64_t steps : staged) staging.Release(steps);
 }
 
-// These are the same at every checkpoint of one run.
+// These are the same at every checkpoint of one run, so a resumed run keeps the user's edits to
+// them. It replaces only a configuration of release 0.1, which did not describe the saved weights.
 void Experiment::WriteModelFiles() {
   if (std::exchange(wrote_model_files_, true)) return;
-  Replace(kSettings, settings_->Text());
-  const std::string config = packer_.PublishedConfig();
-  if (config.empty()) return;
-  Replace(kConfig, config);
-  const fs::path source = FolderOf(ConfigFile(packer_.source().spec.name));
-  for (const char* name : kCompanionFiles) {
-    // One that the user has put here stays.
-    const bool is_users = fs::exists(fs::symlink_status(folder_ / name)) && !manifest_.Owns(name);
-    if (fs::is_regular_file(source / name) && !is_users) Replace(name, ReadFile(source / name));
+  const auto exists = [&](const char* name) {
+    return fs::exists(fs::symlink_status(folder_ / name));
+  };
+  if (const std::string config = packer_.PublishedConfig(); !config.empty()) {
+    const std::optional<RecordedRun> recorded = RecordedRun::In(folder_);
+    if (!checkpoint_ || !exists(kConfig) || (recorded && recorded->version == 1))
+      Replace(kConfig, config);
+    const fs::path source = FolderOf(ConfigFile(packer_.source().spec.name));
+    for (const char* name : kCompanionFiles) {
+      const bool stays = exists(name) && (checkpoint_ || !manifest_.Owns(name));
+      if (fs::is_regular_file(source / name) && !stays) Replace(name, ReadFile(source / name));
+    }
   }
+  Replace(kSettings, settings_->Text());
 }
 
 // Until the checkpoint is renamed, the next run would do all of this again.

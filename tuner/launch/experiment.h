@@ -33,6 +33,8 @@ class Experiment {
   const std::optional<TrainingCheckpoint>& checkpoint() const { return checkpoint_; }
   void Log(const std::string& line) const;
   void WriteSummary(std::string_view json);
+  // Moves a staged file to `name` in the folder, and returns its new path.
+  fs::path Keep(const fs::path& staged, const fs::path& name);
 
   // A new folder for one launch of the ranks, on the experiment's own disk. It replaces the last.
   StagingFolder NewStaging();

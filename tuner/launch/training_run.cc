@@ -25,9 +25,10 @@ class TrainingRun {
   }
 
   TrainingOutcome KeepingNothing() {
-    const ScratchFolder trial = ScratchForRanks(options_.settings);
+    ScratchFolder trial = ScratchForRanks(options_.settings);
     SaveTrial(draft_, trial.path(), false, packer_.ops());
     Conclude(Launch(trial.path(), SettingsFor(0, options_.steps), [] {}));
+    if (HasBadInputs()) trial.Keep();
     return outcome_;
   }
 
@@ -39,6 +40,7 @@ class TrainingRun {
             "the checkpoint has {} steps already; ask for more, or choose another --out",
             outcome_.first_step);
     Conclude(LaunchAndSave(experiment, options_.steps));
+    if (HasBadInputs()) KeepBadInputs(experiment);
     SaveStepsBeforeBadData(experiment);
     outcome_.checkpoint = experiment.checkpoint();
     if (!outcome_.result.losses.empty()) experiment.WriteSummary(listener_.summarize(outcome_));
@@ -151,16 +153,36 @@ class TrainingRun {
     outcome_.result = std::move(result);
   }
 
+  bool HasBadInputs() const {
+    const std::optional<BadValue>& bad = outcome_.result.bad_value;
+    return bad && !bad->saved_inputs.empty();
+  }
+
+  // Takes what --check_numerics saved out of the staging folder, which is about to be deleted.
+  void KeepBadInputs(Experiment& experiment) {
+    TrialResult& result = outcome_.result;
+    if (!result.bad_value) return;
+    const std::string staged = fs::path(result.bad_value->saved_inputs.front()).parent_path();
+    const fs::path name = fmt::format("bad_op_inputs-{}", result.error_step.value_or(next_step_));
+    for (std::string& file : result.bad_value->saved_inputs)
+      file = experiment.Keep(file, name / fs::path(file).filename());
+    if (const size_t at = result.error_message.find(staged); at != std::string::npos)
+      result.error_message.replace(at, staged.size(), experiment.folder() / name);
+  }
+
   // A bad id or label fails in the middle of a step, when other ranks are inside collectives and a
   // GPU has already gone on to the update. The steps before it are deterministic, so they are run
   // again from the last checkpoint.
   void SaveStepsBeforeBadData(Experiment& experiment) {
     TrialResult& result = outcome_.result;
     const int64_t good_steps = result.error_step.value_or(0);
-    if (result.error_type != ErrorType::kOutOfRange || good_steps <= SavedSteps(experiment) ||
-        signal_ != 0)
+    // A loss that is not finite may follow a divergence, whose weights must replace no checkpoint.
+    const bool has_bad_loss = result.error_type == ErrorType::kPreconditionNotMet &&
+                              good_steps >= next_step_ && !experiment.checkpoint();
+    if ((result.error_type != ErrorType::kOutOfRange && !has_bad_loss) ||
+        good_steps <= SavedSteps(experiment) || signal_ != 0)
       return;
-    listener_.on_note(fmt::format("step {} met bad data; running steps {} to {} again to save them",
+    listener_.on_note(fmt::format("step {} failed; running steps {} to {} again to save them",
                                   good_steps, SavedSteps(experiment), good_steps - 1));
     const TrialResult again = LaunchAndSave(experiment, good_steps);
     if (again.error_type)

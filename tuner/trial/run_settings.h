@@ -30,7 +30,7 @@ struct RunSettings {
   std::string staging_folder;
   bool check_numerics = false;
   bool digest = false;
-  // Moves every parameter by one bit before step 0, to show how much the model amplifies rounding.
+  // Moves the parameters as rounding would before step 0, to show how the model amplifies that.
   bool nudge_weights = false;
   // Step 0 gets the data and the random numbers of this step, as when training resumes.
   int64_t first_step = 0;

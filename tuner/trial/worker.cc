@@ -266,8 +266,7 @@ class Worker {
     };
     const int64_t device_bytes = plan_.memory.total + device().OverheadBytes();
     ReadLossScaling();
-    // A trial's weights may come with the count of some other run.
-    if (!Trains()) skipped_by_others_ = report_.skipped_steps;
+    skipped_before_launch_ = report_.skipped_steps;
     const int64_t steps =
         StepLoop(job_, *executor_, board_, log_, progress_, DeviceAwaitsPeers(), device_bytes)
             .Run(observers_of, PausesToSave());
@@ -287,8 +286,10 @@ class Worker {
 
   void RequireAnUpdate(int64_t steps) {
     ReadLossScaling();
-    if (Trains()) steps += settings_.first_step;
-    if (report_.skipped_steps - skipped_by_others_ < steps || settings_.only_rank >= 0) return;
+    if (report_.skipped_steps - skipped_before_launch_ < steps || settings_.only_rank >= 0) return;
+    // A resumed run that has made updates may overflow for a while, until its scale can fall no
+    // more.
+    if (Trains() && skipped_before_launch_ < settings_.first_step && report_.loss_scale > 1) return;
     Fail(ErrorType::kPreconditionNotMet,
          "all {} step(s) overflowed in fp16, so no weight has changed; {}", steps,
          report_.loss_scale > 1
@@ -325,7 +326,7 @@ class Worker {
   const RankLog& log_;
   RankReport report_;
   std::optional<SignalGate> gate_;
-  int64_t skipped_by_others_ = 0;
+  int64_t skipped_before_launch_ = 0;
 
   const OpRegistry ops_ = AllOps();
   double cores_ = 1;
