@@ -79,6 +79,23 @@ TEST_F(Plan, GivesOneFigureInASearchAndAlone) {
   EXPECT_EQ(search["best"], alone["best"]);
 }
 
+TEST_F(Plan, SlowEveryRowThatFitsLlama3HasTheSameBytesAlone) {
+  if (std::getenv("SHAKEDOWN_SLOW_TESTS") == nullptr) GTEST_SKIP() << "tools/test --full runs it";
+  WriteFileAtomically(Path("config.json"), R"({"model_type": "llama", "intermediate_size": 14336,
+      "num_key_value_heads": 8, "vocab_size": 128256})");
+  const std::string plan = "plan --model config.json -s 8192 -b 128 --hardware h100-80gb ";
+  const Json search = Ask(plan + "--devices 64");
+  int fitting = 0;
+  for (const Json& row : search["candidates"]) {
+    if (row["status"] != "ok") continue;
+    ++fitting;
+    const Json alone = Ask(plan + "--strategy " + row["strategy"].get<std::string>());
+    EXPECT_EQ(alone["best"]["peak_bytes"], row["peak_bytes"]) << row;
+  }
+  fmt::print("{} of {} candidates fit\n", fitting, search["candidates"].size());
+  EXPECT_GT(fitting, 10);
+}
+
 TEST_F(Plan, PrintsItsPrecisionAndRefusesTwo) {
   const std::string plan = fmt::format("shakedown plan {} --hardware a100-80gb ", kTinyMlp);
   EXPECT_TRUE(Contains(Run(plan + "-g 1").out, "batch 4, in bf16, on 1 x"));

@@ -79,6 +79,41 @@ TEST_F(Input, AClassifiersRowsOfTokensKeepTheirLabels) {
   EXPECT_TRUE(Contains(Refusal(bert + "-s 4 --data ids.npy"), "does not fit"));
 }
 
+TEST_F(Input, EveryRowOfTokensMeetsItsRowOfALabelsFile) {
+  for (const int64_t rows : {4, 8, 16}) {
+    SaveNpy("ids.npy", RandomTensor({DType::kInt64, {rows, 9}}, 0, 0, 37));
+    SaveNpy("labels.npy", RandomTensor({DType::kInt64, {rows, 9}}, 1, 0, 37));
+    const std::string gpt2 = Gpt2("--feed labels=labels.npy ");
+    const std::vector<double> right = Losses(gpt2 + "--feed input_ids=ids.npy");
+    EXPECT_EQ(Losses(gpt2 + "--data ids.npy"), right) << rows;
+    EXPECT_TRUE(Close(Losses(gpt2 + "--data ids.npy --strategy pp=2"), right, 1e-5, 0)) << rows;
+  }
+  // No stage reads both files.
+  SaveNpy("labels.npy", RandomTensor({DType::kInt64, {8, 9}}, 1, 0, 37));
+  EXPECT_TRUE(Contains(Refusal(Gpt2("--feed labels=labels.npy --data ids.npy --strategy pp=2")),
+                       "out of step"));
+}
+
+TEST_F(Input, AFileOfTheUsersIsNotReplacedByAResultOrALog) {
+  Pack("trial", kTinyMlp);
+  for (const std::string name : {"result.json", "rank.0.log"}) {
+    for (const auto& [folder, line] : {std::pair("debug", "shakedown replay trial --out debug"),
+                                       {"trial", "shakedown-trial --ctx_filename trial"}}) {
+      const fs::path file = fs::path(folder) / name;
+      Save(file, R"({"accuracy": 0.93})");
+      const Command::Ending ending = Run(line);
+      EXPECT_NE(ending.status, 0) << line;
+      EXPECT_TRUE(Contains(ending.err, name + " is not a trial's"));
+      EXPECT_EQ(ReadFile(Path(file)), R"({"accuracy": 0.93})");
+      fs::remove(Path(file));
+    }
+  }
+  EXPECT_TRUE(Succeeded(Replay("trial --out kept")));
+  EXPECT_TRUE(Succeeded(Replay("trial --out kept")));
+  Pack("kept", kTinyMlp);
+  EXPECT_TRUE(fs::exists(Path("kept/result.json")));
+}
+
 // The sample was written when contexts of version 3 were new, and must open in every later release.
 TEST_F(Input, AContextOfVersion3StillRuns) {
   const TrialResult result = Replay(TestFile("data/v3/trial").string() + kFewSteps);
@@ -143,7 +178,6 @@ TEST_F(Input, AFlagThatWouldBeIgnoredIsRefused) {
            {Mlp("--loss_scale 8 --strategy precision=bf16"), "--loss_scale would have no effect"},
            {Mlp("--strategy dp=2 --strategy zero=1"), "--strategy is given more than once"},
            {Mlp("--strategy ,"), "--strategy: its value is empty"},
-           {Mlp("--model ffn"), "--model: it is given twice"},
            {Mlp("--params a --params b"), "--params: it is given twice"}}) {
     EXPECT_TRUE(Contains(Refusal(flags, 2), message));
     EXPECT_TRUE(Contains(Complaint("train " + flags, 2), message));

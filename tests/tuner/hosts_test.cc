@@ -255,7 +255,8 @@ class GpuHosts : public Hosts {
   void ExpectRefusals(std::string_view cause) const {
     EXPECT_TRUE(Failed(Replay("trial"), ErrorType::kUnavailable, cause));
     for (const char* command : {"tune", "train"}) {
-      const Command::Ending ending = Run(fmt::format("shakedown {} {} --json", command, kTinyMlp));
+      const Command::Ending ending =
+          Run(fmt::format("shakedown {} {} --out out --json", command, kTinyMlp));
       EXPECT_EQ(ending.status, 1);
       EXPECT_TRUE(Contains(ending.out, "a GPU that cannot be used"));
     }
@@ -290,7 +291,7 @@ TEST_F(GpuHosts, AProbeThatStallsHasADeadline) {
   fs::create_directory(Path("stuck"));
   ASSERT_EQ(mkfifo(Path("stuck/libcuda.so.1").c_str(), 0600), 0);
   SetVariable("LD_LIBRARY_PATH", Path("stuck"));
-  ExpectError(Run(fmt::format("shakedown tune {} --timeout 0.3 --json", kTinyMlp)),
+  ExpectError(Run(fmt::format("shakedown tune {} --timeout 0.3 --out out --json", kTinyMlp)),
               ErrorType::kExecutionTimeout, "devices did not end within 0.3 s");
 }
 

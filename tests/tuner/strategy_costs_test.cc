@@ -67,7 +67,8 @@ TEST_F(Costs, TensorParallelModelsGatherNoActivationThatTheirLayoutDoesNot) {
       "--strategy ";
   for (const char* model : {"gpt2", "bert", "albert", "llama", "ffn"}) {
     const auto bytes = [&](int layers) {
-      return TotalBytes(Alone(fmt::format("--model {} {} tp=2 --layers {}", model, sizes, layers)));
+      const std::string own = model == std::string("ffn") ? " -d 32 -s 8 -b 8 --strategy " : sizes;
+      return TotalBytes(Alone(fmt::format("--model {} {} tp=2 --layers {}", model, own, layers)));
     };
     // As Megatron-LM: an all-reduce each way for attention, and for a feed-forward layer.
     EXPECT_EQ(bytes(3) - bytes(2), (model == std::string("ffn") ? 2 : 4) * 8 * 8 * 32 * 4) << model;

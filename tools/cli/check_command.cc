@@ -1,7 +1,9 @@
 #include <iostream>
+#include <set>
 
 #include "graph/strings.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/notes.h"
 #include "tools/cli/run_flags.h"
 #include "tuner/report/check_report.h"
 
@@ -98,6 +100,11 @@ int CheckCommand(const Strings& arguments) {
   if (!flags.Parse(arguments)) return 0;
   if (settings.only_static && settings.tolerances.max_slowdown)
     throw UsageError("--max_slowdown cannot go with --static, which runs nothing");
+  for (const char* flag : {"max_growth", "max_slowdown", "require_record"}) {
+    if (settings.records && flags.Given(flag))
+      throw UsageError(
+          fmt::format("--{} cannot go with --record, which compares with no record", flag));
+  }
 
   request.paths.assign(paths.begin(), paths.end());
   settings.takes_recorded_window =
@@ -106,6 +113,12 @@ int CheckCommand(const Strings& arguments) {
   const CheckReport report = RunCheck(
       request, [&](const CheckOutcome& outcome) { lines << OutcomeLine(outcome) << std::flush; });
   lines << TallyLine(report) << std::flush;
+  for (const std::string& flag : report.unused_flags)
+    Note(flag + " applies to none of the programs");
+  std::set<std::string> devices;
+  for (const CheckOutcome& outcome : report.outcomes) devices.insert(outcome.device);
+  devices.erase("");
+  if (devices.size() == 1) NoteFlagsOfOtherDevice(flags, *devices.begin());
   if (!request.report_file.empty()) WriteFileAtomically(request.report_file, ToJUnit(report));
   if (json) std::cout << ToJson(report);
   return report.passed() ? 0 : 1;

@@ -79,7 +79,6 @@ void ModelRequest::AddModelFlags(Flags& flags, const std::string& strategy_help)
             Join(BuiltInModels()) +
                 ", a Hugging Face config.json or its folder, or a saved one-rank trial",
             [&](const std::string& text) {
-              Require(spec.name.empty() || spec.name == text, "it is given twice");
               spec.name = IsModelPath(text) ? text : OneOf(text, BuiltInModels());
             });
   if (!strategy_help.empty()) {

@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/notes.h"
 #include "tools/cli/run_flags.h"
 #include "tuner/launch/replay.h"
 #include "tuner/report/summary.h"
@@ -45,6 +46,7 @@ int ReplayCommand(const Strings& arguments) {
     flags.Parse(arguments);
   }
   const TrialResult result = Replay(trial, settings, out);
+  NoteFlagsOfOtherDevice(flags, result.device);
   std::cout << (json ? ToJson(result) : Summary(result));
   return result.error_type ? 1 : 0;
 }

@@ -1,13 +1,18 @@
-"""Downloads published models, and compares three training steps' losses with transformers'."""
+"""Downloads published models, and compares three training steps' losses with transformers'.
+
+It also fine-tunes one of them with the default settings, which must lower its loss on unseen text.
+"""
 
 import argparse
 import hashlib
 import importlib.metadata
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from pydoc_data.topics import topics
 from typing import Any
 
 TOLERANCE = 1e-3
@@ -24,6 +29,8 @@ STRATEGIES = {
 }
 # The answers on record hold while these are unchanged.
 RECORDERS = ["record_published.py", "transformers_training.py", "gettysburg_address.txt"]
+FINE_TUNED = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOKENIZE = Path(__file__).resolve().parents[2] / "examples/tokenize_text.py"
 
 
 def download(name: str) -> Path:
@@ -82,6 +89,34 @@ def check(name: str, snapshot: Path, options: argparse.Namespace) -> bool:
     return passed
 
 
+def improves(snapshot: Path, binaries: Path) -> bool:
+    """Trains on the first half of Python's language reference, and tests on the second."""
+    sizes = ["--seq_len=64", "--batch_size=4"]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        text = "\n".join(dict.fromkeys(topics.values()))
+        for part, half in (("seen", text[: len(text) // 2]), ("unseen", text[len(text) // 2 :])):
+            (folder / f"{part}.txt").write_text(half, encoding="utf-8")
+            files = ["--model", str(snapshot), "--out", f"{part}.bin", f"{part}.txt"]
+            subprocess.run([sys.executable, TOKENIZE, *files], cwd=folder, check=True)
+        flags = [f"--model={snapshot}", "--data=seen.bin", "--steps=20", "--out=run", *sizes]
+        subprocess.run(
+            [binaries / "shakedown", "train", *flags], cwd=folder, check=True, capture_output=True
+        )
+
+        def unseen_loss(model: Path) -> float:
+            frozen = [f"--model={model}", "--data=unseen.bin", "--learning_rate=0", *sizes]
+            losses = train(binaries, folder, {"flags": frozen, "losses": range(8)}, "dp=1")[
+                "losses"
+            ]
+            return float(statistics.mean(losses))
+
+        before, after = unseen_loss(snapshot), unseen_loss(folder / "run")
+    verdict = "ok" if after < before else "FAILED"
+    print(f"  20 steps take the loss on unseen text from {before:.3f} to {after:.3f}  {verdict}")
+    return after < before
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/check_published", description=__doc__)
     parser.add_argument(
@@ -100,6 +135,8 @@ def main() -> None:
             print(f"{name}\n  skipped, as it is unavailable: {' '.join(str(error).split())}")
             continue
         outcomes.append(check(name, snapshot, options))
+        if name == FINE_TUNED:
+            outcomes.append(improves(snapshot, options.binaries))
     if not outcomes:
         sys.exit("No model was available, so nothing was checked")
     sys.exit(0 if all(outcomes) else 1)

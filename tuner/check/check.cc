@@ -81,6 +81,7 @@ class Checker {
     const SignalGate gate;
     for (const CheckTarget& target : targets_) Add(target.path, OutcomeOf(target, gate));
     AccountForLostPrograms();
+    FindUnusedFlags();
     if (!changes_.empty()) {
       SaveChanges(gate);
       report_.record_file = record_file_;
@@ -178,6 +179,24 @@ class Checker {
                      fmt::format("it did not end within {:g} s (--deadline)", request_.deadline))
              : Error(ErrorType::kFatal, "the process that checks it " + exit.Describe()));
     return outcome;
+  }
+
+  void FindUnusedFlags() {
+    for (const std::string& pattern : request_.skipped) {
+      const auto matches = [&](const CheckTarget& one) { return MatchesAny(one.path, {pattern}); };
+      if (std::ranges::none_of(targets_, matches))
+        report_.unused_flags.push_back("--skip " + pattern);
+    }
+    // A program that failed may not have got as far as its inputs.
+    if (report_.Count(Status::kFailed) > 0) return;
+    const InputSizes& sizes = request_.settings.sizes;
+    Strings given;
+    for (const auto& [name, shape] : sizes.shapes) given.push_back("--shape " + name);
+    if (sizes.batch_size) given.emplace_back("--batch_size");
+    for (const CheckOutcome& outcome : report_.outcomes) {
+      for (const std::string& flag : outcome.used_flags) std::erase(given, flag);
+    }
+    report_.unused_flags.insert(report_.unused_flags.end(), given.begin(), given.end());
   }
 
   // A program on record that the search should have found is a failure, or leaves a new record.

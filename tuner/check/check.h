@@ -23,6 +23,8 @@ struct CheckReport {
   std::vector<CheckOutcome> outcomes;
   // The record that was compared with or written. Empty if there is none.
   fs::path record_file;
+  // Each --skip, --shape or --batch_size that applied to no program.
+  Strings unused_flags;
 
   int64_t Count(CheckOutcome::Status status) const;
   // None failed, and not all were skipped.

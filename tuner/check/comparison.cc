@@ -39,7 +39,7 @@ void ComparePlans(const PlanFigures& was, const PlanFigures& is, double max_grow
 }
 
 // Where the files are as recorded only rounding can differ, which some models amplify. The
-// tolerance then rises to a multiple of what moving each weight by one bit does.
+// tolerance then rises to a multiple of what rounding the weights does.
 void CompareAnswers(const Answers& was, const Answers& is, bool same_files, double rtol,
                     const Reruns& reruns, Findings& findings) {
   if (const Strings differences = ShapeDifferences(was, is); !differences.empty()) {
@@ -67,7 +67,7 @@ void CompareAnswers(const Answers& was, const Answers& is, bool same_files, doub
     return;
   }
   findings.notes.push_back(fmt::format(
-      "from {} on it is beyond --rtol, but within ten times what a one-bit change of weights does",
+      "from {} on it is beyond --rtol, but within ten times what rounding the weights does",
       std::ranges::find_if(deviations, beyond)->what));
 }
 

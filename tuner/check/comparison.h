@@ -16,7 +16,7 @@ struct Tolerances {
 
 // Further runs of the program, which are asked for only to confirm a difference.
 struct Reruns {
-  // With every weight moved by one bit.
+  // With the weights moved as rounding moves them.
   std::function<Answers()> nudged;
   std::function<double()> step_seconds;
 };

@@ -66,6 +66,7 @@ class Examination {
   void Run(const CheckTarget& target) {
     PackedModel model;
     if (!target.is_trial) model = PackPaddleModel(target, settings_.sizes, scratch_ / "trial");
+    outcome_.used_flags = model.used_flags;
     run_.follow_links |= !target.is_trial;
     trial_ = SavedTrial::Find(target.is_trial ? target.path : scratch_ / "trial");
     found_ = CheckStatically(trial_, run_);
@@ -108,6 +109,7 @@ class Examination {
       settings.fetches.emplace_back(found_.outputs[i], OutputFile(i));
     const TrialResult result = Replay(trial_, settings, scratch_ / "run");
     if (result.error_type) throw Error(*result.error_type, result.error_message);
+    outcome_.device = result.device;
     RunFigures figures{.profile_start_step = settings.profile_start_step,
                        .profile_end_step = settings.profile_end_step,
                        .machine = MachineOf(result, settings),
@@ -216,6 +218,8 @@ std::string Serialize(const CheckOutcome& outcome) {
                            {"error", outcome.error_type ? Name(*outcome.error_type) : ""},
                            {"reasons", outcome.reasons},
                            {"notes", outcome.notes},
+                           {"used_flags", outcome.used_flags},
+                           {"device", outcome.device},
                            {"observed", outcome.observed ? ToJson(*outcome.observed) : ""}},
                           bytes);
   return bytes;
@@ -226,7 +230,9 @@ CheckOutcome ParseCheckOutcome(std::string_view bytes) {
   CheckOutcome outcome{.status = json["status"].get<Status>(),
                        .error_type = ErrorTypeNamed(json["error"].get<std::string>()),
                        .reasons = json["reasons"].get<Strings>(),
-                       .notes = json["notes"].get<Strings>()};
+                       .notes = json["notes"].get<Strings>(),
+                       .used_flags = json["used_flags"].get<Strings>(),
+                       .device = json["device"].get<std::string>()};
   if (const auto observed = json["observed"].get<std::string>(); !observed.empty())
     outcome.observed = ParseObservation(observed);
   return outcome;

@@ -38,6 +38,10 @@ struct CheckOutcome {
   Strings notes;
   std::optional<Observation> observed;
   double seconds = 0;
+  // See PackedModel.
+  Strings used_flags;
+  // Empty if it did not run.
+  std::string device;
 
   void SetFailure(const Error& error);
 };

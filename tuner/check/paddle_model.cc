@@ -116,6 +116,8 @@ PackedModel PackPaddleModel(const CheckTarget& target, const InputSizes& sizes,
     throw Error(ErrorType::kUnimplemented, *obstacle);
 
   PackedModel packed;
+  for (const auto& [name, shape] : source.shapes) packed.used_flags.push_back("--shape " + name);
+  if (source.batch_size) packed.used_flags.emplace_back("--batch_size");
   const fs::path expected = FolderOf(target.path) / "expected.npy";
   if (IsPresent(expected)) packed.expected = expected;
   Require(target.alone || packed.expected.empty(),

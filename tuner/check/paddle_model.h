@@ -22,6 +22,8 @@ struct PackedModel {
   // The answer that its first output must give. Empty if none is saved beside it.
   fs::path expected;
   Strings notes;
+  // Those of the InputSizes that it took, as "--batch_size" and "--shape NAME".
+  Strings used_flags;
 };
 
 // Writes in `folder` a trial that links to the program's startup, weights and data, which it finds

@@ -39,10 +39,10 @@ struct SharedMemoryState {
   uint64_t barrier;
   uint64_t warp_function[kWarps];
   uint64_t warp_barrier[kWarps];
-} state;
+} block;
 
 bool Ordered(const Visit& earlier, const Visit& self, const uint64_t* warp_times) {
-  return earlier.time < state.barrier || earlier.thread == self.thread ||
+  return earlier.time < block.barrier || earlier.thread == self.thread ||
          (earlier.warp == self.warp && earlier.time < warp_times[self.warp]);
 }
 
@@ -61,14 +61,14 @@ Visit Merge(const Visit& earlier, Visit self, const uint64_t* warp_times) {
 }
 
 void Update(Cell& cell, const Visit& self, Access access) {
-  if (!Ordered(cell.write, self, state.warp_barrier) && !(self.atomic && cell.write.atomic)) {
+  if (!Ordered(cell.write, self, block.warp_barrier) && !(self.atomic && cell.write.atomic)) {
     Race(access, cell.write, "wrote");
   }
   if (access == Access::kRead) {
-    cell.read = Merge(cell.read, self, state.warp_function);
+    cell.read = Merge(cell.read, self, block.warp_function);
   } else {
-    if (!Ordered(cell.read, self, state.warp_function)) Race(access, cell.read, "read");
-    cell.write = Merge(cell.write, self, state.warp_barrier);
+    if (!Ordered(cell.read, self, block.warp_function)) Race(access, cell.read, "read");
+    cell.write = Merge(cell.write, self, block.warp_barrier);
   }
 }
 
@@ -77,45 +77,45 @@ void Update(Cell& cell, const Visit& self, Access access) {
 void BeginSharedMemory(const SharedMemory& memory, size_t dynamic_bytes) {
   auto& cells = Global<std::vector<Cell>>();
   cells.resize(memory.bytes);
-  state.cells = cells.data();
-  state.memory = memory;
-  state.dynamic_end = memory.dynamic_offset + dynamic_bytes;
-  state.dynamic_limit = memory.dynamic_offset + kMaxSharedBytes;
-  ASAN_POISON_MEMORY_REGION(memory.data + state.dynamic_end, kMaxSharedBytes - dynamic_bytes);
+  block.cells = cells.data();
+  block.memory = memory;
+  block.dynamic_end = memory.dynamic_offset + dynamic_bytes;
+  block.dynamic_limit = memory.dynamic_offset + kMaxSharedBytes;
+  ASAN_POISON_MEMORY_REGION(memory.data + block.dynamic_end, kMaxSharedBytes - dynamic_bytes);
 }
 
 void EndSharedMemory() {
-  ASAN_UNPOISON_MEMORY_REGION(state.memory.data + state.memory.dynamic_offset, kMaxSharedBytes);
+  ASAN_UNPOISON_MEMORY_REGION(block.memory.data + block.memory.dynamic_offset, kMaxSharedBytes);
 }
 
 void ResetSharedMemory() {
-  state.block_start = state.barrier = ++state.now;
+  block.block_start = block.barrier = ++block.now;
 #ifndef EMULATOR_ACCESS_HOOKS
   // With the hooks, only the bytes that the block goes on to touch are poisoned.
-  std::memset(state.memory.data, 0xFF, state.dynamic_end);
-  std::memset(state.memory.data + state.dynamic_limit, 0xFF,
-              state.memory.bytes - state.dynamic_limit);
+  std::memset(block.memory.data, 0xFF, block.dynamic_end);
+  std::memset(block.memory.data + block.dynamic_limit, 0xFF,
+              block.memory.bytes - block.dynamic_limit);
 #endif
 }
 
-void OrderBlock() { state.barrier = ++state.now; }
+void OrderBlock() { block.barrier = ++block.now; }
 
 void OrderWarp(int warp, bool publishes_writes) {
-  state.warp_function[warp] = ++state.now;
-  if (publishes_writes) state.warp_barrier[warp] = state.now;
+  block.warp_function[warp] = ++block.now;
+  if (publishes_writes) block.warp_barrier[warp] = block.now;
 }
 
 void CheckSharedAccess(size_t offset, size_t bytes, Access access, bool atomic) {
   const size_t end = offset + bytes;
-  if ((end > state.dynamic_end && offset < state.dynamic_limit) || end > state.memory.bytes) {
+  if ((end > block.dynamic_end && offset < block.dynamic_limit) || end > block.memory.bytes) {
     KernelViolation(std::string(Verb(access)) + " past the shared memory that the launch has");
   }
   const int thread = RunningThread();
-  const Visit self{state.now, static_cast<int16_t>(thread / kWarpSize),
+  const Visit self{block.now, static_cast<int16_t>(thread / kWarpSize),
                    static_cast<int16_t>(thread), atomic};
   for (size_t at = offset; at < end; ++at) {
-    Cell& cell = state.cells[at];
-    if (cell.write.time < state.block_start) state.memory.data[at] = static_cast<char>(0xFF);
+    Cell& cell = block.cells[at];
+    if (cell.write.time < block.block_start) block.memory.data[at] = static_cast<char>(0xFF);
     Update(cell, self, access);
   }
 }
