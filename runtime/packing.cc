@@ -130,7 +130,7 @@ Packing PlaceSlots(const InterferenceGraph& graph) {
     for (int round = 0; round < rounds; ++round) {
       const Packing packing = PlaceInOrder(graph, order);
       if (packing.bytes < best.bytes) best = packing;
-      std::ranges::stable_partition(order, [&](int slot) {
+      std::stable_partition(order.begin(), order.end(), [&](int slot) {
         return packing.offsets[slot] + graph.bytes(slot) >= packing.bytes - packing.bytes / 100;
       });
     }

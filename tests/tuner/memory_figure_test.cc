@@ -17,6 +17,7 @@ namespace {
 class MemoryFigure : public EmulatedGpuTest {
  protected:
   void SetUp() override {}
+  void UseEmulatedGpus() { EmulatedGpuTest::SetUp(); }
 
   // Each stage's whole step, planned as a trial plans it and proved by the independent checker.
   static std::vector<MemoryBreakdown> TrialMemory(const ModelPacker& packer,
@@ -90,7 +91,7 @@ TEST_F(MemoryFigure, ThePlannerGivesTheBytesOfTheWholeStepUnderAnyStrategy) {
 
 // ALBERT's shared weights have sums of many terms, whose GPU kernel keeps a table in the arena.
 TEST_F(MemoryFigure, ThePlannerCountsWhatGpuKernelsKeepForEachMicroBatch) {
-  EmulatedGpuTest::SetUp();
+  UseEmulatedGpus();
   if (IsSkipped()) return;
   const ModelPacker packer({{"albert", 10, 16, 2, 8, 37, 0, 11}}, {}, Ops());
   for (const char* strategy : {"micro_batch=1", "pp=2,micro_batch=1,precision=bf16"}) {

@@ -11,6 +11,8 @@
 namespace shakedown {
 namespace {
 
+using Json = nlohmann::ordered_json;
+
 using CheckStatus = CheckOutcome::Status;
 
 constexpr std::array kStatusNames = {"passed", "recorded", "unrecorded", "skipped", "failed"};
@@ -88,7 +90,6 @@ std::string TallyLine(const CheckReport& report) {
 }
 
 std::string ToJson(const CheckReport& report) {
-  using Json = nlohmann::ordered_json;
   Json json = {{"schema_version", 1},
                {"passed", report.passed()},
                {"record_file", report.record_file.empty() ? Json() : Json(report.record_file)},

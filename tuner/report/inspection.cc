@@ -16,6 +16,8 @@
 namespace shakedown {
 namespace {
 
+using Json = nlohmann::ordered_json;
+
 constexpr size_t kTemporariesListed = 10;
 
 // A program that cannot be imported, as its file lists it.
@@ -139,7 +141,6 @@ std::string ToText(const Inspection& inspection) {
 }
 
 std::string ToJson(const Inspection& inspection) {
-  using Json = nlohmann::ordered_json;
   const TrialContext& context = inspection.context;
   const std::optional<Error>& obstacle = inspection.obstacle;
   Json json = {{"schema_version", 1},

@@ -88,9 +88,9 @@ ncclResult_t Validate(const Operation& operation) {
   return ncclSuccess;
 }
 
-void RequireIndependent(std::span<const Operation> group) {
-  for (const Operation& writer : group) {
-    for (const Operation& other : group) {
+void RequireIndependent(std::span<const Operation> grouped) {
+  for (const Operation& writer : grouped) {
+    for (const Operation& other : grouped) {
       if (&writer == &other || CopiesOntoItself(other, writer)) continue;
       if (Overlap(writer.Output(), other.Input()) || Overlap(writer.Output(), other.Output())) {
         Violation(std::string(NameOf(writer.signature.kind)) + " writes memory that " +

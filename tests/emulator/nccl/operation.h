@@ -40,6 +40,6 @@ struct Operation {
 ncclResult_t Validate(const Operation& operation);
 
 // A violation if one writes what another touches, since a group's operations have no order.
-void RequireIndependent(std::span<const Operation> group);
+void RequireIndependent(std::span<const Operation> grouped);
 
 }  // namespace emulator::nccl

@@ -30,6 +30,7 @@ struct GpuIdentity {
   size_t host_hash;
   int device;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the comparison's 0 for a pointer.
   auto operator<=>(const GpuIdentity&) const = default;
 };
 

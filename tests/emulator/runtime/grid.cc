@@ -26,9 +26,9 @@ void RunGrid(const HostKernel& kernel, const LaunchShape& shape, const void* bod
   const uint64_t blocks = uint64_t{gridDim.x} * gridDim.y * gridDim.z;
   uint64_t stride = random() % blocks;
   while (std::gcd(stride, blocks) != 1) ++stride;
-  uint64_t block = random() % blocks;
-  for (uint64_t i = 0; i < blocks; ++i, block = (block + stride) % blocks) {
-    blockIdx = Unflatten(block, gridDim);
+  uint64_t next = random() % blocks;
+  for (uint64_t i = 0; i < blocks; ++i, next = (next + stride) % blocks) {
+    blockIdx = Unflatten(next, gridDim);
     ResetSharedMemory();
     RunBlock(random());
   }
