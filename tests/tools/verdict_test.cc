@@ -138,6 +138,16 @@ TEST_F(Verdicts, CorrectCandidatesPassInBf16) {
              "--space zero=0,recompute=none,micro_batch=1:4"));
 }
 
+// Its labels are balanced, so the two elements of the classifier's bias are mostly rounding.
+TEST_F(Verdicts, ASmallGradientThatCancelsFailsNoCandidate) {
+  for (const char* optimizer : {"momentum", "adamw"}) {
+    ExpectAllOk(Search(fmt::format(
+        "-m albert --seed 46 --precision fp16 -b 8 -l 3 -d 48 --heads 4 --vocab_size 301 -s 32 "
+        "--dropout 0 --optimizer {}{}",
+        optimizer, kPlain)));
+  }
+}
+
 TEST_F(Verdicts, TheJsonSaysWhyAnExportIsMissing) {
   const Json ranking =
       Search("-m mlp -l 4 -d 16 -b 4 --space pp=2,recompute=none,micro_batch=2,zero=0");
@@ -160,8 +170,9 @@ TEST_F(Verdicts, SlowResNet50PassesInBf16) {
        fmt::format("--main {0}/trainer_0_main_program.desc --startup "
                    "{0}/trainer_0_startup_program.desc --loss mean_0.tmp_0 --batch_size 4",
                    saved.string()));
+  // Data parallelism rounds as the reference does, and tensor parallelism does not.
   const Json ranking =
-      Search("--model resnet --precision bf16 --space dp=2,zero=0:3,recompute=none:full");
+      Search("--model resnet --devices 2 --precision bf16 --space pp=1,zero=0,recompute=none");
   ExpectAllOk(ranking);
   EXPECT_TRUE(Contains(ranking["caveats"].dump(), "norms"));
 }

@@ -37,12 +37,16 @@ struct Floors {
   // The share of the norm of all gradients that is added to each, for those that are zero in
   // theory.
   double of_all;
+  // The few elements of a small gradient may all cancel by chance, as a classifier's bias does on
+  // balanced labels, and leave only the rounding of their terms. It may be off by this share of the
+  // norm of all gradients.
+  double of_all_if_small;
 };
 
 Floors FloorsAt(DType precision) {
-  if (precision == DType::kBFloat16) return {1e-2, 2e-2, 2e-2, 1e-3};
-  return precision == DType::kFloat16 ? Floors{2e-3, 1e-2, 5e-3, 1e-3}
-                                      : Floors{1e-4, 1e-2, 2e-4, 1e-4};
+  if (precision == DType::kBFloat16) return {1e-2, 2e-2, 2e-2, 1e-3, 1e-2};
+  return precision == DType::kFloat16 ? Floors{2e-3, 1e-2, 5e-3, 1e-3, 2e-3}
+                                      : Floors{1e-4, 1e-2, 2e-4, 1e-4, 2e-7};
 }
 
 // The norm of the difference between two tensors, from their sketches. An element of a random
@@ -190,6 +194,10 @@ class Comparison {
       tensors.push_back(
           Relative({name, ElementsOf(name), right.norm + floors_.of_all * all, right.norm, own.norm,
                     nudged.norm, distance_of(own), distance_of(nudged)}));
+      if (Tensor& tensor = tensors.back(); tensor.elements < kLeastElementsForNorm && all > 0) {
+        tensor.slack = floors_.of_all_if_small * all / tensor.size;
+        cancellation_[name] = floors_.of_all_if_small * all / right.norm;
+      }
     }
     gradient_noise_ = MedianOf(tensors, &Tensor::noise);
     for (const Tensor& tensor : tensors) {
@@ -233,6 +241,8 @@ class Comparison {
         weights.push_back(std::move(tensor));
       } else if (std::max(tensor.noise, 2 * gradient_noise_) <= kMostNoise ||
                  !std::isfinite(tensor.distance)) {
+        // A second moment is the gradient's square.
+        tensor.slack = std::pow(1 + cancellation_[parameter], 2) - 1;
         state.push_back(std::move(tensor));
       }
     }
@@ -278,6 +288,8 @@ class Comparison {
   Floors floors_;
   double gradient_noise_ = 0;
   std::set<std::string> without_gradient_;
+  // By small parameter: how far cancellation may move its gradient, as a share of its norm.
+  std::map<std::string, double> cancellation_;
   int compared_by_norm_ = 0;
 };
 
