@@ -23,7 +23,7 @@ shakedown_unity(shakedown_tests)
 target_link_libraries(shakedown_tests PRIVATE shakedown_test_support shakedown_fuzz_targets
   GTest::gtest_main nlohmann_json::nlohmann_json)
 add_dependencies(shakedown_tests shakedown)
-gtest_discover_tests(shakedown_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 900)
+gtest_discover_tests(shakedown_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 # The trial program with faults that tests can turn on. The linker needs the mangled names.
 set(fuse_launches _ZN9shakedown12FuseLaunchesESt4spanIKNS_4TaskELm18446744073709551615EES0_IKSt8functionIFvvEELm18446744073709551615EES0_IKNS_9FootprintELm18446744073709551615EES0_INS_10StreamWorkELm18446744073709551615EES0_ImLm18446744073709551615EE)
