@@ -11,8 +11,9 @@ uint64_t BitOf(int slot) { return uint64_t{1} << (slot % 64); }
 
 }  // namespace
 
-InterferenceGraph::InterferenceGraph(const std::vector<Interval>& intervals,
-                                     std::span<const Family> families, const Pipelining& pipelining)
+InterferenceGraph::InterferenceGraph(const std::vector<LiveInterval>& intervals,
+                                     std::span<const SlotFamily> families,
+                                     const Pipelining& pipelining)
     : families_(families) {
   for (int family = 0; family < std::ssize(families); ++family) {
     first_slot_.push_back(size());
@@ -44,12 +45,12 @@ std::optional<int> InterferenceGraph::PhaseInFlight(int slot) const {
   return slot - first;
 }
 
-std::vector<uint64_t> InterferenceGraph::Sweep(const std::vector<Interval>& intervals) const {
+std::vector<uint64_t> InterferenceGraph::Sweep(const std::vector<LiveInterval>& intervals) const {
   // Time, whether the interval ends, and its slot. Those that start go before those that end.
   std::vector<std::tuple<int, bool, int>> events;
   for (size_t family = 0; family < families_.size(); ++family) {
     for (const int member : families_[family].members) {
-      const Interval& interval = intervals[member];
+      const LiveInterval& interval = intervals[member];
       events.emplace_back(interval.first, false, SlotOf(family, interval));
       events.emplace_back(std::max(interval.first, interval.last), true, SlotOf(family, interval));
     }
@@ -81,13 +82,13 @@ void InterferenceGraph::ConnectAllRotations(int a, int b) {
 
 // What is carried into the steady state, such as a gradient accumulator, meets all the values of a
 // micro-batch in the middle of a step. A step with no such micro-batch gets the same layout.
-void InterferenceGraph::ConnectLoopCarried(const std::vector<Interval>& intervals,
+void InterferenceGraph::ConnectLoopCarried(const std::vector<LiveInterval>& intervals,
                                            int steady_from) {
   std::vector<int> carried;
   std::vector<int> repeated;
   for (size_t family = 0; family < families_.size() && steady_from > 0; ++family) {
     const std::vector<int>& members = families_[family].members;
-    const Interval& interval = intervals[members.front()];
+    const LiveInterval& interval = intervals[members.front()];
     if (members.size() == 1 && interval.first < steady_from && steady_from <= interval.last) {
       carried.push_back(first_slot_[family]);
     } else if (interval.is_repeated) {

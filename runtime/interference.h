@@ -10,7 +10,7 @@
 namespace shakedown {
 
 // Intervals of one size that take turns in `period` slots: micro-batch i has slot i mod `period`.
-struct Family {
+struct SlotFamily {
   int64_t bytes = 0;
   int period = 1;
   // Indices of intervals, in order of time. Two that share a slot are never in use together.
@@ -24,12 +24,12 @@ struct Family {
 class InterferenceGraph {
  public:
   // The arguments must outlive it.
-  InterferenceGraph(const std::vector<Interval>& intervals, std::span<const Family> families,
-                    const Pipelining& pipelining);
+  InterferenceGraph(const std::vector<LiveInterval>& intervals,
+                    std::span<const SlotFamily> families, const Pipelining& pipelining);
 
   int size() const { return static_cast<int>(family_of_.size()); }
   int64_t bytes(int slot) const { return families_[family_of_[slot]].bytes; }
-  int SlotOf(size_t family, const Interval& member) const {
+  int SlotOf(size_t family, const LiveInterval& member) const {
     return first_slot_[family] + member.micro_batch % families_[family].period;
   }
   bool Interfere(int a, int b) const { return (bits_[a * words_ + b / 64] >> (b % 64) & 1) != 0; }
@@ -40,11 +40,11 @@ class InterferenceGraph {
 
  private:
   // By slot, a row of bits: the slots that are in use when one of its intervals starts.
-  std::vector<uint64_t> Sweep(const std::vector<Interval>& intervals) const;
+  std::vector<uint64_t> Sweep(const std::vector<LiveInterval>& intervals) const;
   void ConnectAllRotations(int a, int b);
-  void ConnectLoopCarried(const std::vector<Interval>& intervals, int steady_from);
+  void ConnectLoopCarried(const std::vector<LiveInterval>& intervals, int steady_from);
 
-  std::span<const Family> families_;
+  std::span<const SlotFamily> families_;
   std::vector<int> first_slot_;
   std::vector<int> family_of_;
   size_t words_ = 0;

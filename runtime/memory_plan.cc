@@ -51,7 +51,7 @@ class Planner {
 
   // Bytes that hold one value after another.
   struct Buffer {
-    Interval interval;
+    LiveInterval interval;
     // Set where they are a persistable variable's fixed place.
     const State* state = nullptr;
     // The task at which a conditional block's result takes them over.
@@ -245,10 +245,10 @@ class Planner {
     for (const Task& task : tasks_) std::ranges::for_each(Writes(task), hold);
 
     std::map<Key, int> counts;
-    std::map<Key, std::vector<Interval*>> families;
+    std::map<Key, std::vector<LiveInterval*>> families;
     for (size_t i = 0; i < buffers_.size(); ++i) {
       if (buffers_[i].state != nullptr) continue;
-      Interval& interval = buffers_[i].interval;
+      LiveInterval& interval = buffers_[i].interval;
       auto& [first, last, earlier] = keys[i];
       interval.micro_batch = interval.first < 0 ? 0 : micro_batches.of_task[interval.first];
       interval.is_repeated = micro_batches.is_repeated[first];
@@ -256,7 +256,7 @@ class Planner {
       families[keys[i]].push_back(&interval);
     }
     for (int number = 0; const auto& [key, members] : families) {
-      for (Interval* const member : members) member->family = number;
+      for (LiveInterval* const member : members) member->family = number;
       ++number;
     }
   }
@@ -265,7 +265,7 @@ class Planner {
     const MicroBatches micro_batches = FindMicroBatches(program_, tasks_);
     // A step that only fills and drains a pipeline packs tighter without families.
     if (micro_batches.steady_from > 0) FindFamilies(micro_batches);
-    std::vector<Interval> temporaries;
+    std::vector<LiveInterval> temporaries;
     for (const Buffer& buffer : buffers_) {
       if (buffer.state == nullptr) temporaries.push_back(buffer.interval);
     }

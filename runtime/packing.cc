@@ -17,7 +17,7 @@ namespace {
 constexpr int kMaxSlots = 16384;
 
 // The fewest slots with which no two members that are in use together share one.
-int SlotsNeeded(const std::vector<Interval>& intervals, const std::vector<int>& members) {
+int SlotsNeeded(const std::vector<LiveInterval>& intervals, const std::vector<int>& members) {
   int needed = 1;
   for (auto member = members.begin(); member != members.end(); ++member) {
     const auto past = std::ranges::upper_bound(member + 1, members.end(), intervals[*member].last,
@@ -28,16 +28,16 @@ int SlotsNeeded(const std::vector<Interval>& intervals, const std::vector<int>& 
 }
 
 // In the order of their numbers. An interval that does not fit its family gets one of its own.
-std::vector<Family> FamiliesOf(const std::vector<Interval>& intervals, int in_flight) {
+std::vector<SlotFamily> FamiliesOf(const std::vector<LiveInterval>& intervals, int in_flight) {
   std::vector<int> order(intervals.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(
       order, {}, [&](int i) { return std::pair(intervals[i].family, intervals[i].first); });
-  std::vector<Family> families;
-  const Interval* previous = nullptr;
+  std::vector<SlotFamily> families;
+  const LiveInterval* previous = nullptr;
   for (const int index : order) {
-    const Interval& interval = intervals[index];
-    const bool continues = previous != nullptr && interval.family != Interval::kNoFamily &&
+    const LiveInterval& interval = intervals[index];
+    const bool continues = previous != nullptr && interval.family != LiveInterval::kNoFamily &&
                            interval.family == previous->family &&
                            interval.bytes == previous->bytes &&
                            interval.micro_batch > previous->micro_batch;
@@ -47,7 +47,7 @@ std::vector<Family> FamiliesOf(const std::vector<Interval>& intervals, int in_fl
   }
   int64_t slots = 0;
   bool too_many = false;
-  for (Family& family : families) {
+  for (SlotFamily& family : families) {
     if (family.members.size() > 1)
       family.period = std::max(in_flight, SlotsNeeded(intervals, family.members));
     slots += family.period;
@@ -139,8 +139,9 @@ Packing PlaceSlots(const InterferenceGraph& graph) {
 }
 
 // Above what is placed already.
-void PackByInterference(const std::vector<Interval>& intervals, std::span<const Family> families,
-                        const Pipelining& pipelining, Packing& packing) {
+void PackByInterference(const std::vector<LiveInterval>& intervals,
+                        std::span<const SlotFamily> families, const Pipelining& pipelining,
+                        Packing& packing) {
   const InterferenceGraph graph(intervals, families, pipelining);
   const Packing slots = PlaceSlots(graph);
   for (size_t family = 0; family < families.size(); ++family) {
@@ -153,13 +154,14 @@ void PackByInterference(const std::vector<Interval>& intervals, std::span<const 
 }
 
 // In order of time, above what is placed already, each reusing the smallest freed block that fits.
-void PackByTime(const std::vector<Interval>& intervals, std::vector<int> rest, Packing& packing) {
+void PackByTime(const std::vector<LiveInterval>& intervals, std::vector<int> rest,
+                Packing& packing) {
   std::ranges::stable_sort(rest, {}, [&](int index) { return intervals[index].first; });
   using Block = std::pair<int64_t, int64_t>;  // bytes, offset
   std::multimap<int, Block> busy_until;
   std::set<Block> free;
   for (const int index : rest) {
-    const Interval& interval = intervals[index];
+    const LiveInterval& interval = intervals[index];
     while (!busy_until.empty() && busy_until.begin()->first < interval.first) {
       free.insert(busy_until.extract(busy_until.begin()).mapped());
     }
@@ -176,19 +178,19 @@ void PackByTime(const std::vector<Interval>& intervals, std::vector<int> rest, P
 
 }  // namespace
 
-Packing Pack(const std::vector<Interval>& intervals, const Pipelining& pipelining) {
-  std::vector<Family> families = FamiliesOf(intervals, pipelining.in_flight);
+Packing Pack(const std::vector<LiveInterval>& intervals, const Pipelining& pipelining) {
+  std::vector<SlotFamily> families = FamiliesOf(intervals, pipelining.in_flight);
   const bool repeats = families.size() < intervals.size();
   // The step's inputs grow with its micro-batches. On top of the rest, they move no other offset.
-  const auto is_input = [&](const Family& family) {
+  const auto is_input = [&](const SlotFamily& family) {
     return repeats && family.members.size() == 1 && intervals[family.members[0]].first <= 0;
   };
-  std::ranges::stable_sort(families, {}, [&](const Family& family) {
+  std::ranges::stable_sort(families, {}, [&](const SlotFamily& family) {
     return std::pair(is_input(family), -family.bytes);
   });
 
   Packing packing{std::vector<int64_t>(intervals.size())};
-  std::span<const Family> rest = families;
+  std::span<const SlotFamily> rest = families;
   while (!rest.empty() && (repeats || rest.size() == families.size())) {
     size_t count = 0;
     for (int slots = 0; count < rest.size() && is_input(rest[count]) == is_input(rest[0]);
@@ -199,14 +201,14 @@ Packing Pack(const std::vector<Interval>& intervals, const Pipelining& pipelinin
     rest = rest.subspan(count);
   }
   std::vector<int> smallest;
-  for (const Family& family : rest) smallest.push_back(family.members[0]);
+  for (const SlotFamily& family : rest) smallest.push_back(family.members[0]);
   PackByTime(intervals, std::move(smallest), packing);
   return packing;
 }
 
-int64_t PeakLiveBytes(const std::vector<Interval>& intervals) {
+int64_t PeakLiveBytes(const std::vector<LiveInterval>& intervals) {
   std::map<int, int64_t> change_at;
-  for (const Interval& interval : intervals) {
+  for (const LiveInterval& interval : intervals) {
     change_at[interval.first] += interval.bytes;
     change_at[interval.last + 1] -= interval.bytes;
   }

@@ -6,7 +6,7 @@
 namespace shakedown {
 
 // Bytes that are in use from task `first` to task `last`, both included.
-struct Interval {
+struct LiveInterval {
   static constexpr int kNoFamily = -1;
 
   int64_t bytes = 0;
@@ -35,9 +35,9 @@ struct Packing {
 // A family rotates through a few slots, one for each micro-batch in flight, and the slots are what
 // is packed (modulo variable expansion, as in software pipelining). Once the step is long enough to
 // show every way in which two families meet, further micro-batches change no offset.
-Packing Pack(const std::vector<Interval>& intervals, const Pipelining& pipelining = {});
+Packing Pack(const std::vector<LiveInterval>& intervals, const Pipelining& pipelining = {});
 
 // The most bytes in use at once, which no packing can beat.
-int64_t PeakLiveBytes(const std::vector<Interval>& intervals);
+int64_t PeakLiveBytes(const std::vector<LiveInterval>& intervals);
 
 }  // namespace shakedown

@@ -131,7 +131,7 @@ TEST(PlanChecker, CatchesPlantedFaults) {
 // Enough intervals that both ways of packing are used.
 TEST(Packing, IntervalsAliveTogetherNeverOverlap) {
   std::mt19937 random(5);
-  std::vector<Interval> intervals;
+  std::vector<LiveInterval> intervals;
   intervals.reserve(18000);
   for (int time = 0; time < 18000; ++time) {
     intervals.push_back({static_cast<int64_t>(1 + random() % 100) * 256, time,

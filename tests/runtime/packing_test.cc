@@ -8,13 +8,14 @@
 namespace shakedown {
 namespace {
 
-testing::AssertionResult IsSafe(const std::vector<Interval>& intervals, const Packing& packing) {
+testing::AssertionResult IsSafe(const std::vector<LiveInterval>& intervals,
+                                const Packing& packing) {
   for (size_t i = 0; i < intervals.size(); ++i) {
-    const Interval& a = intervals[i];
+    const LiveInterval& a = intervals[i];
     if (packing.offsets[i] < 0 || packing.offsets[i] + a.bytes > packing.bytes)
       return testing::AssertionFailure() << i << " is out of bounds";
     for (size_t j = 0; j < i; ++j) {
-      const Interval& b = intervals[j];
+      const LiveInterval& b = intervals[j];
       if (a.first <= b.last && b.first <= a.last &&
           packing.offsets[i] < packing.offsets[j] + b.bytes &&
           packing.offsets[j] < packing.offsets[i] + a.bytes)
@@ -28,9 +29,9 @@ TEST(Packing, IsSafeWhateverTheFamiliesClaim) {
   for (unsigned seed = 0; seed < 200; ++seed) {
     std::mt19937 random(seed);
     const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
-    std::vector<Interval> intervals(1 + below(120));
+    std::vector<LiveInterval> intervals(1 + below(120));
     const int micro_batches = seed % 10 == 0 ? 1'000'000 : 12;
-    for (Interval& interval : intervals) {
+    for (LiveInterval& interval : intervals) {
       const int first = below(60) - 1;
       interval = {int64_t{256} * below(3),
                   first,
@@ -44,10 +45,10 @@ TEST(Packing, IsSafeWhateverTheFamiliesClaim) {
 }
 
 // A loop whose values live for up to `in_flight` iterations, or a few for one more.
-std::vector<Interval> Loop(unsigned seed, int in_flight, int iterations) {
+std::vector<LiveInterval> Loop(unsigned seed, int in_flight, int iterations) {
   constexpr int kTasks = 20;
   std::mt19937 random(seed);
-  std::vector<Interval> intervals;
+  std::vector<LiveInterval> intervals;
   for (int family = 0; family < 25; ++family) {
     const int64_t bytes = 256 * static_cast<int64_t>(1 + random() % 9);
     const int first = 1 + static_cast<int>(random() % kTasks);
@@ -64,7 +65,7 @@ TEST(Packing, ALoopTakesTheSameBytesForAnyNumberOfIterations) {
     const int in_flight = 1 + static_cast<int>(seed % 4);
     const int64_t bytes = Pack(Loop(seed, in_flight, 2 * in_flight + 2), {in_flight}).bytes;
     for (int iterations = 2 * in_flight + 3; iterations < 3 * in_flight + 6; ++iterations) {
-      const std::vector<Interval> loop = Loop(seed, in_flight, iterations);
+      const std::vector<LiveInterval> loop = Loop(seed, in_flight, iterations);
       const Packing packing = Pack(loop, {in_flight});
       ASSERT_TRUE(IsSafe(loop, packing)) << "seed " << seed;
       ASSERT_EQ(packing.bytes, bytes) << "seed " << seed << ", " << iterations << " iterations";

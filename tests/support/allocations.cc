@@ -15,7 +15,7 @@ std::atomic<bool> inside_onednn;
 
 }  // namespace
 
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 constexpr bool kCounting = false;
 #else
 constexpr bool kCounting = true;
