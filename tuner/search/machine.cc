@@ -57,6 +57,8 @@ std::optional<Hardware> EarlierRates(const fs::path& earlier, const Hardware& li
 }
 
 Hardware CalibratedCpu(int ranks, int threads, const fs::path& earlier) {
+  // The description names the instruction set, so that must be settled first.
+  FollowOneDnnsInstructionSet();
   const std::optional<Hardware> known = EarlierRates(
       earlier, {.name = CpuDevice().Description(), .devices_per_node = ranks, .threads = threads});
   return known ? *known : CalibrateCpu(ranks, threads);
