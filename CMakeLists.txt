@@ -8,18 +8,33 @@ set(SHAKEDOWN_SANITIZERS "" CACHE STRING "Value of -fsanitize, such as address,u
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Unity.cmake)
+include(cmake/PrecompiledHeaders.cmake)
 include(cmake/Folder.cmake)
 
-# A folder includes only from the folders above it, which tools/lint checks.
-shakedown_folder(graph PRIVATE protobuf::libprotobuf-lite Boost::headers PUBLIC fmt::fmt)
-shakedown_folder(runtime PUBLIC shakedown_graph
-  PRIVATE Shakedown::highway OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json)
+# A folder includes only from the folders above it, which tools/lint checks. COLD marks code that
+# runs neither in a step nor in planning.
+shakedown_folder(base COLD JSON PUBLIC fmt::fmt PRIVATE Boost::headers spdlog::spdlog)
+shakedown_folder(graph PUBLIC shakedown_base PRIVATE protobuf::libprotobuf-lite)
+shakedown_folder(runtime JSON PUBLIC shakedown_graph PRIVATE Shakedown::highway OpenMP::OpenMP_CXX)
 shakedown_folder(comm PUBLIC shakedown_runtime PRIVATE Shakedown::gloo_if_found)
 shakedown_folder(dataloader PUBLIC shakedown_runtime Threads::Threads)
 shakedown_folder(ops PUBLIC shakedown_comm shakedown_dataloader
   PRIVATE Shakedown::highway Shakedown::onednn ${CMAKE_DL_LIBS})
-shakedown_folder(tuner PUBLIC shakedown_ops
-  PRIVATE protobuf::libprotobuf-lite nlohmann_json::nlohmann_json Shakedown::xxhash Boost::headers)
+shakedown_folder(tuner/format COLD JSON PUBLIC shakedown_ops
+  PRIVATE protobuf::libprotobuf-lite Shakedown::xxhash)
+shakedown_folder(tuner/import JSON PUBLIC shakedown_format PRIVATE protobuf::libprotobuf-lite)
+shakedown_folder(tuner/models COLD PUBLIC shakedown_import)
+shakedown_folder(tuner/parallel PUBLIC shakedown_models)
+shakedown_folder(tuner/trial COLD JSON PUBLIC shakedown_parallel PRIVATE Shakedown::xxhash)
+shakedown_folder(tuner/launch COLD JSON PUBLIC shakedown_trial)
+shakedown_folder(tuner/pack COLD PUBLIC shakedown_launch)
+shakedown_folder(tuner/cost COLD JSON PUBLIC shakedown_pack)
+add_library(shakedown_tuner INTERFACE)
+set_target_properties(shakedown_tuner PROPERTIES EXPORT_NAME tuner)
+foreach(command search train check doctor)
+  shakedown_folder(tuner/${command} COLD JSON PUBLIC shakedown_cost PRIVATE Shakedown::xxhash)
+  target_link_libraries(shakedown_tuner INTERFACE shakedown_${command})
+endforeach()
 
 include(cmake/Cuda.cmake)
 
@@ -29,7 +44,7 @@ file(CONFIGURE OUTPUT generated/ops/op_table.inc CONTENT "R\"table(@op_table@)ta
 
 set_property(SOURCE ops/backend.cc ops/cuda/module.cc APPEND PROPERTY COMPILE_DEFINITIONS
   SHAKEDOWN_VERSION="${PROJECT_VERSION}")
-set_property(SOURCE tuner/trial/build_info.cc APPEND PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE base/build_info.cc APPEND PROPERTY COMPILE_DEFINITIONS
   SHAKEDOWN_VERSION="${PROJECT_VERSION}"
   SHAKEDOWN_BUILD="${CMAKE_BUILD_TYPE}, ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 

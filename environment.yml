@@ -16,4 +16,5 @@ dependencies:
   - nlohmann_json
   # The other builds bring a second thread pool.
   - onednn=3.*=omp*
+  - spdlog
   - xxhash

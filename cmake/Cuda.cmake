@@ -1,5 +1,7 @@
-# The CUDA module: every .cu file, and every source in a cuda/ or nccl/ folder. It is built where the
-# toolkit, cuDNN with its frontend, and NCCL are found, and sets SHAKEDOWN_HAS_CUDA.
+# The CUDA module: every .cu file, and every source in a cuda/, cudnn/ or nccl/ folder. It is built
+# where the toolkit, cuDNN with its frontend, and NCCL are found, and sets SHAKEDOWN_HAS_CUDA.
+# The programs do not depend on it. The target cuda_module builds it if it can be built.
+add_custom_target(cuda_module)
 set(SHAKEDOWN_HAS_CUDA OFF)
 if(NOT SHAKEDOWN_CUDA)
   return()
@@ -47,6 +49,8 @@ list(FILTER host_sources INCLUDE REGEX ${SHAKEDOWN_MODULE_SOURCE})
 
 add_library(shakedown_cuda_host STATIC ${host_sources})
 shakedown_unity(shakedown_cuda_host)
+# It only binds and launches kernels, and cuDNN's frontend takes a minute to optimise.
+target_compile_options(shakedown_cuda_host PRIVATE ${SHAKEDOWN_COLD_OPTIONS})
 target_include_directories(shakedown_cuda_host SYSTEM PUBLIC
   ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
 target_include_directories(shakedown_cuda_host PUBLIC ${PROJECT_SOURCE_DIR})
@@ -63,6 +67,7 @@ target_compile_options(shakedown_cuda_kernels PRIVATE ${SHAKEDOWN_NVCC_OPTIONS})
 
 # It has its own copy of what it uses from the folders' libraries, and shows only its entry point.
 add_library(shakedown_cuda MODULE)
+add_dependencies(cuda_module shakedown_cuda)
 target_link_libraries(shakedown_cuda PRIVATE shakedown_cuda_kernels shakedown_cuda_host)
 file(CONFIGURE OUTPUT cuda_module.map CONTENT "{ global: ShakedownCudaModule; local: *; };\n")
 target_link_options(shakedown_cuda PRIVATE

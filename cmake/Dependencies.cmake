@@ -3,6 +3,7 @@ find_package(Boost REQUIRED CONFIG)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED)
+find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
 
 # Only Protobuf's own package brings Abseil, which newer versions need, and Debian 12 has none.

@@ -1,14 +1,17 @@
 option(SHAKEDOWN_UNITY "Compile the sources of each folder together, since most time goes on headers" ON)
 
-# shakedown_unity(TARGET [ALONE sources...])
-# Compiles the target's sources of each folder in groups of at most 12. The names that a source
-# keeps private must therefore be unique in its folder. Highway's sources include themselves, so
-# they stay alone, as do generated ones.
+# shakedown_unity(TARGET [GROUP_SIZE n] [ALONE sources...])
+# Compiles the target's sources of each folder in groups of at most n (12). Subfolders count as their
+# parent from the third level on. The names that a source keeps private must therefore be unique in
+# its folder. Highway's sources include themselves, so they stay alone, as do generated ones.
 function(shakedown_unity target)
   if(NOT SHAKEDOWN_UNITY)
     return()
   endif()
-  cmake_parse_arguments(PARSE_ARGV 1 given "" "" ALONE)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" GROUP_SIZE ALONE)
+  if(NOT given_GROUP_SIZE)
+    set(given_GROUP_SIZE 12)
+  endif()
   list(TRANSFORM given_ALONE PREPEND ${PROJECT_SOURCE_DIR}/)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources EXCLUDE REGEX "\\.pb\\.cc$")
@@ -19,8 +22,9 @@ function(shakedown_unity target)
     endif()
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(REGEX MATCH "^[^/]+(/[^/]+)?" folder ${folder})
     string(MAKE_C_IDENTIFIER ${folder} folder)
-    math(EXPR group "(0${seen_${folder}}) / 12")
+    math(EXPR group "(0${seen_${folder}}) / ${given_GROUP_SIZE}")
     math(EXPR seen_${folder} "0${seen_${folder}} + 1")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder}_${group})
   endforeach()

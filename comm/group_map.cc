@@ -1,11 +1,7 @@
 #include "comm/group_map.h"
 
-#include <algorithm>
-#include <numeric>
 #include <set>
-
-#include "comm/gloo/gloo_group.h"
-#include "comm/shm/shm_group.h"
+#include "base/error.h"
 
 namespace shakedown {
 
@@ -21,41 +17,6 @@ void CheckGroups(const GroupMap& groups, int world_size) {
       Require(seen.insert(member).second, "process group {} lists rank {} twice", ring, member);
     }
   }
-}
-
-JoinedGroups JoinGroups(const GroupMap& groups, int rank, int world_size, Store& store, bool spin,
-                        const Transport& transport, const std::vector<std::string>& hosts) {
-  CheckGroups(groups, world_size);
-  const auto join_in_host_memory = [&](const std::string& key, int index,
-                                       const std::vector<int>& members) {
-    const auto is_here = [&](int member) { return hosts.at(member) == hosts.at(rank); };
-    const auto size = static_cast<int>(members.size());
-    return hosts.empty() || std::ranges::all_of(members, is_here)
-               ? JoinShmGroup(key, index, size, store, spin)
-               : JoinGlooGroup(key, index, size, store);
-  };
-  std::vector<int> everyone(world_size);
-  std::iota(everyone.begin(), everyone.end(), 0);
-  JoinedGroups joined;
-  joined.world = join_in_host_memory("world", rank, everyone);
-
-  // All ranks join in the order of the member lists, so none waits for one that waits for it.
-  std::multimap<std::vector<int>, int64_t> rings_by_members;
-  for (const auto& [ring, members] : groups) {
-    if (std::ranges::count(members, rank) > 0) rings_by_members.emplace(members, ring);
-  }
-  std::map<std::vector<int>, int> duplicates;
-  for (const auto& [members, ring] : rings_by_members) {
-    const std::string_view list(reinterpret_cast<const char*>(members.data()),
-                                members.size() * sizeof(int));
-    const std::string key =
-        fmt::format("group.{:x}.{}", std::hash<std::string_view>()(list), duplicates[members]++);
-    const auto index = static_cast<int>(std::ranges::find(members, rank) - members.begin());
-    const auto size = static_cast<int>(members.size());
-    joined.by_ring[ring] =
-        transport ? transport(key, index, size, store) : join_in_host_memory(key, index, members);
-  }
-  return joined;
 }
 
 }  // namespace shakedown

@@ -14,10 +14,10 @@
 #include <memory>
 #include <sstream>
 
-#include "graph/error.h"
-#include "graph/files.h"
-#include "graph/process_identity.h"
-#include "graph/strings.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "base/process_identity.h"
+#include "base/strings.h"
 
 namespace shakedown {
 namespace {

@@ -4,9 +4,9 @@
 #include <chrono>
 #include <thread>
 
+#include "base/error.h"
+#include "base/strings.h"
 #include "graph/attribute.h"
-#include "graph/error.h"
-#include "graph/strings.h"
 
 namespace shakedown {
 

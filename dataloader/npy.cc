@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/strings.h"
 #include "graph/narrow_float.h"
-#include "graph/strings.h"
 
 namespace shakedown {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "graph/files.h"
+#include "base/files.h"
 #include "graph/host_tensor.h"
 
 namespace shakedown {

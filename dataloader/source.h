@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "base/files.h"
 #include "dataloader/dataset_spec.h"
-#include "graph/files.h"
 
 namespace shakedown {
 

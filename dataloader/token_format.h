@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "base/files.h"
 #include "dataloader/dataset_spec.h"
-#include "graph/files.h"
 
 namespace shakedown {
 

@@ -6,7 +6,7 @@
 #include <iomanip>
 #include <sstream>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 
 namespace shakedown {
 namespace {

@@ -7,12 +7,12 @@
 #include <string>
 #include <variant>
 #include <vector>
+#include "base/strings.h"
 
 namespace shakedown {
 
 using Ints = std::vector<int64_t>;
 using Reals = std::vector<double>;
-using Strings = std::vector<std::string>;
 
 using Attribute = std::variant<bool, int64_t, double, std::string, Ints, Reals, Strings>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;

@@ -9,7 +9,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace shakedown {
 

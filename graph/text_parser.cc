@@ -2,8 +2,8 @@
 #include <cctype>
 #include <map>
 
+#include "base/strings.h"
 #include "graph/builder.h"
-#include "graph/strings.h"
 #include "graph/text_form.h"
 
 namespace shakedown {

@@ -2,8 +2,8 @@
 #include <cctype>
 #include <unordered_map>
 
+#include "base/strings.h"
 #include "graph/op_view.h"
-#include "graph/strings.h"
 #include "graph/text_form.h"
 
 namespace shakedown {

@@ -4,10 +4,10 @@
 #include <optional>
 #include <utility>
 
-#include "ops/convert.h"
+#include "ops/common/convert.h"
 #include "ops/formula_kernels.h"
 #include "ops/formula_list.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

@@ -7,7 +7,7 @@
 #include <cctype>
 #include <cstdlib>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "ops/backend.h"
 
 namespace shakedown {

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <regex>
 
+#include "base/strings.h"
 #include "graph/backward.h"
 #include "graph/narrow_float.h"
-#include "graph/strings.h"
 #include "graph/text_form.h"
 #include "runtime/random.h"
 

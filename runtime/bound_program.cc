@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "runtime/cpu/fusion.h"
+#include "runtime/launch_fusion.h"
 
 namespace shakedown {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "runtime/micro_batches.h"
 
 namespace shakedown {

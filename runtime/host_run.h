@@ -3,7 +3,7 @@
 #include <atomic>
 #include <optional>
 
-#include "runtime/cpu/background_queue.h"
+#include "runtime/background_queue.h"
 #include "runtime/segments.h"
 
 namespace shakedown {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "graph/program.h"
-#include "runtime/schedule.h"
+#include "runtime/tasks.h"
 
 namespace shakedown {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/program.h"
-#include "runtime/schedule.h"
+#include "runtime/tasks.h"
 
 namespace shakedown {
 

@@ -5,7 +5,7 @@
 #include <typeindex>
 #include <utility>
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace shakedown {
 

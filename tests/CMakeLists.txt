@@ -19,10 +19,14 @@ if(SHAKEDOWN_SANITIZERS STREQUAL thread)
   list(FILTER test_sources INCLUDE REGEX "/(background_queue|groups|collective|read|threads|remote_store)_test")
 endif()
 add_executable(shakedown_tests ${test_sources})
-shakedown_unity(shakedown_tests)
+shakedown_unity(shakedown_tests GROUP_SIZE 20)
+if(SHAKEDOWN_UNITY)
+  target_precompile_headers(shakedown_tests PRIVATE ${standard_headers} <gtest/gtest.h>
+    <nlohmann/json.hpp>)
+endif()
 target_link_libraries(shakedown_tests PRIVATE shakedown_test_support shakedown_fuzz_targets
   GTest::gtest_main nlohmann_json::nlohmann_json)
-add_dependencies(shakedown_tests shakedown)
+add_dependencies(shakedown_tests shakedown cuda_module)
 gtest_discover_tests(shakedown_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 # The trial program with faults that tests can turn on. The linker needs the mangled names.

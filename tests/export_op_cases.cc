@@ -2,9 +2,9 @@
 #include <iostream>
 
 #include "dataloader/npy.h"
-#include "graph/export.h"
 #include "tests/support/recorded_outputs.h"
 #include "tests/support/runner.h"
+#include "tuner/import/paddle/export.h"
 
 int main(int argc, char** argv) {
   using namespace shakedown;

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "runtime/cpu/fusion.h"
+#include "runtime/launch_fusion.h"
 
 namespace shakedown {
 

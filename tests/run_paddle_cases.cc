@@ -1,10 +1,10 @@
 // Runs the programs that tools/reference/compare_ops.py writes, all in one process.
 #include <iostream>
 
+#include "base/strings.h"
 #include "dataloader/npy.h"
-#include "graph/import.h"
-#include "graph/strings.h"
 #include "tests/support/runner.h"
+#include "tuner/import/paddle/import.h"
 
 namespace shakedown {
 namespace {

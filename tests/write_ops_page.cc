@@ -1,9 +1,9 @@
 // Prints docs/ops.md from the registry. A test fails when that file differs.
 #include <iostream>
 
-#include "graph/lowering.h"
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "ops/registries.h"
+#include "tuner/import/paddle/lowering.h"
 
 namespace shakedown {
 namespace {

@@ -3,16 +3,12 @@ find_package(mimalloc REQUIRED)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_library(shakedown_cli STATIC ${cli_sources})
-shakedown_unity(shakedown_cli)
 target_link_libraries(shakedown_cli PUBLIC shakedown_tuner
   PRIVATE Boost::program_options nlohmann_json::nlohmann_json)
+shakedown_build_quickly(shakedown_cli COLD)
 
 add_executable(shakedown-trial trial_main.cc)
 target_link_libraries(shakedown-trial PRIVATE shakedown_cli)
-
-if(SHAKEDOWN_HAS_CUDA)
-  add_dependencies(shakedown-trial shakedown_cuda)
-endif()
 
 add_executable(shakedown shakedown_main.cc)
 target_link_libraries(shakedown PRIVATE shakedown_cli)

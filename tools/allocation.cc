@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <new>
 
-#include "runtime/cpu/host_limits.h"
+#include "runtime/host_limits.h"
 
 namespace {
 

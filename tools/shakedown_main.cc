@@ -2,13 +2,13 @@
 #include <iostream>
 #include <map>
 
-#include "graph/suggestion.h"
+#include "base/build_info.h"
+#include "base/suggestion.h"
 #include "tools/cli/abrupt_end.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/flags.h"
-#include "tuner/report/remedy.h"
-#include "tuner/report/summary.h"
-#include "tuner/trial/build_info.h"
+#include "tuner/format/remedy.h"
+#include "tuner/format/summary.h"
 
 namespace shakedown {
 namespace {

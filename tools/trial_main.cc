@@ -4,14 +4,14 @@
 #include <iostream>
 #include <span>
 
+#include "base/build_info.h"
+#include "base/strings.h"
 #include "comm/group_map.h"
-#include "graph/strings.h"
 #include "tools/cli/abrupt_end.h"
 #include "tools/cli/run_flags.h"
-#include "tuner/report/remedy.h"
-#include "tuner/search/machine.h"
-#include "tuner/trial/build_info.h"
-#include "tuner/trial/supervisor.h"
+#include "tuner/cost/machine.h"
+#include "tuner/format/remedy.h"
+#include "tuner/launch/supervisor.h"
 
 namespace shakedown {
 namespace {

@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace shakedown {
 namespace {

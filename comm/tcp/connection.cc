@@ -9,8 +9,8 @@
 #include <cstring>
 #include <memory>
 
-#include "graph/error.h"
-#include "graph/strings.h"
+#include "base/error.h"
+#include "base/strings.h"
 
 namespace shakedown {
 namespace {

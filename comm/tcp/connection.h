@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "graph/files.h"
+#include "base/files.h"
 
 namespace shakedown {
 

@@ -1,7 +1,7 @@
 #include "comm/tcp/remote_store.h"
 
+#include "base/error.h"
 #include "comm/tcp/store_server.h"
-#include "graph/error.h"
 
 namespace shakedown {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "graph/files.h"
+#include "base/files.h"
 
 namespace shakedown {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "ops/collective/family.h"
-#include "ops/listed_types.h"
+#include "ops/common/listed_types.h"
 
 namespace shakedown {
 namespace {

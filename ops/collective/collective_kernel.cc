@@ -1,8 +1,8 @@
 
 #include "comm/process_group.h"
-#include "ops/axis.h"
 #include "ops/collective/collective.h"
 #include "ops/collective/family.h"
+#include "ops/common/axis.h"
 
 namespace shakedown {
 namespace {

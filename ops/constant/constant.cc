@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/strings.h"
 #include "graph/narrow_float.h"
-#include "graph/strings.h"
+#include "ops/common/convert.h"
+#include "ops/common/folding.h"
 #include "ops/constant/family.h"
-#include "ops/convert.h"
-#include "ops/folding.h"
 
 namespace shakedown {
 namespace {

@@ -2,7 +2,7 @@
 #include "ops/conv/conv2d.h"
 #include "ops/conv/family.h"
 #include "ops/product/gemm_cpu.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

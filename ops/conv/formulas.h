@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "ops/common/formula.h"
 #include "ops/conv/resize.h"
-#include "ops/formula.h"
 
 namespace shakedown {
 

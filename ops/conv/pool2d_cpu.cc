@@ -3,7 +3,7 @@
 #include "ops/conv/family.h"
 #include "ops/conv/pool2d.h"
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

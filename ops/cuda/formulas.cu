@@ -1,4 +1,4 @@
-#include "ops/cuda/any_tensor.cuh"
+#include "ops/common/cuda/any_tensor.cuh"
 #include "ops/formula_kernels.h"
 #include "ops/formula_list.h"
 

@@ -5,7 +5,7 @@
 #include "ops/collective/family.h"
 #include "ops/constant/family.h"
 #include "ops/conv/family.h"
-#include "ops/cuda/cudnn_version.h"
+#include "ops/cudnn/cudnn_version.h"
 #include "ops/elementwise/family.h"
 #include "ops/embedding/family.h"
 #include "ops/formula_kernels.h"

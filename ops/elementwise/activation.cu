@@ -1,6 +1,6 @@
 #include "ops/elementwise/activation.h"
 
-#include "ops/cuda/map.cuh"
+#include "ops/common/cuda/map.cuh"
 #include "ops/elementwise/family.h"
 
 namespace shakedown::cuda {

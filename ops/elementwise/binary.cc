@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "ops/broadcast.h"
+#include "ops/common/broadcast.h"
+#include "ops/common/folding.h"
 #include "ops/elementwise/arithmetic.h"
 #include "ops/elementwise/family.h"
-#include "ops/folding.h"
 #include "runtime/region.h"
 
 namespace shakedown {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/broadcast.h"
+#include "ops/common/broadcast.h"
 #include "runtime/region.h"
 
 namespace shakedown {

@@ -1,7 +1,7 @@
 #include "graph/gradient_builder.h"
-#include "ops/convert.h"
+#include "ops/common/convert.h"
+#include "ops/common/folding.h"
 #include "ops/elementwise/family.h"
-#include "ops/folding.h"
 
 namespace shakedown {
 namespace {

@@ -1,5 +1,5 @@
-#include "ops/cuda/any_tensor.cuh"
-#include "ops/cuda/map.cuh"
+#include "ops/common/cuda/any_tensor.cuh"
+#include "ops/common/cuda/map.cuh"
 #include "ops/elementwise/family.h"
 
 namespace shakedown::cuda {

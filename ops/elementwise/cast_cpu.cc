@@ -1,6 +1,6 @@
-#include "ops/convert.h"
+#include "ops/common/convert.h"
 #include "ops/elementwise/family.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/convert.h"
+#include "ops/common/convert.h"
+#include "ops/common/formula.h"
 #include "ops/elementwise/arithmetic.h"
 #include "ops/elementwise/binary.h"
-#include "ops/formula.h"
 
 namespace shakedown {
 

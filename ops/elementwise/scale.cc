@@ -1,10 +1,10 @@
 #include "ops/elementwise/scale.h"
 
 #include "graph/gradient_builder.h"
-#include "ops/convert.h"
+#include "ops/common/convert.h"
+#include "ops/common/folding.h"
 #include "ops/elementwise/arithmetic.h"
 #include "ops/elementwise/family.h"
-#include "ops/folding.h"
 
 namespace shakedown {
 namespace {

@@ -1,7 +1,7 @@
 #include "ops/elementwise/scale.h"
 
-#include "ops/cuda/any_tensor.cuh"
-#include "ops/cuda/map.cuh"
+#include "ops/common/cuda/any_tensor.cuh"
+#include "ops/common/cuda/map.cuh"
 #include "ops/elementwise/arithmetic.h"
 #include "ops/elementwise/family.h"
 

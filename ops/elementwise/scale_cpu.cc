@@ -1,4 +1,4 @@
-#include "ops/convert.h"
+#include "ops/common/convert.h"
 #include "ops/elementwise/family.h"
 #include "ops/elementwise/scale.h"
 

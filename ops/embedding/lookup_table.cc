@@ -1,5 +1,5 @@
 #include "graph/gradient_builder.h"
-#include "ops/class_range.h"
+#include "ops/common/class_range.h"
 #include "ops/embedding/family.h"
 
 namespace shakedown {

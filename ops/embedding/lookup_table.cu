@@ -1,6 +1,6 @@
 
-#include "ops/class_range.h"
-#include "ops/cuda/indices.cuh"
+#include "ops/common/class_range.h"
+#include "ops/common/cuda/indices.cuh"
 #include "ops/embedding/family.h"
 #include "runtime/cuda/packs.cuh"
 

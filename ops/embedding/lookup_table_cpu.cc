@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "ops/class_range.h"
+#include "ops/common/class_range.h"
+#include "ops/common/indices_cpu.h"
 #include "ops/embedding/family.h"
-#include "ops/indices_cpu.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ops/formula.h"
+#include "ops/common/formula.h"
 #include "ops/index/gather.h"
 
 namespace shakedown {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "ops/axis.h"
-#include "ops/broadcast.h"
-#include "ops/folding.h"
+#include "ops/common/axis.h"
+#include "ops/common/broadcast.h"
+#include "ops/common/folding.h"
 #include "ops/index/family.h"
 #include "runtime/region.h"
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "ops/loss/family.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

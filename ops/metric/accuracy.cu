@@ -1,6 +1,6 @@
 
-#include "ops/cuda/any_tensor.cuh"
-#include "ops/cuda/team.cuh"
+#include "ops/common/cuda/any_tensor.cuh"
+#include "ops/common/cuda/team.cuh"
 #include "ops/metric/family.h"
 
 namespace shakedown::cuda {

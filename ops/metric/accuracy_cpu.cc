@@ -1,4 +1,4 @@
-#include "ops/indices_cpu.h"
+#include "ops/common/indices_cpu.h"
 #include "ops/metric/family.h"
 
 namespace shakedown {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ops/formula.h"
+#include "ops/common/formula.h"
 #include "ops/metric/top_k.h"
 
 namespace shakedown {

@@ -1,5 +1,5 @@
 
-#include "ops/cuda/team.cuh"
+#include "ops/common/cuda/team.cuh"
 #include "ops/metric/family.h"
 
 namespace shakedown::cuda {

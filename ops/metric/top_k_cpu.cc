@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "ops/metric/family.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

@@ -1,6 +1,6 @@
 #include "ops/norm/batch_norm.h"
 
-#include "ops/cuda/reduction.cuh"
+#include "ops/common/cuda/reduction.cuh"
 #include "ops/norm/family.h"
 #include "ops/norm/moments.cuh"
 

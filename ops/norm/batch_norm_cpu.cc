@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "ops/norm/batch_norm_cpu.cc"
 #include <hwy/foreach_target.h>
 
-#include "ops/lines_cpu-inl.h"
+#include "ops/common/lines_cpu-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shakedown::HWY_NAMESPACE {

@@ -1,4 +1,4 @@
-#include "ops/cuda/reduction.cuh"
+#include "ops/common/cuda/reduction.cuh"
 #include "ops/norm/family.h"
 #include "ops/norm/moments.cuh"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/cuda/team.cuh"
+#include "ops/common/cuda/team.cuh"
 
 namespace shakedown::cuda {
 

@@ -6,7 +6,7 @@
 
 #include "graph/narrow_float.h"
 #include "ops/optimizer/family.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

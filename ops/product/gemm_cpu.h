@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "runtime/cpu/fusible.h"
+#include "runtime/fusible.h"
 
 namespace shakedown {
 

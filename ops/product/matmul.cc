@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/broadcast.h"
+#include "ops/common/broadcast.h"
 #include "ops/product/family.h"
 
 namespace shakedown {

@@ -3,7 +3,7 @@
 #include "ops/product/gemm_cpu.h"
 #include "ops/product/matmul.h"
 #include "runtime/cpu/narrow_ranges.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

@@ -1,7 +1,7 @@
 #include "ops/product/family.h"
 #include "ops/product/gemm_cpu.h"
 #include "ops/product/matmul.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

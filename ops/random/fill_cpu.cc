@@ -1,7 +1,7 @@
 #include "ops/random/family.h"
 #include "ops/random/stream.h"
-#include "runtime/cpu/parallel.h"
 #include "runtime/cpu/random_fill.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/formula.h"
+#include "ops/common/formula.h"
 #include "ops/random/stream.h"
 #include "ops/random/truncation.h"
 

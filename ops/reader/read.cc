@@ -1,7 +1,7 @@
 #include "ops/reader/read.h"
 
 #include "graph/builder.h"
-#include "ops/listed_types.h"
+#include "ops/common/listed_types.h"
 #include "ops/reader/family.h"
 
 namespace shakedown {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/family.h"
+#include "ops/common/family.h"
 
 namespace shakedown {
 

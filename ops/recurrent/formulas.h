@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "ops/formula.h"
+#include "ops/common/formula.h"
 #include "ops/recurrent/rnn.h"
 
 namespace shakedown {

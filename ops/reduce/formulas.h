@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ops/common/formula.h"
 #include "ops/elementwise/arithmetic.h"
-#include "ops/formula.h"
 #include "ops/reduce/reduce.h"
 #include "runtime/region.h"
 

@@ -1,8 +1,8 @@
 #include "ops/reduce/reduce.h"
 
-#include "ops/broadcast.h"
+#include "ops/common/broadcast.h"
+#include "ops/common/folding.h"
 #include "ops/elementwise/arithmetic.h"
-#include "ops/folding.h"
 #include "ops/reduce/family.h"
 
 namespace shakedown {

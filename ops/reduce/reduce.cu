@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "ops/cuda/any_tensor.cuh"
-#include "ops/cuda/reduction.cuh"
+#include "ops/common/cuda/any_tensor.cuh"
+#include "ops/common/cuda/reduction.cuh"
 #include "ops/elementwise/arithmetic.h"
 #include "ops/reduce/family.h"
 

@@ -1,4 +1,4 @@
-#include "ops/axis.h"
+#include "ops/common/axis.h"
 #include "ops/reduce/family.h"
 #include "ops/reduce/reduce.h"
 

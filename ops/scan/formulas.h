@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "ops/common/formula.h"
 #include "ops/elementwise/arithmetic.h"
-#include "ops/formula.h"
 #include "ops/scan/scan.h"
 
 namespace shakedown {

@@ -1,6 +1,6 @@
 #include "ops/scan/scan.h"
 
-#include "ops/broadcast.h"
+#include "ops/common/broadcast.h"
 #include "ops/scan/family.h"
 
 namespace shakedown {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/op_view.h"
-#include "ops/axis.h"
+#include "ops/common/axis.h"
 
 namespace shakedown {
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ops/broadcast.h"
+#include "ops/common/broadcast.h"
 #include "ops/shape/family.h"
 
 namespace shakedown {

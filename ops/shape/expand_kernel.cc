@@ -1,4 +1,4 @@
-#include "ops/broadcast.h"
+#include "ops/common/broadcast.h"
 #include "ops/shape/family.h"
 #include "ops/shape/tile.h"
 

@@ -2,7 +2,7 @@
 
 #include "graph/gradient_builder.h"
 #include "graph/narrow_float.h"
-#include "ops/class_range.h"
+#include "ops/common/class_range.h"
 #include "ops/softmax/family.h"
 
 namespace shakedown {

@@ -1,5 +1,5 @@
-#include "ops/class_range.h"
-#include "ops/cuda/indices.cuh"
+#include "ops/common/class_range.h"
+#include "ops/common/cuda/indices.cuh"
 #include "ops/softmax/family.h"
 #include "ops/softmax/softmax.cuh"
 

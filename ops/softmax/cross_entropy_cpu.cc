@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "ops/class_range.h"
-#include "ops/indices_cpu.h"
+#include "ops/common/class_range.h"
+#include "ops/common/indices_cpu.h"
 #include "ops/softmax/family.h"
 
 #undef HWY_TARGET_INCLUDE

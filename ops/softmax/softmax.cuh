@@ -2,7 +2,7 @@
 
 #include <cfloat>
 
-#include "ops/cuda/team.cuh"
+#include "ops/common/cuda/team.cuh"
 
 namespace shakedown::cuda {
 

@@ -7,7 +7,7 @@
 #define SHAKEDOWN_OPS_SOFTMAX_CPU_INL_H_
 #endif
 
-#include "ops/lines_cpu-inl.h"
+#include "ops/common/lines_cpu-inl.h"
 #include "runtime/cpu/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,6 +1,6 @@
 
-#include "ops/class_range.h"
-#include "ops/cuda/indices.cuh"
+#include "ops/common/class_range.h"
+#include "ops/common/cuda/indices.cuh"
 #include "ops/softmax/family.h"
 #include "ops/softmax/softmax.cuh"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 

@@ -8,11 +8,11 @@
 #include <cstring>
 #include <mutex>
 
-#include "graph/files.h"
-#include "graph/strings.h"
+#include "base/files.h"
+#include "base/strings.h"
 #include "graph/tensor_type.h"
-#include "runtime/cpu/host_limits.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/host_limits.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

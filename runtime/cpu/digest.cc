@@ -4,8 +4,8 @@
 
 #include "graph/narrow_float.h"
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/cpu/parallel.h"
 #include "runtime/cpu/random_fill.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

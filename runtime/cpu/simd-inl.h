@@ -13,8 +13,8 @@
 #include <cstdint>
 #include <limits>
 
-#include "runtime/cpu/fusible.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/fusible.h"
+#include "runtime/parallel.h"
 
 // A vector must not pass through a function compiled without its instruction set, such as one of
 // the standard library's: unless that is inlined, the two disagree on the calling convention.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 #include "runtime/region.h"
 
 namespace shakedown {

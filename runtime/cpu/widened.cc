@@ -5,7 +5,7 @@
 
 #include "graph/narrow_float.h"
 #include "runtime/cpu/narrow_ranges.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {

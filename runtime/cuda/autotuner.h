@@ -4,7 +4,7 @@
 #include <optional>
 #include <set>
 
-#include "graph/files.h"
+#include "base/files.h"
 #include "runtime/cuda/gpu.h"
 
 namespace shakedown::cuda {

@@ -8,7 +8,7 @@
 #include <future>
 #include <thread>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "runtime/cuda/gpu_meter.h"
 
 namespace shakedown::cuda {

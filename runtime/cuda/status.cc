@@ -1,6 +1,6 @@
 #include "runtime/cuda/status.h"
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace shakedown::cuda {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "comm/gloo/connect_full_mesh.h"
 #include "comm/group_map.h"
+#include "comm/join/join_groups.h"
 #include "ops/op_table.h"
 #include "tests/support/command.h"
 

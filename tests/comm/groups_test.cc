@@ -1,6 +1,7 @@
 #include <future>
 
 #include "comm/group_map.h"
+#include "comm/join/join_groups.h"
 #include "tests/support/assertions.h"
 #include "tests/support/runner.h"
 

@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "tests/support/emulated_gpu.h"
 
 namespace shakedown {

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/strings.h"
 #include "graph/narrow_float.h"
-#include "graph/strings.h"
 #include "ops/backend.h"
 #include "runtime/executor.h"
 #include "tests/support/emulated_gpu.h"

@@ -1,8 +1,8 @@
 #include <csignal>
 
-#include "graph/export.h"
 #include "tests/support/emulated_gpu.h"
 #include "tests/support/runner.h"
+#include "tuner/import/paddle/export.h"
 
 namespace shakedown {
 namespace {

@@ -1,9 +1,9 @@
 // libFuzzer's entry points. The program takes a target's name and a corpus folder, and then
 // libFuzzer's own flags.
 
-#include "graph/error.h"
-#include "graph/files.h"
-#include "runtime/cpu/parallel.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "runtime/parallel.h"
 #include "tests/fuzz/targets.h"
 
 namespace {

@@ -5,22 +5,23 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/strings.h"
 #include "comm/lone_group.h"
 #include "dataloader/batch_queue.h"
 #include "dataloader/npy.h"
-#include "graph/export.h"
-#include "graph/strings.h"
 #include "graph/text_form.h"
-#include "graph/weight_file.h"
 #include "ops/op_table.h"
 #include "ops/reader/read.h"
 #include "ops/registries.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/executor.h"
-#include "tuner/models/hugging_face/safetensors.h"
-#include "tuner/strategy/strategy.h"
+#include "tuner/import/hugging_face/safetensors.h"
+#include "tuner/import/load_context.h"
+#include "tuner/import/paddle/export.h"
+#include "tuner/import/paddle/paddle_context.h"
+#include "tuner/import/paddle/weight_file.h"
+#include "tuner/parallel/strategy.h"
 #include "tuner/trial/loaded_trial.h"
-#include "tuner/trial/paddle_context.h"
 
 namespace shakedown {
 namespace {

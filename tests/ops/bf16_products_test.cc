@@ -1,7 +1,7 @@
 #include <random>
 
 #include "graph/narrow_float.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 #include "tests/support/assertions.h"
 #include "tests/support/runner.h"
 

@@ -1,7 +1,7 @@
 #include <random>
 
 #include "ops/product/gemm_cpu.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 #include "tests/support/assertions.h"
 #include "tests/support/runner.h"
 

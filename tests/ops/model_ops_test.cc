@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/export.h"
-#include "graph/import.h"
 #include "tests/support/assertions.h"
 #include "tests/support/runner.h"
+#include "tuner/import/paddle/export.h"
+#include "tuner/import/paddle/import.h"
 
 namespace shakedown {
 namespace {

@@ -4,14 +4,14 @@
 #include <set>
 
 #include "graph/builder.h"
-#include "graph/export.h"
-#include "graph/import.h"
-#include "ops/axis.h"
-#include "runtime/cpu/parallel.h"
+#include "ops/common/axis.h"
+#include "runtime/parallel.h"
 #include "tests/support/allocations.h"
 #include "tests/support/assertions.h"
 #include "tests/support/recorded_outputs.h"
 #include "tests/support/runner.h"
+#include "tuner/import/paddle/export.h"
+#include "tuner/import/paddle/import.h"
 
 namespace shakedown {
 namespace {

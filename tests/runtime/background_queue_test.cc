@@ -1,8 +1,8 @@
-#include "runtime/cpu/background_queue.h"
+#include "runtime/background_queue.h"
 
 #include <gtest/gtest.h>
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace shakedown {
 namespace {

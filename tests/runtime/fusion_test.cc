@@ -1,11 +1,11 @@
-#include "runtime/cpu/fusion.h"
+#include "runtime/launch_fusion.h"
 
 #include <algorithm>
 #include <random>
 
 #include "graph/builder.h"
-#include "runtime/cpu/fusible.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/fusible.h"
+#include "runtime/parallel.h"
 #include "tests/support/assertions.h"
 #include "tests/support/runner.h"
 

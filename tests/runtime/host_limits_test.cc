@@ -1,8 +1,8 @@
-#include "runtime/cpu/host_limits.h"
+#include "runtime/host_limits.h"
 
 #include <map>
 
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 #include "tests/support/command.h"
 
 namespace shakedown {

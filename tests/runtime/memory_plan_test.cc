@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <random>
 
-#include "graph/export.h"
-#include "graph/import.h"
 #include "runtime/packing.h"
 #include "tests/support/assertions.h"
 #include "tests/support/plan_checker.h"
 #include "tests/support/random_program.h"
+#include "tuner/import/paddle/export.h"
+#include "tuner/import/paddle/import.h"
 
 namespace shakedown {
 namespace {

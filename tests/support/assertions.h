@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "graph/files.h"
+#include "base/files.h"
 #include "graph/host_tensor.h"
 
 namespace shakedown {

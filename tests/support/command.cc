@@ -11,10 +11,12 @@
 #include <set>
 #include <thread>
 
+#include "base/clock.h"
+#include "base/strings.h"
 #include "dataloader/npy.h"
-#include "graph/strings.h"
 #include "tests/support/plan_checker.h"
 #include "tests/support/runner.h"
+#include "tuner/import/load_context.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "tests/support/assertions.h"
-#include "tuner/trial/result.h"
+#include "tuner/format/result.h"
 
 namespace shakedown {
 

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <algorithm>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 
 namespace shakedown {
 

@@ -11,7 +11,7 @@
 #include <functional>
 #include <future>
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace shakedown {
 

@@ -6,8 +6,9 @@
 #include <future>
 
 #include "comm/group_map.h"
+#include "comm/join/join_groups.h"
 #include "ops/registries.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 #include "tests/support/plan_checker.h"
 
 namespace shakedown {

@@ -1,11 +1,11 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
-#include "graph/export.h"
 #include "tests/support/assertions.h"
 #include "tests/support/command.h"
 #include "tests/support/runner.h"
 #include "tools/cli/flags.h"
+#include "tuner/import/paddle/export.h"
 
 namespace shakedown {
 namespace {

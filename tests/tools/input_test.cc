@@ -1,9 +1,9 @@
-#include "graph/export.h"
-#include "graph/weight_file.h"
 #include "tests/support/command.h"
 #include "tests/support/runner.h"
 #include "tests/support/token_files.h"
-#include "tuner/launch/manifest.h"
+#include "tuner/format/manifest.h"
+#include "tuner/import/paddle/export.h"
+#include "tuner/import/paddle/weight_file.h"
 #include "tuner/pack/model_packer.h"
 
 namespace shakedown {

@@ -1,13 +1,14 @@
 // Prints the most fp32 GFLOP/s that so many threads reach in multiply-adds on registers alone.
 #include <fmt/core.h>
 
-#include "graph/strings.h"
-#include "tuner/trial/rank_report.h"
+#include "base/strings.h"
+#include "tuner/format/rank_report.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tools/benchmarks/peak_main.cc"
 #include <hwy/foreach_target.h>
 
+#include "base/clock.h"
 #include "runtime/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -9,11 +9,12 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <vector>
 
+#include "base/clock.h"
 #include "ops/product/gemm_cpu.h"
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/cpu/parallel.h"
 #include "runtime/cpu/random_fill.h"
-#include "tuner/trial/rank_report.h"
+#include "runtime/parallel.h"
+#include "tuner/format/rank_report.h"
 
 namespace shakedown {
 namespace {

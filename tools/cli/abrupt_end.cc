@@ -9,9 +9,9 @@
 #include <iostream>
 #include <map>
 
-#include "tuner/report/remedy.h"
-#include "tuner/report/summary.h"
-#include "tuner/trial/process.h"
+#include "base/process.h"
+#include "tuner/format/remedy.h"
+#include "tuner/format/summary.h"
 
 namespace shakedown {
 namespace {

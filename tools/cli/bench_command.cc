@@ -1,19 +1,19 @@
 #include <algorithm>
 #include <iostream>
 
-#include "graph/strings.h"
+#include "base/progress_bar.h"
+#include "base/strings.h"
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/notes.h"
 #include "tools/cli/run_flags.h"
+#include "tuner/cost/machine.h"
 #include "tuner/launch/launcher.h"
 #include "tuner/launch/saved_trial.h"
 #include "tuner/pack/model_packer.h"
-#include "tuner/report/progress_bar.h"
-#include "tuner/report/ranking_text.h"
 #include "tuner/search/layouts.h"
-#include "tuner/search/machine.h"
+#include "tuner/search/ranking_text.h"
 
 namespace shakedown {
 namespace {

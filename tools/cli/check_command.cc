@@ -1,11 +1,11 @@
 #include <iostream>
 #include <set>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/notes.h"
 #include "tools/cli/run_flags.h"
-#include "tuner/report/check_report.h"
+#include "tuner/check/check_report.h"
 
 namespace shakedown {
 namespace {

@@ -4,7 +4,7 @@
 #include <iostream>
 #include <optional>
 
-#include "graph/files.h"
+#include "base/files.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/flags.h"
 #include "tools/cli/notes.h"

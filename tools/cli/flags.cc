@@ -8,8 +8,8 @@
 #include <map>
 #include <set>
 
-#include "graph/strings.h"
-#include "graph/suggestion.h"
+#include "base/strings.h"
+#include "base/suggestion.h"
 
 namespace shakedown {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "graph/attribute.h"
-#include "graph/error.h"
 
 namespace shakedown {
 

@@ -3,7 +3,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/run_flags.h"
 #include "tuner/launch/saved_trial.h"
-#include "tuner/report/inspection.h"
+#include "tuner/trial/inspection.h"
 
 namespace shakedown {
 namespace {

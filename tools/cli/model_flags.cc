@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "graph/strings.h"
-#include "tuner/models/hugging_face/config.h"
-#include "tuner/trial/run_settings.h"
+#include "base/strings.h"
+#include "tuner/format/run_settings.h"
+#include "tuner/import/hugging_face/config.h"
 
 namespace shakedown {
 namespace {

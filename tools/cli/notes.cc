@@ -2,7 +2,7 @@
 
 #include <iostream>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 
 namespace shakedown {
 

@@ -1,12 +1,12 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/notes.h"
-#include "tuner/trial/run_settings.h"
+#include "tuner/format/run_settings.h"
 
 namespace shakedown {
 namespace {

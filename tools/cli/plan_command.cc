@@ -3,17 +3,17 @@
 #include <iostream>
 #include <map>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/notes.h"
 #include "tools/cli/run_flags.h"
 #include "tools/cli/search_flags.h"
-#include "tuner/report/ranking_text.h"
+#include "tuner/cost/machine.h"
 #include "tuner/search/batch_statistics.h"
-#include "tuner/search/machine.h"
 #include "tuner/search/planner.h"
+#include "tuner/search/ranking_text.h"
 
 namespace shakedown {
 namespace {

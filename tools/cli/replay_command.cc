@@ -3,8 +3,8 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/notes.h"
 #include "tools/cli/run_flags.h"
+#include "tuner/format/summary.h"
 #include "tuner/launch/replay.h"
-#include "tuner/report/summary.h"
 
 namespace shakedown {
 namespace {

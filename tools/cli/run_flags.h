@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tools/cli/flags.h"
-#include "tuner/trial/run_settings.h"
+#include "tuner/format/run_settings.h"
 
 namespace shakedown {
 

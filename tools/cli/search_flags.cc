@@ -1,7 +1,7 @@
 #include "tools/cli/search_flags.h"
 
 #include "tools/cli/model_flags.h"
-#include "tuner/report/framework_exports.h"
+#include "tuner/search/framework_exports.h"
 
 namespace shakedown {
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "tools/cli/flags.h"
-#include "tuner/report/model_outline.h"
+#include "tuner/cost/hardware.h"
 #include "tuner/search/candidate.h"
-#include "tuner/search/hardware.h"
+#include "tuner/search/model_outline.h"
 #include "tuner/search/space.h"
 
 namespace shakedown {

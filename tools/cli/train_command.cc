@@ -3,16 +3,17 @@
 #include <string>
 #include <system_error>
 
-#include "graph/strings.h"
+#include "base/clock.h"
+#include "base/progress_bar.h"
+#include "base/strings.h"
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/notes.h"
 #include "tools/cli/run_flags.h"
-#include "tuner/launch/training_run.h"
-#include "tuner/report/progress_bar.h"
-#include "tuner/report/training_summary.h"
-#include "tuner/search/machine.h"
+#include "tuner/cost/machine.h"
+#include "tuner/train/training_run.h"
+#include "tuner/train/training_summary.h"
 
 namespace shakedown {
 namespace {

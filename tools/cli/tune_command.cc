@@ -1,21 +1,21 @@
 #include <iostream>
 
-#include "graph/strings.h"
+#include "base/build_info.h"
+#include "base/progress_bar.h"
+#include "base/strings.h"
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/notes.h"
 #include "tools/cli/run_flags.h"
 #include "tools/cli/search_flags.h"
-#include "tuner/report/framework_exports.h"
-#include "tuner/report/progress_bar.h"
-#include "tuner/report/ranking_text.h"
-#include "tuner/report/summary.h"
+#include "tuner/cost/machine.h"
+#include "tuner/format/summary.h"
 #include "tuner/search/batch_statistics.h"
-#include "tuner/search/machine.h"
+#include "tuner/search/framework_exports.h"
+#include "tuner/search/ranking_text.h"
 #include "tuner/search/search.h"
 #include "tuner/search/search_folder.h"
-#include "tuner/trial/build_info.h"
 
 namespace shakedown {
 namespace {

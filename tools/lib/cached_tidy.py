@@ -52,6 +52,14 @@ def inputs_by_object(build: Path) -> dict[str, list[Path]]:
     return inputs
 
 
+def without_precompiled_header(flags: list[str]) -> list[str]:
+    """Clang cannot read GCC's, and without it a missing include is found."""
+    for index, flag in enumerate(flags):
+        if flag.endswith("/cmake_pch.hxx"):
+            return flags[: index - 1] + flags[index + 1 :]
+    return flags
+
+
 def find_units(build: Path, cache: Path) -> list[Unit]:
     inputs = inputs_by_object(build)
     version = output_of("clang-tidy", "--version").splitlines()[0]
@@ -73,7 +81,7 @@ def find_units(build: Path, cache: Path) -> list[Unit]:
         facts = [version, *TIDY, entry["command"].replace(str(ROOT), "")]
         facts += sorted(file_hash(file) for file in settings + read)
         stamp = cache / hashlib.sha256("\n".join(facts).encode()).hexdigest()
-        units.append(Unit(sources, words[1 : words.index("-o")], stamp))
+        units.append(Unit(sources, without_precompiled_header(words[1 : words.index("-o")]), stamp))
     return sorted(units, key=lambda unit: len(unit.sources), reverse=True)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import paddle
 
 BATCH = 2
-# Keep these, and waves(), in step with tests/tuner/saved_models_test.cc.
+# Keep these, and waves(), in step with tests/tuner/import/saved_models_test.cc.
 SAMPLES = 64
 STRIDE = 1_000_003
 # These have no weights.

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "tuner/trial/digest.h"
 
 namespace shakedown {

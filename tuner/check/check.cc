@@ -7,10 +7,11 @@
 #include <algorithm>
 #include <set>
 
-#include "graph/file_lock.h"
-#include "tuner/trial/context.h"
-#include "tuner/trial/process.h"
-#include "tuner/trial/rank_report.h"
+#include "base/clock.h"
+#include "base/file_lock.h"
+#include "base/process.h"
+#include "tuner/format/context.h"
+#include "tuner/format/rank_report.h"
 
 namespace shakedown {
 namespace {

@@ -5,8 +5,8 @@
 #include <boost/algorithm/string/replace.hpp>
 #include <nlohmann/json.hpp>
 
-#include "graph/error.h"
-#include "graph/json_limits.h"
+#include "base/error.h"
+#include "base/json.h"
 
 namespace shakedown {
 

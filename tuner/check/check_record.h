@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/files.h"
+#include "base/files.h"
 
 namespace shakedown {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "tuner/check/paddle_model.h"
 
 namespace shakedown {

@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "graph/error.h"
-#include "graph/files.h"
+#include "base/error.h"
+#include "base/files.h"
 
 namespace shakedown {
 

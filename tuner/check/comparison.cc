@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "tuner/check/answers.h"
-#include "tuner/report/summary.h"
+#include "tuner/format/summary.h"
 
 namespace shakedown {
 namespace {

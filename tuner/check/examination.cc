@@ -5,12 +5,12 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/statistics.h"
 #include "dataloader/npy.h"
 #include "ops/gpu_search.h"
 #include "tuner/check/answers.h"
 #include "tuner/check/static_check.h"
 #include "tuner/launch/replay.h"
-#include "tuner/search/interval.h"
 
 namespace shakedown {
 namespace {

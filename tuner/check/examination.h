@@ -2,7 +2,7 @@
 
 #include "tuner/check/comparison.h"
 #include "tuner/check/paddle_model.h"
-#include "tuner/trial/run_settings.h"
+#include "tuner/format/run_settings.h"
 
 namespace shakedown {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <fstream>
 
-#include "graph/import.h"
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "ops/registries.h"
+#include "tuner/import/paddle/import.h"
 #include "tuner/pack/pack.h"
 
 namespace shakedown {

@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <set>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "tuner/check/check_target.h"
-#include "tuner/report/inspection.h"
+#include "tuner/import/load_context.h"
+#include "tuner/trial/inspection.h"
 
 namespace shakedown {
 namespace {

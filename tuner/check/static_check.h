@@ -1,8 +1,8 @@
 #pragma once
 
 #include "tuner/check/check_record.h"
+#include "tuner/format/run_settings.h"
 #include "tuner/launch/saved_trial.h"
-#include "tuner/trial/run_settings.h"
 
 namespace shakedown {
 

@@ -4,10 +4,10 @@
 #include <iterator>
 #include <nlohmann/json.hpp>
 
+#include "base/build_info.h"
 #include "ops/gpu_search.h"
-#include "runtime/cpu/parallel.h"
-#include "tuner/search/machine.h"
-#include "tuner/trial/build_info.h"
+#include "runtime/parallel.h"
+#include "tuner/cost/machine.h"
 
 namespace shakedown {
 namespace {

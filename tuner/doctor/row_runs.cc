@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <optional>
 
+#include "comm/join/join_groups.h"
 #include "dataloader/batch_queue.h"
 #include "ops/reader/read.h"
 #include "runtime/executor.h"

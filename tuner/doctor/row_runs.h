@@ -1,5 +1,6 @@
 #pragma once
 
+#include "comm/join/join_groups.h"
 #include "ops/backend.h"
 #include "ops/op_table.h"
 

@@ -5,12 +5,14 @@
 #include <iterator>
 #include <span>
 
+#include "base/clock.h"
+#include "base/strings.h"
+#include "comm/join/join_groups.h"
 #include "graph/narrow_float.h"
-#include "graph/strings.h"
 #include "ops/registries.h"
 #include "runtime/cpu/baseline.h"
 #include "tuner/doctor/row_runs.h"
-#include "tuner/trial/rank_report.h"
+#include "tuner/format/rank_report.h"
 
 namespace shakedown {
 namespace {

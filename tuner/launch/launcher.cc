@@ -9,11 +9,12 @@
 #include <csignal>
 #include <deque>
 
-#include "graph/strings.h"
+#include "base/clock.h"
+#include "base/process.h"
+#include "base/strings.h"
+#include "tuner/format/staging_folder.h"
 #include "tuner/launch/run_token.h"
 #include "tuner/trial/launcher_seat.h"
-#include "tuner/trial/process.h"
-#include "tuner/trial/staging_folder.h"
 
 namespace shakedown {
 namespace {

@@ -3,8 +3,8 @@
 #include <functional>
 #include <vector>
 
-#include "graph/files.h"
-#include "tuner/trial/result.h"
+#include "base/files.h"
+#include "tuner/format/result.h"
 
 namespace shakedown {
 

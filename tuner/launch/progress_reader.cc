@@ -3,8 +3,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "graph/error.h"
-#include "graph/strings.h"
+#include "base/error.h"
+#include "base/strings.h"
 
 namespace shakedown {
 

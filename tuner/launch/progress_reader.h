@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/files.h"
+#include "base/files.h"
 
 namespace shakedown {
 

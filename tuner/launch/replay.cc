@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "runtime/cpu/cpu_device.h"
+#include "tuner/format/context.h"
+#include "tuner/format/own_outputs.h"
 #include "tuner/launch/launcher.h"
-#include "tuner/report/inspection.h"
-#include "tuner/trial/context.h"
-#include "tuner/trial/own_outputs.h"
+#include "tuner/trial/inspection.h"
 
 namespace shakedown {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "tuner/format/result.h"
 #include "tuner/launch/saved_trial.h"
-#include "tuner/trial/result.h"
 
 namespace shakedown {
 

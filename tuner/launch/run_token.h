@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "graph/files.h"
-#include "tuner/trial/run_settings.h"
+#include "base/files.h"
+#include "tuner/format/run_settings.h"
 
 namespace shakedown {
 

@@ -1,7 +1,8 @@
 #include "tuner/launch/saved_trial.h"
 
-#include "tuner/trial/context.h"
-#include "tuner/trial/rank_log.h"
+#include "tuner/format/context.h"
+#include "tuner/format/rank_log.h"
+#include "tuner/import/load_context.h"
 
 namespace shakedown {
 

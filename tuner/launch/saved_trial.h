@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "graph/files.h"
+#include "base/files.h"
 
 namespace shakedown {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/strings.h"
-#include "tuner/models/hugging_face/config.h"
+#include "base/strings.h"
+#include "tuner/import/hugging_face/config.h"
 
 namespace shakedown {
 namespace {

@@ -2,10 +2,10 @@
 #include <set>
 
 #include "dataloader/npy.h"
-#include "graph/import.h"
+#include "tuner/import/paddle/import.h"
+#include "tuner/import/paddle/weights.h"
 #include "tuner/pack/options.h"
 #include "tuner/pack/weight_folder.h"
-#include "tuner/trial/weights.h"
 
 namespace shakedown {
 namespace {

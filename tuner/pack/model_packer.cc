@@ -3,18 +3,19 @@
 #include <algorithm>
 #include <set>
 
-#include "graph/export.h"
-#include "graph/strings.h"
+#include "base/strings.h"
+#include "tuner/import/hugging_face/checkpoint.h"
+#include "tuner/import/hugging_face/config.h"
+#include "tuner/import/load_context.h"
+#include "tuner/import/paddle/export.h"
 #include "tuner/launch/saved_trial.h"
-#include "tuner/models/hugging_face/checkpoint.h"
-#include "tuner/models/hugging_face/config.h"
-#include "tuner/models/training.h"
 #include "tuner/pack/data_files.h"
 #include "tuner/pack/options.h"
 #include "tuner/pack/published_weights.h"
 #include "tuner/pack/saved_model.h"
 #include "tuner/pack/weight_folder.h"
-#include "tuner/strategy/interim_ops.h"
+#include "tuner/parallel/interim_ops.h"
+#include "tuner/parallel/training.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {

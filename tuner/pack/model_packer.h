@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tuner/models/hugging_face/safetensors.h"
+#include "tuner/import/hugging_face/safetensors.h"
 #include "tuner/pack/pack.h"
-#include "tuner/strategy/division.h"
+#include "tuner/parallel/division.h"
 
 namespace shakedown {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 
 namespace shakedown {
 namespace {

@@ -4,9 +4,9 @@
 #include <map>
 #include <optional>
 
+#include "tuner/format/context.h"
 #include "tuner/models/model.h"
-#include "tuner/strategy/strategy.h"
-#include "tuner/trial/context.h"
+#include "tuner/parallel/strategy.h"
 
 namespace shakedown {
 

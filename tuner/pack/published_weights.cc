@@ -1,7 +1,7 @@
 #include "tuner/pack/published_weights.h"
 
-#include "graph/weight_file.h"
-#include "tuner/models/hugging_face/checkpoint.h"
+#include "tuner/import/hugging_face/checkpoint.h"
+#include "tuner/import/paddle/weight_file.h"
 
 namespace shakedown {
 

@@ -4,10 +4,10 @@
 #include <set>
 
 #include "graph/backward.h"
-#include "graph/program_desc.h"
-#include "graph/rewriter.h"
-#include "graph/subprogram.h"
-#include "tuner/strategy/strategy.h"
+#include "graph/passes/rewriter.h"
+#include "graph/passes/subprogram.h"
+#include "tuner/import/paddle/program_desc.h"
+#include "tuner/parallel/strategy.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {

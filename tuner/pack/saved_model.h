@@ -1,7 +1,7 @@
 #pragma once
 
+#include "tuner/format/context.h"
 #include "tuner/models/model.h"
-#include "tuner/trial/context.h"
 
 namespace shakedown {
 

@@ -4,13 +4,14 @@
 #include <string>
 #include <utility>
 
-#include "graph/program_desc.h"
-#include "tuner/launch/manifest.h"
-#include "tuner/trial/context.h"
-#include "tuner/trial/own_outputs.h"
-#include "tuner/trial/pickle.h"
-#include "tuner/trial/rank_log.h"
-#include "tuner/trial/result.h"
+#include "tuner/format/context.h"
+#include "tuner/format/manifest.h"
+#include "tuner/format/own_outputs.h"
+#include "tuner/format/rank_log.h"
+#include "tuner/format/result.h"
+#include "tuner/import/load_context.h"
+#include "tuner/import/paddle/pickle.h"
+#include "tuner/import/paddle/program_desc.h"
 
 namespace shakedown {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/files.h"
 #include "graph/attribute.h"
-#include "graph/files.h"
 
 namespace shakedown {
 

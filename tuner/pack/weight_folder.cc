@@ -5,9 +5,9 @@
 #include <set>
 #include <vector>
 
-#include "graph/strings.h"
-#include "graph/suggestion.h"
-#include "graph/weight_file.h"
+#include "base/strings.h"
+#include "base/suggestion.h"
+#include "tuner/import/paddle/weight_file.h"
 
 namespace shakedown {
 namespace {

@@ -4,8 +4,8 @@
 #include <map>
 #include <string>
 
+#include "base/files.h"
 #include "graph/attribute.h"
-#include "graph/files.h"
 
 namespace shakedown {
 

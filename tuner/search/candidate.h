@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "tuner/search/interval.h"
-#include "tuner/strategy/strategy.h"
-#include "tuner/trial/result.h"
+#include "base/statistics.h"
+#include "tuner/format/result.h"
+#include "tuner/parallel/strategy.h"
 
 namespace shakedown {
 

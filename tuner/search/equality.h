@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "tuner/trial/result.h"
+#include "tuner/format/result.h"
 
 namespace shakedown {
 

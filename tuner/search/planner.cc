@@ -5,14 +5,15 @@
 #include <future>
 #include <tuple>
 
-#include "graph/strings.h"
+#include "base/strings.h"
 #include "ops/backend.h"
 #include "ops/registries.h"
-#include "runtime/cpu/parallel.h"
 #include "runtime/execution_plan.h"
+#include "runtime/parallel.h"
 #include "runtime/program_limit.h"
-#include "tuner/search/estimate.h"
-#include "tuner/search/op_time.h"
+#include "tuner/cost/estimate.h"
+#include "tuner/cost/op_time.h"
+#include "tuner/parallel/schedule.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "runtime/kernel.h"
+#include "tuner/cost/hardware.h"
 #include "tuner/pack/model_packer.h"
 #include "tuner/search/candidate.h"
-#include "tuner/search/hardware.h"
 
 namespace shakedown {
 

@@ -4,7 +4,8 @@
 #include <cmath>
 #include <set>
 
-#include "tuner/report/summary.h"
+#include "base/clock.h"
+#include "tuner/format/summary.h"
 #include "tuner/search/batch_statistics.h"
 
 namespace shakedown {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/clock.h"
 #include "tuner/search/reference_check.h"
 
 namespace shakedown {

@@ -4,11 +4,11 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "graph/json_limits.h"
-#include "tuner/launch/manifest.h"
-#include "tuner/report/framework_exports.h"
-#include "tuner/report/html_report.h"
-#include "tuner/report/ranking_text.h"
+#include "base/json.h"
+#include "tuner/format/manifest.h"
+#include "tuner/search/framework_exports.h"
+#include "tuner/search/html_report.h"
+#include "tuner/search/ranking_text.h"
 
 namespace shakedown {
 namespace {

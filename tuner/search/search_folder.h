@@ -1,10 +1,10 @@
 #pragma once
 
-#include "graph/file_lock.h"
-#include "graph/files.h"
-#include "tuner/report/model_outline.h"
+#include "base/file_lock.h"
+#include "base/files.h"
+#include "tuner/cost/hardware.h"
 #include "tuner/search/candidate.h"
-#include "tuner/search/hardware.h"
+#include "tuner/search/model_outline.h"
 
 namespace shakedown {
 

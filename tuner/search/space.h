@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/attribute.h"
-#include "tuner/strategy/strategy.h"
+#include "tuner/parallel/strategy.h"
 
 namespace shakedown {
 

@@ -4,7 +4,8 @@
 #include <cctype>
 #include <cmath>
 
-#include "graph/strings.h"
+#include "base/clock.h"
+#include "base/strings.h"
 #include "tuner/launch/progress_reader.h"
 #include "tuner/launch/saved_trial.h"
 

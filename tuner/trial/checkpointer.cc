@@ -10,9 +10,10 @@
 #include <cstring>
 #include <thread>
 
+#include "base/clock.h"
 #include "graph/narrow_float.h"
-#include "graph/weight_file.h"
-#include "tuner/trial/shard_runs.h"
+#include "tuner/format/shard_runs.h"
+#include "tuner/import/paddle/weight_file.h"
 
 namespace shakedown {
 namespace {
@@ -131,7 +132,7 @@ void Checkpointer::AwaitCommit() {
 
 // One rank for each shard, out of its replicas.
 std::vector<int> Checkpointer::SendersOf(size_t variable) const {
-  const auto pipeline = job_.context.groups.find(Mesh::kPipelineRing);
+  const auto pipeline = job_.context.groups.find(kPipelineRing);
   const int stages =
       pipeline == job_.context.groups.end() ? 1 : static_cast<int>(pipeline->second.size());
   const int stage_ranks = world_.size() / stages;
@@ -140,7 +141,7 @@ std::vector<int> Checkpointer::SendersOf(size_t variable) const {
   std::vector<int> senders;
   for (int rank = first; rank < first + stage_ranks; ++rank) {
     bool is_replica = false;
-    for (int64_t axis = 0; axis < Mesh::kPipelineRing; ++axis)
+    for (int64_t axis = 0; axis < kPipelineRing; ++axis)
       is_replica |= coordinates_[rank][axis] > 0 && !layout.Names(axis);
     if (!is_replica && (world_.index() == 0 || world_.index() == rank)) senders.push_back(rank);
   }

@@ -6,12 +6,12 @@
 #include <span>
 #include <vector>
 
+#include "base/process.h"
 #include "comm/process_group.h"
 #include "runtime/executor.h"
-#include "tuner/strategy/mesh.h"
-#include "tuner/trial/process.h"
+#include "tuner/format/staging_folder.h"
+#include "tuner/parallel/mesh.h"
 #include "tuner/trial/rank_place.h"
-#include "tuner/trial/staging_folder.h"
 #include "tuner/trial/worker.h"
 
 namespace shakedown {
@@ -39,7 +39,7 @@ class Checkpointer {
  private:
   using Variable = CheckpointPlan::Variable;
   // A rank's position along each mesh axis of its pipeline stage.
-  using Coordinates = std::array<int32_t, Mesh::kPipelineRing>;
+  using Coordinates = std::array<int32_t, kPipelineRing>;
 
   int OwnStopSignal();
   void AwaitCommit();

@@ -7,8 +7,9 @@
 #include <numeric>
 #include <optional>
 
+#include "base/strings.h"
+#include "comm/join/join_groups.h"
 #include "graph/op_view.h"
-#include "graph/strings.h"
 
 namespace shakedown {
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "graph/process_identity.h"
-#include "runtime/cpu/host_limits.h"
+#include "base/process_identity.h"
+#include "runtime/host_limits.h"
 
 namespace shakedown {
 

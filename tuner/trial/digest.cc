@@ -7,7 +7,7 @@
 #include <unordered_set>
 
 #include "runtime/cpu/cpu_device.h"
-#include "tuner/models/training.h"
+#include "tuner/parallel/training.h"
 
 namespace shakedown {
 namespace {

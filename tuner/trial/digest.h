@@ -2,8 +2,8 @@
 
 #include "runtime/digest.h"
 #include "runtime/executor.h"
+#include "tuner/format/rank_report.h"
 #include "tuner/trial/rank_place.h"
-#include "tuner/trial/rank_report.h"
 
 namespace shakedown {
 

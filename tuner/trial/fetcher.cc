@@ -5,7 +5,8 @@
 #include "dataloader/npy.h"
 #include "graph/narrow_float.h"
 #include "ops/collective/collective.h"
-#include "tuner/strategy/mesh.h"
+#include "tuner/parallel/mesh.h"
+#include "tuner/parallel/schedule.h"
 
 namespace shakedown {
 namespace {
@@ -39,7 +40,7 @@ Fetcher::Fetcher(const Program& program, const TrialContext& context, const RunS
     }
     Request& request = requests_.emplace_back(Request{variable, file});
     const ValueId last = program.Find(variable);
-    if (last == kNoValue && !context.groups.contains(Mesh::kPipelineRing)) FailToFind(variable);
+    if (last == kNoValue && !context.groups.contains(kPipelineRing)) FailToFind(variable);
     const bool alone = settings.only_rank >= 0 && context.world_size > 1;
     Require(!alone || last != kNoValue,
             "--fetch: the stage of rank {} has no variable {}, and --only_rank runs no other",
@@ -83,7 +84,7 @@ void Fetcher::Save(const BoundProgram& program, ProcessGroup& ranks) {
     if (tensors_.contains(state.last()))
       tensors_[state.last()] = Widened(program.Read(state.last()));
   }
-  const auto pipeline = context_.groups.find(Mesh::kPipelineRing);
+  const auto pipeline = context_.groups.find(kPipelineRing);
   const int stages =
       pipeline == context_.groups.end() ? 1 : static_cast<int>(pipeline->second.size());
   const auto stage_of = [&](int rank) { return rank * stages / ranks.size(); };

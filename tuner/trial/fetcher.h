@@ -5,8 +5,8 @@
 
 #include "comm/process_group.h"
 #include "runtime/bound_program.h"
+#include "tuner/format/run_settings.h"
 #include "tuner/trial/rank_place.h"
-#include "tuner/trial/run_settings.h"
 
 namespace shakedown {
 

@@ -7,8 +7,8 @@
 #include <array>
 #include <cstdlib>
 
-#include "graph/files.h"
-#include "graph/strings.h"
+#include "base/files.h"
+#include "base/strings.h"
 
 namespace shakedown {
 namespace {

@@ -5,11 +5,12 @@
 #include <set>
 #include <unordered_set>
 
-#include "graph/import.h"
+#include "base/strings.h"
 #include "graph/op_view.h"
-#include "graph/strings.h"
 #include "ops/reader/read.h"
-#include "tuner/strategy/mesh.h"
+#include "tuner/import/paddle/import.h"
+#include "tuner/parallel/mesh.h"
+#include "tuner/parallel/schedule.h"
 
 namespace shakedown {
 namespace {
@@ -189,7 +190,7 @@ LoadedTrial LoadTrial(const TrialContext& context, const fs::path& folder,
     // A stage may have none of the variables that were saved.
     trial.weights = SavedWeights(PathInside(folder, context.weights),
                                  WithWholeShapes(descs.main, context.layouts),
-                                 context.groups.contains(Mesh::kPipelineRing));
+                                 context.groups.contains(kPipelineRing));
   }
   RequireInitialized(trial);
   return trial;

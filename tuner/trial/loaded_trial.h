@@ -1,8 +1,8 @@
 #pragma once
 
 #include "graph/program.h"
-#include "tuner/trial/context.h"
-#include "tuner/trial/weights.h"
+#include "tuner/format/context.h"
+#include "tuner/import/paddle/weights.h"
 
 namespace shakedown {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/strings.h"
 #include "dataloader/npy.h"
 #include "graph/narrow_float.h"
-#include "graph/strings.h"
 
 namespace shakedown {
 namespace {

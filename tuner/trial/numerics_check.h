@@ -1,8 +1,8 @@
 #pragma once
 
-#include "graph/files.h"
+#include "base/files.h"
 #include "runtime/executor.h"
-#include "tuner/trial/rank_report.h"
+#include "tuner/format/rank_report.h"
 
 namespace shakedown {
 

@@ -3,9 +3,9 @@
 #include <bit>
 #include <limits>
 
-#include "runtime/cpu/parallel.h"
-#include "tuner/models/training.h"
-#include "tuner/strategy/strategy.h"
+#include "runtime/parallel.h"
+#include "tuner/parallel/strategy.h"
+#include "tuner/parallel/training.h"
 #include "tuner/trial/rank_place.h"
 
 namespace shakedown {

@@ -3,8 +3,8 @@
 // The changes that a search makes to its reference runs.
 
 #include "runtime/executor.h"
-#include "tuner/trial/context.h"
-#include "tuner/trial/run_settings.h"
+#include "tuner/format/context.h"
+#include "tuner/format/run_settings.h"
 
 namespace shakedown {
 

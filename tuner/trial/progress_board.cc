@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tuner/trial/run_settings.h"
+#include "tuner/format/run_settings.h"
 
 namespace shakedown {
 

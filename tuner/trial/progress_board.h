@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/files.h"
+#include "base/files.h"
 #include "runtime/execution_plan.h"
 
 namespace shakedown {

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
+#include "comm/join/join_groups.h"
 #include "comm/lone_group.h"
-#include "graph/strings.h"
 #include "ops/gpu_search.h"
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/cpu/host_limits.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/host_limits.h"
+#include "runtime/parallel.h"
 #include "tuner/trial/core_share.h"
 #include "tuner/trial/launcher_seat.h"
 

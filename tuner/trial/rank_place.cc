@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/collective/collective.h"
-#include "tuner/strategy/mesh.h"
+#include "tuner/parallel/mesh.h"
 
 namespace shakedown {
 
@@ -26,14 +26,14 @@ HostTensor RankPlace::Part(const std::string& variable, HostTensor whole) const 
 
 bool RankPlace::HasCopy(const std::string& variable) const {
   return std::ranges::any_of(context_.groups, [&](const auto& group) {
-    return group.first < Mesh::kPipelineRing && !LayoutOf(variable).Names(group.first) &&
+    return group.first < kPipelineRing && !LayoutOf(variable).Names(group.first) &&
            PositionIn(group.first) > 0;
   });
 }
 
 bool RankPlace::HasLaterCopy(const std::string& variable) const {
   return std::ranges::any_of(context_.groups, [&](const auto& group) {
-    return group.first < Mesh::kPipelineRing && !LayoutOf(variable).Names(group.first) &&
+    return group.first < kPipelineRing && !LayoutOf(variable).Names(group.first) &&
            PositionIn(group.first) + 1 < std::ssize(group.second);
   });
 }

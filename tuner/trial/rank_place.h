@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tuner/trial/context.h"
+#include "tuner/format/context.h"
 
 namespace shakedown {
 

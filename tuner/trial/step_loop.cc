@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "tuner/trial/process.h"
+#include "base/process.h"
 
 namespace shakedown {
 

@@ -9,15 +9,18 @@
 #include <cmath>
 #include <set>
 
+#include "base/clock.h"
+#include "base/process.h"
+#include "base/strings.h"
 #include "comm/host.h"
+#include "comm/join/join_groups.h"
 #include "dataloader/batch_queue.h"
-#include "graph/strings.h"
 #include "ops/collective/collective.h"
 #include "ops/reader/read.h"
 #include "ops/registries.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/parallel.h"
 #include "runtime/tracer.h"
-#include "tuner/models/training.h"
+#include "tuner/parallel/training.h"
 #include "tuner/trial/checkpointer.h"
 #include "tuner/trial/collective_match.h"
 #include "tuner/trial/digest.h"
@@ -25,7 +28,6 @@
 #include "tuner/trial/loaded_trial.h"
 #include "tuner/trial/numerics_check.h"
 #include "tuner/trial/perturbations.h"
-#include "tuner/trial/process.h"
 #include "tuner/trial/rank_hardware.h"
 #include "tuner/trial/step_loop.h"
 

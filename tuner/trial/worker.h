@@ -1,10 +1,10 @@
 #pragma once
 
-#include "tuner/trial/context.h"
+#include "tuner/format/context.h"
+#include "tuner/format/rank_log.h"
+#include "tuner/format/rank_report.h"
+#include "tuner/format/run_settings.h"
 #include "tuner/trial/progress_board.h"
-#include "tuner/trial/rank_log.h"
-#include "tuner/trial/rank_report.h"
-#include "tuner/trial/run_settings.h"
 
 namespace shakedown {
 

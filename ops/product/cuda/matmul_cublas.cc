@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/narrow_float.h"
-#include "ops/cuda/fallback.h"
+#include "ops/common/cuda/fallback.h"
 #include "ops/elementwise/family.h"
 #include "ops/product/cuda/cublas_lt.h"
 #include "runtime/cuda/autotuner.h"

@@ -7,10 +7,12 @@
 #include <set>
 
 #include "graph/text_form.h"
-#include "ops/cuda/cudnn_calls.h"
-#include "ops/cuda/cudnn_engines.h"
-#include "ops/cuda/cudnn_status.h"
-#include "ops/cuda/cudnn_version.h"
+#include "ops/attention/cuda/attention_cudnn.h"
+#include "ops/conv/cuda/conv2d_cudnn.h"
+#include "ops/cudnn/cudnn_calls.h"
+#include "ops/cudnn/cudnn_engines.h"
+#include "ops/cudnn/cudnn_status.h"
+#include "ops/cudnn/cudnn_version.h"
 #include "ops/op_table.h"
 #include "ops/registries.h"
 #include "tests/support/assertions.h"

@@ -1,0 +1,38 @@
+# GCC takes a precompiled header only under the options that it was made with, so each set of
+# options has a target that owns one.
+set(standard_headers algorithm array atomic chrono cmath filesystem functional map memory numeric
+  optional set span string unordered_map unordered_set variant vector fmt/format.h)
+list(TRANSFORM standard_headers REPLACE "(.+)" "<\\1>")
+file(CONFIGURE OUTPUT empty.cc CONTENT "\n")
+foreach(owner shakedown_hot_headers shakedown_cold_headers)
+  add_library(${owner} OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/empty.cc)
+  target_link_libraries(${owner} PRIVATE fmt::fmt)
+  target_precompile_headers(${owner} PRIVATE ${standard_headers})
+endforeach()
+set(SHAKEDOWN_COLD_OPTIONS $<$<CONFIG:Release>:-O1>)
+target_compile_options(shakedown_cold_headers PRIVATE ${SHAKEDOWN_COLD_OPTIONS})
+target_link_libraries(shakedown_cold_headers PRIVATE nlohmann_json::nlohmann_json)
+target_precompile_headers(shakedown_cold_headers PRIVATE <nlohmann/json.hpp>)
+
+# shakedown_build_quickly(TARGET [COLD] [ALONE sources...])
+# Gives the target a unity build and precompiled headers. COLD also optimises it less.
+function(shakedown_build_quickly target)
+  cmake_parse_arguments(PARSE_ARGV 1 given "COLD" "" ALONE)
+  set(kind hot)
+  set(group_size 12)
+  if(given_COLD)
+    set(kind cold)
+    set(group_size 30)
+    target_compile_options(${target} PRIVATE ${SHAKEDOWN_COLD_OPTIONS})
+  endif()
+  shakedown_unity(${target} GROUP_SIZE ${group_size} ALONE ${given_ALONE})
+  # Without them, a missing include is found. The OpenMP option would make GCC refuse the header.
+  get_target_property(libraries ${target} LINK_LIBRARIES)
+  if(NOT SHAKEDOWN_UNITY)
+    return()
+  elseif(OpenMP::OpenMP_CXX IN_LIST libraries)
+    target_precompile_headers(${target} PRIVATE ${standard_headers})
+  else()
+    target_precompile_headers(${target} REUSE_FROM shakedown_${kind}_headers)
+  endif()
+endfunction()

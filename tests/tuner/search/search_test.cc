@@ -1,0 +1,74 @@
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <set>
+
+#include "tests/support/assertions.h"
+#include "tuner/search/html_report.h"
+#include "tuner/search/layouts.h"
+#include "tuner/search/ranking_text.h"
+#include "tuner/search/space.h"
+
+namespace shakedown {
+namespace {
+
+TEST(Intervals, AgreeWithStudentsTable) {
+  // t(0.975, 4) is 2.776, and the standard error of 1 to 5 is the root of a half.
+  const Interval interval = IntervalOfMean({1, 2, 3, 4, 5});
+  EXPECT_TRUE(Close({interval.low, interval.mean, interval.high},
+                    {3 - 2.776 * std::sqrt(0.5), 3, 3 + 2.776 * std::sqrt(0.5)}, 1e-3, 0));
+}
+
+TEST(Intervals, HoldTheTrueSpeedAboutNineteenTimesInTwenty) {
+  std::mt19937 random(1);
+  std::normal_distribution<double> seconds(1, 0.1);
+  int held = 0;
+  for (int i = 0; i < 400; ++i) {
+    Candidate candidate{
+        .runs = {2, TrialResult{.step_seconds = std::vector<double>(12), .batch_size = 8}}};
+    for (TrialResult& run : candidate.runs)
+      std::ranges::generate(run.step_seconds, [&] { return seconds(random); });
+    held += candidate.Speed().low < 8 && 8 < candidate.Speed().high ? 1 : 0;
+  }
+  EXPECT_NEAR(held, 380, 14);
+}
+
+TEST(Intervals, LeaveOutDisturbedSteps) {
+  const Candidate candidate{
+      .runs = {TrialResult{.step_seconds = {9, 7, 2, 2, 2, 2, 2, 2}, .batch_size = 8}}};
+  EXPECT_EQ(candidate.Speed().mean, 4);
+}
+
+TEST(Spaces, ListEachStrategyOnceAndOnlyThoseThatParse) {
+  for (int ranks = 1; ranks <= 16; ++ranks) {
+    Space space{.ranks = ranks, .batch_size = 6};
+    space.Narrow("zero=0:0:1,Recompute=full");
+    std::set<std::string> seen;
+    for (const Strategy& strategy : space.List()) {
+      EXPECT_EQ(strategy.ranks(), ranks);
+      EXPECT_EQ(ParseStrategy(ToString(strategy)), strategy);
+      EXPECT_TRUE(seen.insert(ToString(strategy)).second) << ToString(strategy);
+    }
+    EXPECT_TRUE(seen.contains(fmt::format("dp={},zero=1,recompute=full", ranks)));
+  }
+}
+
+TEST(Spaces, FindCubesThatFloatingPointMisses) {
+  for (const int devices : {64, 125, 216, 512}) {
+    const Strategy cube{.tp = devices, .tp_mode = Strategy::TensorMode::k3d};
+    EXPECT_EQ(std::ranges::count(TensorLayouts(devices), cube, &Candidate::strategy), 1) << devices;
+  }
+}
+
+TEST(Reports, KeepMessagesAsText) {
+  const Ranking ranking{
+      {{.status = Candidate::Status::kFailed, .reason = "=HYPERLINK(\"a,b\")\n<script>&"}}};
+  EXPECT_TRUE(Contains(ToCsv(ranking), ",\"'=HYPERLINK(\"\"a,b\"\")\n<script>&\","));
+  const std::string page = HtmlReport(ranking, {{"Model", "<img src=x>"}});
+  EXPECT_TRUE(Contains(page, "&lt;script&gt;&amp;"));
+  EXPECT_EQ(page.find("<script"), std::string::npos);
+  EXPECT_EQ(page.find("<img"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace shakedown

@@ -1,0 +1,141 @@
+#include "tuner/cost/calibration.h"
+
+#include <algorithm>
+#include <future>
+
+#include "base/clock.h"
+#include "base/statistics.h"
+#include "comm/join/join_groups.h"
+#include "ops/backend.h"
+#include "ops/registries.h"
+#include "runtime/executor.h"
+#include "runtime/parallel.h"
+#include "tuner/cost/op_time.h"
+#include "tuner/format/rank_report.h"
+#include "tuner/parallel/division.h"
+#include "tuner/parallel/interim_ops.h"
+
+namespace shakedown {
+namespace {
+
+class OpTimer : public Observer {
+ public:
+  void BeforeOp(const BoundProgram& /*program*/, const Op& /*op*/) override { start_ = Now(); }
+  void AfterOp(const BoundProgram& /*program*/, const Op& op) override {
+    const double seconds = Now() - start_;
+    if (!op.def->view) times[&op].push_back(seconds);
+  }
+
+  std::map<const Op*, std::vector<double>> times;
+
+ private:
+  double start_ = 0;
+};
+
+struct Work {
+  double amount = 0;
+  double seconds = 0;
+
+  void Add(double more, double time) { *this = {amount + more, seconds + time}; }
+  double rate() const { return amount / seconds; }
+};
+
+void TimeOps(Hardware& hardware) {
+  constexpr int kSteps = 6;
+  // Only a very slow machine, or a sanitized build, stops early.
+  constexpr double kMostSeconds = 3;
+  const OpRegistry ops = WithInterimOps(AllOps());
+  const ModelSpec spec{"gpt2", 2, 256, 4, 128, 2048, 0.1, 4};
+  StageProgram step = Divide(BuildModel(spec, ops), {.clip_norm = 1}, {}, ops).stages[0];
+  const Backend cpu = CpuBackend();
+  const ExecutionPlan plan =
+      PlanExecution(std::move(step.startup), std::move(step.main), cpu.kernels);
+  const Program& program = plan.main.program;
+  const Resources none;
+  Executor executor(plan, *cpu.device, none, 0);
+  executor.RunStartup();
+  OpTimer timer;
+  const double start = Now();
+  for (int i = 0; i < kSteps && Now() - start < kMostSeconds; ++i) {
+    for (const ValueId feed : program.feeds)
+      executor.main().Write(feed, HostTensor(program.type(feed)));
+    executor.RunStep(i, std::array<Observer*, 1>{&timer});
+  }
+
+  Work products;
+  Work attention;
+  std::map<std::string, Work> others;
+  for (const auto& [op, times] : timer.times) {
+    const OpView view(program, *op);
+    const Cost cost = WorkOf(view);
+    Work& work = op->def->precision != Precision::kLow ? others[op->def->name]
+                 : view.Has("Q")                       ? attention
+                                                       : products;
+    work.Add(op->def->precision == Precision::kLow ? cost.flops : cost.bytes, LowerQuartile(times));
+  }
+  hardware.fp32_flops = products.rate();
+  // The CPU widens 16-bit operands for each product.
+  hardware.narrow_flops = 0.9 * products.rate();
+  hardware.attention_share = attention.rate() / products.rate();
+  hardware.memory_bytes_per_second = hardware.host_bytes_per_second =
+      others.at("elementwise_add").rate();
+  // The scalars' ops say nothing about a rate.
+  constexpr double kLeastBytes = 1 << 20;
+  for (const auto& [name, work] : others) {
+    if (work.amount > kLeastBytes) hardware.bytes_per_second_of_op[name] = work.rate();
+  }
+}
+
+Hardware::Link TimeLink() {
+  const bool spins = AvailableCores() > 1;
+  constexpr int64_t kFloats = 1 << 20;
+  const ScratchFolder folder;
+  const auto member = [&](int rank) {
+    FolderStore store(folder.path());
+    const JoinedGroups groups = JoinGroups({}, rank, 2, store, spins);
+    std::vector<float> data(kFloats);
+    const auto seconds_for = [&](int64_t count, int rounds) {
+      std::vector<double> times(rounds);
+      for (double& time : times) {
+        const double start = Now();
+        groups.world->AllReduce(data.data(), data.data(), count, DType::kFloat32, Reduction::kSum);
+        time = Now() - start;
+      }
+      return LowerQuartile(times);
+    };
+    // An all-reduce between two has two hops, and each receives its size.
+    const double bytes_per_second = kFloats * sizeof(float) / seconds_for(kFloats, 60);
+    return Hardware::Link{seconds_for(1, 1000) / 2, bytes_per_second};
+  };
+  std::future<Hardware::Link> other = std::async(std::launch::async, member, 1);
+  return std::async(std::launch::async, member, 0).get();
+}
+
+}  // namespace
+
+Hardware CalibrateCpu(int ranks, int threads) {
+  Hardware hardware{.name = CpuBackend().device->Description(),
+                    .device = "cpu",
+                    .seconds_per_op = 3e-7,
+                    .devices_per_node = ranks,
+                    .threads = threads};
+  // Ranks slow each other, through the caches and memory that they share.
+  std::vector<std::future<Hardware>> copies(std::clamp(AvailableCores() / threads, 1, ranks));
+  for (std::future<Hardware>& copy : copies) {
+    copy = std::async(std::launch::async, [&, measured = hardware]() mutable {
+      SetThreadCount(threads);
+      TimeOps(measured);
+      return measured;
+    });
+  }
+  // They wait for the slowest.
+  for (std::future<Hardware>& copy : copies) {
+    Hardware measured = copy.get();
+    if (hardware.fp32_flops == 0 || measured.fp32_flops < hardware.fp32_flops)
+      hardware = std::move(measured);
+  }
+  hardware.within_node = hardware.between_nodes = TimeLink();
+  return hardware;
+}
+
+}  // namespace shakedown

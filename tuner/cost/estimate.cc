@@ -1,0 +1,119 @@
+#include "tuner/cost/estimate.h"
+
+#include <algorithm>
+
+#include "tuner/cost/op_time.h"
+#include "tuner/parallel/blocks.h"
+#include "tuner/parallel/division.h"
+#include "tuner/trial/loaded_trial.h"
+
+namespace shakedown {
+namespace {
+
+double Real(int64_t number) { return static_cast<double>(number); }
+double ElementBytes(const Strategy& strategy) { return Real(SizeOf(strategy.precision)); }
+
+std::vector<int> Members(int64_t count, int64_t stride) {
+  std::vector<int> members(count);
+  for (int i = 0; i < count; ++i) members[i] = static_cast<int>(i * stride);
+  return members;
+}
+
+}  // namespace
+
+Estimator::Estimator(const Model& model, const Hardware& hardware)
+    : model_(model), hardware_(hardware), parameters_(Real(ParameterCount(model.forward))) {
+  const Program& forward = model.forward;
+  const double batch = Real(model.batch_size);
+  const Blocks blocks = Blocks::Of(forward, 1);
+  blocks_ = blocks.size();
+  for (const Values& alive : AliveBefore(forward, blocks.starts)) {
+    for (const ValueId value : alive)
+      boundary_ += Real(forward.type(value).elements()) / batch / blocks_;
+  }
+  const std::vector<bool> activations = Activations(forward);
+  for (const Op& op : forward.ops) {
+    if (op.def->view || IsConditional(op) || !activations[op.outputs[0][0]]) continue;
+    const Cost cost = WorkOf({forward, op});
+    (op.def->precision == Precision::kLow ? product_flops_ : other_bytes_) +=
+        (op.def->precision == Precision::kLow ? cost.flops : cost.bytes) / batch;
+    for (const ValueId output : Flatten(op.outputs))
+      activations_ += Real(forward.type(output).elements()) / batch;
+  }
+}
+
+double Estimator::BytesOf(const Strategy& s, double samples, double micro_batches) const {
+  const double dp = Real(s.dp);
+  const double own = parameters_ / Real(s.tp * s.pp) * Real(s.tp_depth);
+  const double master = s.offload == Strategy::Offload::kAll         ? 0
+                        : s.offload == Strategy::Offload::kOptimizer ? 4
+                                                                     : 12;
+  const double working = s.zero == 3 || s.offload == Strategy::Offload::kAll ? 0
+                         : s.zero == 0 && s.precision == DType::kFloat32     ? 0
+                                                                             : ElementBytes(s);
+  const double state = own * (master / (s.zero > 0 ? dp : 1) + 4 / (s.zero > 1 ? dp : 1) + working);
+
+  // About half of what forward makes is kept for backward. In 1D every rank has all of what passes
+  // between blocks, in fp32, and of what the norms make of it.
+  const bool line = s.tp_mode == Strategy::TensorMode::k1d;
+  const double between = 4 * boundary_ * blocks_ / (line ? 1 : Real(s.tp));
+  const double inside =
+      0.5 * activations_ * ElementBytes(s) / Real(s.tp) + (s.tp > 1 ? 2 * between : between);
+  const double in_flight = std::min(Real(s.pp), micro_batches) / Real(s.pp);
+  return state + samples * (s.recompute > 0 ? between * in_flight + 4 * inside / blocks_
+                                            : inside * in_flight);
+}
+
+double Estimator::SecondsOf(const Strategy& s, double samples, double micro_batches) const {
+  const bool line = s.tp_mode == Strategy::TensorMode::k1d;
+  const double passes = s.recompute > 0 ? 4 : 3;
+  const double rate =
+      s.precision == DType::kFloat32 ? hardware_.fp32_flops : hardware_.narrow_flops;
+  const double copied = line && s.tp > 1 ? 6 * 4 * boundary_ * blocks_ : 0;
+  const double bytes = other_bytes_ * (0.5 + ElementBytes(s) / 8) / Real(s.tp) + copied;
+  const double own = parameters_ / Real(s.tp * s.pp);
+  // Each micro-batch reads the weights, and adds to their gradients.
+  const double compute =
+      passes * samples *
+          (product_flops_ / Real(s.tp) / rate + bytes / hardware_.memory_bytes_per_second) /
+          Real(s.pp) +
+      18 * own / hardware_.memory_bytes_per_second;
+
+  const double side = Real(s.side());
+  const double layer = samples * boundary_ * ElementBytes(s) * blocks_ / Real(s.pp);
+  const double moved = line
+                           ? (passes - 1) * 2 * (side - 1) / side * layer
+                           : passes * (side - 1) * (4 * layer / Real(s.tp) + own * ElementBytes(s));
+  const double tensor =
+      SecondsOfRing(moved, 4 * (side - 1) * blocks_ / Real(s.pp), Members(s.tp, 1), hardware_);
+  const auto among_replicas = [&](double bytes_a_parameter) {
+    return SecondsOfRing(bytes_a_parameter * own * Real(s.dp - 1) / Real(s.dp), 0,
+                         Members(s.dp, s.tp), hardware_);
+  };
+  const double gathers = s.zero == 3 ? 2 * ElementBytes(s) : 0;
+  const double each_time = among_replicas(gathers + (s.zero > 1 ? 4 : 0));
+  const double once = among_replicas(s.zero == 0   ? 8
+                                     : s.zero == 1 ? 4 + ElementBytes(s)
+                                     : s.zero == 2 ? ElementBytes(s)
+                                                   : 0);
+  const double micro =
+      (hardware_.overlaps ? std::max(compute, each_time) : compute + each_time) + tensor;
+  const double update = 28 * own / (s.zero > 0 ? Real(s.dp) : 1) /
+                        (s.offload == Strategy::Offload::kNone ? hardware_.memory_bytes_per_second
+                                                               : hardware_.host_bytes_per_second);
+  return (micro_batches + Real(s.pp) - 1) * micro +
+         (hardware_.overlaps ? std::max(once - micro / 2, once / 8) : once) + update;
+}
+
+Estimate Estimator::Of(const Strategy& strategy) const {
+  const double micro_batches = Real(Mesh(strategy, model_.batch_size).micro_batches());
+  CheckHeads(model_.forward, strategy);
+  Require(Real(strategy.pp) <= blocks_,
+          "pp {} is more than the {} block(s) that the model can be cut into", strategy.pp,
+          blocks_);
+  const double samples = Real(model_.batch_size) / Real(strategy.dp) / micro_batches;
+  return {static_cast<int64_t>(BytesOf(strategy, samples, micro_batches)),
+          Real(model_.batch_size) / SecondsOf(strategy, samples, micro_batches)};
+}
+
+}  // namespace shakedown

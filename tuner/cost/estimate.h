@@ -1,0 +1,39 @@
+#pragma once
+
+#include "tuner/cost/hardware.h"
+#include "tuner/models/model.h"
+#include "tuner/parallel/strategy.h"
+
+namespace shakedown {
+
+struct Estimate {
+  int64_t bytes = 0;
+  double samples_per_second = 0;
+};
+
+// Rough figures from a few sums over the forward program, to choose among thousands of strategies
+// the few that are worth planning.
+class Estimator {
+ public:
+  // The arguments must outlive it.
+  Estimator(const Model& model, const Hardware& hardware);
+
+  // Throws if the strategy cannot apply.
+  Estimate Of(const Strategy& strategy) const;
+
+ private:
+  double BytesOf(const Strategy& strategy, double samples, double micro_batches) const;
+  double SecondsOf(const Strategy& strategy, double samples, double micro_batches) const;
+
+  const Model& model_;
+  const Hardware& hardware_;
+  double parameters_ = 0;
+  double blocks_ = 0;
+  // The rest is for one sample. Elements that pass from block to block, and all that are made.
+  double boundary_ = 0;
+  double activations_ = 0;
+  double product_flops_ = 0;
+  double other_bytes_ = 0;
+};
+
+}  // namespace shakedown

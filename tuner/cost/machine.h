@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+
+#include "base/files.h"
+#include "tuner/cost/hardware.h"
+#include "tuner/format/run_settings.h"
+
+namespace shakedown {
+
+// This host, or those of the settings' launcher, as a search sees them.
+struct Machine {
+  // With the memory that is free now, less the headroom, or the settings' limit if that is lower.
+  Hardware hardware;
+  int ranks = 0;
+
+  // Without `ranks` it takes all the GPUs, two on the CPU, or what the launcher starts. The CPU's
+  // rates are measured, unless the file `earlier` has them for this processor and these ranks and
+  // threads. Call it before any thread starts.
+  static Machine Probe(const RunSettings& settings, std::optional<int> ranks,
+                       const fs::path& earlier = {});
+  // What Probe would take, without measuring.
+  static int UsualRanks(const RunSettings& settings);
+};
+
+// What each process that Probe has a launcher start does.
+void DescribeLaunchedHost(const RunSettings& settings, const fs::path& folder);
+
+// How much of the time since it was made a virtual machine's host has given its cores to others.
+class StolenTime {
+ public:
+  // Of the time that they had work.
+  double Share() const;
+
+ private:
+  struct Ticks {
+    double busy = 0;
+    double stolen = 0;
+  };
+  static Ticks Read();
+
+  Ticks start_ = Read();
+};
+
+}  // namespace shakedown

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "comm/group_map.h"
+#include "graph/op_view.h"
+#include "tuner/cost/hardware.h"
+
+namespace shakedown {
+
+// As CostOf, but what the kernel really does: attention skips what is masked, and a lookup reads
+// only some of its table.
+Cost WorkOf(const OpView& op);
+
+// For an op that is no collective.
+double SecondsOf(const OpView& op, const Hardware& hardware);
+
+// Around a ring of these ranks, in which each receives `bytes` over `hops` hops.
+double SecondsOfRing(double bytes, double hops, const std::vector<int>& members,
+                     const Hardware& hardware);
+
+// When a program would end, if every peer were as ready as this rank.
+double SecondsOf(const Program& program, const GroupMap& groups, const Strings& on_host,
+                 const Hardware& hardware);
+
+}  // namespace shakedown

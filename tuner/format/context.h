@@ -1,0 +1,73 @@
+#pragma once
+
+#include <string>
+
+#include "base/files.h"
+#include "comm/group_map.h"
+#include "dataloader/dataset_spec.h"
+#include "tuner/format/layout.h"
+#include "tuner/format/schedule.h"
+
+namespace shakedown {
+
+// The newest that can be read. A context is written as version 2 unless its data needs more.
+constexpr int kContextVersion = 3;
+constexpr const char* kDefaultResultFile = "result.json";
+
+// The rings below this one join ranks that run the same program.
+constexpr int64_t kPipelineRing = 5;
+
+// All that one rank needs to run. context.proto explains the fields.
+struct TrialContext {
+  std::string main_program;
+  std::string startup_program;
+  GroupMap groups;
+  int rank = 0;
+  int world_size = 1;
+  std::string device;
+  std::string loss_variable;
+  DatasetSpec dataset;
+  std::string result_file = kDefaultResultFile;
+  // Only in a context of Paddle's tuner: the path that it gave, of which `result_file` is the end.
+  std::string paddle_result_file;
+  std::string weights;
+  uint64_t seed = 0;
+  Layouts layouts;
+  std::string model;
+  std::string strategy;
+  std::string packed_with;
+  Schedule schedule;
+  Strings on_host;
+  Strings borrowed;
+  int64_t parameter_count = 0;
+  bool synthetic_weights = false;
+
+  bool operator==(const TrialContext&) const = default;
+};
+
+std::string Serialize(const TrialContext& context);
+TrialContext ParseOurContext(std::string_view bytes);
+
+// "profile_ctx.<rank>", as in Paddle's trial folders.
+std::string ContextFileName(int rank);
+// How many ranks have a context in the folder, counting up from 0.
+int CountContexts(const fs::path& folder);
+
+// The data and weight files that a context reads.
+std::vector<fs::path> InputFiles(const TrialContext& context, const fs::path& folder);
+
+// Refuses those of them that are links to somewhere outside the folder.
+void RequireNoLinksOut(const TrialContext& context, const fs::path& folder);
+// Where a result that a context names goes. No link may take it out of the folder.
+fs::path ResultInside(const fs::path& folder, const fs::path& name);
+
+// Refuses to go on if writing any of `outputs` would replace one of `kept`.
+void RequireDistinct(const std::vector<fs::path>& outputs, const std::vector<fs::path>& kept);
+
+// The rank whose steps are shown as they end. In a pipeline only the last stage has the loss.
+int ReportingRank(const TrialContext& context);
+
+// Identifies the programs, in hexadecimal.
+std::string ProgramHash(const TrialContext& context);
+
+}  // namespace shakedown

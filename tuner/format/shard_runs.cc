@@ -1,0 +1,57 @@
+#include "tuner/format/shard_runs.h"
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "ops/common/axis.h"
+
+namespace shakedown {
+namespace {
+
+// One cut, which keeps the elements [first, last) of every row.
+struct Level {
+  int64_t row = 0;
+  int64_t first = 0;
+  int64_t last = 0;
+  // With padding.
+  int64_t shard_row = 0;
+};
+
+// `run.in_shard` counts in the tensor that the first of `levels` cuts.
+void Descend(std::span<const Level> levels, const ShardRun& run,
+             const std::function<void(const ShardRun&)>& visit) {
+  if (levels.empty()) return visit(run);
+  const Level& level = levels.front();
+  const int64_t end = run.in_shard + run.count;
+  for (int64_t row = run.in_shard / level.row; row * level.row < end; ++row) {
+    const int64_t kept = row * level.row + level.first;
+    const int64_t from = std::max(run.in_shard, kept);
+    const int64_t to = std::min(end, row * level.row + level.last);
+    if (from >= to) continue;
+    Descend(levels.subspan(1),
+            {run.in_whole + from - run.in_shard, row * level.shard_row + from - kept, to - from},
+            visit);
+  }
+}
+
+}  // namespace
+
+void ForEachShardRun(const Layout& layout, const PositionIn& position, int64_t begin, int64_t end,
+                     const std::function<void(const ShardRun&)>& visit) {
+  if (begin >= end) return;
+  std::vector<Level> levels;
+  Shape shape = layout.shape;
+  for (const Cut& cut : layout.cuts) {
+    shape = cut.Before(shape);
+    const AroundAxis around = AroundAxis::Of(shape, cut.axis());
+    const int64_t start = position(cut.ring_id) * cut.size;
+    levels.push_back({around.length * around.inner, start * around.inner,
+                      std::min(start + cut.size, around.length) * around.inner,
+                      cut.size * around.inner});
+    shape[NormalizeAxis(cut.axis(), std::ssize(shape))] = cut.size;
+  }
+  Descend(levels, {begin, begin, end - begin}, visit);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "base/files.h"
+#include "base/strings.h"
+#include "tuner/format/model_spec.h"
+
+namespace shakedown {
+
+// Whether a model's name stands for a file or folder. A built-in model's name never does.
+bool IsModelPath(const std::string& name);
+
+// The config.json that `path` is, or holds.
+fs::path ConfigFile(const fs::path& path);
+
+// Where `spec.name` is the path of a Hugging Face configuration, the built-in model which that
+// describes, with the sizes that `spec` gives left as they are. Any other spec is unchanged.
+ModelSpec WithConfig(ModelSpec spec);
+
+}  // namespace shakedown

@@ -1,0 +1,101 @@
+// The ops that mixed precision, recomputation, clipping and gradient merge add to a program.
+
+#include "tuner/import/paddle/lowering.h"
+
+namespace shakedown {
+namespace {
+
+ValueId InType(Lowering& op, ValueId value, DType dtype) {
+  const DType own = op.builder().TypeOf(value).dtype;
+  if (own == dtype) return value;
+  return op.Emit("cast", {{"X", value}}, {{"in_dtype", Code(own)}, {"out_dtype", Code(dtype)}});
+}
+
+// With a master copy, that is what is updated, and the 16-bit parameter is rounded from it.
+Lowering::Slots UpdateParameter(Lowering& op) {
+  const std::string type = op.desc().type;
+  op.SetInput("LearningRate", InType(op, op.Input("LearningRate"), DType::kFloat32));
+  if (!op.Has("MasterParam")) return op.As(type);
+  if (!op.Get("multi_precision", false)) {
+    Fail(ErrorType::kUnimplemented, "op {}: MasterParam needs multi_precision=true", type);
+  }
+  const DType narrow = op.builder().TypeOf(op.Take("Param")).dtype;
+  const ValueId master = op.Take("MasterParam");
+  op.SetInput("Param", master);
+  op.SetInput("Grad", InType(op, op.Input("Grad"), op.builder().TypeOf(master).dtype));
+  op.Withhold("ParamOut");
+  op.RenameOutput("MasterParamOut", "ParamOut");
+  Lowering::Slots outputs = op.As(type);
+  Require(outputs.contains("MasterParamOut"), "op {}: output MasterParamOut is missing", type);
+  outputs["ParamOut"] = {
+      op.Emit("cast", {{"X", outputs["MasterParamOut"]}}, {{"out_dtype", Code(narrow)}})};
+  return outputs;
+}
+
+// Zero stands for a fresh seed in every step, which our random ops have without being told.
+Lowering::Slots SeedValue(Lowering& op) {
+  op.Set("shape", Ints{1});
+  op.Set("dtype", Code(DType::kInt32));
+  op.Set("str_value", std::to_string(op.Int("seed", 0)));
+  return op.As("fill_constant");
+}
+
+// Ops that take one seed draw the same mask, so a recomputed dropout repeats the first.
+Lowering::Slots SeededDropout(Lowering& op) {
+  if (!op.Has("Seed")) return op.As("dropout");
+  const ValueId seed = op.Take("Seed");
+  Attributes folded = {{"seed", 0}};
+  op.builder().Fold(Slot("Seed").Overrides("seed"), {seed}, folded);
+  op.Set("seed", folded.at("seed"));
+  op.Set("fix_seed", true);
+  int64_t& id = op.surroundings().random_ids.try_emplace(seed, -1).first->second;
+  op.Set("random_id", id);
+  Lowering::Slots outputs = op.As("dropout");
+  id = std::get<int64_t>(op.added().at("random_id"));
+  return outputs;
+}
+
+Lowering::Slots ClipByNorm(Lowering& op) {
+  const ValueId x = op.Take("X");
+  op.RequireAllTaken();
+  const double most = op.Get("max_norm", 0.0);
+  Require(most > 0, "op clip_by_norm: max_norm must be positive, not {}", most);
+  const ValueId wide = InType(op, x, DType::kFloat32);
+  const ValueId norm = op.Emit("sqrt", {{"X", op.Emit("squared_l2_norm", {{"X", wide}})}});
+  const ValueId limit = op.Emit("fill_constant", {}, {{"value", most}});
+  const ValueId larger = op.Emit("elementwise_max", {{"X", norm}, {"Y", limit}});
+  ValueId factor = op.Emit("elementwise_div", {{"X", limit}, {"Y", larger}});
+  factor = op.Emit("reshape2", {{"X", factor}}, {{"shape", Ints()}});
+  const ValueId clipped = op.Emit("elementwise_mul", {{"X", wide}, {"Y", factor}});
+  return {{"Out", {InType(op, clipped, op.builder().TypeOf(x).dtype)}}};
+}
+
+// Gradient merge clears its sums with this.
+Lowering::Slots SetWholeTensor(Lowering& op) {
+  const ValueId input = op.Take("Input");
+  op.RequireAllTaken();
+  const Reals values = op.Get("values", Reals());
+  if (!op.Get("axes", Ints()).empty() || values.size() != 1) {
+    Fail(ErrorType::kUnimplemented,
+         "op set_value is supported only for setting a whole tensor to one number");
+  }
+  return {{"Out", {op.Emit("fill_any_like", {{"X", input}}, {{"value", values.front()}})}}};
+}
+
+}  // namespace
+
+void AddTrainingLowerings(LoweringRules& rules) {
+  for (const char* type : {"sgd", "momentum", "adam", "adamw"}) rules[type] = UpdateParameter;
+  rules["seed"] = SeedValue;
+  rules["dropout"] = SeededDropout;
+  rules["clip_by_norm"] = ClipByNorm;
+  rules["set_value"] = SetWholeTensor;
+  // Zeros, so that no result depends on what the arena held.
+  rules["empty"] = [](Lowering& op) { return op.As("fill_constant"); };
+  // A kernel reads a tensor wherever it is.
+  for (const char* type : {"memcpy", "memcpy_d2h", "share_data"}) {
+    rules[type] = [](Lowering& op) { return op.As("assign"); };
+  }
+}
+
+}  // namespace shakedown

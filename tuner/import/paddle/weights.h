@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "graph/program.h"
+#include "tuner/import/paddle/program_desc.h"
+#include "tuner/import/paddle/weight_file.h"
+
+namespace shakedown {
+
+// Saved values for a program's persistable variables, mapped from their files.
+class SavedWeights {
+ public:
+  SavedWeights() = default;
+  // `path` is a folder with a file per variable, or one file that holds, in the order of their
+  // names, either all the persistable variables or just the parameters. Types are checked.
+  SavedWeights(const fs::path& path, const ProgramDesc& program, bool may_hold_none = false);
+
+  const std::map<std::string, WeightRecord>& by_name() const { return records_; }
+
+ private:
+  std::vector<WeightRecord> Open(const fs::path& file);
+
+  std::vector<Mapping> files_;
+  std::map<std::string, WeightRecord> records_;
+};
+
+// A startup program that gives plausible values to all the state that `main` reads.
+Program SyntheticStartup(const Program& main, const OpRegistry& registry);
+
+}  // namespace shakedown

@@ -1,0 +1,213 @@
+#include "tuner/parallel/forward_passes.h"
+
+#include <algorithm>
+
+#include "graph/passes/rewriter.h"
+#include "graph/passes/subprogram.h"
+#include "ops/common/broadcast.h"
+#include "tuner/parallel/blocks.h"
+#include "tuner/parallel/interim_ops.h"
+
+namespace shakedown {
+namespace {
+
+ValueId Normalized(Builder& builder, const OpView& op, const Rewriter& rewriter) {
+  const Shape& shape = op.Dims("X");
+  Ints dims;
+  for (int64_t i = op.Int("begin_norm_axis"); i < op.Rank("X"); ++i) dims.push_back(i);
+  const auto mean = [&](ValueId x) {
+    return builder.Emit("reduce_mean", {{"X", x}}, {{"dim", dims}, {"keep_dim", true}});
+  };
+  const auto apply = [&](const char* name, ValueId x, ValueId y) {
+    return builder.Emit(name, {{"X", x}, {"Y", y}});
+  };
+  const ValueId x = rewriter.Mapped(op.Operand("X"));
+  const ValueId centred = apply("elementwise_sub", x, mean(x));
+  const ValueId spread =
+      builder.Emit("scale", {{"X", mean(builder.Emit("square", {{"X", centred}}))}},
+                   {{"bias", op.Real("epsilon")}});
+  ValueId y = apply("elementwise_mul", centred, builder.Emit("rsqrt", {{"X", spread}}));
+  for (const auto& [slot, name] :
+       {std::pair("Scale", "elementwise_mul"), {"Bias", "elementwise_add"}}) {
+    if (!op.Has(slot)) continue;
+    y = apply(name, y,
+              Reshaped(builder, rewriter.Mapped(op.Operand(slot)),
+                       {shape.begin() + dims[0], shape.end()}));
+  }
+  return y;
+}
+
+class StageAssignment {
+ public:
+  StageAssignment(const Program& forward, const OpRegistry& registry, std::vector<int> first_ops)
+      : source_(forward),
+        rewriter_(registry, forward),
+        first_ops_(std::move(first_ops)),
+        crossing_(AliveBefore(forward, first_ops_)),
+        activations_(Activations(forward)),
+        producers_(forward.values.size()) {
+    for (const State& state : forward.state) {
+      if (state.is_parameter) parameters_.push_back(state.in);
+    }
+    trained_ = Downstream(forward, parameters_);
+  }
+
+  Program Run(std::set<std::string, std::less<>>& checkpoints) && {
+    return rewriter_.Run([&](const Op& op) {
+      if (stage_ + 1 < std::ssize(first_ops_) && &op == &source_.ops[first_ops_[stage_ + 1]]) {
+        EnterNextStage(checkpoints);
+      }
+      const Values outputs = Flatten(op.outputs);
+      for (const ValueId output : outputs) producers_[output] = &op;
+      if (!trained_[outputs.front()] && !ReadsTrained(op)) return rewriter_.Copy(op);
+      if (IsConditional(op)) {
+        Fail(ErrorType::kUnimplemented, "{} depends on a parameter, and has no gradient",
+             Describe(source_, op));
+      }
+      rewriter_.builder().SetStage(stage_);
+      rewriter_.Copy(op, InputsOf(op));
+      for (const ValueId output : outputs) {
+        if (!activations_[output]) of_weights_[output] = rewriter_.Mapped(output);
+      }
+    });
+  }
+
+ private:
+  bool ReadsTrained(const Op& op) const {
+    return std::ranges::any_of(AllInputs(op), [&](ValueId input) { return trained_[input]; });
+  }
+
+  void EnterNextStage(std::set<std::string, std::less<>>& checkpoints) {
+    Builder& builder = rewriter_.builder();
+    builder.SetStage(++stage_);
+    of_weights_.clear();
+    for (const ValueId value : crossing_[stage_]) {
+      const std::string name = fmt::format("{}@stage{}", source_.name(value), stage_);
+      rewriter_.Alias(value,
+                      builder.Name(builder.Emit("assign", {{"X", rewriter_.Mapped(value)}}), name));
+      checkpoints.insert(name);
+    }
+    builder.SetStage(kAnyStage);
+  }
+
+  Arguments InputsOf(const Op& op) {
+    return rewriter_.InputsOf(op, [&](const Slot& /*slot*/, ValueId value) {
+      const bool own_copy =
+          !activations_[value] &&
+          (trained_[value] || (producers_[value] != nullptr && ReadsTrained(*producers_[value])));
+      return own_copy ? OfWeights(value) : rewriter_.Mapped(value);
+    });
+  }
+
+  // What depends on parameters alone is made again in each stage that needs it.
+  ValueId OfWeights(ValueId value) {
+    if (of_weights_.contains(value)) return of_weights_[value];
+    Builder& builder = rewriter_.builder();
+    if (const Op* const producer = producers_[value]) {
+      const Values copies = rewriter_.Clone(*producer, InputsOf(*producer));
+      const Values outputs = Flatten(producer->outputs);
+      for (size_t i = 0; i < outputs.size(); ++i) of_weights_[outputs[i]] = copies[i];
+      return of_weights_[value];
+    }
+    const ValueId used = builder.Emit(kUseParameter, {{"X", rewriter_.Mapped(value)}});
+    return of_weights_[value] =
+               builder.Name(used, fmt::format("{}@stage{}", source_.name(value), stage_));
+  }
+
+  const Program& source_;
+  Rewriter rewriter_;
+  std::vector<int> first_ops_;
+  std::vector<Values> crossing_;
+  std::vector<bool> activations_;
+  std::vector<const Op*> producers_;
+  Values parameters_;
+  std::vector<bool> trained_;
+  int stage_ = 0;
+  std::map<ValueId, ValueId> of_weights_;
+};
+
+}  // namespace
+
+Program DecomposeNorms(const Program& forward, const OpRegistry& registry) {
+  std::vector<bool> read(forward.values.size());
+  for (const Op& op : forward.ops) {
+    for (const ValueId input : AllInputs(op)) read[input] = true;
+  }
+  Rewriter rewriter(registry, forward);
+  return rewriter.Run([&](const Op& op) {
+    const OpView view(forward, op);
+    if (op.def->name != "layer_norm" || read[view.Operand("Mean")] ||
+        read[view.Operand("Variance")]) {
+      return rewriter.Copy(op);
+    }
+    rewriter.Replace(view.Operand("Y"), Normalized(rewriter.builder(), view, rewriter));
+  });
+}
+
+StagedProgram AssignStages(const Program& forward, const OpRegistry& registry,
+                           const Strategy& strategy) {
+  const Blocks blocks = Blocks::Of(forward, strategy.pp);
+  Require(blocks.size() >= strategy.pp,
+          "pp {} is more than the {} block(s) that the model can be cut into", strategy.pp,
+          blocks.size());
+  std::vector<int> stages = blocks.Balance(0, blocks.size(), strategy.pp);
+  std::vector<int> stage_ops;
+  std::vector<int> segment_ops;
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    stage_ops.push_back(blocks.starts[stages[stage]]);
+    const int end = stage + 1 < stages.size() ? stages[stage + 1] : blocks.size();
+    if (strategy.recompute == 0) continue;
+    for (const int block : blocks.Balance(stages[stage], end, strategy.recompute)) {
+      segment_ops.push_back(blocks.starts[block]);
+    }
+  }
+  StagedProgram staged;
+  for (const Values& alive : AliveBefore(forward, segment_ops)) {
+    for (const ValueId value : alive) staged.checkpoints.insert(forward.name(value));
+  }
+  staged.program = StageAssignment(forward, registry, stage_ops).Run(staged.checkpoints);
+  return staged;
+}
+
+Program LowerPrecision(const Program& forward, const OpRegistry& registry, DType precision) {
+  const std::vector<bool> fed = Downstream(forward, forward.feeds);
+  Rewriter rewriter(registry, forward);
+  Builder& builder = rewriter.builder();
+  std::map<std::pair<ValueId, int>, ValueId> casts;
+  const auto as = [&](DType dtype, ValueId old, int stage) {
+    const ValueId value = rewriter.Mapped(old);
+    const DType has = builder.TypeOf(value).dtype;
+    if (has == dtype || forward.type(old).dtype != DType::kFloat32) return value;
+    const auto [cast, is_new] = casts.try_emplace({value, stage});
+    if (is_new) {
+      cast->second = builder.Emit("cast", {{"X", value}},
+                                  {{"in_dtype", Code(has)}, {"out_dtype", Code(dtype)}});
+      builder.Name(cast->second, fmt::format("{}@{}", builder.program().name(value), Name(dtype)));
+    }
+    return cast->second;
+  };
+  // Weights and constants go along with the activations, and of those the widest decides.
+  const auto runs_low = [&](const Op& op) {
+    if (op.def->precision != Precision::kFollow) return op.def->precision == Precision::kLow;
+    std::set<DType> dtypes;
+    for (const ValueId input : DataInputs(op)) {
+      if (fed[input]) dtypes.insert(builder.TypeOf(rewriter.Mapped(input)).dtype);
+    }
+    return dtypes.contains(precision) && !dtypes.contains(DType::kFloat32);
+  };
+  const auto lower = [&](const Op& op) {
+    if (IsConditional(op)) return rewriter.Copy(op);
+    const DType dtype = runs_low(op) ? precision : DType::kFloat32;
+    rewriter.Copy(op, rewriter.InputsOf(op, [&](const Slot& slot, ValueId value) {
+      return slot.shape_only ? rewriter.Mapped(value)
+                             : as(slot.wide ? DType::kFloat32 : dtype, value, op.stage);
+    }));
+  };
+  return rewriter.Run(lower, [&] {
+    const ValueId loss = forward.outputs.back();
+    builder.SetStage(std::ranges::max(forward.ops, {}, &Op::stage).stage);
+    rewriter.Replace(loss, as(DType::kFloat32, loss, kAnyStage));
+  });
+}
+
+}  // namespace shakedown

@@ -1,0 +1,111 @@
+#include "tuner/parallel/interim_ops.h"
+
+#include "graph/passes/rewriter.h"
+#include "ops/common/broadcast.h"
+
+namespace shakedown {
+namespace {
+
+OpDef Along(const char* name) {
+  const auto infer = [](Inference& op) {
+    TensorType type = op.Type("X");
+    if (op.Int("split") >= 0) type.shape.at(op.Int("split")) /= op.Int("parts");
+    if (op.Int("join") >= 0) type.shape.at(op.Int("join")) *= op.Int("parts");
+    op.Set("Out", type);
+  };
+  const auto labels = [](const OpView& op) {
+    std::string letters = Letters(op.Rank("X"));
+    for (const char* dimension : {"split", "join"}) {
+      if (op.Int(dimension) >= 0) letters[op.Int(dimension)] = '.';
+    }
+    return Labels{.of_slot = {{"X", letters}, {"Out", letters}}, .linear = true};
+  };
+  return {.name = name,
+          .inputs = {"X"},
+          .outputs = {"Out"},
+          .defaults = {{"ring_id", 0}, {"parts", 1}, {"split", -1}, {"join", -1}},
+          .infer = infer,
+          .labels = labels,
+          .collective = true};
+}
+
+// [a, b, c] -> [b, a, c], on a tensor of that size.
+ValueId Swapped(Builder& builder, ValueId value, int64_t a, int64_t b) {
+  if (a == 1 || b == 1) return value;
+  const ValueId blocks =
+      Reshaped(builder, value, {a, b, builder.TypeOf(value).elements() / (a * b)});
+  return builder.Emit("transpose2", {{"X", blocks}}, {{"axis", Ints{1, 0, 2}}});
+}
+
+ValueId Lower(Builder& builder, const OpView& op, ValueId value) {
+  const int64_t parts = op.Int("parts");
+  const int64_t split = op.Int("split");
+  const int64_t join = op.Int("join");
+  if (split >= 0) value = Swapped(builder, value, Elements(op.Dims("X"), 0, split), parts);
+  Attributes attributes = {{"ring_id", op.Int("ring_id")}};
+  if (split < 0 || join < 0) attributes["nranks"] = parts;
+  value = builder.Emit(split < 0  ? "c_allgather"
+                       : join < 0 ? "c_reducescatter"
+                                  : "alltoall",
+                       {{"X", Reshaped(builder, value, {op.Size("X")})}}, attributes);
+  if (join >= 0) value = Swapped(builder, value, parts, Elements(op.Dims("Out"), 0, join));
+  return Reshaped(builder, value, op.Dims("Out"));
+}
+
+}  // namespace
+
+OpRegistry WithInterimOps(OpRegistry registry) {
+  const auto labels = [](const OpView& op) {
+    return SameLabels(op, {"X", "Out", "X@GRAD", "Out@GRAD"});
+  };
+  registry.Add({.name = kUseParameter,
+                .inputs = {"X"},
+                .outputs = {"Out"},
+                .infer = [](Inference& op) { op.Set("Out", op.Type("X")); },
+                .gradient = UseGradOp,
+                .labels = labels,
+                .keeps_zeros = true});
+  registry.Add({.name = kParameterGradient,
+                .inputs = {Slot("X").ShapeOnly(), "Out@GRAD"},
+                .outputs = {"X@GRAD"},
+                .defaults = {{"rings", Ints()}},
+                .infer = [](Inference& op) { op.Set("X@GRAD", op.Type("Out@GRAD")); },
+                .labels = labels,
+                .keeps_zeros = true});
+  for (const char* name : {"gather_along", "scatter_along", "exchange_along"})
+    registry.Add(Along(name));
+  return registry;
+}
+
+Program LowerExchanges(const Program& program, const OpRegistry& registry) {
+  Rewriter rewriter(registry, program);
+  return rewriter.Run([&](const Op& op) {
+    if (!op.def->name.ends_with("_along")) return rewriter.Copy(op);
+    const OpView view(program, op);
+    rewriter.Replace(view.Operand("Out"),
+                     Lower(rewriter.builder(), view, rewriter.Mapped(view.Operand("X"))));
+  });
+}
+
+ValueId PaddedTo(Builder& builder, ValueId value, int dimension, int64_t size) {
+  const Shape shape = builder.TypeOf(value).shape;
+  if (shape[dimension] == size) return value;
+  Ints paddings(2 * shape.size());
+  paddings[2 * dimension + 1] = size - shape[dimension];
+  return builder.Emit("pad", {{"X", value}}, {{"paddings", paddings}});
+}
+
+ValueId TrimmedTo(Builder& builder, ValueId value, int dimension, int64_t size) {
+  if (builder.TypeOf(value).shape[dimension] == size) return value;
+  return builder.Emit("slice", {{"Input", value}},
+                      {{"axes", Ints{dimension}}, {"starts", Ints{0}}, {"ends", Ints{size}}});
+}
+
+ValueId EmitCut(Builder& builder, ValueId value, const Cut& cut) {
+  value = Reshaped(builder, value, cut.Before(builder.TypeOf(value).shape));
+  return builder.Emit("take_part",
+                      {{"X", PaddedTo(builder, value, cut.axis(), cut.parts * cut.size)}},
+                      {{"axis", cut.axis()}, {"parts", cut.parts}, {"ring_id", cut.ring_id}});
+}
+
+}  // namespace shakedown

@@ -1,0 +1,369 @@
+#include "tuner/parallel/partitioner.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "graph/passes/rewriter.h"
+#include "graph/passes/subprogram.h"
+#include "ops/common/broadcast.h"
+#include "runtime/region.h"
+#include "tuner/parallel/interim_ops.h"
+#include "tuner/parallel/propagation.h"
+
+namespace shakedown {
+namespace {
+
+// Marks the values that follow from the data and constants alone, such as a count of labels.
+std::vector<bool> FromDataAlone(const Program& program) {
+  Values others;
+  for (const State& state : program.state) {
+    if (state.in != kNoValue && (state.is_parameter || state.out != kNoValue))
+      others.push_back(state.in);
+  }
+  for (const Op& op : program.ops) {
+    if (op.role != Role::kForward || IsConditional(op))
+      std::ranges::copy(Flatten(op.outputs), std::back_inserter(others));
+  }
+  std::vector<bool> alone = Downstream(program, others);
+  alone.flip();
+  return alone;
+}
+
+// Drops the ops on data alone whose results nothing reads.
+Program WithoutUnreadData(const Program& program) {
+  const std::vector<bool> alone = FromDataAlone(program);
+  Values roots = program.outputs;
+  for (ValueId value = 0; value < std::ssize(alone); ++value) {
+    if (!alone[value]) roots.push_back(value);
+  }
+  for (const State& state : program.state) roots.push_back(state.last());
+  return Subprogram(program, NeededOps(program, roots), program.outputs);
+}
+
+class Partitioner {
+ public:
+  Partitioner(const Program& program, const OpRegistry& registry, const MeshAxis& axis,
+              AxisPlan plan)
+      : source_(program),
+        axis_(axis),
+        plan_(std::move(plan)),
+        rewriter_(registry, program,
+                  {.state_type = [this](ValueId value) { return LocalType(value); }}),
+        builder_(rewriter_.builder()),
+        producers_(program.values.size()),
+        needs_all_micro_batches_(program.values.size()),
+        from_data_alone_(over_time() ? FromDataAlone(program) : std::vector<bool>()) {}
+
+  Program Run(Layouts& layouts) && {
+    for (const ValueId feed : source_.feeds) Feed(feed);
+    Program result =
+        rewriter_.Run([&](const Op& op) { Within(Describe(source_, op), [&] { Divide(op); }); },
+                      [&] { Finish(); });
+    Record(layouts);
+    return recomputed_for_all_ ? WithoutUnreadData(result) : result;
+  }
+
+ private:
+  bool over_time() const { return axis_.style == AxisStyle::kMicroBatch; }
+
+  Cut CutOf(const Shape& shape, int dimension) const {
+    return {dimension, axis_.ring_id, axis_.size, CeilDiv(shape.at(dimension), axis_.size)};
+  }
+
+  TensorType LocalType(ValueId value, Placement placement) const {
+    TensorType type = source_.type(value);
+    if (placement.is_split())
+      type.shape[placement.dimension] = CutOf(type.shape, placement.dimension).size;
+    return type;
+  }
+  TensorType LocalType(ValueId value) const { return LocalType(value, plan_.placements[value]); }
+
+  // A rank reads all its micro-batches at once.
+  void Feed(ValueId feed) {
+    const Placement placement = plan_.placements[feed];
+    if (!over_time() || !placement.is_split())
+      return rewriter_.Replace(feed, builder_.Feed("", LocalType(feed)));
+    const ValueId all = builder_.Feed(source_.name(feed), source_.type(feed));
+    for_all_micro_batches_[feed] = all;
+    rewriter_.Alias(feed, builder_.Name(Convert(all, source_.type(feed).shape, {}, placement),
+                                        source_.name(feed) + "@part"));
+    plan_.placements[feed] = placement;
+  }
+
+  ValueId Along(const char* op, ValueId value, Attributes attributes) {
+    attributes.insert({{"ring_id", axis_.ring_id}, {"parts", axis_.size}});
+    return builder_.Emit(op, {{"X", value}}, attributes);
+  }
+
+  // `whole` is the shape before this axis splits it.
+  ValueId Convert(ValueId value, const Shape& whole, Placement from, Placement to) {
+    if (from == to) return value;
+    if (from.is_split()) {
+      if (over_time()) {
+        Fail(ErrorType::kUnimplemented,
+             "it needs the whole batch at once, so micro_batch cannot apply");
+      }
+      if (to.is_split() && whole[from.dimension] % axis_.size == 0 &&
+          whole[to.dimension] % axis_.size == 0) {
+        return Along("exchange_along", value, {{"split", to.dimension}, {"join", from.dimension}});
+      }
+      value = Along("gather_along", value, {{"join", from.dimension}});
+      value = TrimmedTo(builder_, value, from.dimension, whole[from.dimension]);
+    } else if (from.is_partial() && over_time()) {
+      value = builder_.Emit("sum_micro_batches", {{"X", value}});
+    } else if (from.is_partial() && to.is_split()) {
+      value = PaddedTo(builder_, value, to.dimension, RoundUp(whole[to.dimension], axis_.size));
+      return Along("scatter_along", value, {{"split", to.dimension}});
+    } else if (from.is_partial()) {
+      value = builder_.Emit("c_allreduce_sum", {{"X", value}}, {{"ring_id", axis_.ring_id}});
+    }
+    return to.is_split() ? EmitCut(builder_, value, CutOf(whole, to.dimension)) : value;
+  }
+
+  // Users in one stage share a conversion. On a 2D grid backward gathers again, as SUMMA does.
+  using Key = std::tuple<ValueId, Placement, int, Role>;
+  Key KeyOf(ValueId value, Placement placement, const Op& user) const {
+    return {value, placement, user.stage,
+            axis_.style == AxisStyle::kColumns ? user.role : Role::kForward};
+  }
+
+  // The whole value, if that or what it is a view of has been put together already.
+  ValueId WholeAtHand(ValueId value, const Op& user) {
+    if (const auto found = converted_.find(KeyOf(value, {}, user)); found != converted_.end())
+      return found->second;
+    const Op* const producer = producers_[value];
+    if (producer == nullptr || !producer->def->view || producer->def->name == "sum_micro_batches")
+      return kNoValue;
+    const ValueId viewed = WholeAtHand(producer->inputs[0][0], user);
+    return viewed == kNoValue ? kNoValue : Reshaped(builder_, viewed, source_.type(value).shape);
+  }
+
+  // A rank has the data of all its micro-batches from the start, so what follows from the data
+  // alone need not wait for the last of them. That is how the first one knows the batch's count of
+  // labels.
+  ValueId ForAllMicroBatches(ValueId value) {
+    if (plan_.placements[value] == Placement()) return rewriter_.Mapped(value);
+    if (!for_all_micro_batches_.contains(value)) {
+      const Op& op = *producers_[value];
+      const Arguments inputs = rewriter_.InputsOf(op, [&](const Slot& slot, ValueId input) {
+        return slot.shape_only ? OfType(input, {}) : ForAllMicroBatches(input);
+      });
+      builder_.Follow(op);
+      const Values results = rewriter_.Clone(op, inputs);
+      for (size_t i = 0; const ValueId output : Flatten(op.outputs)) {
+        for_all_micro_batches_[output] =
+            builder_.Name(results.at(i++), source_.name(output) + "@whole");
+      }
+      recomputed_for_all_ = true;
+    }
+    return for_all_micro_batches_[value];
+  }
+
+  ValueId Placed(ValueId value, Placement wanted, const Op& user) {
+    const Placement has = plan_.placements[value];
+    if (has == wanted) return rewriter_.Mapped(value);
+    if (over_time() && from_data_alone_[value] && wanted == Placement()) {
+      const ValueId whole = ForAllMicroBatches(value);
+      builder_.Follow(user);
+      return whole;
+    }
+    const Key key = KeyOf(value, wanted, user);
+    if (const auto found = converted_.find(key); found != converted_.end()) return found->second;
+    // The terms of a sum are added in the part of the step that makes them.
+    if (has.is_partial() && over_time()) builder_.Follow(*producers_[value]);
+    const Shape& shape = source_.type(value).shape;
+    const ValueId whole = WholeAtHand(value, user);
+    const ValueId result = whole != kNoValue ? Convert(whole, shape, {}, wanted)
+                                             : Convert(rewriter_.Mapped(value), shape, has, wanted);
+    builder_.Follow(user);
+    if (result != whole)
+      builder_.Name(result, source_.name(value) + (wanted.is_split() ? "@part" : "@whole"));
+    return converted_[key] = result;
+  }
+
+  ValueId OfType(ValueId value, Placement wanted) {
+    const TensorType type = LocalType(value, wanted);
+    if (type == LocalType(value)) return rewriter_.Mapped(value);
+    return builder_.Emit("fill_constant", {}, {{"shape", type.shape}, {"dtype", Code(type.dtype)}});
+  }
+
+  void Divide(const Op& op) {
+    const char label = plan_.labels[&op - source_.ops.data()];
+    for (const ValueId output : Flatten(op.outputs)) producers_[output] = &op;
+    if (IsConditional(op)) return CopyBlock(op);
+    const OpView view(source_, op);
+    const SplitRules rules(view, axis_);
+    if (over_time()) CheckOrderInTime(op, label);
+    if (op.def->name == kParameterGradient &&
+        plan_.placements[view.Operand("Out@GRAD")].is_partial() && label == kWhole) {
+      Ints rings = view.IntList("rings");
+      rings.push_back(axis_.ring_id);
+      return rewriter_.Copy(op, rewriter_.InputsOf(op), {{"rings", rings}});
+    }
+
+    const Values results = Apply(view, rules, label, InputsFor(view, rules, label));
+    auto result = results.begin();
+    for (size_t slot = 0; slot < op.outputs.size(); ++slot) {
+      for (const ValueId output : op.outputs[slot]) {
+        if (result == results.end()) return;
+        const Slot& kind = op.def->outputs[slot];
+        kind.shape_only
+            ? rewriter_.Replace(output, *result++)
+            : Keep(output, *result++, rules.OfOutput(kind.name, label), rules.labels().averages);
+      }
+    }
+  }
+
+  void CopyBlock(const Op& op) {
+    for (const ValueId input : AllInputs(op)) {
+      if (plan_.placements[input] == Placement()) continue;
+      Fail(ErrorType::kUnimplemented, "a conditional block cannot read {}, which is divided",
+           source_.name(input));
+    }
+    rewriter_.Copy(op);
+  }
+
+  // A sum over micro-batches is there only after the last of them.
+  void CheckOrderInTime(const Op& op, char label) {
+    const bool late = std::ranges::any_of(DataInputs(op), [&](ValueId input) {
+      return needs_all_micro_batches_[input] ||
+             (plan_.placements[input].is_partial() && label != kOnPartialSums &&
+              !from_data_alone_[input]);
+    });
+    if (late && label != kWhole) {
+      Fail(ErrorType::kUnimplemented,
+           "it needs a sum over the whole batch, so micro_batch cannot apply");
+    }
+    for (const ValueId output : Flatten(op.outputs)) needs_all_micro_batches_[output] = late;
+  }
+
+  Arguments InputsFor(const OpView& op, const SplitRules& rules, char label) {
+    if (op.def().name == "sum" && label != kOnPartialSums && !over_time())
+      return TermsFor(op, rules.OfInput("X", label));
+    return rewriter_.InputsOf(op.op(), [&](const Slot& slot, ValueId value) {
+      const Placement wanted = rules.OfInput(slot.name, label);
+      return slot.shape_only ? OfType(value, wanted) : Placed(value, wanted, op.op());
+    });
+  }
+
+  // The terms that are partial go in one collective.
+  Arguments TermsFor(const OpView& op, Placement wanted) {
+    Values terms;
+    Values partial;
+    for (const ValueId term : op.Operands("X")) {
+      plan_.placements[term].is_partial() ? partial.push_back(rewriter_.Mapped(term))
+                                          : terms.push_back(Placed(term, wanted, op.op()));
+    }
+    if (!partial.empty()) {
+      const ValueId total =
+          partial.size() == 1 ? partial[0] : builder_.Emit("sum", {{"X", partial}});
+      terms.push_back(Convert(total, op.Dims("X"), Placement::Partial(), wanted));
+    }
+    return {{"X", terms}};
+  }
+
+  Values Apply(const OpView& op, const SplitRules& rules, char label, Arguments inputs) {
+    if (over_time() && label == kWhole && op.attributes().contains("once") &&
+        from_data_alone_[op.Operand("X")])
+      return rewriter_.Clone(op.op(), inputs, {{"once", true}});
+    if (label == kWhole || label == kOnPartialSums) return rewriter_.Clone(op.op(), inputs);
+    const std::string& first = op.def().outputs[0].name;
+    const auto local_shape = [&] {
+      return LocalType(op.Operand(first), rules.OfOutput(first, label)).shape;
+    };
+    // Dimensions that have become 1 could change what a squeeze does.
+    if (op.def().view && op.Dims("X") != op.Dims(first)) {
+      return {builder_.Emit("reshape2", {inputs[0]}, {{"shape", local_shape()}})};
+    }
+    Attributes changes;
+    if (!op.def().shape_attribute.empty()) changes[op.def().shape_attribute] = local_shape();
+    if (op.def().random)
+      changes = PartOfDraws(op, rules.OfInput(op.def().drawn_like, label).dimension);
+    if (label != kClasses) return rewriter_.Clone(op.op(), inputs, changes);
+
+    changes = {{"split_ring", axis_.ring_id},
+               {"classes", IsLookup(op.op()) ? op.Dims("W")[0] : op.Dims("Softmax").back()}};
+    if (!op.Has("Logits")) return rewriter_.Clone(op.op(), inputs, changes);
+    const ValueId own = builder_.Emit("split_log_sum_exp", {inputs[0]}, changes);
+    inputs.emplace_back("LogSumExps",
+                        Along("gather_along", own, {{"join", op.Rank("Logits") - 1}}));
+    changes.insert(op.attributes().begin(), op.attributes().end());
+    return Flatten(builder_.Add("split_cross_entropy", inputs, changes).op().outputs);
+  }
+
+  // Each rank then draws its own part of the global tensor's random numbers.
+  Attributes PartOfDraws(const OpView& op, int dimension) const {
+    const Shape& shape = op.Dims(op.def().drawn_like);
+    const Shape global = op.IntList("global_shape").empty() ? shape : op.IntList("global_shape");
+    Ints rings = op.IntList("split_rings");
+    Ints steps = op.IntList("split_steps");
+    rings.push_back(axis_.ring_id);
+    steps.push_back(CutOf(shape, dimension).size * StridesOf(global)[dimension]);
+    return {{"global_shape", global}, {"split_rings", rings}, {"split_steps", steps}};
+  }
+
+  void Keep(ValueId output, ValueId result, Placement made, bool averages) {
+    if (builder_.TypeOf(result) != LocalType(output, made)) {
+      Fail(ErrorType::kUnimplemented, "it does not keep its meaning on a part of its input");
+    }
+    if (averages && made.is_partial()) {
+      result =
+          builder_.Emit("scale", {{"X", result}}, {{"scale", 1 / static_cast<float>(axis_.size)}});
+    }
+    rewriter_.Replace(output,
+                      Convert(result, source_.type(output).shape, made, plan_.placements[output]));
+  }
+
+  void Finish() {
+    const auto end_as = [&](ValueId value, Placement placement) {
+      if (plan_.placements[value] == placement) return;
+      const Op ending{.role = Role::kOptimize};
+      builder_.Follow(ending);
+      rewriter_.Replace(value, Placed(value, placement, ending));
+      plan_.placements[value] = placement;
+    };
+    for (const ValueId output : source_.outputs) end_as(output, {});
+    for (const State& state : source_.state) {
+      if (state.out != kNoValue)
+        end_as(state.out, state.in == kNoValue ? Placement() : plan_.placements[state.in]);
+    }
+  }
+
+  void Record(Layouts& layouts) const {
+    std::unordered_map<std::string_view, ValueId> last_versions;
+    for (ValueId value = 0; value < std::ssize(source_.values); ++value)
+      last_versions[source_.name(value)] = value;
+    for (const ValueId feed : over_time() ? source_.feeds : Values())
+      last_versions.erase(source_.name(feed));
+    for (auto& [name, layout] : layouts) {
+      const auto found = last_versions.find(name);
+      if (found == last_versions.end()) continue;
+      const Placement placement = plan_.placements[found->second];
+      if (placement.is_split())
+        layout.cuts.push_back(CutOf(source_.type(found->second).shape, placement.dimension));
+      if (placement.is_partial()) layout.summed_rings.push_back(axis_.ring_id);
+    }
+  }
+
+  const Program& source_;
+  const MeshAxis& axis_;
+  AxisPlan plan_;
+  Rewriter rewriter_;
+  Builder& builder_;
+  std::vector<const Op*> producers_;
+  std::vector<bool> needs_all_micro_batches_;
+  // These three serve only the axis of the micro-batches.
+  std::vector<bool> from_data_alone_;
+  std::map<ValueId, ValueId> for_all_micro_batches_;
+  bool recomputed_for_all_ = false;
+  std::map<Key, ValueId> converted_;
+};
+
+}  // namespace
+
+Program Partition(const Program& program, const OpRegistry& registry, const MeshAxis& axis,
+                  int64_t batch_rows, Layouts& layouts) {
+  return Partitioner(program, registry, axis, Propagate(program, axis, batch_rows)).Run(layouts);
+}
+
+}  // namespace shakedown

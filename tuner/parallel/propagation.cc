@@ -1,0 +1,246 @@
+#include "tuner/parallel/propagation.h"
+
+#include <algorithm>
+#include <optional>
+#include <unordered_map>
+
+#include "tuner/parallel/interim_ops.h"
+
+namespace shakedown {
+namespace {
+
+// Calls visit(slot, value) for each tensor in these slots.
+template <typename Visit>
+void ForEachTensor(const std::vector<Slot>& slots, const std::vector<Values>& values,
+                   const Visit& visit) {
+  for (size_t i = 0; i < slots.size(); ++i) {
+    for (const ValueId value : values[i]) visit(slots[i], value);
+  }
+}
+
+// Whether the op only rearranges or converts its one input.
+bool IsReshaping(const Op& op) {
+  const std::string& name = op.def->name;
+  return op.def->view || name == "cast" || name == "transpose2" || name == kUseParameter;
+}
+
+class Propagation {
+ public:
+  Propagation(const Program& program, const MeshAxis& axis)
+      : program_(program),
+        axis_(axis),
+        plan_{std::vector<char>(program.ops.size(), kWhole),
+              std::vector<Placement>(program.values.size())},
+        open_(program.values.size()),
+        is_weight_(program.values.size()),
+        waiting_op_(program.values.size(), -1),
+        wishes_(program.values.size()),
+        layers_reading_(program.values.size()) {
+    for (const Op& op : program.ops) {
+      for (const ValueId input :
+           op.role == Role::kForward && IsLayer(op) ? AllInputs(op) : Values())
+        ++layers_reading_[input];
+    }
+  }
+
+  AxisPlan Run(int64_t batch_rows) && {
+    for (const ValueId feed : program_.feeds) {
+      const Shape& shape = program_.type(feed).shape;
+      if (axis_.splits_batch() && !shape.empty() && shape[0] == batch_rows) {
+        plan_.placements[feed] = Placement::Split(0);
+      }
+    }
+    for (const State& state : program_.state) {
+      if (state.in != kNoValue) open_[state.in] = is_weight_[state.in] = !axis_.splits_batch();
+    }
+    bool in_backward = false;
+    for (int index = 0; index < std::ssize(program_.ops); ++index) {
+      const Op& op = program_.ops[index];
+      if (op.role != Role::kForward && !std::exchange(in_backward, true)) FindWishes();
+      Visit(index);
+    }
+    for (ValueId value = 0; value < std::ssize(open_); ++value) Decide(value, {});
+    return std::move(plan_);
+  }
+
+ private:
+  void Visit(int index) {
+    const Op& op = program_.ops[index];
+    for (const ValueId input : AllInputs(op)) CatchUp(input);
+    if (op.role == Role::kForward && IsReshaping(op) && is_weight_[op.inputs[0][0]]) {
+      const ValueId output = op.outputs[0][0];
+      is_weight_[output] = true;
+      if (open_[op.inputs[0][0]]) {
+        open_[output] = true;
+        waiting_op_[output] = index;
+        return;
+      }
+    }
+    if (!IsConditional(op)) return Settle(index, Choose(index));
+    for (const ValueId input : AllInputs(op)) Decide(input, {});
+  }
+
+  // Settles a reshaping of a variable that has been placed since, through another use.
+  void CatchUp(ValueId value) {
+    if (!open_[value] || waiting_op_[value] < 0) return;
+    const ValueId input = program_.ops[waiting_op_[value]].inputs[0][0];
+    CatchUp(input);
+    if (!open_[input]) Settle(waiting_op_[value], Choose(waiting_op_[value]));
+  }
+
+  void Decide(ValueId value, Placement wanted) {
+    CatchUp(value);
+    if (!open_[value]) return;
+    if (waiting_op_[value] < 0) {
+      open_[value] = false;
+      plan_.placements[value] = wanted;
+      return;
+    }
+    const OpView op(program_, program_.ops[waiting_op_[value]]);
+    const SplitRules rules(op, axis_);
+    const char label = rules.LabelOf("Out", wanted);
+    Settle(waiting_op_[value], rules.Allows(label) ? label : kWhole);
+  }
+
+  void Settle(int index, char label) {
+    const Op& op = program_.ops[index];
+    const OpView view(program_, op);
+    const SplitRules rules(view, axis_);
+    plan_.labels[index] = label;
+    ForEachTensor(op.def->inputs, op.inputs, [&](const Slot& slot, ValueId value) {
+      Decide(value, rules.OfInput(slot.name, label));
+    });
+    ForEachTensor(op.def->outputs, op.outputs, [&](const Slot& slot, ValueId value) {
+      open_[value] = false;
+      if (!slot.shape_only)
+        plan_.placements[value] = Kept(op, value, rules.OfOutput(slot.name, label));
+    });
+  }
+
+  // On a grid, a layer's partial result is scattered and not summed in full, and so is the gradient
+  // of a value that was split.
+  Placement Kept(const Op& op, ValueId value, Placement made) const {
+    const Shape& shape = program_.type(value).shape;
+    if (!made.is_partial() || axis_.splits_batch() || shape.empty()) return made;
+    Placement better = program_.name(value).ends_with(kGradSuffix) ? wishes_[value] : Placement();
+    if (op.role == Role::kForward && IsLayer(op) && axis_.style != AxisStyle::kAlternating) {
+      better = Placement::Split(
+          axis_.style == AxisStyle::kColumns ? static_cast<int>(shape.size()) - 1 : 0);
+    }
+    return better.is_split() && shape[better.dimension] % axis_.size == 0 ? better : made;
+  }
+
+  // A gradient is best placed as the value that it is the gradient of.
+  void FindWishes() {
+    std::unordered_map<std::string, Placement> forward;
+    for (const Op& op : program_.ops) {
+      for (const ValueId value : op.role == Role::kForward ? Flatten(op.outputs) : Values()) {
+        Decide(value, {});
+        forward[GradName(program_.name(value))] = plan_.placements[value];
+      }
+    }
+    for (auto op = program_.ops.rbegin(); op != program_.ops.rend(); ++op) {
+      if (op->role != Role::kBackward) continue;
+      for (const ValueId value : Flatten(op->outputs)) {
+        const auto found = forward.find(program_.name(value));
+        if (found != forward.end()) wishes_[value] = found->second;
+      }
+      if (!IsReshaping(*op) && op->def->name != "sum") continue;
+      const OpView view(program_, *op);
+      const SplitRules rules(view, axis_);
+      const char label = rules.LabelOf("Out", wishes_[op->outputs[0][0]]);
+      for (const ValueId input : op->inputs[0]) wishes_[input] = rules.OfInput("X", label);
+    }
+  }
+
+  // For a product with a weight that nothing has placed yet.
+  char ByStyle(const OpView& op, const SplitRules& rules, const std::string& weight) const {
+    const std::vector<Slot>& inputs = op.def().inputs;
+    const std::string& other = inputs[0].name == weight ? inputs[1].name : inputs[0].name;
+    char rows = kWhole;
+    char columns = kWhole;
+    for (const char label : rules.labels().of_slot.at(weight)) {
+      if (!rules.Allows(label)) continue;
+      if (!rules.Has(op.def().outputs[0].name, label)) {
+        rows = rows == kWhole ? label : rows;
+      } else if (!rules.Has(other, label) && columns == kWhole) {
+        columns = label;
+      }
+    }
+    if (IsLookup(op.op())) return axis_.style == AxisStyle::kScatterRows ? columns : rows;
+    // One gather serves all the products of an input, where by rows each would need its own sum.
+    if (axis_.style == AxisStyle::kAlternating && layers_reading_[op.Operand(other)] > 1)
+      return columns;
+    const Placement arrives = plan_.placements[op.Operand(other)];
+    const bool by_rows = arrives.is_split() ? rules.LabelOf(other, arrives) == rows
+                                            : axis_.style == AxisStyle::kScatterRows;
+    return by_rows && rows != kWhole && axis_.style != AxisStyle::kColumns ? rows : columns;
+  }
+
+  // The bytes of split inputs that are not split as the label wants them.
+  int64_t BytesToMove(const Op& op, const SplitRules& rules, char label) const {
+    int64_t bytes = 0;
+    ForEachTensor(op.def->inputs, op.inputs, [&](const Slot& slot, ValueId value) {
+      const Placement has = plan_.placements[value];
+      if (has.is_split() && !slot.shape_only && has != rules.OfInput(slot.name, label)) {
+        bytes += program_.type(value).bytes();
+      }
+    });
+    return bytes;
+  }
+
+  char Choose(int index) const {
+    const Op& op = program_.ops[index];
+    const OpView view(program_, op);
+    const SplitRules rules(view, axis_);
+    if (op.def->name == kParameterGradient)
+      return rules.LabelOf("X", plan_.placements[view.Operand("X")]);
+
+    const bool product = IsLayer(op);
+    std::string offered;
+    char of_weight = kWhole;
+    ForEachTensor(op.def->inputs, op.inputs, [&](const Slot& slot, ValueId value) {
+      const char label = rules.LabelOf(slot.name, plan_.placements[value]);
+      if (rules.Allows(label)) offered += label;
+      if (!product || !is_weight_[value] || slot.shape_only || of_weight != kWhole) return;
+      of_weight = open_[value]          ? ByStyle(view, rules, slot.name)
+                  : rules.Allows(label) ? label
+                                        : kWhole;
+    });
+    if (of_weight != kWhole) return of_weight;
+
+    const Values inputs = DataInputs(op);
+    const auto partial = std::ranges::count_if(
+        inputs, [&](ValueId value) { return plan_.placements[value].is_partial(); });
+    if (partial > 0 && partial == std::ssize(inputs) && offered.empty() && rules.PassesSums())
+      return kOnPartialSums;
+    const Values outputs = op.outputs.empty() ? Values() : op.outputs[0];
+    const char wished =
+        outputs.empty() ? kWhole : rules.LabelOf(op.def->outputs[0].name, wishes_[outputs[0]]);
+    if (rules.Allows(wished) &&
+        (offered.empty() ? partial > 0 : product && offered.find(wished) != std::string::npos)) {
+      return wished;
+    }
+    if (offered.empty()) return kWhole;
+    return std::ranges::min(offered, {}, [&](char label) { return BytesToMove(op, rules, label); });
+  }
+
+  const Program& program_;
+  const MeshAxis& axis_;
+  AxisPlan plan_;
+  // The rest is by value. A variable, or a reshaping of one, is open until it has been placed.
+  std::vector<bool> open_;
+  std::vector<bool> is_weight_;
+  // The reshaping that makes an open value.
+  std::vector<int> waiting_op_;
+  std::vector<Placement> wishes_;
+  std::vector<int> layers_reading_;
+};
+
+}  // namespace
+
+AxisPlan Propagate(const Program& program, const MeshAxis& axis, int64_t batch_rows) {
+  return Propagation(program, axis).Run(batch_rows);
+}
+
+}  // namespace shakedown

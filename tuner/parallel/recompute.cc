@@ -1,0 +1,67 @@
+#include "tuner/parallel/recompute.h"
+
+#include <algorithm>
+
+#include "graph/passes/rewriter.h"
+#include "tuner/parallel/blocks.h"
+
+namespace shakedown {
+
+Program Rematerialize(const Program& program, const OpRegistry& registry,
+                      const std::vector<bool>& dropped) {
+  std::vector<const Op*> producers(program.values.size());
+  for (const Op& op : program.ops) {
+    for (const ValueId output : Flatten(op.outputs)) producers[output] = &op;
+  }
+  Rewriter rewriter(registry, program);
+  Builder& builder = rewriter.builder();
+  Values again(program.values.size(), kNoValue);
+  const auto inputs_of = [&](const Op& op) {
+    return rewriter.InputsOf(op, [&](const Slot& slot, ValueId value) {
+      return dropped[value] && !slot.shape_only ? again[value] : rewriter.Mapped(value);
+    });
+  };
+  return rewriter.Run([&](const Op& op) {
+    if (op.role != Role::kBackward) return rewriter.Copy(op);
+    // In the order of the program, as they point into it.
+    std::set<const Op*> repeated;
+    for (Values wanted = DataInputs(op); !wanted.empty();) {
+      const ValueId value = wanted.back();
+      wanted.pop_back();
+      if (!dropped[value] || again[value] != kNoValue || !repeated.insert(producers[value]).second)
+        continue;
+      std::ranges::copy(DataInputs(*producers[value]), std::back_inserter(wanted));
+    }
+    for (const Op* const earlier : repeated) {
+      builder.Follow(*earlier);
+      builder.SetRole(Role::kBackward);
+      const Values outputs = Flatten(earlier->outputs);
+      const Values copies = rewriter.Clone(*earlier, inputs_of(*earlier));
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        again[outputs[i]] = builder.Name(copies[i], program.name(outputs[i]) + "@again");
+      }
+    }
+    builder.Follow(op);
+    rewriter.Copy(op, inputs_of(op));
+  });
+}
+
+std::vector<bool> BetweenCheckpoints(const Program& program,
+                                     const std::set<std::string, std::less<>>& checkpoints) {
+  const std::vector<bool> activations = Activations(program);
+  std::vector<bool> dropped(program.values.size());
+  Values since_checkpoint;
+  for (const Op& op : program.ops) {
+    if (op.role != Role::kForward) continue;
+    const Values outputs = Flatten(op.outputs);
+    const auto kept = [&](ValueId value) { return checkpoints.contains(program.name(value)); };
+    for (const ValueId output : outputs) {
+      if (activations[output] && !kept(output)) since_checkpoint.push_back(output);
+    }
+    if (std::ranges::none_of(outputs, kept)) continue;
+    for (const ValueId value : std::exchange(since_checkpoint, {})) dropped[value] = true;
+  }
+  return dropped;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,289 @@
+#include "tuner/parallel/state_division.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "graph/passes/subprogram.h"
+#include "ops/collective/collective.h"
+#include "ops/common/broadcast.h"
+#include "tuner/parallel/flat_update.h"
+#include "tuner/parallel/interim_ops.h"
+#include "tuner/parallel/prefetch.h"
+#include "tuner/parallel/recompute.h"
+
+namespace shakedown {
+namespace {
+
+// A collective is efficient from a few megabytes on. Small models get smaller ones, so that those
+// in flight stay a small share of the memory.
+constexpr int64_t kMostBucketBytes = 25 << 20;
+constexpr int64_t kLeastBuckets = 16;
+
+// The grid's rows first: they are always sharded, and replicas then share out each row's part.
+std::vector<MeshAxis> ShardAxes(const Strategy& strategy, const Mesh& mesh) {
+  std::vector<MeshAxis> axes = {{Mesh::kRowRing, mesh.SizeOf(Mesh::kRowRing)},
+                                {Mesh::kDataRing, strategy.zero > 0 ? strategy.dp : 1}};
+  std::erase_if(axes, [](const MeshAxis& axis) { return axis.size == 1; });
+  return axes;
+}
+
+// A parameter as one stage computes with it.
+struct Use {
+  ValueId parameter;
+  DType dtype;
+  int stage;
+  size_t chunk = 0;
+  // Flat and padded, if the parameter is.
+  ValueId fetched = kNoValue;
+};
+
+class StateDivision {
+ public:
+  StateDivision(const Program& program, const OpRegistry& registry, const Strategy& strategy,
+                const Mesh& mesh)
+      : source_(program),
+        strategy_(strategy),
+        shards_(ShardAxes(strategy, mesh)),
+        update_(program, shards_),
+        rewriter_(registry, program,
+                  {.state_type = [this](ValueId value) { return update_.LocalType(value); }}),
+        builder_(rewriter_.builder()) {
+    int64_t bytes = 0;
+    for (const State& state : program.state)
+      bytes += state.is_parameter ? program.type(state.in).bytes() : 0;
+    bucket_bytes_ = std::min(kMostBucketBytes, bytes / strategy.pp / kLeastBuckets);
+    FindUses();
+  }
+
+  Program Run(Layouts& layouts) && {
+    Program result = rewriter_.Run([&](const Op& op) { Rewrite(op); }, [&] { Flush(); });
+    std::unordered_map<std::string_view, ValueId> last_versions;
+    for (ValueId value = 0; value < std::ssize(source_.values); ++value)
+      last_versions[source_.name(value)] = value;
+    for (auto& [name, layout] : layouts) {
+      const auto found = last_versions.find(name);
+      if (found == last_versions.end() || !update_.IsFlat(found->second)) continue;
+      int64_t size = update_.PaddedSize(found->second);
+      for (const MeshAxis& axis : shards_)
+        layout.cuts.push_back({Cut::kFlat, axis.ring_id, axis.size, size /= axis.size});
+    }
+    return result;
+  }
+
+ private:
+  // A parameter that is only ever cast is cast before it is gathered.
+  void FindUses() {
+    std::map<ValueId, std::set<DType>> wanted;
+    for (const Op& op : source_.ops) {
+      for (const ValueId input : DataInputs(op)) {
+        wanted[input].insert(source_.type(op.def->name == "cast" ? op.outputs[0][0] : input).dtype);
+      }
+    }
+    int64_t filled = 0;
+    for (const Op& op : source_.ops) {
+      if (op.def->name != kUseParameter) continue;
+      const ValueId used = op.outputs[0][0];
+      Use use{op.inputs[0][0],
+              wanted[used].size() == 1 ? *wanted[used].begin() : source_.type(used).dtype,
+              op.stage};
+      if (chunks_.empty() || filled >= bucket_bytes_ ||
+          uses_.at(chunks_.back().back()).stage != op.stage) {
+        chunks_.emplace_back();
+        filled = 0;
+      }
+      use.chunk = chunks_.size() - 1;
+      chunks_.back().push_back(used);
+      filled += source_.type(used).bytes();
+      uses_.emplace(used, use);
+    }
+  }
+
+  void Rewrite(const Op& op) {
+    const bool reads_bucket = std::ranges::any_of(
+        AllInputs(op), [&](ValueId input) { return rewriter_.Mapped(input) == kNoValue; });
+    if (!bucket_.empty() && (reads_bucket || op.role != Role::kBackward ||
+                             (op.stage != kAnyStage && op.stage != bucket_[0]->stage))) {
+      Flush();
+      builder_.Follow(op);
+    }
+    if (op.def->name == kUseParameter) return UseParameter(op.outputs[0][0]);
+    if (op.def->name == kParameterGradient) {
+      bucket_.push_back(&op);
+      if ((filled_ += source_.type(op.outputs[0][0]).bytes()) >= bucket_bytes_) Flush();
+    } else if (op.def->name == "cast" && uses_.contains(op.inputs[0][0]) &&
+               uses_.at(op.inputs[0][0]).dtype == source_.type(op.outputs[0][0]).dtype) {
+      rewriter_.Alias(op.outputs[0][0], rewriter_.Mapped(op.inputs[0][0]));
+    } else if (op.role == Role::kOptimize) {
+      update_.Copy(op, rewriter_);
+    } else {
+      rewriter_.Copy(op);
+    }
+  }
+
+  // Replaces the chosen values by the results of one op on all of them.
+  void Together(const char* op, Values& values, const Attributes& attributes,
+                const std::function<bool(size_t)>& chosen) {
+    Values inputs;
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (chosen(i)) inputs.push_back(values[i]);
+    }
+    if (inputs.empty()) return;
+    const Values outputs = builder_.Add(op, {{"X", inputs}}, attributes).Operands("Out");
+    for (size_t i = 0, next = 0; i < values.size(); ++i) {
+      if (chosen(i)) values[i] = outputs[next++];
+    }
+  }
+
+  void Fetch(const Values& chunk) {
+    Values values;
+    for (const ValueId used : chunk) {
+      const Use& use = uses_.at(used);
+      ValueId value = rewriter_.Mapped(use.parameter);
+      if (strategy_.offload == Strategy::Offload::kAll)
+        value = builder_.Emit("memcpy_h2d", {{"X", value}});
+      if (const DType stored = source_.type(used).dtype; use.dtype != stored) {
+        value = builder_.Emit("cast", {{"X", value}},
+                              {{"in_dtype", Code(stored)}, {"out_dtype", Code(use.dtype)}});
+      }
+      values.push_back(value);
+    }
+    for (auto axis = shards_.rbegin(); axis != shards_.rend(); ++axis) {
+      const bool once = axis->ring_id == Mesh::kDataRing && strategy_.zero < 3;
+      Together("c_allgather", values,
+               {{"ring_id", axis->ring_id}, {"nranks", axis->size}, {"once", once}},
+               [&](size_t i) { return update_.IsFlat(uses_.at(chunk[i]).parameter); });
+    }
+    for (size_t i = 0; i < chunk.size(); ++i) uses_.at(chunk[i]).fetched = values[i];
+  }
+
+  void UseParameter(ValueId used) {
+    const Use& use = uses_.at(used);
+    if (use.fetched == kNoValue) Fetch(chunks_[use.chunk]);
+    const TensorType& type = source_.type(used);
+    ValueId value = use.fetched;
+    if (update_.IsFlat(use.parameter))
+      value = Reshaped(builder_, TrimmedTo(builder_, value, 0, type.elements()), type.shape);
+    value == rewriter_.Mapped(use.parameter) ? rewriter_.Alias(used, value)
+                                             : rewriter_.Replace(used, value);
+  }
+
+  bool IsPartial(size_t entry, int64_t ring) const {
+    return std::ranges::count(OpView(source_, *bucket_[entry]).IntList("rings"), ring) > 0;
+  }
+
+  // What micro-batches add up is not in one op with what they do not.
+  void Reduce(const char* op, Values& values, int64_t ring, Attributes attributes) {
+    attributes["ring_id"] = ring;
+    for (const bool over_time : {true, false}) {
+      Together(op, values, attributes, [&](size_t i) {
+        return IsPartial(i, ring) && IsPartial(i, kMicroBatchRing) == over_time;
+      });
+    }
+  }
+
+  void Scatter(Values& values, const MeshAxis& axis) {
+    Reduce("c_reducescatter", values, axis.ring_id, {{"nranks", axis.size}});
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (IsPartial(i, axis.ring_id)) continue;
+      values[i] =
+          EmitCut(builder_, values[i],
+                  {0, axis.ring_id, axis.size, builder_.TypeOf(values[i]).elements() / axis.size});
+    }
+  }
+
+  void Flush() {
+    if (bucket_.empty()) return;
+    builder_.Follow(*bucket_[0]);
+    Values values;
+    std::set<int64_t> rings;
+    for (const Op* const op : bucket_) {
+      const OpView view(source_, *op);
+      ValueId& value = values.emplace_back(rewriter_.Mapped(view.Operand("Out@GRAD")));
+      rings.insert(view.IntList("rings").begin(), view.IntList("rings").end());
+      if (shards_.empty()) continue;
+      value = PaddedTo(builder_, Reshaped(builder_, value, {view.Size("X")}), 0,
+                       update_.PaddedSize(view.Operand("X")));
+    }
+    // Under ZeRO 1 a replica adds up whole gradients, and scatters them once.
+    const auto scatters_late = [&](const MeshAxis& axis) {
+      return axis.ring_id == Mesh::kDataRing && strategy_.zero == 1;
+    };
+    for (const MeshAxis& axis : shards_) {
+      if (!scatters_late(axis)) Scatter(values, axis);
+      rings.erase(axis.ring_id);
+    }
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (IsPartial(i, kMicroBatchRing))
+        values[i] = builder_.Emit("sum_micro_batches", {{"X", values[i]}});
+    }
+    rings.erase(kMicroBatchRing);
+    if (!shards_.empty() && scatters_late(shards_.back())) Scatter(values, shards_.back());
+    for (const int64_t ring : rings) Reduce("c_allreduce_sum", values, ring, {});
+    for (size_t i = 0; i < values.size(); ++i)
+      rewriter_.Replace(bucket_[i]->outputs[0][0], values[i]);
+    bucket_.clear();
+    filled_ = 0;
+  }
+
+  const Program& source_;
+  const Strategy& strategy_;
+  std::vector<MeshAxis> shards_;
+  FlatUpdate update_;
+  Rewriter rewriter_;
+  Builder& builder_;
+  int64_t bucket_bytes_ = 0;
+  // By the result of use_parameter.
+  std::map<ValueId, Use> uses_;
+  std::vector<Values> chunks_;
+  std::vector<const Op*> bucket_;
+  int64_t filled_ = 0;
+};
+
+// The fetched parameters that are let go after forward, with all that is made of them alone.
+std::vector<bool> FetchedTwice(const Program& program, const Strategy& strategy) {
+  const std::vector<bool> fed = Downstream(program, program.feeds);
+  Values fetched;
+  for (const Op& op : program.ops) {
+    const OpView view(program, op);
+    // A 3D grid keeps its weights for backward.
+    const bool gathers =
+        op.def->name == "c_allgather" && !view.Bool("once") &&
+        (view.Int("ring_id") == Mesh::kDataRing || strategy.tp_mode != Strategy::TensorMode::k3d);
+    if (gathers || op.def->name == "memcpy_h2d")
+      std::ranges::copy(op.outputs[0], std::back_inserter(fetched));
+  }
+  std::vector<bool> dropped = Downstream(program, fetched);
+  for (const Op& op : program.ops) {
+    for (const ValueId output : Flatten(op.outputs))
+      dropped[output] = dropped[output] && !fed[output] && op.role == Role::kForward;
+  }
+  return dropped;
+}
+
+std::set<std::string> OnHost(const Program& program, Strategy::Offload offload) {
+  std::set<std::string> names;
+  for (const Op& op : program.ops) {
+    const OpView view(program, op);
+    if (offload == Strategy::Offload::kNone || !view.Has("Param")) continue;
+    const Labels labels = op.def->labels(view);
+    for (const Overwrite& updated : op.def->overwrites) {
+      const bool moves = updated.input == "Param" ? offload == Strategy::Offload::kAll
+                                                  : labels.of_slot.contains(updated.input);
+      if (moves) names.insert(view.NameOf(updated.input));
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+DividedState DivideState(const Program& program, const OpRegistry& registry,
+                         const Strategy& strategy, const Mesh& mesh, Layouts& layouts) {
+  Program divided = StateDivision(program, registry, strategy, mesh).Run(layouts);
+  const std::vector<bool> dropped = FetchedTwice(divided, strategy);
+  if (std::ranges::count(dropped, true) > 0) divided = Rematerialize(divided, registry, dropped);
+  Prefetch(divided);
+  return {std::move(divided), OnHost(program, strategy.offload)};
+}
+
+}  // namespace shakedown

@@ -1,0 +1,153 @@
+#include "tuner/parallel/strategy.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <set>
+
+#include "base/strings.h"
+#include "base/suggestion.h"
+#include "comm/group_map.h"
+#include "graph/attribute.h"
+
+namespace shakedown {
+namespace {
+
+using TensorMode = Strategy::TensorMode;
+
+// One key, both ways.
+struct Key {
+  std::string name;
+  std::function<void(Strategy&, const std::string&)> read;
+  std::function<std::string(const Strategy&)> write;
+};
+
+Key Number(const char* name, int64_t Strategy::*member, int64_t least, int64_t most) {
+  return {name,
+          [=](Strategy& strategy, const std::string& text) {
+            strategy.*member = ParseInt(text).value_or(-1);
+            Require(strategy.*member >= least && strategy.*member <= most,
+                    "{} must be a whole number from {} to {}, not {}", name, least, most, text);
+          },
+          [=](const Strategy& strategy) { return std::to_string(strategy.*member); }};
+}
+
+template <typename T>
+Key Choice(const char* name, T Strategy::*member, const Strings& words,
+           const std::vector<T>& values) {
+  return {name,
+          [=](Strategy& strategy, const std::string& text) {
+            const auto found = std::ranges::find(words, text);
+            Require(found != words.end(), "{} must be one of {}, not {}{}", name, Join(words), text,
+                    Suggestion(text, words));
+            strategy.*member = values[found - words.begin()];
+          },
+          [=](const Strategy& strategy) {
+            return words[std::ranges::find(values, strategy.*member) - values.begin()];
+          }};
+}
+
+Key Recompute() {
+  return {"recompute",
+          [](Strategy& strategy, const std::string& text) {
+            const int64_t segments = text == "none"   ? 0
+                                     : text == "full" ? Strategy::kEveryBlock
+                                                      : ParseInt(text).value_or(-1);
+            Require(segments >= 0, "recompute must be none, full or a number of segments, not {}",
+                    text);
+            strategy.recompute = std::min(segments, Strategy::kEveryBlock);
+          },
+          [](const Strategy& strategy) {
+            return strategy.recompute == Strategy::kEveryBlock ? "full"
+                                                               : std::to_string(strategy.recompute);
+          }};
+}
+
+std::vector<Key> Keys() {
+  using Offload = Strategy::Offload;
+  return {Number("dp", &Strategy::dp, 1, kMaxRanks),
+          Number("tp", &Strategy::tp, 1, kMaxRanks),
+          Choice("tp_mode", &Strategy::tp_mode, {"1d", "2d", "2.5d", "3d"},
+                 {TensorMode::k1d, TensorMode::k2d, TensorMode::k25d, TensorMode::k3d}),
+          Number("tp_depth", &Strategy::tp_depth, 1, kMaxRanks),
+          Number("pp", &Strategy::pp, 1, kMaxRanks),
+          Number("zero", &Strategy::zero, 0, 3),
+          Choice("offload", &Strategy::offload, {"none", "optimizer", "all"},
+                 {Offload::kNone, Offload::kOptimizer, Offload::kAll}),
+          Number("micro_batch", &Strategy::micro_batch, 1, INT32_MAX),
+          Recompute(),
+          Choice("precision", &Strategy::precision, {"fp32", "bf16", "fp16"},
+                 {DType::kFloat32, DType::kBFloat16, DType::kFloat16})};
+}
+
+Key KeyNamed(std::string_view name) {
+  Strings names;
+  for (const Key& key : Keys()) {
+    if (key.name == name) return key;
+    names.push_back(key.name);
+  }
+  Fail(ErrorType::kInvalidArgument, "there is no strategy key '{}'; there are {}{}", name,
+       Join(names), Suggestion(name, names));
+}
+
+void CheckGrid(const Strategy& s) {
+  Require(s.dp * s.tp * s.pp <= kMaxRanks, "dp {} x tp {} x pp {} is past the limit of {} ranks",
+          s.dp, s.tp, s.pp, kMaxRanks);
+  Require(s.tp_depth == 1 || s.tp_mode == TensorMode::k25d, "tp_depth goes only with tp_mode=2.5d");
+  const int64_t side = s.side();
+  if (s.tp_mode == TensorMode::k3d) {
+    Require(side * side * side == s.tp, "tp_mode=3d needs a cube of ranks, and tp {} is not one",
+            s.tp);
+  } else if (s.tp_mode == TensorMode::k2d) {
+    Require(side * side == s.tp, "tp_mode=2d needs a square of ranks, and tp {} is not one", s.tp);
+  } else if (s.tp_mode == TensorMode::k25d) {
+    Require(s.tp_depth * side * side == s.tp,
+            "tp_mode=2.5d needs tp_depth squares of ranks, and tp {} is not {} times a square",
+            s.tp, s.tp_depth);
+  }
+}
+
+}  // namespace
+
+int64_t Strategy::side() const {
+  if (tp_mode == TensorMode::k1d) return tp;
+  const double layer = static_cast<double>(tp) / static_cast<double>(tp_depth);
+  return std::llround(tp_mode == TensorMode::k3d ? std::cbrt(layer) : std::sqrt(layer));
+}
+
+std::string SetKey(Strategy& strategy, std::string setting) {
+  for (char& c : setting) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  Strings sides = Split(setting, '=');
+  Require(sides.size() == 2 && !sides[1].empty(), "'{}' is not of the form key=value, as in dp=2",
+          setting);
+  std::ranges::replace(sides[0], '-', '_');
+  KeyNamed(sides[0]).read(strategy, sides[1]);
+  return sides[0];
+}
+
+std::string ValueOf(const Strategy& strategy, std::string_view key) {
+  return KeyNamed(key).write(strategy);
+}
+
+Strategy ParseStrategy(std::string_view text) {
+  Strategy strategy;
+  std::set<std::string> seen;
+  for (const std::string& setting : Split(text, ',')) {
+    if (setting.empty()) continue;
+    const std::string key = SetKey(strategy, setting);
+    Require(seen.insert(key).second, "{} is given twice", key);
+  }
+  CheckGrid(strategy);
+  return strategy;
+}
+
+std::string ToString(const Strategy& strategy) {
+  Strings settings;
+  for (const Key& key : Keys()) {
+    const std::string value = key.write(strategy);
+    if (settings.empty() || value != key.write({})) settings.push_back(key.name + "=" + value);
+  }
+  return Join(settings, ",");
+}
+
+}  // namespace shakedown

@@ -1,0 +1,80 @@
+#include "tuner/search/model_outline.h"
+
+#include <algorithm>
+
+#include "graph/op_view.h"
+#include "tuner/parallel/split_rules.h"
+
+namespace shakedown {
+namespace {
+
+bool IsAttention(const Op& op) { return op.def->name == "scaled_dot_product_attention"; }
+
+// Grouped-query attention repeats each key head before the op sees it.
+int64_t KeyValueHeads(const Program& forward, const Op& attention) {
+  const OpView view(forward, attention);
+  ValueId keys = view.Operand("K");
+  for (auto op = forward.ops.rbegin(); op != forward.ops.rend(); ++op) {
+    if (std::ranges::count(Flatten(op->outputs), keys) == 0) continue;
+    const ValueId input = op->inputs.empty() || op->inputs[0].empty() ? kNoValue : op->inputs[0][0];
+    if (op->def->name == "expand_v2" && forward.type(input).rank() == 5)
+      return forward.type(input).shape[2];
+    if (!op->def->view) break;
+    keys = input;
+  }
+  return view.Dims("K")[2];
+}
+
+}  // namespace
+
+ModelOutline::ModelOutline(const Model& model)
+    : batch_size(model.batch_size), blocks(Blocks::Of(model.forward, 1)) {
+  const Program& forward = model.forward;
+  for (const Op& op : forward.ops) {
+    if (IsLookup(op)) vocabulary = std::max(vocabulary, OpView(forward, op).Dims("W")[0]);
+    if (IsAttention(op) && layers++ == 0) key_value_heads = KeyValueHeads(forward, op);
+  }
+  for (const State& state : forward.state) {
+    const Shape& shape = forward.type(state.last()).shape;
+    if (!state.is_parameter || shape.size() != 2) continue;
+    // A table's rows are tokens or positions, not features.
+    const bool is_table = std::ranges::any_of(forward.ops, [&](const Op& op) {
+      return IsLookup(op) && OpView(forward, op).Operand("W") == state.in;
+    });
+    for (const int64_t size : shape) {
+      if (!is_table && size != vocabulary) inner_width = std::max(inner_width, size);
+    }
+  }
+  is_transformer = layers > 0;
+  if (!is_transformer) layers = blocks.size();
+
+  int64_t begun = 0;
+  bool in_a_layer = false;
+  for (int block = 0; block < blocks.size(); ++block) {
+    half_layers_before.push_back(2 * begun - (in_a_layer ? 1 : 0));
+    const auto end = block + 1 < blocks.size() ? forward.ops.begin() + blocks.starts[block + 1]
+                                               : forward.ops.end();
+    const auto attentions =
+        std::count_if(forward.ops.begin() + blocks.starts[block], end, IsAttention);
+    begun += is_transformer ? attentions : 1;
+    in_a_layer = attentions > 0;
+  }
+}
+
+Ints ModelOutline::LayersPerStage(int64_t stages) const {
+  if (stages > blocks.size()) return {};
+  const std::vector<int> firsts = blocks.Balance(0, blocks.size(), stages);
+  Ints counts;
+  int64_t taken = 0;
+  for (int64_t stage = 1; stage < stages; ++stage) {
+    const int64_t halves = half_layers_before[firsts[stage]];
+    const bool is_early = halves * stages <= 2 * layers * stage;
+    const int64_t boundary = (halves + (is_early ? 1 : 0)) / 2;
+    counts.push_back(boundary - taken);
+    taken = boundary;
+  }
+  counts.push_back(layers - taken);
+  return counts;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vector>
+
+#include "tuner/models/model.h"
+#include "tuner/parallel/blocks.h"
+
+namespace shakedown {
+
+// What other frameworks ask of a model before they take a strategy.
+struct ModelOutline {
+  int64_t batch_size = 1;
+  // Whether its layers are transformer layers. In any other model, each block counts as a layer.
+  bool is_transformer = false;
+  int64_t layers = 0;
+  // These three are 0 where the model has none.
+  int64_t key_value_heads = 0;
+  int64_t vocabulary = 0;
+  // The widest dimension of a linear layer, other than the vocabulary.
+  int64_t inner_width = 0;
+  Blocks blocks;
+  // By block: how many half layers come before it. An attention is the first half of its layer.
+  Ints half_layers_before;
+
+  explicit ModelOutline(const Model& model);
+
+  // The whole layers in each stage of our pipeline. A stage boundary in the middle of a layer moves
+  // to one of its ends, towards an even split. Empty if there are more stages than blocks.
+  Ints LayersPerStage(int64_t stages) const;
+};
+
+}  // namespace shakedown

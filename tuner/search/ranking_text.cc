@@ -1,0 +1,189 @@
+#include "tuner/search/ranking_text.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/strings.h"
+#include "tuner/format/summary.h"
+
+namespace shakedown {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Status = Candidate::Status;
+
+Json JsonOf(const Candidate& candidate) {
+  Json json = {{"strategy", ToString(candidate.strategy)}, {"status", Name(candidate.status)}};
+  if (!candidate.reason.empty()) json["reason"] = candidate.reason;
+  if (candidate.error_type) json["ErrorType"] = Name(*candidate.error_type);
+  if (candidate.predicted_samples_per_second)
+    json["predicted_samples_per_second"] = *candidate.predicted_samples_per_second;
+  if (candidate.memory) json["peak_bytes"] = candidate.memory->total;
+  if (!candidate.folder.empty()) json["trial"] = candidate.folder;
+  if (!candidate.checked_against.empty()) json["checked_against"] = candidate.checked_against;
+  if (candidate.runs.empty()) return json;
+  const Interval speed = candidate.Speed();
+  const TrialResult& last = candidate.runs.back();
+  json.update({{"samples_per_second", speed.mean},
+               {"samples_per_second_low", speed.low},
+               {"samples_per_second_high", speed.high},
+               {"runs", candidate.runs.size()},
+               {"peak_bytes", last.memory.total},
+               {"phase_seconds", last.phase_seconds},
+               {"collective_bytes", last.collective_bytes}});
+  return json;
+}
+
+std::string CsvCell(const Json& value) {
+  if (!value.is_string()) return value.is_null() ? "" : value.dump();
+  const std::string text = value;
+  std::string cell =
+      !text.empty() && std::string_view("=+-@\t\r").find(text[0]) != std::string_view::npos ? "\"'"
+                                                                                            : "\"";
+  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
+  return cell + "\"";
+}
+
+// Numbers go to the right of their columns. A row's last cell may run on.
+std::string Table(const std::vector<Strings>& rows) {
+  std::vector<size_t> widths(rows[0].size());
+  for (const Strings& row : rows) {
+    for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const Strings& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      line += i < 2 || i + 1 == row.size() ? fmt::format("{:<{}}  ", row[i], widths[i])
+                                           : fmt::format("{:>{}}  ", row[i], widths[i]);
+    }
+    std::ranges::replace(line, '\n', ' ');
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
+  }
+  return text;
+}
+
+std::string CauseOf(const Candidate& candidate) {
+  return candidate.error_type ? fmt::format("{}: {}", Name(*candidate.error_type), candidate.reason)
+                              : candidate.reason;
+}
+
+}  // namespace
+
+std::string ToJson(const Ranking& ranking) {
+  Json json = {{"schema_version", 1},
+               {"best", ranking.best() == nullptr ? Json() : JsonOf(*ranking.best())},
+               {"tied", ranking.tied},
+               {"caveats", ranking.caveats},
+               {"notes", ranking.notes},
+               {"trials_run", ranking.trials_run},
+               {"candidates", Json::array()}};
+  for (const Candidate& candidate : ranking.candidates)
+    json["candidates"].push_back(JsonOf(candidate));
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::string ToCsv(const Ranking& ranking) {
+  const Strings columns = {"strategy",
+                           "status",
+                           "samples_per_second",
+                           "samples_per_second_low",
+                           "samples_per_second_high",
+                           "runs",
+                           "predicted_samples_per_second",
+                           "peak_bytes",
+                           "ErrorType",
+                           "reason",
+                           "trial",
+                           "checked_against"};
+  std::string text = Join(columns, ",") + "\n";
+  for (const Candidate& candidate : ranking.candidates) {
+    Json json = JsonOf(candidate);
+    Strings cells;
+    for (const std::string& column : columns) cells.push_back(CsvCell(json[column]));
+    text += Join(cells, ",") + "\n";
+  }
+  return text;
+}
+
+std::string SearchTable(const Ranking& ranking, size_t most_rows) {
+  std::vector<Strings> rows = {{"Strategy", "Status", "Samples/s", "Predicted", "Memory", "Cause"}};
+  for (const Candidate& one :
+       std::span(ranking.candidates).first(std::min(most_rows, ranking.candidates.size()))) {
+    const std::optional<double>& predicted = one.predicted_samples_per_second;
+    rows.push_back({ToString(one.strategy), std::string(Name(one.status)),
+                    one.runs.empty() ? "" : FormatRate(one.Speed().mean),
+                    predicted ? FormatRate(*predicted) : "",
+                    one.memory ? FormatBytes(one.memory->total) : "", CauseOf(one)});
+  }
+  const size_t more = ranking.candidates.size() + 1 - rows.size();
+  return Table(rows) + (more > 0 ? fmt::format("... and {} more, which --json lists\n", more) : "");
+}
+
+std::string BenchTable(const Ranking& ranking) {
+  std::vector<Strings> rows = {{"Strategy", "Status", "Forward ms", "Backward ms", "Total ms",
+                                "Samples/s", "Used", "Reserved", "Cause"}};
+  for (const Candidate& one : ranking.candidates) {
+    Strings& row =
+        rows.emplace_back(Strings{ToString(one.strategy), std::string(Name(one.status))});
+    if (!one.runs.empty()) {
+      const TrialResult& run = one.runs.back();
+      for (const char* phase : {"forward", "backward"}) {
+        row.push_back(run.phase_seconds.contains(phase)
+                          ? fmt::format("{:.3f}", 1e3 * run.phase_seconds.at(phase))
+                          : "");
+      }
+      const MemoryBreakdown& memory = run.memory;
+      row.insert(row.end(),
+                 {fmt::format("{:.3f}", 1e3 / run.throughput), FormatRate(run.samples_per_second),
+                  FormatBytes(memory.parameters + memory.other_state + memory.live_temporaries),
+                  FormatBytes(memory.total + memory.outside_arena)});
+    }
+    row.resize(rows[0].size() - 1);
+    row.push_back(CauseOf(one));
+  }
+  return Table(rows);
+}
+
+std::string Conclusion(const Ranking& ranking) {
+  const Candidate* const best = ranking.best();
+  std::string caveats;
+  for (const std::string& caveat : ranking.caveats) caveats += caveat + "\n";
+  if (best == nullptr)
+    return "There is no winner: no candidate has run and passed its check. Each one's cause is "
+           "listed.\n" +
+           caveats;
+  const Interval speed = best->Speed();
+  const bool verified = best->status == Status::kOk;
+  std::string text = verified ? ""
+                              : fmt::format(
+                                    "UNVERIFIED: nothing shows that the fastest candidate trains "
+                                    "correctly, since {}.\n",
+                                    best->reason);
+  text += fmt::format("{}: {}, at {} samples/s (95% within {} to {}) in {} a rank.\n",
+                      verified ? "Winner" : "Fastest", ToString(best->strategy),
+                      FormatRate(speed.mean), FormatRate(speed.low), FormatRate(speed.high),
+                      FormatBytes(best->runs.back().memory.total));
+  if (verified)
+    text += fmt::format(
+        "Its gradients, update and losses were checked against {}, run without fusion or "
+        "overlap.\n",
+        best->checked_against);
+  text += caveats;
+  if (!ranking.tied.empty())
+    text += fmt::format("It could not be told apart from {}.\n", Join(ranking.tied, " or "));
+  const Strategy plain{.dp = best->strategy.ranks(), .precision = best->strategy.precision};
+  const auto usual = std::ranges::find(ranking.candidates, plain, &Candidate::strategy);
+  if (usual == ranking.candidates.end()) return text;
+  if (&*usual == best)
+    return text + "Gain over plain data parallelism: none, as that is the winner.\n";
+  if (usual->status != best->status)
+    return text +
+           fmt::format("Plain data parallelism is {}: {}.\n", Name(usual->status), usual->reason);
+  if (std::ranges::count(ranking.tied, ToString(plain)) > 0 || usual->Speed().high >= speed.low)
+    return text + "Gain over plain data parallelism: none that the runs could tell from noise.\n";
+  return text + fmt::format("Gain over plain data parallelism: {:.2f}x.\n",
+                            speed.mean / usual->Speed().mean);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,128 @@
+#include "tuner/train/training_summary.h"
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/strings.h"
+#include "tuner/format/summary.h"
+
+namespace shakedown {
+namespace {
+
+using Document = nlohmann::ordered_json;
+
+Document DocumentOf(const TrainingOutcome& outcome, int64_t tokens_a_sample,
+                    const std::string& command) {
+  const TrialResult& result = outcome.result;
+  const bool failed = result.error_type.has_value();
+  const std::optional<TrainingCheckpoint>& saved = outcome.checkpoint;
+  return {{"schema_version", 1},
+          {"ErrorType", failed ? Document(Name(*result.error_type)) : Document()},
+          {"error_message", failed ? Document(result.error_message) : Document()},
+          {"model", result.provenance.model},
+          {"strategy", result.provenance.strategy},
+          {"device", result.device},
+          {"parameter_count", result.parameter_count},
+          {"first_step", outcome.first_step},
+          {"steps", outcome.first_step + std::ssize(result.losses)},
+          {"samples_per_second", result.samples_per_second},
+          {"tokens_per_second",
+           tokens_a_sample == 0 || failed
+               ? Document()
+               : Document(result.samples_per_second * static_cast<double>(tokens_a_sample))},
+          {"model_tflops_per_second", result.model_tflops_per_second},
+          {"hardware_tflops_per_second", result.hardware_tflops_per_second},
+          {"peak_bytes", result.memory.total},
+          {"outside_arena_bytes", result.memory.outside_arena},
+          {"host_bytes_before", result.host_bytes_before},
+          {"host_peak_bytes", result.host_peak_bytes},
+          {"host_bytes_after", outcome.host_bytes_after},
+          {"skipped_steps", result.skipped_steps},
+          {"out", saved ? Document(saved->folder.parent_path().string()) : Document()},
+          {"checkpoint_steps", saved ? Document(saved->steps) : Document()},
+          {"resume_command", saved ? Document(command) : Document()},
+          {"losses", result.losses}};
+}
+
+std::string Dump(const Document& json, int indent) {
+  return json.dump(indent, ' ', false, Document::error_handler_t::replace);
+}
+
+// YAML 1.1 takes a number with an exponent for text, unless it has a point.
+std::string YamlOf(const Document& value) {
+  if (value.is_number_float()) return fmt::format("{:.9e}", value.get<double>());
+  if (!value.is_array()) return Dump(value, -1);
+  Strings items;
+  for (const Document& item : value) items.push_back(YamlOf(item));
+  return "[" + Join(items) + "]";
+}
+
+}  // namespace
+
+TrainingSummary::TrainingSummary(const TrainingOutcome& outcome, const Model& model,
+                                 std::string command)
+    : outcome_(outcome), command_(std::move(command)) {
+  if (!model.fields.empty() && IsIndex(model.fields[0].type.dtype))
+    tokens_a_sample_ = model.fields[0].row_elements();
+}
+
+std::string TrainingSummary::Text() const {
+  const TrialResult& result = outcome_.result;
+  const int64_t first = outcome_.first_step;
+  std::string text = first > 0 ? fmt::format("Resumed after {} steps.\n", first) : "";
+  const auto row = [&](const char* heading, const std::string& value) {
+    text += fmt::format("{:<9}{}\n", heading, value);
+  };
+  if (outcome_.stopped) {
+    row("Stopped", result.error_message.substr(result.error_message.find(' ') + 1));
+  } else {
+    // A trial's summary would count the steps from the start of this launch.
+    TrialResult without_steps = result;
+    without_steps.losses.clear();
+    without_steps.skipped_steps = 0;
+    text += Summary(without_steps);
+  }
+  if (!result.error_type) {
+    const double tokens = result.samples_per_second * static_cast<double>(tokens_a_sample_);
+    row("Work", fmt::format("{}{:.3g} TFLOP/s with recomputation",
+                            tokens > 0 ? FormatRate(tokens) + " tokens/s, " : "",
+                            result.hardware_tflops_per_second));
+    row("Host",
+        fmt::format("{} before, {} at the peak, {} after the last step; the arena never changes",
+                    FormatBytes(result.host_bytes_before), FormatBytes(result.host_peak_bytes),
+                    FormatBytes(outcome_.host_bytes_after)));
+  }
+  if (const int64_t steps = std::ssize(result.losses); steps > 0) {
+    const std::string last =
+        fmt::format(", {:.5g} in step {}", result.losses.back(), first + steps - 1);
+    row("Loss",
+        fmt::format("{:.5g} in step {}{}", result.losses.front(), first, steps > 1 ? last : ""));
+  }
+  if (result.skipped_steps > 0) {
+    row("", fmt::format("{} step(s) overflowed and changed no weight; the loss scale is now {:g}",
+                        result.skipped_steps, result.loss_scale));
+  }
+  if (const std::optional<TrainingCheckpoint>& saved = outcome_.checkpoint) {
+    row("Saved", fmt::format("{} has the first {} steps, and model.safetensors is beside it",
+                             saved->folder.string(), saved->steps));
+    row("Resume", command_);
+    if (!result.error_type) row("", "with more --steps or --epochs");
+    if (result.error_type == ErrorType::kOutOfRange)
+      row("", "with --allow_new_data, once the data is fixed");
+  }
+  return text;
+}
+
+std::string TrainingSummary::Json() const {
+  return Dump(DocumentOf(outcome_, tokens_a_sample_, command_), 2) + "\n";
+}
+
+std::string TrainingSummary::Yaml() const {
+  const Document document = DocumentOf(outcome_, tokens_a_sample_, command_);
+  std::string text;
+  for (const auto& entry : document.items())
+    text += fmt::format("{}: {}\n", entry.key(), YamlOf(entry.value()));
+  return text;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "runtime/execution_plan.h"
+#include "tuner/format/context.h"
+#include "tuner/format/run_settings.h"
+#include "tuner/trial/collective_match.h"
+
+namespace shakedown {
+
+// What can be learned of one rank of a saved trial without running it.
+struct Inspection {
+  struct Temporary {
+    std::string name;
+    TensorType type;
+    int64_t offset = 0;
+  };
+
+  fs::path context_file;
+  TrialContext context;
+  Strings unsupported_ops;
+  // Why the trial cannot run. The programs are then listed as saved, and there is no plan.
+  std::optional<Error> obstacle;
+  std::string startup_text;
+  std::string main_text;
+  int threads = 0;
+  int64_t parameter_count = 0;
+  bool synthetic_weights = false;
+  // The variables that the main program fetches, and its loss.
+  Strings outputs;
+  // These two are of one step. The bytes are those that this rank receives.
+  double flops = 0;
+  int64_t collective_bytes = 0;
+  std::shared_ptr<const CollectiveCalls> collectives;
+  std::optional<MemoryBreakdown> memory;
+  std::vector<Temporary> largest_temporaries;
+};
+
+// The plan is the CPU's, for the number of threads in `settings`.
+Inspection Inspect(const fs::path& context_file, const RunSettings& settings);
+
+std::string ToText(const Inspection& inspection);
+std::string ToJson(const Inspection& inspection);
+
+}  // namespace shakedown
