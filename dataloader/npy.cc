@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "base/strings.h"
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 
 namespace shakedown {
 namespace {
@@ -19,7 +19,7 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 struct Half {
   uint16_t bits;
 
-  explicit operator double() const { return Float16::Widen(bits); }
+  explicit operator double() const { return Float16::ToFloat(bits); }
 };
 
 // Calls `visit` with a zero of the stored type, and says whether there is one.

@@ -24,9 +24,9 @@ Slot Slot::ShapeOnly() const {
   return slot;
 }
 
-Slot Slot::Wide() const {
+Slot Slot::Fp32() const {
   Slot slot = *this;
-  slot.wide = true;
+  slot.fp32 = true;
   return slot;
 }
 

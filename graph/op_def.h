@@ -30,7 +30,7 @@ struct Slot {
   // The range for a synthetic weight, where not any value will do (a variance).
   std::optional<std::pair<double, double>> typical;
   // The tensor stays fp32 when the op's others have 16 bits.
-  bool wide = false;
+  bool fp32 = false;
 
   Slot(const char* slot_name) : name(slot_name) {}             // NOLINT(*-explicit-*)
   Slot(std::string slot_name) : name(std::move(slot_name)) {}  // NOLINT(*-explicit-*)
@@ -38,7 +38,7 @@ struct Slot {
   Slot Optional() const;
   Slot Variadic() const;
   Slot ShapeOnly() const;
-  Slot Wide() const;
+  Slot Fp32() const;
   Slot Overrides(std::string attribute_name) const;
   Slot IndexesUpTo(std::function<int64_t(const OpView&)> limit) const;
   Slot Typically(double low, double high) const;

@@ -84,10 +84,10 @@ Attribute ScanScalar(Scanner& scanner) {
   const std::string word = scanner.Word();
   if (word == "true" || word == "false") return word == "true";
   if (const std::optional<int64_t> number = ParseInt(word)) return *number;
-  const bool wide = word.ends_with('d');
-  const std::optional<double> real = ParseReal(word.substr(0, word.size() - (wide ? 1 : 0)));
+  const bool is_double = word.ends_with('d');
+  const std::optional<double> real = ParseReal(word.substr(0, word.size() - (is_double ? 1 : 0)));
   Require(real.has_value(), "'{}' is not a number, a quoted string, true or false", word);
-  return wide ? *real : static_cast<float>(*real);
+  return is_double ? *real : static_cast<float>(*real);
 }
 
 Attribute ScanAttribute(Scanner& scanner) {

@@ -6,7 +6,7 @@
 
 #include "base/strings.h"
 #include "graph/backward.h"
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "graph/text_form.h"
 #include "runtime/random.h"
 
@@ -47,7 +47,7 @@ Program InPrecision(const OpRegistry& ops, const Program& program, DType precisi
   for (const Slot& slot : op.def().inputs) {
     for (const ValueId value : op.Operands(slot.name)) {
       const DType dtype = program.type(value).dtype;
-      dtypes[value] = dtype == DType::kFloat32 && !slot.wide ? precision : dtype;
+      dtypes[value] = dtype == DType::kFloat32 && !slot.fp32 ? precision : dtype;
     }
   }
   // The feeds come first in both programs, so they keep their ids.
@@ -74,14 +74,14 @@ Program InPrecision(const OpRegistry& ops, const Program& program, DType precisi
 }  // namespace
 
 HostTensor Tensor(const TensorType& type, const std::vector<double>& numbers) {
-  HostTensor tensor({WideType(type.dtype), type.shape});
+  HostTensor tensor({AccumulationType(type.dtype), type.shape});
   Require(std::ssize(numbers) == type.elements(), "wrong number of elements for {}",
           ToString(type));
   VisitDType(tensor.type.dtype, [&](auto zero) {
     using T = decltype(zero);
     for (size_t i = 0; i < numbers.size(); ++i) tensor.As<T>()[i] = static_cast<T>(numbers[i]);
   });
-  return Narrowed(std::move(tensor), type.dtype);
+  return Downcast(std::move(tensor), type.dtype);
 }
 
 HostTensor RandomTensor(const TensorType& type, uint64_t seed, double low, double high) {
@@ -95,9 +95,9 @@ HostTensor RandomTensor(const TensorType& type, uint64_t seed, double low, doubl
 }
 
 std::vector<double> Numbers(const HostTensor& tensor) {
-  const HostTensor wide = Widened(tensor);
-  return VisitDType(wide.type.dtype, [&](auto zero) {
-    const auto elements = wide.As<decltype(zero)>();
+  const HostTensor fp32 = Upcast(tensor);
+  return VisitDType(fp32.type.dtype, [&](auto zero) {
+    const auto elements = fp32.As<decltype(zero)>();
     return std::vector<double>(elements.begin(), elements.end());
   });
 }
@@ -115,7 +115,8 @@ Differentiated::Differentiated(const OpRegistry& ops, const FedProgram& forward)
   Values wanted;
   for (size_t i = 0; i < source.feeds.size(); ++i) {
     const ValueId feed = source.feeds[i];
-    if (WideType(source.type(feed).dtype) != DType::kFloat32 || is_statistic(feed)) continue;
+    if (AccumulationType(source.type(feed).dtype) != DType::kFloat32 || is_statistic(feed))
+      continue;
     sources.push_back(i);
     wanted.push_back(feed);
   }
@@ -149,7 +150,7 @@ Program OpRow::Build(const OpRegistry& ops, const std::string& more_attributes,
     op += more_attributes + "}";
   }
   Program program = ParseText(feeds + op + " -> ()", ops);
-  if (IsNarrowFloat(precision)) program = InPrecision(ops, program, precision);
+  if (IsHalfPrecision(precision)) program = InPrecision(ops, program, precision);
   program.outputs = Flatten(program.ops.back().outputs);
   return program;
 }
@@ -166,7 +167,7 @@ std::vector<FedProgram> OpRow::Variants(const OpRegistry& ops, DType precision) 
   FedProgram forward{Build(ops, "", precision), Inputs()};
   for (size_t i = 0; i < forward.feeds.size(); ++i) {
     forward.feeds[i] =
-        Narrowed(std::move(forward.feeds[i]), forward.program.type(forward.program.feeds[i]).dtype);
+        Downcast(std::move(forward.feeds[i]), forward.program.type(forward.program.feeds[i]).dtype);
   }
   Differentiated differentiated(ops, forward);
   if (!differentiated.exists()) return {forward};

@@ -21,7 +21,7 @@
 #include "ops/shape/family.h"
 #include "ops/softmax/family.h"
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/cpu/widened.h"
+#include "runtime/cpu/upcast_kernels.h"
 
 namespace shakedown {
 namespace {
@@ -51,7 +51,7 @@ KernelRegistry CpuKernels() {
   for (const Family& family : Families()) {
     for (const auto add : family.cpu_kernels) add(kernels);
   }
-  AddWidenedKernels(kernels);
+  AddUpcastKernels(kernels);
   AddPortableKernels(kernels);
   return kernels;
 }

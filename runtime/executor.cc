@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "runtime/random.h"
 
 namespace shakedown {
@@ -98,7 +98,7 @@ double Executor::NumberIn(const StepMeter::Reading& reading, ValueId output) con
     return number;
   };
   const DType dtype = plan_.main.program.type(output).dtype;
-  if (IsNarrowFloat(dtype)) return Widen(read(uint16_t{}), dtype);
+  if (IsHalfPrecision(dtype)) return ToFloat(read(uint16_t{}), dtype);
   return dtype == DType::kFloat32 ? read(float{}) : read(double{});
 }
 

@@ -27,7 +27,7 @@ bool NoFloat64(const OpView& op) {
 
 bool AllNative(const OpView& op) { return AllTypes(op, IsNative); }
 
-bool AllNativeOrNarrow(const OpView& op) {
+bool AllNativeOrHalf(const OpView& op) {
   return AllTypes(op, [](DType dtype) { return IsNative(dtype) || IsFloat(dtype); });
 }
 

@@ -94,7 +94,7 @@ bool NoFloat64(const OpView& op);
 // A `supports` function: C++ has a type for every tensor of the op.
 bool AllNative(const OpView& op);
 // A `supports` function: as AllNative, but fp16 and bf16 pass too.
-bool AllNativeOrNarrow(const OpView& op);
+bool AllNativeOrHalf(const OpView& op);
 
 // The kernels of one kind of device.
 class KernelRegistry {

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 
 namespace shakedown {
 namespace {
 
 template <typename T>
 struct Unchanged {
-  static T Widen(T number) { return number; }
-  static T Narrow(T number) { return number; }
+  static T ToFloat(T number) { return number; }
+  static T FromFloat(T number) { return number; }
 };
 
 template <typename Stored, typename Format, typename Operation>
@@ -20,21 +20,22 @@ void CombineWith(std::span<const std::byte* const> terms, Stored* out, int64_t c
   const auto term = [&](size_t i) { return reinterpret_cast<const Stored*>(terms[i]); };
   if (terms.size() == 1) return static_cast<void>(std::copy_n(term(0), count, out));
   constexpr int64_t kRun = 1024;
-  std::array<decltype(Format::Widen(*out)), kRun> partial{};
+  std::array<decltype(Format::ToFloat(*out)), kRun> partial{};
   for (int64_t begin = 0; begin < count; begin += kRun) {
     const int64_t run = std::min(kRun, count - begin);
     const Stored* next = term(0) + begin;
 #pragma omp simd
-    for (int64_t i = 0; i < run; ++i) partial[i] = Format::Widen(next[i]);
+    for (int64_t i = 0; i < run; ++i) partial[i] = Format::ToFloat(next[i]);
     for (size_t member = 1; member + 1 < terms.size(); ++member) {
       next = term(member) + begin;
 #pragma omp simd
-      for (int64_t i = 0; i < run; ++i) partial[i] = operation(partial[i], Format::Widen(next[i]));
+      for (int64_t i = 0; i < run; ++i)
+        partial[i] = operation(partial[i], Format::ToFloat(next[i]));
     }
     next = term(terms.size() - 1) + begin;
 #pragma omp simd
     for (int64_t i = 0; i < run; ++i) {
-      out[begin + i] = Format::Narrow(operation(partial[i], Format::Widen(next[i])));
+      out[begin + i] = Format::FromFloat(operation(partial[i], Format::ToFloat(next[i])));
     }
   }
 }
@@ -48,7 +49,7 @@ T WrappingSum(T x, T y) {
 template <typename Stored, typename Format>
 void CombineAs(std::span<const std::byte* const> terms, std::byte* out, int64_t count,
                Reduction reduction) {
-  using T = decltype(Format::Widen(Stored()));
+  using T = decltype(Format::ToFloat(Stored()));
   const auto with = [&](auto operation) {
     CombineWith<Stored, Format>(terms, reinterpret_cast<Stored*>(out), count, operation);
   };
@@ -64,8 +65,8 @@ void CombineAs(std::span<const std::byte* const> terms, std::byte* out, int64_t 
 
 void Combine(std::span<const std::byte* const> terms, std::byte* out, int64_t count, DType dtype,
              Reduction reduction) {
-  if (IsNarrowFloat(dtype)) {
-    return VisitNarrow(dtype, [&]<typename Format>(Format) {
+  if (IsHalfPrecision(dtype)) {
+    return VisitHalf(dtype, [&]<typename Format>(Format) {
       CombineAs<uint16_t, Format>(terms, out, count, reduction);
     });
   }

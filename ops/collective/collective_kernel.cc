@@ -134,11 +134,11 @@ void AddCollectiveKernels(KernelRegistry& kernels) {
                        const std::function<bool(const OpView&)>& supports = {}) {
     kernels.Add(name, {.bind = bind, .supports = supports, .stream = Stream::kCommunication});
   };
-  add("c_allreduce_sum", BindAllReduce<Reduction::kSum>, AllNativeOrNarrow);
-  add("c_allreduce_max", BindAllReduce<Reduction::kMax>, AllNativeOrNarrow);
-  add("c_allreduce_min", BindAllReduce<Reduction::kMin>, AllNativeOrNarrow);
-  add("c_reduce_sum", BindReduce, AllNativeOrNarrow);
-  add("c_reducescatter", BindReduceScatter, AllNativeOrNarrow);
+  add("c_allreduce_sum", BindAllReduce<Reduction::kSum>, AllNativeOrHalf);
+  add("c_allreduce_max", BindAllReduce<Reduction::kMax>, AllNativeOrHalf);
+  add("c_allreduce_min", BindAllReduce<Reduction::kMin>, AllNativeOrHalf);
+  add("c_reduce_sum", BindReduce, AllNativeOrHalf);
+  add("c_reducescatter", BindReduceScatter, AllNativeOrHalf);
   add("c_broadcast", BindBroadcast);
   add("c_allgather", BindAllGather);
   add("alltoall", BindAllToAll);

@@ -12,13 +12,13 @@ class Indices {
  public:
   Indices(const Binding& op, std::string_view slot)
       : data_(op.Data<std::byte>(slot)),
-        wide_(op.Type(slot).dtype == DType::kInt64),
+        fp32_(op.Type(slot).dtype == DType::kInt64),
         size_(op.Size(slot)),
         name_(op.NameOf(slot)) {}
 
   int64_t size() const { return size_; }
   int64_t operator[](int64_t i) const {
-    return wide_ ? reinterpret_cast<const int64_t*>(data_)[i]
+    return fp32_ ? reinterpret_cast<const int64_t*>(data_)[i]
                  : reinterpret_cast<const int32_t*>(data_)[i];
   }
 
@@ -34,7 +34,7 @@ class Indices {
 
  private:
   const std::byte* data_;
-  bool wide_;
+  bool fp32_;
   int64_t size_;
   std::string name_;
 };

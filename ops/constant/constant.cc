@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/strings.h"
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "ops/common/convert.h"
 #include "ops/common/folding.h"
 #include "ops/constant/family.h"
@@ -14,12 +14,12 @@ namespace {
 
 template <typename Number>
 HostTensor TensorOf(const std::vector<Number>& numbers, DType dtype) {
-  HostTensor tensor({WideType(dtype), {std::ssize(numbers)}});
+  HostTensor tensor({AccumulationType(dtype), {std::ssize(numbers)}});
   VisitDType(tensor.type.dtype, [&](auto zero) {
     using T = decltype(zero);
     for (size_t i = 0; i < numbers.size(); ++i) tensor.As<T>()[i] = ConvertNumber<T>(numbers[i]);
   });
-  return Narrowed(std::move(tensor), dtype);
+  return Downcast(std::move(tensor), dtype);
 }
 
 // `str_value` wins where it is set, since `value` is only a float.

@@ -42,7 +42,7 @@ struct OnGpu {
     return total;
   }
 
-  static bool Takes(const OpView& op) { return AllNativeOrNarrow(op); }
+  static bool Takes(const OpView& op) { return AllNativeOrHalf(op); }
 
   template <typename Formula>
   static Launch Bind(const Binding& op, const Formula& formula) {

@@ -156,8 +156,7 @@ template <Operator Which>
 void Add(KernelRegistry& kernels, const char* name) {
   if constexpr (Which <= Operator::kMin)
     kernels.Add(name, {BindFloatArithmetic<Which>, OnlyFloats});
-  kernels.Add(name,
-              {[](const Binding& op) { return BindAnyBinary(op, Which); }, AllNativeOrNarrow});
+  kernels.Add(name, {[](const Binding& op) { return BindAnyBinary(op, Which); }, AllNativeOrHalf});
 }
 
 }  // namespace
@@ -180,7 +179,7 @@ void AddBinary(KernelRegistry& kernels) {
   Add<Operator::kAnd>(kernels, "logical_and");
   Add<Operator::kOr>(kernels, "logical_or");
   Add<Operator::kXor>(kernels, "logical_xor");
-  kernels.Add("logical_not", {BindNot, AllNativeOrNarrow});
+  kernels.Add("logical_not", {BindNot, AllNativeOrHalf});
 }
 
 }  // namespace shakedown::cuda

@@ -38,7 +38,7 @@ Launch BindAnyCast(const Binding& op) {
 
 void AddCast(KernelRegistry& kernels) {
   kernels.Add("cast", {BindFloatCast, OnlyFloats});
-  kernels.Add("cast", {BindAnyCast, AllNativeOrNarrow});
+  kernels.Add("cast", {BindAnyCast, AllNativeOrHalf});
 }
 
 }  // namespace shakedown::cuda

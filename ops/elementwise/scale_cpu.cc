@@ -23,11 +23,11 @@ Launch BindAffineOf(const Binding& op, T before, T scale, T after) {
     });
   } else {
     // Unsigned, so that overflow wraps round.
-    using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+    using Unsigned = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
     return [=, size = op.Size("X")] {
       ParallelFor(size, kParallelGrain, [=](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) {
-          out[i] = static_cast<T>((static_cast<Wide>(x[i]) + before) * scale + after);
+          out[i] = static_cast<T>((static_cast<Unsigned>(x[i]) + before) * scale + after);
         }
       });
     };

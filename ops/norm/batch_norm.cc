@@ -1,7 +1,7 @@
 #include "ops/norm/batch_norm.h"
 
 #include "graph/gradient_builder.h"
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "ops/norm/family.h"
 
 namespace shakedown {
@@ -11,7 +11,7 @@ namespace {
 TensorType PerChannel(const Inference& op) {
   op.RequireFloat("X");
   Require(op.Real("epsilon") >= 0, "epsilon must not be negative");
-  TensorType type{WideType(op.Type("X").dtype), {op.Dims("X")[ChannelAxis(op)]}};
+  TensorType type{AccumulationType(op.Type("X").dtype), {op.Dims("X")[ChannelAxis(op)]}};
   for (const char* slot : {"Scale", "Bias", "Mean", "Variance", "SavedMean", "SavedVariance"}) {
     op.RequireType(slot, type);
   }
@@ -67,8 +67,8 @@ bool UsesRunningStatistics(const OpView& op) {
 void DefineBatchNorm(OpRegistry& ops) {
   const auto unused = [](const char* name) { return Slot(name).Optional().ShapeOnly(); };
   OpDef def{.name = "batch_norm",
-            .inputs = {"X", Slot("Scale").Wide().Typically(0.5, 1.5), Slot("Bias").Wide(),
-                       Slot("Mean").Wide(), Slot("Variance").Wide().Typically(0.5, 1.5)},
+            .inputs = {"X", Slot("Scale").Fp32().Typically(0.5, 1.5), Slot("Bias").Fp32(),
+                       Slot("Mean").Fp32(), Slot("Variance").Fp32().Typically(0.5, 1.5)},
             .outputs = {"Y", "MeanOut", "VarianceOut", "SavedMean", "SavedVariance",
                         unused("ReserveSpace")},
             .defaults = {{"momentum", 0.9F},
@@ -86,10 +86,10 @@ void DefineBatchNorm(OpRegistry& ops) {
   ops.Add(def);
 
   def.name = "batch_norm_grad";
-  def.inputs = {"X", Slot("Scale").Wide(), Slot("SavedMean").Wide(), Slot("SavedVariance").Wide(),
+  def.inputs = {"X", Slot("Scale").Fp32(), Slot("SavedMean").Fp32(), Slot("SavedVariance").Fp32(),
                 "Y@GRAD"};
   for (const char* name : {"Bias", "Mean", "Variance", "MeanOut", "VarianceOut", "ReserveSpace"}) {
-    def.inputs.push_back(unused(name).Wide());
+    def.inputs.push_back(unused(name).Fp32());
   }
   def.outputs = {Slot("X@GRAD").Optional(), Slot("Scale@GRAD").Optional(),
                  Slot("Bias@GRAD").Optional()};

@@ -1,5 +1,5 @@
 #include "graph/gradient_builder.h"
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "ops/norm/family.h"
 
 namespace shakedown {
@@ -17,8 +17,8 @@ Types CheckedTypes(const Inference& op) {
   const int64_t axis = op.Int("begin_norm_axis");
   Require(axis >= 1 && axis < x.rank(), "begin_norm_axis {} does not fit {}", axis, ToString(x));
   Require(op.Real("epsilon") >= 0, "epsilon must not be negative");
-  Types types{{WideType(x.dtype), {x.shape.begin(), x.shape.begin() + axis}},
-              {WideType(x.dtype), {Elements(x.shape, axis, x.rank())}}};
+  Types types{{AccumulationType(x.dtype), {x.shape.begin(), x.shape.begin() + axis}},
+              {AccumulationType(x.dtype), {Elements(x.shape, axis, x.rank())}}};
   op.RequireType("Scale", types.per_column);
   op.RequireType("Bias", types.per_column);
   return types;
@@ -58,8 +58,8 @@ Labels LayerNormLabels(const OpView& op) {
 
 void DefineLayerNorm(OpRegistry& ops) {
   OpDef def{.name = "layer_norm",
-            .inputs = {"X", Slot("Scale").Optional().Wide().Typically(0.5, 1.5),
-                       Slot("Bias").Optional().Wide()},
+            .inputs = {"X", Slot("Scale").Optional().Fp32().Typically(0.5, 1.5),
+                       Slot("Bias").Optional().Fp32()},
             .outputs = {"Y", "Mean", "Variance"},
             .defaults = {{"epsilon", 1e-5F}, {"begin_norm_axis", 1}},
             .infer = InferLayerNorm,
@@ -71,10 +71,10 @@ void DefineLayerNorm(OpRegistry& ops) {
 
   def.name = "layer_norm_grad";
   def.inputs = {"X",
-                Slot("Scale").Optional().Wide(),
-                Slot("Bias").Optional().Wide().ShapeOnly(),
-                Slot("Mean").Wide(),
-                Slot("Variance").Wide(),
+                Slot("Scale").Optional().Fp32(),
+                Slot("Bias").Optional().Fp32().ShapeOnly(),
+                Slot("Mean").Fp32(),
+                Slot("Variance").Fp32(),
                 "Y@GRAD"};
   def.outputs = {Slot("X@GRAD").Optional(), Slot("Scale@GRAD").Optional(),
                  Slot("Bias@GRAD").Optional()};

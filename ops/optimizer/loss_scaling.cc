@@ -40,14 +40,14 @@ void InferScaleUpdate(Inference& op) {
 void DefineLossScaling(OpRegistry& ops) {
   // Divides each X by Scale, and tells whether any result is not finite.
   ops.Add({.name = "check_finite_and_unscale",
-           .inputs = {Slot("X").Variadic(), Slot("Scale").Wide().Typically(1, 1)},
+           .inputs = {Slot("X").Variadic(), Slot("Scale").Fp32().Typically(1, 1)},
            .outputs = {Slot("Out").Variadic(), "FoundInfinite"},
            .infer = InferUnscale,
            .overwrites = {{"Out", "X"}}});
 
   // After an overflow each X becomes zeros.
   ops.Add({.name = "update_loss_scaling",
-           .inputs = {Slot("X").Variadic(), "FoundInfinite", Slot("PrevLossScaling").Wide(),
+           .inputs = {Slot("X").Variadic(), "FoundInfinite", Slot("PrevLossScaling").Fp32(),
                       "InGoodSteps", "InBadSteps"},
            .outputs = {Slot("Out").Variadic(), "LossScaling", "OutGoodSteps", "OutBadSteps"},
            .defaults = {{"incr_every_n_steps", 1000},

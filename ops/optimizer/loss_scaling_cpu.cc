@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cmath>
 
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "ops/optimizer/family.h"
 #include "runtime/parallel.h"
 
@@ -12,14 +12,14 @@ namespace shakedown {
 namespace {
 
 struct Float32 {
-  static float Widen(float number) { return number; }
-  static float Narrow(float number) { return number; }
+  static float ToFloat(float number) { return number; }
+  static float FromFloat(float number) { return number; }
 };
 
 // These kernels take 16 bits themselves, since fp32 copies of all gradients would double them.
 template <typename Visit>
 Launch VisitFormat(DType dtype, const Visit& visit) {
-  return IsNarrowFloat(dtype) ? VisitNarrow(dtype, visit) : visit(Float32());
+  return IsHalfPrecision(dtype) ? VisitHalf(dtype, visit) : visit(Float32());
 }
 
 // Returns whether all results are finite.
@@ -28,16 +28,16 @@ bool MultiplyAll(const T* in, float factor, T* out, int64_t count) {
   int others = 0;
 #pragma omp simd reduction(| : others)
   for (int64_t i = 0; i < count; ++i) {
-    const T result = Format::Narrow(Format::Widen(in[i]) * factor);
+    const T result = Format::FromFloat(Format::ToFloat(in[i]) * factor);
     out[i] = result;
-    others |= std::abs(Format::Widen(result)) <= std::numeric_limits<float>::max() ? 0 : 1;
+    others |= std::abs(Format::ToFloat(result)) <= std::numeric_limits<float>::max() ? 0 : 1;
   }
   return others == 0;
 }
 
 Launch BindUnscale(const Binding& op) {
   return VisitFormat(op.Type("X").dtype, [&]<typename Format>(Format) -> Launch {
-    using Gradient = ScaledGradient<decltype(Format::Narrow(0))>;
+    using Gradient = ScaledGradient<decltype(Format::FromFloat(0))>;
     return [all = Gradient::AllOf(op), scale = op.Data("Scale"),
             found = op.Data<bool>("FoundInfinite")] {
       const float inverse = 1 / *scale;
@@ -55,7 +55,7 @@ Launch BindUnscale(const Binding& op) {
 
 Launch BindScaleUpdate(const Binding& op) {
   return VisitFormat(op.Type("X").dtype, [&]<typename Format>(Format) -> Launch {
-    using Gradient = ScaledGradient<decltype(Format::Narrow(0))>;
+    using Gradient = ScaledGradient<decltype(Format::FromFloat(0))>;
     return [all = Gradient::AllOf(op), found = op.Data<bool>("FoundInfinite"),
             update = ScaleUpdate(op)] {
       for (const Gradient& each : all) {

@@ -1,6 +1,6 @@
 #include "ops/optimizer/optimizer.h"
 
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "graph/op_view.h"
 
 namespace shakedown {
@@ -13,19 +13,19 @@ void RequireOne(const Inference& op, std::string_view slot, DType dtype) {
 OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scalars,
                    Attributes defaults) {
   OpDef def{.name = std::move(name),
-            .inputs = {"Param", "Grad", Slot("LearningRate").Wide().Typically(1e-3, 1e-3)},
+            .inputs = {"Param", "Grad", Slot("LearningRate").Fp32().Typically(1e-3, 1e-3)},
             .defaults = std::move(defaults),
             .precision = Precision::kFull,
             .keeps_zeros = true};
   Strings updated = {"Param"};
   Strings like_param = {"Param", "ParamOut", "Grad"};
   for (const std::string& moment : moments) {
-    def.inputs.push_back(Slot(moment).Wide().Typically(0, 0));
+    def.inputs.push_back(Slot(moment).Fp32().Typically(0, 0));
     updated.push_back(moment);
     like_param.insert(like_param.end(), {moment, moment + "Out"});
   }
   for (const std::string& scalar : scalars) {
-    def.inputs.push_back(Slot(scalar).Wide().Typically(0.9, 0.9));
+    def.inputs.push_back(Slot(scalar).Fp32().Typically(0.9, 0.9));
     updated.push_back(scalar);
   }
   for (const std::string& slot : updated) {
@@ -41,7 +41,7 @@ OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scal
     Require(op.Type("Param").Holds(op.Type("Grad")), "Grad ({}) is {} but Param is {}",
             op.NameOf("Grad"), ToString(op.Type("Grad")), ToString(op.Type("Param")));
     for (const std::string& moment : moments) {
-      op.RequireType(moment, {WideType(op.Type("Param").dtype), op.Dims("Param")});
+      op.RequireType(moment, {AccumulationType(op.Type("Param").dtype), op.Dims("Param")});
     }
     for (const std::string& scalar : scalars) {
       op.RequireFloat(scalar);

@@ -2,7 +2,7 @@
 #include "ops/product/family.h"
 #include "ops/product/gemm_cpu.h"
 #include "ops/product/matmul.h"
-#include "runtime/cpu/narrow_ranges.h"
+#include "runtime/cpu/half_conversions.h"
 #include "runtime/parallel.h"
 
 namespace shakedown {
@@ -18,7 +18,7 @@ int64_t RoomAsFloats(const OpView& op, const char* slot) {
   return RoundUp(op.Size(slot) * int64_t{sizeof(float)}, kArenaAlignment);
 }
 
-// As much as the widened kernel takes, so that a memory plan is the same on every processor.
+// As much as the upcasting kernel takes, so that a memory plan is the same on every processor.
 int64_t PairsWorkspace(const OpView& op) {
   const ProductShape shape = ProductShape::Of(op);
   return RoomAsFloats(op, "X") + RoomAsFloats(op, "Y") + RoomAsFloats(op, "Out") +
@@ -61,12 +61,12 @@ Launch BindPairProduct(const Binding& op) {
                   .c_stride = shape.n,
                   .alpha = shape.alpha,
                   .in_pairs = true};
-  const RangeWork narrow = [sums = gemm.c, out = op.Data<uint16_t>("Out")](int64_t begin,
-                                                                           int64_t end) {
-    NarrowRange(DType::kBFloat16, sums + begin, out + begin, end - begin);
+  const RangeWork half = [sums = gemm.c, out = op.Data<uint16_t>("Out")](int64_t begin,
+                                                                         int64_t end) {
+    DowncastRange(DType::kBFloat16, sums + begin, out + begin, end - begin);
   };
-  launches.emplace_back([gemm, narrow, scratch = reinterpret_cast<float*>(free)] {
-    ParallelGemm(gemm.Then(&narrow, gemm.c), scratch);
+  launches.emplace_back([gemm, half, scratch = reinterpret_cast<float*>(free)] {
+    ParallelGemm(gemm.Then(&half, gemm.c), scratch);
   });
   return InSequence(std::move(launches));
 }

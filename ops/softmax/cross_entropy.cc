@@ -1,7 +1,7 @@
 #include "ops/softmax/cross_entropy.h"
 
 #include "graph/gradient_builder.h"
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "ops/common/class_range.h"
 #include "ops/softmax/family.h"
 
@@ -111,7 +111,7 @@ void DefineSplit(OpRegistry& ops, OpDef def) {
   const auto per_row = [](const Inference& op, int64_t count) {
     op.RequireFloat("Logits");
     Require(op.Rank("Logits") > 0, "Logits must not be a scalar");
-    TensorType type{WideType(op.Type("Logits").dtype), op.Dims("Logits")};
+    TensorType type{AccumulationType(op.Type("Logits").dtype), op.Dims("Logits")};
     type.shape.back() = count;
     return type;
   };
@@ -123,7 +123,7 @@ void DefineSplit(OpRegistry& ops, OpDef def) {
            .labels = CrossEntropyLabels});
 
   def.name = "split_cross_entropy";
-  def.inputs.push_back(Slot("LogSumExps").Wide());
+  def.inputs.push_back(Slot("LogSumExps").Fp32());
   def.infer = [=, infer = def.infer](Inference& op) {
     op.RequireType("LogSumExps",
                    per_row(op, op.Rank("LogSumExps") > 0 ? op.Dims("LogSumExps").back() : 1));

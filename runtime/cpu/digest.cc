@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/random_fill.h"
 #include "runtime/parallel.h"
@@ -15,7 +15,7 @@ constexpr int64_t kBlock = 1024;
 double ElementOf(const DigestJob& job, int64_t index) {
   if (job.dtype == DType::kFloat32) return reinterpret_cast<const float*>(job.data)[index];
   if (job.dtype == DType::kFloat64) return reinterpret_cast<const double*>(job.data)[index];
-  return Widen(reinterpret_cast<const uint16_t*>(job.data)[index], job.dtype);
+  return ToFloat(reinterpret_cast<const uint16_t*>(job.data)[index], job.dtype);
 }
 
 DigestSums DigestRange(const DigestJob& job, int64_t begin, int64_t end) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "runtime/random.h"
 
 namespace shakedown::cuda {
@@ -28,7 +28,7 @@ void FillWithNoise(Gpu& gpu, std::byte* data, const TensorType& type) {
   HostTensor drawn(TensorType{DType::kFloat32, {std::min(type.elements(), kMostDrawn)}});
   int64_t index = 0;
   for (float& number : drawn.As<float>()) number = 2 * UnitDraw({}, index++) - 1;
-  if (IsNarrowFloat(type.dtype)) drawn = Narrowed(std::move(drawn), type.dtype);
+  if (IsHalfPrecision(type.dtype)) drawn = Downcast(std::move(drawn), type.dtype);
   gpu.Write(data, drawn.bytes);
   for (int64_t filled = std::ssize(drawn.bytes); filled < type.bytes(); filled *= 2) {
     gpu.BindCopy(data + filled, data, std::min(filled, type.bytes() - filled))();

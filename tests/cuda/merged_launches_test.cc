@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "base/strings.h"
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "ops/backend.h"
 #include "runtime/executor.h"
 #include "tests/support/emulated_gpu.h"

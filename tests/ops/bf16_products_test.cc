@@ -1,6 +1,6 @@
 #include <random>
 
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "runtime/parallel.h"
 #include "tests/support/assertions.h"
 #include "tests/support/runner.h"
@@ -9,7 +9,7 @@ namespace shakedown {
 namespace {
 
 // On a processor with bf16 instructions they take an even depth, and all else is widened.
-TEST(BFloat16Products, AreTheRoundedProductsOfTheWidenedOperands) {
+TEST(BFloat16Products, AreTheRoundedProductsOfTheUpcastOperands) {
   std::mt19937 random(3);
   for (int round = 0; round < 40 && !HasFailure(); ++round) {
     SetThreadCount(1 + round % 3);
@@ -26,16 +26,16 @@ TEST(BFloat16Products, AreTheRoundedProductsOfTheWidenedOperands) {
                       type, flips_x ? k : m, flips_x ? m : k, flips_y ? n : k, flips_y ? k : n,
                       flips_x, flips_y));
     };
-    const Program wide = program_in("f32");
-    Tensors narrow_feeds;
-    Tensors wide_feeds;
-    for (const ValueId feed : wide.feeds) {
-      narrow_feeds.push_back(Narrowed(RandomTensor(wide.type(feed), feed), DType::kBFloat16));
-      wide_feeds.push_back(Widened(narrow_feeds.back()));
+    const Program fp32 = program_in("f32");
+    Tensors half_feeds;
+    Tensors fp32_feeds;
+    for (const ValueId feed : fp32.feeds) {
+      half_feeds.push_back(Downcast(RandomTensor(fp32.type(feed), feed), DType::kBFloat16));
+      fp32_feeds.push_back(Upcast(half_feeds.back()));
     }
-    const HostTensor ours = Widened(Runner(program_in("bf16")).Step(narrow_feeds)[0]);
-    EXPECT_TRUE(Close(Numbers(ours), Numbers(Runner(wide).Step(wide_feeds)[0]), 0x1p-8, 1e-2))
-        << ToText(wide);
+    const HostTensor ours = Upcast(Runner(program_in("bf16")).Step(half_feeds)[0]);
+    EXPECT_TRUE(Close(Numbers(ours), Numbers(Runner(fp32).Step(fp32_feeds)[0]), 0x1p-8, 1e-2))
+        << ToText(fp32);
   }
 }
 

@@ -48,11 +48,11 @@ TrainingTest::Outcome TrainingTest::Train(const std::string& trial, Strings name
 }
 
 testing::AssertionResult TrainingTest::Matches(const std::string& trial, const Outcome& serial,
-                                               bool narrow) const {
+                                               bool half) const {
   Strings names;
   for (const auto& [name, gradient] : serial.gradients) names.push_back(name);
   const Outcome split = Train(trial, names);
-  if (auto same = SameGradients(split.gradients, serial.gradients, narrow ? 5e-2 : 1e-4); !same)
+  if (auto same = SameGradients(split.gradients, serial.gradients, half ? 5e-2 : 1e-4); !same)
     return same;
   for (const auto& [name, gradient] : split.gradients) {
     const GradientDigest whole =
@@ -63,7 +63,7 @@ testing::AssertionResult TrainingTest::Matches(const std::string& trial, const O
     if (auto same = Close(reported.projections, whole.projections, 1e-6, whole.norm); !same)
       return same << " in the digest of " << name;
   }
-  return Close(split.losses, serial.losses, narrow ? 2e-2 : 2e-4, 0) << " in the losses";
+  return Close(split.losses, serial.losses, half ? 2e-2 : 2e-4, 0) << " in the losses";
 }
 
 void TrainingTest::ExpectSerialResults(const std::string& model, const Strings& strategies,

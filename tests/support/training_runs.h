@@ -28,7 +28,7 @@ class TrainingTest : public EmulatedGpuTest {
   Outcome Train(const std::string& trial, Strings names = {}) const;
   // Whether the trial trains as the serial run did. Its digest must agree too.
   testing::AssertionResult Matches(const std::string& trial, const Outcome& serial,
-                                   bool narrow) const;
+                                   bool half) const;
   // Packs the model serially and under each strategy.
   void ExpectSerialResults(const std::string& model, const Strings& strategies,
                            const std::string& run_flags = "") const;

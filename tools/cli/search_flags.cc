@@ -9,7 +9,7 @@ void SpaceRequest::AddFlags(Flags& flags) {
   flags.Section("Which strategies");
   flags.Add("space", "KEY=A:B,...",
             "Take only these values of these strategy keys, such as pp=1,zero=0:1",
-            [this](const std::string& text) { space.Narrow(text); });
+            [this](const std::string& text) { space.Restrict(text); });
   flags.Add("precision", "fp32|bf16|fp16",
             "Of every candidate (default in a search: bf16 on a GPU, fp32 on the CPU or for "
             "--target paddle)",

@@ -74,8 +74,8 @@ void TimeOps(Hardware& hardware) {
     work.Add(op->def->precision == Precision::kLow ? cost.flops : cost.bytes, LowerQuartile(times));
   }
   hardware.fp32_flops = products.rate();
-  // The CPU widens 16-bit operands for each product.
-  hardware.narrow_flops = 0.9 * products.rate();
+  // The CPU upcasts 16-bit operands for each product.
+  hardware.half_precision_flops = 0.9 * products.rate();
   hardware.attention_share = attention.rate() / products.rate();
   hardware.memory_bytes_per_second = hardware.host_bytes_per_second =
       others.at("elementwise_add").rate();

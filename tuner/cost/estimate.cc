@@ -68,7 +68,7 @@ double Estimator::SecondsOf(const Strategy& s, double samples, double micro_batc
   const bool line = s.tp_mode == Strategy::TensorMode::k1d;
   const double passes = s.recompute > 0 ? 4 : 3;
   const double rate =
-      s.precision == DType::kFloat32 ? hardware_.fp32_flops : hardware_.narrow_flops;
+      s.precision == DType::kFloat32 ? hardware_.fp32_flops : hardware_.half_precision_flops;
   const double copied = line && s.tp > 1 ? 6 * 4 * boundary_ * blocks_ : 0;
   const double bytes = other_bytes_ * (0.5 + ElementBytes(s) / 8) / Real(s.tp) + copied;
   const double own = parameters_ / Real(s.tp * s.pp);

@@ -22,7 +22,7 @@ void Keys(Machine& hardware, const Key& key) {
   key("device", hardware.device);
   key("memory_bytes", hardware.memory_bytes);
   key("fp32_flops", hardware.fp32_flops);
-  key("narrow_flops", hardware.narrow_flops);
+  key("narrow_flops", hardware.half_precision_flops);
   key("attention_share", hardware.attention_share);
   key("memory_bytes_per_second", hardware.memory_bytes_per_second);
   key("bytes_per_second_of_op", hardware.bytes_per_second_of_op);
@@ -41,7 +41,7 @@ void Keys(Machine& hardware, const Key& key) {
 // NVIDIA's data sheets, for the SXM boards in a DGX.
 struct DataSheet {
   double fp32_flops;
-  double narrow_flops;
+  double half_precision_flops;
   double memory_bytes_per_second;
   double nvlink;
   double network;
@@ -55,7 +55,7 @@ Hardware GpuOf(const std::string& name, const DataSheet& sheet) {
   return {.name = name,
           .memory_bytes = UsableGpuBytes(int64_t{79} << 30),
           .fp32_flops = kShare * sheet.fp32_flops,
-          .narrow_flops = kShare * sheet.narrow_flops,
+          .half_precision_flops = kShare * sheet.half_precision_flops,
           .attention_share = 0.7,
           .memory_bytes_per_second = 0.9 * sheet.memory_bytes_per_second,
           .seconds_per_op = 2e-6,

@@ -23,7 +23,7 @@ struct Hardware {
   int64_t memory_bytes = 0;
   // As large products reach them.
   double fp32_flops = 0;
-  double narrow_flops = 0;
+  double half_precision_flops = 0;
   // Of those, for attention's FLOPs that are not masked.
   double attention_share = 1;
   double memory_bytes_per_second = 0;

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "ops/collective/collective.h"
 #include "ops/product/matmul.h"
 
@@ -27,20 +27,20 @@ double SecondsOfCollective(const OpView& op, const GroupMap& groups, const Hardw
 
 // Of a 16-bit matmul, convolution or attention op. On a GPU, two kinds miss the fast kernels.
 double HalfPrecisionFlops(const OpView& op, const Hardware& hardware) {
-  if (hardware.device != "cuda") return hardware.narrow_flops;
+  if (hardware.device != "cuda") return hardware.half_precision_flops;
   if (op.Has("Q")) {
     // Where cuDNN does not take it, our own kernel does, and that uses no tensor cores.
     const int64_t width = op.Dims("Q").back();
     const bool on_cudnn = op.Real("dropout_prob") == 0 && width % 8 == 0 && width <= 256;
-    return on_cudnn ? hardware.narrow_flops : hardware.fp32_flops;
+    return on_cudnn ? hardware.half_precision_flops : hardware.fp32_flops;
   }
-  if (!op.Has("X") || !op.Has("Y")) return hardware.narrow_flops;
+  if (!op.Has("X") || !op.Has("Y")) return hardware.half_precision_flops;
   // For an odd leading dimension, such as GPT-2's vocabulary, cuBLASLt has only kernels written for
   // Turing. A published H200 microbenchmark found those 7.0 to 8.3 times slower.
   constexpr double kMisalignedSlowdown = 7;
   const ProductShape shape = ProductShape::Of(op);
   const bool odd = (shape.x.back() | shape.y.back() | shape.n) % 2 != 0;
-  return hardware.narrow_flops / (odd ? kMisalignedSlowdown : 1);
+  return hardware.half_precision_flops / (odd ? kMisalignedSlowdown : 1);
 }
 
 }  // namespace
@@ -66,8 +66,8 @@ double SecondsOf(const OpView& op, const Hardware& hardware) {
                                      ? hardware.memory_bytes_per_second
                                      : own_rate->second);
   if (op.def().precision == Precision::kLow) {
-    const bool narrow = IsNarrowFloat(op.program().type(op.op().inputs[0][0]).dtype);
-    const double rate = (narrow ? HalfPrecisionFlops(op, hardware) : hardware.fp32_flops) *
+    const bool half = IsHalfPrecision(op.program().type(op.op().inputs[0][0]).dtype);
+    const double rate = (half ? HalfPrecisionFlops(op, hardware) : hardware.fp32_flops) *
                         (op.Has("Q") ? hardware.attention_share : 1);
     // A GPU computes while it loads, and a core packs its operands first.
     seconds = hardware.device == "cuda"

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/strings.h"
 #include "comm/join/join_groups.h"
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "ops/registries.h"
 #include "runtime/cpu/baseline.h"
 #include "tuner/doctor/row_runs.h"
@@ -33,16 +33,16 @@ std::vector<OpRow> RowsOf(const Strings& ops) {
   return rows;
 }
 
-bool HasNarrowValue(const Program& program) {
+bool HasHalfValue(const Program& program) {
   return std::ranges::any_of(program.values,
-                             [](const Value& value) { return IsNarrowFloat(value.type.dtype); });
+                             [](const Value& value) { return IsHalfPrecision(value.type.dtype); });
 }
 
 // The fp32 program, on the numbers that the device is given.
-Tensors Expected(FedProgram wide, const Tensors& feeds) {
-  for (size_t i = 0; i < feeds.size(); ++i) wide.feeds[i] = Widened(feeds[i]);
+Tensors Expected(FedProgram fp32, const Tensors& feeds) {
+  for (size_t i = 0; i < feeds.size(); ++i) fp32.feeds[i] = Upcast(feeds[i]);
   const BaselineCpu baseline;
-  return RunApart(wide, CpuBackend());
+  return RunApart(fp32, CpuBackend());
 }
 
 class Tester {
@@ -64,16 +64,16 @@ class Tester {
   SelfTest Check(const OpRow& row) {
     const double start = Now();
     result_ = EmptyResult();
-    const std::vector<FedProgram> wide = row.Variants(ops_);
-    const OpDef& def = *wide[0].program.ops.back().def;
+    const std::vector<FedProgram> fp32 = row.Variants(ops_);
+    const OpDef& def = *fp32[0].program.ops.back().def;
     const bool has_library = def.precision == Precision::kLow;
     // An NCCL communicator is slow to make, so a run of collective rows shares one.
     if (!def.collective) groups_.reset();
     for (const DType precision : precisions_) {
       const std::vector<FedProgram> variants = row.Variants(ops_, precision);
-      if (IsNarrowFloat(precision) && !HasNarrowValue(variants[0].program)) continue;
+      if (IsHalfPrecision(precision) && !HasHalfValue(variants[0].program)) continue;
       for (size_t i = 0; i < variants.size(); ++i) {
-        const Tensors expected = Expected(wide[i], variants[i].feeds);
+        const Tensors expected = Expected(fp32[i], variants[i].feeds);
         const auto compare = [&](const char* way, auto run, const Backend& backend) {
           Record(row,
                  fmt::format("{}, {}, {}", i == 0 ? "values" : "gradient", Name(precision), way),

@@ -32,8 +32,8 @@ ValueId Attention(ModelBuilder& model, const TransformerSizes& sizes, const std:
 
 ValueId FeedForward(ModelBuilder& model, const TransformerSizes& sizes, const std::string& name,
                     ValueId x) {
-  const ValueId wide = model.Linear(name + ".fc", x, sizes.inner_width, sizes.deviation);
-  return IntoResidual(model, sizes, name, Activate(model, sizes.activation, wide));
+  const ValueId hidden = model.Linear(name + ".fc", x, sizes.inner_width, sizes.deviation);
+  return IntoResidual(model, sizes, name, Activate(model, sizes.activation, hidden));
 }
 
 }  // namespace

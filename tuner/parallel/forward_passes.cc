@@ -200,7 +200,7 @@ Program LowerPrecision(const Program& forward, const OpRegistry& registry, DType
     const DType dtype = runs_low(op) ? precision : DType::kFloat32;
     rewriter.Copy(op, rewriter.InputsOf(op, [&](const Slot& slot, ValueId value) {
       return slot.shape_only ? rewriter.Mapped(value)
-                             : as(slot.wide ? DType::kFloat32 : dtype, value, op.stage);
+                             : as(slot.fp32 ? DType::kFloat32 : dtype, value, op.stage);
     }));
   };
   return rewriter.Run(lower, [&] {

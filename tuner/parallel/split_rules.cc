@@ -71,7 +71,7 @@ bool SplitRules::PassesSums() const {
       (op_.def().collective || op_.op().role == Role::kOptimize)) {
     return false;
   }
-  // A sum that is needed whole soon is better sent before it is widened.
+  // A sum that is needed whole soon is better sent before it is upcast.
   const bool widens = op_.def().name == "cast" && op_.Type("Out").bytes() > op_.Type("X").bytes();
   return labels_.linear && (axis_.splits_batch() || !widens);
 }

@@ -46,7 +46,7 @@ Ints MicroBatchesOf(int64_t share) {
 
 }  // namespace
 
-void Space::Narrow(std::string_view text) {
+void Space::Restrict(std::string_view text) {
   for (const std::string& setting : Split(text, ',')) {
     if (setting.empty()) continue;
     const Strings sides = Split(setting, '=');

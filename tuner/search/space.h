@@ -19,7 +19,7 @@ struct Space {
   std::map<std::string, Strings> only;
 
   // Reads "key=value:value,...".
-  void Narrow(std::string_view text);
+  void Restrict(std::string_view text);
   // Those that the batch or the model cannot take are listed too.
   std::vector<Strategy> List() const;
 };

@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "base/clock.h"
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "tuner/format/shard_runs.h"
 #include "tuner/import/paddle/weight_file.h"
 
@@ -20,8 +20,8 @@ namespace {
 
 constexpr int64_t kPieceBytes = 4 << 20;
 
-template <typename Element, typename Widen>
-bool AllFinite(std::span<const std::byte> bytes, const Widen& widen) {
+template <typename Element, typename ToFloat>
+bool AllFinite(std::span<const std::byte> bytes, const ToFloat& widen) {
   const std::span elements(reinterpret_cast<const Element*>(bytes.data()),
                            bytes.size() / sizeof(Element));
   return std::ranges::all_of(elements, [&](Element x) { return std::isfinite(widen(x)); });
@@ -30,8 +30,8 @@ bool AllFinite(std::span<const std::byte> bytes, const Widen& widen) {
 bool AllFinite(std::span<const std::byte> bytes, DType dtype) {
   if (dtype == DType::kFloat32) return AllFinite<float>(bytes, std::identity());
   if (dtype == DType::kFloat64) return AllFinite<double>(bytes, std::identity());
-  if (dtype == DType::kFloat16) return AllFinite<uint16_t>(bytes, Float16::Widen);
-  return dtype != DType::kBFloat16 || AllFinite<uint16_t>(bytes, BFloat16::Widen);
+  if (dtype == DType::kFloat16) return AllFinite<uint16_t>(bytes, Float16::ToFloat);
+  return dtype != DType::kBFloat16 || AllFinite<uint16_t>(bytes, BFloat16::ToFloat);
 }
 
 // A weight file is this header, and then the elements.

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "dataloader/npy.h"
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "ops/collective/collective.h"
 #include "tuner/parallel/mesh.h"
 #include "tuner/parallel/schedule.h"
@@ -60,7 +60,7 @@ Fetcher::Fetcher(const Program& program, const TrialContext& context, const RunS
 
 void Fetcher::AfterOp(const BoundProgram& program, const Op& op) {
   for (const ValueId value : Flatten(op.outputs)) {
-    if (tensors_.contains(value)) tensors_[value] = Widened(program.Read(value));
+    if (tensors_.contains(value)) tensors_[value] = Upcast(program.Read(value));
   }
 }
 
@@ -82,7 +82,7 @@ HostTensor Fetcher::OwnTerm(const Request& request) const {
 void Fetcher::Save(const BoundProgram& program, ProcessGroup& ranks) {
   for (const State& state : program.program().state) {
     if (tensors_.contains(state.last()))
-      tensors_[state.last()] = Widened(program.Read(state.last()));
+      tensors_[state.last()] = Upcast(program.Read(state.last()));
   }
   const auto pipeline = context_.groups.find(kPipelineRing);
   const int stages =

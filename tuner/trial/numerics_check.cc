@@ -5,7 +5,7 @@
 
 #include "base/strings.h"
 #include "dataloader/npy.h"
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 
 namespace shakedown {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 // Such as "nan at element 3"; empty if all are finite.
 std::string FirstBadElement(const BoundProgram& program, ValueId value) {
   if (!IsFloat(program.program().type(value).dtype)) return "";
-  const HostTensor tensor = Widened(program.Read(value));
+  const HostTensor tensor = Upcast(program.Read(value));
   return VisitDType(tensor.type.dtype, [&](auto zero) {
     const auto elements = tensor.As<decltype(zero)>();
     const auto bad = std::ranges::find_if_not(elements, [](auto x) { return std::isfinite(x); });
@@ -90,7 +90,7 @@ void NumericsCheck::Save(const BoundProgram& program, const std::vector<Slot>& s
   ForEachOperand(slots, values, [&](const Slot& slot, size_t position, ValueId value) {
     const fs::path file = folder_ / fmt::format("{}{}.npy", slot.name,
                                                 slot.variadic ? fmt::format(".{}", position) : "");
-    WriteFileAtomically(file, SerializeNpy(Widened(program.Read(value))));
+    WriteFileAtomically(file, SerializeNpy(Upcast(program.Read(value))));
     found_.saved_inputs.push_back(file.string());
   });
 }

@@ -1,7 +1,7 @@
 #include "ops/attention/cuda/attention_cudnn.h"
 
 #include <algorithm>
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "ops/common/cuda/fallback.h"
 #include "ops/cudnn/cudnn_launch.h"
 
@@ -26,7 +26,7 @@ std::string AttentionObstacle(const OpView& op) {
   constexpr int64_t kMostWidth = 256;
   const DType dtype = op.Type("Q").dtype;
   const int64_t width = op.Dims("Q")[3];
-  if (!IsNarrowFloat(dtype)) return "its attention takes only bf16 and fp16";
+  if (!IsHalfPrecision(dtype)) return "its attention takes only bf16 and fp16";
   if (op.Real("dropout_prob") != 0) {
     return "its attention dropout would draw another mask than the CPU does";
   }

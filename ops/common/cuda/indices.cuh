@@ -12,7 +12,7 @@ class Indices {
   // With `skips_any`, `skipped` need not be in the range itself.
   Indices(const Binding& op, std::string_view slot, int64_t limit, int64_t skipped, bool skips_any)
       : data_(op.Data<std::byte>(slot)),
-        wide_(op.Type(slot).dtype == DType::kInt64),
+        fp32_(op.Type(slot).dtype == DType::kInt64),
         skips_any_(skips_any),
         limit_(limit),
         skipped_(skipped),
@@ -24,7 +24,7 @@ class Indices {
 
   // One that is out of range is reported, and skipped too.
   __device__ int64_t operator[](int64_t i) const {
-    const int64_t index = wide_ ? reinterpret_cast<const int64_t*>(data_)[i]
+    const int64_t index = fp32_ ? reinterpret_cast<const int64_t*>(data_)[i]
                                 : reinterpret_cast<const int32_t*>(data_)[i];
     const bool inside = index >= 0 && index < limit_;
     if (!inside && !(skips_any_ && index == skipped_)) Report(site_, i, index);
@@ -33,7 +33,7 @@ class Indices {
 
  private:
   const std::byte* data_;
-  bool wide_;
+  bool fp32_;
   bool skips_any_;
   int64_t limit_;
   int64_t skipped_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "ops/common/cuda/fallback.h"
 #include "ops/cudnn/cudnn_launch.h"
 
@@ -53,7 +53,7 @@ std::optional<CudnnCall> CallOf(const OpView& op, ConvPass pass) {
 
 std::optional<CudnnCall> ConvCall(const OpView& op, CudnnProblem::Kind pass) {
   const DType dtype = op.Type("Input").dtype;
-  if (dtype != DType::kFloat32 && !IsNarrowFloat(dtype)) return std::nullopt;
+  if (dtype != DType::kFloat32 && !IsHalfPrecision(dtype)) return std::nullopt;
   const ConvShape shape = ConvShape::Of(op);
   const auto slots =
       SlotsOf(op, pass == CudnnProblem::Kind::kConv                ? ConvPass::kForward

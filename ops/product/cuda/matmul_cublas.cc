@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "ops/common/cuda/fallback.h"
 #include "ops/elementwise/family.h"
 #include "ops/product/cuda/cublas_lt.h"
@@ -55,7 +55,7 @@ bool AddsBias(const Binding& add, const Binding& product, int64_t features) {
 // The epilogue has the tanh form, and a quick tanh that is not good to fp32's last bits.
 bool AppliesGelu(const Binding& gelu, const Binding& add, const Binding& product) {
   if (!Follows(gelu, "gelu", add) || !gelu.Bool("approximate")) return false;
-  if (!IsNarrowFloat(gelu.Type("X").dtype) && !Gpu::Of(gelu).options().tf32) return false;
+  if (!IsHalfPrecision(gelu.Type("X").dtype) && !Gpu::Of(gelu).options().tf32) return false;
   // The plan may give its result the bytes of an operand that the product has finished with.
   return std::ranges::none_of(std::array{product.Bytes("X"), product.Bytes("Y"), add.Bytes("Y")},
                               [&](ByteRange read) { return Overlap(read, gelu.Bytes("Out")); });

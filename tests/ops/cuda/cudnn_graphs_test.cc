@@ -27,7 +27,7 @@ namespace {
 using Kind = CudnnProblem::Kind;
 using Calls = std::vector<CudnnCall>;
 
-constexpr std::array kNarrowTypes = {DType::kBFloat16, DType::kFloat16};
+constexpr std::array kHalfTypes = {DType::kBFloat16, DType::kFloat16};
 constexpr std::array kAllTypes = {DType::kFloat32, DType::kBFloat16, DType::kFloat16};
 
 struct Conv {
@@ -199,7 +199,7 @@ TEST_F(CudnnGraphs, GroupedConvolutionsHaveEngines) {
 }
 
 TEST_F(CudnnGraphs, Gpt2HasEngines) {
-  for (const DType dtype : kNarrowTypes) {
+  for (const DType dtype : kHalfTypes) {
     for (const int64_t heads : {12, 16, 20, 25}) {
       ExpectEngines(AttentionCalls({dtype, {8, 1024, heads, 64}}, 1024, "causal=true"), 2);
     }
@@ -207,7 +207,7 @@ TEST_F(CudnnGraphs, Gpt2HasEngines) {
 }
 
 TEST_F(CudnnGraphs, OtherAttentionHasEngines) {
-  for (const DType dtype : kNarrowTypes) {
+  for (const DType dtype : kHalfTypes) {
     ExpectEngines(AttentionCalls({dtype, {32, 512, 12, 64}}, 512, "causal=false"), 2);
     ExpectEngines(AttentionCalls({dtype, {1, 4096, 32, 128}}, 4096, "causal=true"), 2);
     ExpectEngines(AttentionCalls({dtype, {3, 101, 3, 24}}, 101, "causal=true"), 2);

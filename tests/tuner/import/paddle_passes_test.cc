@@ -7,7 +7,7 @@
 
 #include "comm/join/join_groups.h"
 #include "dataloader/npy.h"
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "ops/common/axis.h"
 #include "runtime/parallel.h"
 #include "tests/support/emulated_gpu.h"
@@ -140,9 +140,9 @@ class RankTraining : public Observer {
     PlanExecution(startup_, main_, Kernels());
   }
 
-  bool narrow() const {
-    return std::ranges::any_of(main_.values,
-                               [](const Value& value) { return IsNarrowFloat(value.type.dtype); });
+  bool half() const {
+    return std::ranges::any_of(
+        main_.values, [](const Value& value) { return IsHalfPrecision(value.type.dtype); });
   }
 
   void Run(const fs::path& meeting, int64_t merged_steps) {
@@ -157,7 +157,7 @@ class RankTraining : public Observer {
       const auto weight = serial_.weights.find(ParameterOf(name));
       if (weight == serial_.weights.end()) continue;
       runner.SetState(
-          name, Narrowed(RunOf(weight->second, place.type.shape, context_.rank), place.type.dtype));
+          name, Downcast(RunOf(weight->second, place.type.shape, context_.rank), place.type.dtype));
     }
     losses.resize(context_.loss_variable.empty() ? 0 : serial_.record["losses"].size());
     for (int64_t step = 0; step < std::ssize(serial_.record["losses"]) * merged_steps; ++step) {
@@ -246,7 +246,7 @@ void ExpectSerialTraining(const SerialRun& serial, const std::string& name) {
   });
   for (std::future<void>& thread : threads) thread.get();
 
-  const double tolerance = ranks[0].narrow() ? 5e-2 : 1e-4;
+  const double tolerance = ranks[0].half() ? 5e-2 : 1e-4;
   fmt::print("Paddle {}, {}: ", serial.record["paddle"].get<std::string>(), name);
   ExpectSerialGradients(serial, ranks, tolerance);
   ExpectSerialLosses(serial, ranks, tolerance);

@@ -223,18 +223,18 @@ class PlantedFaults : public TrainingTest {
 TEST_F(PlantedFaults, FailTheComparisonWithTheSerialRun) {
   Pack("serial", ModelFlags("gpt2"));
   const Outcome serial = Train("serial");
-  for (const bool narrow : {false, true}) {
+  for (const bool half : {false, true}) {
     const std::string flags =
-        ModelFlags("gpt2") + " --overwrite --strategy dp=2" + (narrow ? ",precision=bf16" : "");
+        ModelFlags("gpt2") + " --overwrite --strategy dp=2" + (half ? ",precision=bf16" : "");
     Pack("split", flags);
-    EXPECT_TRUE(Matches("split", serial, narrow));
+    EXPECT_TRUE(Matches("split", serial, half));
     // One bucket is not all-reduced.
     Plant("c_allreduce_sum", [](OpDesc& op) { op.type = "barrier"; });
-    EXPECT_FALSE(Matches("split", serial, narrow));
+    EXPECT_FALSE(Matches("split", serial, half));
     // The replicas' mean gradients are added and not averaged.
     Pack("split", flags);
     Plant("fill_constant", [](OpDesc& op) { op.attributes.at("value") = 2.0; });
-    EXPECT_FALSE(Matches("split", serial, narrow));
+    EXPECT_FALSE(Matches("split", serial, half));
   }
 }
 

@@ -42,7 +42,7 @@ TEST(Intervals, LeaveOutDisturbedSteps) {
 TEST(Spaces, ListEachStrategyOnceAndOnlyThoseThatParse) {
   for (int ranks = 1; ranks <= 16; ++ranks) {
     Space space{.ranks = ranks, .batch_size = 6};
-    space.Narrow("zero=0:0:1,Recompute=full");
+    space.Restrict("zero=0:0:1,Recompute=full");
     std::set<std::string> seen;
     for (const Strategy& strategy : space.List()) {
       EXPECT_EQ(strategy.ranks(), ranks);

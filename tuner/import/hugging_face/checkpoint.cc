@@ -6,7 +6,7 @@
 #include <set>
 
 #include "base/strings.h"
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "tuner/import/hugging_face/config.h"
 #include "tuner/import/hugging_face/safetensors.h"
 
@@ -121,10 +121,10 @@ HostTensor Gather(const StoredTensor& stored, const Origin& origin, const Shape&
 
 HostTensor Converted(const StoredTensor& stored, DType dtype, const Origin& origin,
                      const Shape& shape) {
-  if (!IsNarrowFloat(dtype)) return Gather<float>(stored, origin, shape, std::identity());
-  std::vector<float> widened(1 << 16);
-  for (size_t bits = 0; bits < widened.size(); ++bits) widened[bits] = Widen(bits, dtype);
-  return Gather<uint16_t>(stored, origin, shape, [&](uint16_t bits) { return widened[bits]; });
+  if (!IsHalfPrecision(dtype)) return Gather<float>(stored, origin, shape, std::identity());
+  std::vector<float> upcast(1 << 16);
+  for (size_t bits = 0; bits < upcast.size(); ++bits) upcast[bits] = ToFloat(bits, dtype);
+  return Gather<uint16_t>(stored, origin, shape, [&](uint16_t bits) { return upcast[bits]; });
 }
 
 Checkpoint Match(const ModelSpec& spec, const Program& main, const StoredTensors& stored) {

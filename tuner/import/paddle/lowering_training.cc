@@ -19,7 +19,7 @@ Lowering::Slots UpdateParameter(Lowering& op) {
   if (!op.Get("multi_precision", false)) {
     Fail(ErrorType::kUnimplemented, "op {}: MasterParam needs multi_precision=true", type);
   }
-  const DType narrow = op.builder().TypeOf(op.Take("Param")).dtype;
+  const DType half = op.builder().TypeOf(op.Take("Param")).dtype;
   const ValueId master = op.Take("MasterParam");
   op.SetInput("Param", master);
   op.SetInput("Grad", InType(op, op.Input("Grad"), op.builder().TypeOf(master).dtype));
@@ -28,7 +28,7 @@ Lowering::Slots UpdateParameter(Lowering& op) {
   Lowering::Slots outputs = op.As(type);
   Require(outputs.contains("MasterParamOut"), "op {}: output MasterParamOut is missing", type);
   outputs["ParamOut"] = {
-      op.Emit("cast", {{"X", outputs["MasterParamOut"]}}, {{"out_dtype", Code(narrow)}})};
+      op.Emit("cast", {{"X", outputs["MasterParamOut"]}}, {{"out_dtype", Code(half)}})};
   return outputs;
 }
 
@@ -60,13 +60,13 @@ Lowering::Slots ClipByNorm(Lowering& op) {
   op.RequireAllTaken();
   const double most = op.Get("max_norm", 0.0);
   Require(most > 0, "op clip_by_norm: max_norm must be positive, not {}", most);
-  const ValueId wide = InType(op, x, DType::kFloat32);
-  const ValueId norm = op.Emit("sqrt", {{"X", op.Emit("squared_l2_norm", {{"X", wide}})}});
+  const ValueId fp32 = InType(op, x, DType::kFloat32);
+  const ValueId norm = op.Emit("sqrt", {{"X", op.Emit("squared_l2_norm", {{"X", fp32}})}});
   const ValueId limit = op.Emit("fill_constant", {}, {{"value", most}});
   const ValueId larger = op.Emit("elementwise_max", {{"X", norm}, {"Y", limit}});
   ValueId factor = op.Emit("elementwise_div", {{"X", limit}, {"Y", larger}});
   factor = op.Emit("reshape2", {{"X", factor}}, {{"shape", Ints()}});
-  const ValueId clipped = op.Emit("elementwise_mul", {{"X", wide}, {"Y", factor}});
+  const ValueId clipped = op.Emit("elementwise_mul", {{"X", fp32}, {"Y", factor}});
   return {{"Out", {InType(op, clipped, op.builder().TypeOf(x).dtype)}}};
 }
 

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "graph/narrow_float.h"
+#include "graph/half_float.h"
 #include "tests/support/assertions.h"
 #include "tests/support/runner.h"
 
@@ -8,21 +8,21 @@ namespace shakedown {
 namespace {
 
 double Rounded(double number, DType dtype) {
-  return Numbers(Narrowed(Floats({1}, {number}), dtype))[0];
+  return Numbers(Downcast(Floats({1}, {number}), dtype))[0];
 }
 
-TEST(NarrowFloat, EveryNumberSurvivesWidening) {
+TEST(HalfFloat, EveryNumberSurvivesUpcasting) {
   for (const DType dtype : {DType::kFloat16, DType::kBFloat16}) {
     for (int bits = 0; bits <= 0xFFFF; ++bits) {
-      const float wide = Widen(bits, dtype);
-      const HostTensor back = Narrowed(Floats({1}, {wide}), dtype);
+      const float fp32 = ToFloat(bits, dtype);
+      const HostTensor back = Downcast(Floats({1}, {fp32}), dtype);
       const uint16_t found = back.As<uint16_t>()[0];
-      ASSERT_TRUE(std::isnan(wide) ? std::isnan(Widen(found, dtype)) : found == bits) << bits;
+      ASSERT_TRUE(std::isnan(fp32) ? std::isnan(ToFloat(found, dtype)) : found == bits) << bits;
     }
   }
 }
 
-TEST(NarrowFloat, RoundsToNearestAndTiesToEven) {
+TEST(HalfFloat, RoundsToNearestAndTiesToEven) {
   EXPECT_EQ(Rounded(2049, DType::kFloat16), 2048);
   EXPECT_EQ(Rounded(2051, DType::kFloat16), 2052);
   EXPECT_EQ(Rounded(65519, DType::kFloat16), 65504);

@@ -4,8 +4,8 @@
 
 namespace shakedown {
 
-// Gives each op that has a kernel for fp32 one for 16 bits too, which widens the inputs into the
+// Gives each op that has a kernel for fp32 one for 16 bits too, which upcasts the inputs into the
 // workspace, runs that kernel, and rounds its outputs. Tensors then have a GPU's size and rounding.
-void AddWidenedKernels(KernelRegistry& kernels);
+void AddUpcastKernels(KernelRegistry& kernels);
 
 }  // namespace shakedown

@@ -7,32 +7,34 @@
 namespace shakedown {
 
 // fp16 or bf16.
-inline bool IsNarrowFloat(DType dtype) {
+inline bool IsHalfPrecision(DType dtype) {
   return dtype == DType::kFloat16 || dtype == DType::kBFloat16;
 }
 
 // The type in which sums over such numbers are kept: fp32 for the 16-bit ones, else its own.
-inline DType WideType(DType dtype) { return IsNarrowFloat(dtype) ? DType::kFloat32 : dtype; }
+inline DType AccumulationType(DType dtype) {
+  return IsHalfPrecision(dtype) ? DType::kFloat32 : dtype;
+}
 
 // Both round to nearest, ties to even. They choose between results that are all computed, so that
 // loops over them vectorise.
 struct BFloat16 {
-  static float Widen(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-  static uint16_t Narrow(float number) {
+  static float ToFloat(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+  static uint16_t FromFloat(float number) {
     const auto bits = std::bit_cast<uint32_t>(number);
     return (bits & 0x7FFFFFFF) > 0x7F800000 ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
   }
 };
 
 struct Float16 {
-  static float Widen(uint16_t bits) {
+  static float ToFloat(uint16_t bits) {
     const uint32_t size = bits & 0x7FFFU;
     const auto subnormal =
         std::bit_cast<uint32_t>(static_cast<float>(static_cast<int>(size)) * 0x1p-24F);
     const uint32_t normal = (size << 13) + ((size >= 0x7C00 ? 224U : 112U) << 23);
     return std::bit_cast<float>((size < 0x400 ? subnormal : normal) | (bits & 0x8000U) << 16);
   }
-  static uint16_t Narrow(float number) {
+  static uint16_t FromFloat(float number) {
     const auto bits = std::bit_cast<uint32_t>(number);
     const uint32_t size = bits & 0x7FFFFFFF;
     // One half has the spacing of fp16's subnormals, so adding it rounds to them.
@@ -46,15 +48,15 @@ struct Float16 {
 
 // Calls `visit` with one of those two.
 template <typename Visit>
-decltype(auto) VisitNarrow(DType dtype, const Visit& visit) {
+decltype(auto) VisitHalf(DType dtype, const Visit& visit) {
   return dtype == DType::kFloat16 ? visit(Float16()) : visit(BFloat16());
 }
 
-float Widen(uint16_t bits, DType dtype);
+float ToFloat(uint16_t bits, DType dtype);
 
 // A 16-bit tensor as fp32, and any other unchanged.
-HostTensor Widened(HostTensor tensor);
+HostTensor Upcast(HostTensor tensor);
 // An fp32 tensor rounded to the nearest 16-bit numbers, and any other unchanged.
-HostTensor Narrowed(HostTensor tensor, DType dtype);
+HostTensor Downcast(HostTensor tensor, DType dtype);
 
 }  // namespace shakedown

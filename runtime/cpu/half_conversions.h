@@ -5,8 +5,8 @@
 namespace shakedown {
 
 // Between fp32 and `dtype`, which is fp16 or bf16, on the calling thread.
-void WidenRange(DType dtype, const uint16_t* from, float* to, int64_t count);
-void NarrowRange(DType dtype, const float* from, uint16_t* to, int64_t count);
+void UpcastRange(DType dtype, const uint16_t* from, float* to, int64_t count);
+void DowncastRange(DType dtype, const float* from, uint16_t* to, int64_t count);
 
 // to[i] holds first[i] in its lower half and second[i] in its upper.
 void PairRanges(const uint16_t* first, const uint16_t* second, uint32_t* to, int64_t count);

@@ -1,0 +1,116 @@
+#include "runtime/cpu/upcast_kernels.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "graph/half_float.h"
+#include "runtime/cpu/half_conversions.h"
+#include "runtime/parallel.h"
+
+namespace shakedown {
+namespace {
+
+// An op alone in a program, with fp32 in place of its 16-bit tensors.
+struct Fp32Op {
+  explicit Fp32Op(const OpView& half) : op(half.op()) {
+    const auto widen = [&](const std::vector<Slot>& slots, std::vector<Values>& values, bool out) {
+      for (size_t slot = 0; slot < slots.size(); ++slot) {
+        for (ValueId& value : values[slot]) {
+          Value& fp32 = program.values.emplace_back(half.program().values[value]);
+          const DType stored = std::exchange(fp32.type.dtype, AccumulationType(fp32.type.dtype));
+          const bool converts = IsHalfPrecision(stored) && !slots[slot].shape_only;
+          tensors.push_back({value, stored, out, converts ? bytes : -1});
+          if (converts) bytes += RoundUp(fp32.type.bytes(), kArenaAlignment);
+          value = static_cast<ValueId>(tensors.size()) - 1;
+        }
+      }
+    };
+    widen(op.def->inputs, op.inputs, false);
+    widen(op.def->outputs, op.outputs, true);
+  }
+
+  OpView view() const { return {program, op}; }
+
+  struct Tensor {
+    ValueId original;
+    DType stored;
+    bool is_output;
+    // Of its fp32 copy in the workspace; -1 if it needs none.
+    int64_t offset;
+  };
+
+  Program program;
+  Op op;
+  // By the values of `program`.
+  std::vector<Tensor> tensors;
+  int64_t bytes = 0;
+};
+
+Launch BindConversion(DType dtype, uint16_t* half, float* fp32, int64_t size, bool narrows) {
+  return [=] {
+    ParallelFor(size, kParallelGrain, [=](int64_t begin, int64_t end) {
+      narrows ? DowncastRange(dtype, fp32 + begin, half + begin, end - begin)
+              : UpcastRange(dtype, half + begin, fp32 + begin, end - begin);
+    });
+  };
+}
+
+Launch BindUpcast(const Binding& half, const KernelRegistry& kernels) {
+  const Fp32Op fp32(half);
+  Binding::Environment environment = half.environment();
+  std::vector<std::byte*> addresses;
+  std::vector<Launch> before;
+  std::vector<Launch> after;
+  for (const Fp32Op::Tensor& tensor : fp32.tensors) {
+    std::byte* const stored = environment.addresses[tensor.original];
+    addresses.push_back(tensor.offset < 0 ? stored : environment.workspace + tensor.offset);
+    if (tensor.offset < 0) continue;
+    (tensor.is_output ? after : before)
+        .push_back(BindConversion(tensor.stored, reinterpret_cast<uint16_t*>(stored),
+                                  reinterpret_cast<float*>(addresses.back()),
+                                  half.program().type(tensor.original).elements(),
+                                  tensor.is_output));
+  }
+  environment.addresses = addresses;
+  environment.workspace += fp32.bytes;
+  before.push_back(kernels.Choose(fp32.view()).bind({fp32.view(), environment}));
+  before.insert(before.end(), after.begin(), after.end());
+  return InSequence(std::move(before));
+}
+
+bool ConvertsFloats(const OpView& op) {
+  const DType from = op.Type("X").dtype;
+  const DType to = op.Type("Out").dtype;
+  return from != to && AccumulationType(from) == DType::kFloat32 &&
+         AccumulationType(to) == DType::kFloat32 && IsHalfPrecision(from) != IsHalfPrecision(to);
+}
+
+Launch BindCast(const Binding& op) {
+  const bool narrows = IsHalfPrecision(op.Type("Out").dtype);
+  const char* const half = narrows ? "Out" : "X";
+  return BindConversion(op.Type(half).dtype, op.Data<uint16_t>(half),
+                        op.Data(narrows ? "X" : "Out"), op.Size("X"), narrows);
+}
+
+}  // namespace
+
+void AddUpcastKernels(KernelRegistry& kernels) {
+  const auto fp32 = std::make_shared<const KernelRegistry>(kernels);
+  const Kernel upcast{.bind = [=](const Binding& op) { return BindUpcast(op, *fp32); },
+                      .supports =
+                          [=](const OpView& op) {
+                            const Fp32Op fp32(op);
+                            return !AllNative(op) && fp32->Find(fp32.view()) != nullptr;
+                          },
+                      .workspace =
+                          [=](const OpView& op) {
+                            const Fp32Op fp32(op);
+                            const Kernel& kernel = fp32->Choose(fp32.view());
+                            return fp32.bytes +
+                                   (kernel.workspace ? kernel.workspace(fp32.view()) : 0);
+                          }};
+  kernels.Add("cast", {BindCast, ConvertsFloats});
+  for (const std::string& op : fp32->ops()) kernels.Add(op, upcast);
+}
+
+}  // namespace shakedown
