@@ -47,7 +47,7 @@ struct Slot {
 // What mixed precision may do with an op.
 enum class Precision {
   kFollow,  // runs in the precision of its inputs
-  kLow,     // a product, which gains from 16 bits
+  kLow,     // a matmul, which gains from 16 bits
   kFull,    // needs fp32
 };
 

@@ -6,17 +6,17 @@
 #include "ops/conv/family.h"
 #include "ops/elementwise/family.h"
 #include "ops/embedding/family.h"
-#include "ops/formula_kernels.h"
 #include "ops/index/family.h"
 #include "ops/loss/family.h"
+#include "ops/matmul/family.h"
 #include "ops/metric/family.h"
 #include "ops/norm/family.h"
 #include "ops/optimizer/family.h"
-#include "ops/product/family.h"
 #include "ops/random/family.h"
 #include "ops/reader/family.h"
 #include "ops/recurrent/family.h"
 #include "ops/reduce/family.h"
+#include "ops/reference_kernels.h"
 #include "ops/scan/family.h"
 #include "ops/shape/family.h"
 #include "ops/softmax/family.h"
@@ -29,7 +29,7 @@ namespace {
 std::vector<Family> Families() {
   return {AttentionFamily(),   CollectiveFamily(), ConstantFamily(),  ConvFamily(),
           ElementwiseFamily(), EmbeddingFamily(),  IndexFamily(),     LossFamily(),
-          MetricFamily(),      NormFamily(),       OptimizerFamily(), ProductFamily(),
+          MetricFamily(),      NormFamily(),       OptimizerFamily(), MatmulFamily(),
           RandomFamily(),      ReaderFamily(),     RecurrentFamily(), ReduceFamily(),
           ScanFamily(),        ShapeFamily(),      SoftmaxFamily()};
 }
@@ -47,7 +47,7 @@ OpRegistry AllOps() {
 KernelRegistry CpuKernels() {
   FollowOneDnnsInstructionSet();
   KernelRegistry kernels("cpu");
-  AddFormulasCpu(kernels);
+  AddReferenceKernelsCpu(kernels);
   for (const Family& family : Families()) {
     for (const auto add : family.cpu_kernels) add(kernels);
   }

@@ -12,7 +12,7 @@ PlannedProgram PlanProgram(Program program, const StateLayout& layout,
                            const KernelRegistry& kernels, bool in_place) {
   PlannedProgram planned;
   planned.program = std::move(program);
-  planned.tasks = Lower(planned.program);
+  planned.tasks = BuildTasks(planned.program);
   for (const Task& task : planned.tasks) {
     const Kernel*& kernel = planned.kernels.emplace_back();
     if (task.kind != Task::Kind::kKernel || (Writes(task).empty() && !task.op->def->collective))

@@ -9,7 +9,7 @@ struct GpuOptions {
   bool no_graph = false;
   // Put compute, communication and copies in order on one stream.
   bool single_stream = false;
-  // Let fp32 products round their inputs to TF32.
+  // Let fp32 matmuls round their inputs to TF32.
   bool tf32 = false;
   // Use our own kernels in place of cuBLASLt's and cuDNN's.
   bool plain_kernels = false;

@@ -13,9 +13,9 @@ Values WithData(const std::vector<Slot>& slots, const std::vector<Values>& value
   return found;
 }
 
-class Lowering {
+class TaskBuilder {
  public:
-  explicit Lowering(const Program& program) : program_(program), kept_(program.values.size()) {
+  explicit TaskBuilder(const Program& program) : program_(program), kept_(program.values.size()) {
     for (const ValueId output : program.outputs) kept_[output] = true;
     for (const State& state : program.state) {
       if (state.out != kNoValue) kept_[state.out] = true;
@@ -23,7 +23,7 @@ class Lowering {
   }
 
   std::vector<Task> Run() && {
-    LowerBlock(program_.ops);
+    AddBlock(program_.ops);
     for (const State& state : program_.state) {
       if (state.in == kNoValue || state.out == kNoValue) continue;
       tasks_.push_back({Task::Kind::kWriteBack, nullptr, state.out, state.in});
@@ -32,10 +32,10 @@ class Lowering {
   }
 
  private:
-  void LowerBlock(const std::vector<Op>& ops) {
+  void AddBlock(const std::vector<Op>& ops) {
     for (const Op& op : ops) {
       if (IsConditional(op)) {
-        LowerConditional({program_, op});
+        AddConditional({program_, op});
       } else if (op.def->view) {
         // What outlives the run cannot borrow bytes that a write-back may replace.
         const ValueId target = op.outputs[0][0];
@@ -47,7 +47,7 @@ class Lowering {
     }
   }
 
-  void LowerConditional(const OpView& op) {
+  void AddConditional(const OpView& op) {
     const auto copy_to_results = [&](const Values& sources) {
       for (size_t i = 0; i < sources.size(); ++i) {
         tasks_.push_back({Task::Kind::kCopy, &op.op(), sources[i], op.Operands("Out")[i]});
@@ -56,7 +56,7 @@ class Lowering {
     copy_to_results(op.Operands("Old"));
     const size_t branch = tasks_.size();
     tasks_.push_back({Task::Kind::kBranch, &op.op(), op.Operand("Cond")});
-    LowerBlock(op.op().body);
+    AddBlock(op.op().body);
     copy_to_results(op.op().yields);
     tasks_[branch].join = static_cast<int>(tasks_.size());
     tasks_.push_back({Task::Kind::kJoin, &op.op()});
@@ -69,7 +69,7 @@ class Lowering {
 
 }  // namespace
 
-std::vector<Task> Lower(const Program& program) { return Lowering(program).Run(); }
+std::vector<Task> BuildTasks(const Program& program) { return TaskBuilder(program).Run(); }
 
 Values Reads(const Task& task) {
   if (task.kind == Task::Kind::kKernel) return WithData(task.op->def->inputs, task.op->inputs);

@@ -29,7 +29,7 @@ struct Task {
 };
 
 // The tasks point into the program's ops.
-std::vector<Task> Lower(const Program& program);
+std::vector<Task> BuildTasks(const Program& program);
 
 // The values whose bytes a task reads, and those that it writes.
 Values Reads(const Task& task);

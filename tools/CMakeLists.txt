@@ -23,7 +23,7 @@ if(NOT SHAKEDOWN_SANITIZERS)
 endif()
 
 if(SHAKEDOWN_TESTS)
-  add_executable(benchmark_products benchmarks/products_main.cc)
+  add_executable(benchmark_products benchmarks/gemm_main.cc)
   target_link_libraries(benchmark_products PRIVATE shakedown_tuner Shakedown::onednn)
 
   add_executable(benchmark_peak benchmarks/peak_main.cc)

@@ -36,7 +36,7 @@ Labels LabelsOf(const OpView& /*op*/) {
   return labels;
 }
 
-// As unfused attention would count them: two products forward and four backward, masked or not.
+// As unfused attention would count them: two matmuls forward and four backward, masked or not.
 double Flops(const OpView& op) {
   return (op.Has("Out@GRAD") ? 8 : 4) * static_cast<double>(op.Size("Q")) *
          static_cast<double>(op.Dims("K")[1]);

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "ops/attention/family.h"
-#include "ops/product/gemm_cpu.h"
+#include "ops/matmul/gemm_cpu.h"
 #include "ops/random/stream.h"
 #include "runtime/cpu/random_fill.h"
 
@@ -43,7 +43,7 @@ struct Sizes {
   int64_t row_stride() const { return RoundUp(keys, 16) + 16; }
   float scale() const { return 1 / std::sqrt(static_cast<float>(width)); }
 
-  // Two blocks of weights, a row of dropout factors, and scratch for products.
+  // Two blocks of weights, a row of dropout factors, and scratch for matmuls.
   int64_t ScratchFloats() const {
     const int64_t largest = std::max({keys, width, kBlockQueries});
     return (2 * kBlockQueries + 1) * row_stride() + GemmScratchFloats(largest, largest, largest);

@@ -9,13 +9,13 @@ void DefineConv2dTranspose(OpRegistry& ops);
 void DefinePool2d(OpRegistry& ops);
 void DefineResizing(OpRegistry& ops);
 
-void AddConv2dProductsCpu(KernelRegistry& kernels);
+void AddConv2dGemmCpu(KernelRegistry& kernels);
 void AddConv2dCpu(KernelRegistry& kernels);
 void AddPool2dCpu(KernelRegistry& kernels);
 
 inline Family ConvFamily() {
   return {{DefineConv2d, DefineConv2dTranspose, DefinePool2d, DefineResizing},
-          {AddConv2dProductsCpu, AddConv2dCpu, AddPool2dCpu}};
+          {AddConv2dGemmCpu, AddConv2dCpu, AddPool2dCpu}};
 }
 
 namespace cuda {

@@ -8,18 +8,18 @@
 #include "ops/cudnn/cudnn_version.h"
 #include "ops/elementwise/family.h"
 #include "ops/embedding/family.h"
-#include "ops/formula_kernels.h"
 #include "ops/index/family.h"
 #include "ops/loss/family.h"
+#include "ops/matmul/cuda/cublas_lt.h"
+#include "ops/matmul/family.h"
 #include "ops/metric/family.h"
 #include "ops/norm/family.h"
 #include "ops/optimizer/family.h"
-#include "ops/product/cuda/cublas_lt.h"
-#include "ops/product/family.h"
 #include "ops/random/family.h"
 #include "ops/reader/family.h"
 #include "ops/recurrent/family.h"
 #include "ops/reduce/family.h"
+#include "ops/reference_kernels.h"
 #include "ops/scan/family.h"
 #include "ops/shape/family.h"
 #include "ops/softmax/family.h"
@@ -29,11 +29,11 @@ namespace {
 
 KernelRegistry AllKernels() {
   KernelRegistry kernels("cuda");
-  AddFormulasGpu(kernels);
+  AddReferenceKernelsGpu(kernels);
   for (const KernelList& family :
        {AttentionKernels(), CollectiveKernels(), ConstantKernels(), ConvKernels(),
         ElementwiseKernels(), EmbeddingKernels(), IndexKernels(), LossKernels(), MetricKernels(),
-        NormKernels(), OptimizerKernels(), ProductKernels(), RandomKernels(), ReaderKernels(),
+        NormKernels(), OptimizerKernels(), MatmulKernels(), RandomKernels(), ReaderKernels(),
         RecurrentKernels(), ReduceKernels(), ScanKernels(), ShapeKernels(), SoftmaxKernels()}) {
     for (const auto add : family) add(kernels);
   }

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "graph/op_view.h"
-#include "ops/cudnn/cudnn_lowering.h"
+#include "ops/cudnn/cudnn_graph.h"
 
 namespace shakedown::cuda {
 

@@ -16,7 +16,7 @@ using Attribute = cudnnBackendAttributeName_t;
 using AttributeType = cudnnBackendAttributeType_t;
 
 // An engine's workspace follows the graph's scratch memory, and is aligned as an allocation is.
-int64_t WorkspaceOffset(const LoweredGraph& graph) { return RoundUp(graph.scratch_bytes, 256); }
+int64_t WorkspaceOffset(const BuiltGraph& graph) { return RoundUp(graph.scratch_bytes, 256); }
 
 Descriptor Create(cudnnBackendDescriptorType_t type) {
   cudnnBackendDescriptor_t descriptor = nullptr;
@@ -94,7 +94,7 @@ void CheckTensors(const CudnnProblem& problem) {
   }
 }
 
-std::vector<Descriptor> AskHeuristics(const LoweredGraph& graph, const CudnnTarget& target,
+std::vector<Descriptor> AskHeuristics(const BuiltGraph& graph, const CudnnTarget& target,
                                       cudnnBackendHeurMode_t mode) {
   Descriptor device;
   const Descriptor heuristics = Create(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
@@ -119,7 +119,7 @@ std::vector<Descriptor> AskHeuristics(const LoweredGraph& graph, const CudnnTarg
                         CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, count);
 }
 
-std::vector<Descriptor> Configurations(const LoweredGraph& graph, const CudnnTarget& target) {
+std::vector<Descriptor> Configurations(const BuiltGraph& graph, const CudnnTarget& target) {
   if (graph.prescribed_engine != nullptr) return {Descriptor(graph.owner, graph.prescribed_engine)};
   std::vector<Descriptor> all = AskHeuristics(graph, target, CUDNN_HEUR_MODE_A);
   std::ranges::move(AskHeuristics(graph, target, CUDNN_HEUR_MODE_FALLBACK), back_inserter(all));
@@ -182,8 +182,8 @@ std::string ToString(const CudnnProblem& problem) {
 std::vector<CudnnEngine> EnginesFor(const CudnnProblem& problem, const CudnnTarget& target,
                                     std::string* refusal) {
   CheckTensors(problem);
-  const auto graph = std::make_shared<const LoweredGraph>(
-      Lower(problem, target.handle.get(), target.sm_version, target.properties));
+  const auto graph = std::make_shared<const BuiltGraph>(
+      BuildGraph(problem, target.handle.get(), target.sm_version, target.properties));
   if (!CudnnSupports(graph->status, "describing its " + ToString(problem), graph->message)) {
     if (refusal != nullptr) *refusal = graph->message;
     return {};
@@ -225,7 +225,7 @@ std::shared_ptr<void> PackAddresses(const CudnnEngine& engine, std::span<std::by
                                     std::byte* workspace) {
   std::vector<int64_t> uids;
   std::vector<void*> addresses;
-  for (const LoweredGraph::Argument& argument : engine.graph->arguments) {
+  for (const BuiltGraph::Argument& argument : engine.graph->arguments) {
     uids.push_back(argument.uid);
     if (argument.scalar != nullptr) {
       addresses.push_back(argument.scalar);

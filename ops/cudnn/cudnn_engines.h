@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "ops/cudnn/cudnn_lowering.h"
+#include "ops/cudnn/cudnn_graph.h"
 
 namespace shakedown::cuda {
 
@@ -25,7 +25,7 @@ struct CudnnEngine {
   int64_t workspace_bytes = 0;
   // The target's. Each of these refers to those above it, and so is destroyed before them.
   std::shared_ptr<void> handle;
-  std::shared_ptr<const LoweredGraph> graph;
+  std::shared_ptr<const BuiltGraph> graph;
   // Backend descriptors; the plan is null until the engine is built.
   std::shared_ptr<void> configuration;
   std::shared_ptr<void> plan;

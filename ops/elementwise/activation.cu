@@ -6,7 +6,7 @@
 namespace shakedown::cuda {
 namespace {
 
-// Each activation gives its value, and its slope from the tensor that its definition saves.
+// Each activation gives its value, and its derivative from the tensor that its definition saves.
 
 // The fast exponential and division are within a few units in the last place here, and keep these
 // kernels bound by memory.
@@ -14,13 +14,13 @@ __device__ float Sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 
 struct Relu {
   __device__ float operator()(float x) const { return x < 0 ? 0 : x; }
-  __device__ static float Slope(float out) { return out > 0 ? 1 : 0; }
+  __device__ static float Derivative(float out) { return out > 0 ? 1 : 0; }
 };
 
 struct ErfGelu {
   __device__ static float Gate(float x) { return 0.5F * (1 + erff(x * 0.70710678119F)); }
   __device__ float operator()(float x) const { return x * Gate(x); }
-  __device__ static float Slope(float x) {
+  __device__ static float Derivative(float x) {
     return Gate(x) + x * 0.39894228040F * __expf(-0.5F * x * x);
   }
 };
@@ -32,7 +32,7 @@ struct TanhGelu {
 
   __device__ static float Gate(float x) { return Sigmoid(x * (kLinear + kCubic * x * x)); }
   __device__ float operator()(float x) const { return x * Gate(x); }
-  __device__ static float Slope(float x) {
+  __device__ static float Derivative(float x) {
     const float gate = Gate(x);
     return gate + x * gate * (1 - gate) * (kLinear + 3 * kCubic * x * x);
   }
@@ -40,64 +40,64 @@ struct TanhGelu {
 
 struct HardSwish {
   __device__ float operator()(float x) const { return x * fminf(fmaxf(x + 3, 0), 6) * (1.0F / 6); }
-  __device__ static float Slope(float x) { return x <= -3 ? 0 : x >= 3 ? 1 : x / 3 + 0.5F; }
+  __device__ static float Derivative(float x) { return x <= -3 ? 0 : x >= 3 ? 1 : x / 3 + 0.5F; }
 };
 
-struct Logistic {
+struct SigmoidActivation {
   __device__ float operator()(float x) const { return Sigmoid(x); }
-  __device__ static float Slope(float out) { return out * (1 - out); }
+  __device__ static float Derivative(float out) { return out * (1 - out); }
 };
 
 struct HyperbolicTangent {
   __device__ float operator()(float x) const { return tanhf(x); }
-  __device__ static float Slope(float out) { return 1 - out * out; }
+  __device__ static float Derivative(float out) { return 1 - out * out; }
 };
 
 struct Absolute {
   __device__ float operator()(float x) const { return fabsf(x); }
-  __device__ static float Slope(float x) { return x == 0 ? 0 : copysignf(1, x); }
+  __device__ static float Derivative(float x) { return x == 0 ? 0 : copysignf(1, x); }
 };
 
 struct Square {
   __device__ float operator()(float x) const { return x * x; }
-  __device__ static float Slope(float x) { return x + x; }
+  __device__ static float Derivative(float x) { return x + x; }
 };
 
-struct Root {
+struct Sqrt {
   __device__ float operator()(float x) const { return sqrtf(x); }
-  __device__ static float Slope(float out) { return 0.5F / out; }
+  __device__ static float Derivative(float out) { return 0.5F / out; }
 };
 
-struct InverseRoot {
+struct Rsqrt {
   __device__ float operator()(float x) const { return rsqrtf(x); }
-  __device__ static float Slope(float out) { return -0.5F * out * out * out; }
+  __device__ static float Derivative(float out) { return -0.5F * out * out * out; }
 };
 
 struct Exponential {
   __device__ float operator()(float x) const { return expf(x); }
-  __device__ static float Slope(float out) { return out; }
+  __device__ static float Derivative(float out) { return out; }
 };
 
 struct Logarithm {
   __device__ float operator()(float x) const { return logf(x); }
-  __device__ static float Slope(float x) { return 1 / x; }
+  __device__ static float Derivative(float x) { return 1 / x; }
 };
 
-struct Ramp : RampRule {
-  static Ramp Of(const OpView& op) { return {RampRule::Of(op)}; }
+struct Clamp : ClampRule {
+  static Clamp Of(const OpView& op) { return {ClampRule::Of(op)}; }
   __device__ float operator()(float x) const {
     const float line = x * slope + offset;
     return line < low ? low : line > high ? high : line;
   }
-  __device__ float Slope(float saved) const { return saved > low && saved < high ? slope : 0; }
+  __device__ float Derivative(float saved) const { return saved > low && saved < high ? slope : 0; }
 };
 
 struct LeakyRelu {
   float alpha;
 
   static LeakyRelu Of(const OpView& op) { return {op.Float("alpha")}; }
-  __device__ float operator()(float x) const { return x * Slope(x); }
-  __device__ float Slope(float x) const { return x < 0 ? alpha : 1; }
+  __device__ float operator()(float x) const { return x * Derivative(x); }
+  __device__ float Derivative(float x) const { return x < 0 ? alpha : 1; }
 };
 
 struct Swish {
@@ -105,7 +105,7 @@ struct Swish {
 
   static Swish Of(const OpView& op) { return {SwishBeta(op)}; }
   __device__ float operator()(float x) const { return x * Sigmoid(beta * x); }
-  __device__ float Slope(float x) const {
+  __device__ float Derivative(float x) const {
     const float gate = Sigmoid(beta * x);
     return gate + beta * x * gate * (1 - gate);
   }
@@ -123,7 +123,7 @@ struct ActivationGradient {
     ForPacks<kPack<T>>(size, true, [&](auto at) {
       const auto forward = at.Load(saved);
       const auto gradient = at.Load(upstream);
-      at.Store(out, [&](int i) { return gradient[i] * function.Slope(forward[i]); });
+      at.Store(out, [&](int i) { return gradient[i] * function.Derivative(forward[i]); });
     });
   }
 };
@@ -154,15 +154,15 @@ void AddActivations(KernelRegistry& kernels) {
                 [](const OpView& op) { return NoFloat64(op) && op.Bool("approximate"); });
   Add<ErfGelu>(kernels, "gelu");
   Add<HardSwish>(kernels, "hard_swish");
-  Add<Logistic>(kernels, "sigmoid");
+  Add<SigmoidActivation>(kernels, "sigmoid");
   Add<HyperbolicTangent>(kernels, "tanh");
   Add<Absolute>(kernels, "abs");
   Add<Square>(kernels, "square");
-  Add<Root>(kernels, "sqrt");
-  Add<InverseRoot>(kernels, "rsqrt");
+  Add<Sqrt>(kernels, "sqrt");
+  Add<Rsqrt>(kernels, "rsqrt");
   Add<Exponential>(kernels, "exp");
   Add<Logarithm>(kernels, "log");
-  for (const char* name : {"relu6", "hard_sigmoid", "clip"}) Add<Ramp>(kernels, name);
+  for (const char* name : {"relu6", "hard_sigmoid", "clip"}) Add<Clamp>(kernels, name);
   Add<LeakyRelu>(kernels, "leaky_relu");
   for (const char* name : {"swish", "silu"}) Add<Swish>(kernels, name);
 }

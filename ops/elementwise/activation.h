@@ -6,13 +6,13 @@ namespace shakedown {
 
 // What relu6, hard_sigmoid and clip compute: slope * X + offset, held between two bounds. The
 // gradient flows where the tensor that the op saves lies strictly between them.
-struct RampRule {
+struct ClampRule {
   float slope = 1;
   float offset = 0;
   float low = 0;
   float high = 1;
 
-  static RampRule Of(const OpView& op) {
+  static ClampRule Of(const OpView& op) {
     if (op.attributes().contains("slope")) return {op.Float("slope"), op.Float("offset")};
     if (op.attributes().contains("threshold")) return {.high = op.Float("threshold")};
     return {.low = op.Float("min"), .high = op.Float("max")};

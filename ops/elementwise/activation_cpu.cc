@@ -11,11 +11,11 @@ HWY_BEFORE_NAMESPACE();
 namespace shakedown::HWY_NAMESPACE {
 namespace {
 
-// Each activation gives its value, and its slope from the tensor that its definition saves.
+// Each activation gives its value, and its derivative from the tensor that its definition saves.
 
 struct Relu {
   static HWY_INLINE Vec Value(Vec x) { return hn::IfThenZeroElse(hn::Lt(x, Splat(0)), x); }
-  static HWY_INLINE Vec Slope(Vec out) {
+  static HWY_INLINE Vec Derivative(Vec out) {
     return hn::IfThenElseZero(hn::Gt(out, Splat(0)), Splat(1));
   }
 };
@@ -23,7 +23,7 @@ struct Relu {
 struct ErfGelu {
   static constexpr int kCost = 8;
   static HWY_INLINE Vec Value(Vec x) { return x * NormalDistribution(x, NormalDensity(x)); }
-  static HWY_INLINE Vec Slope(Vec x) {
+  static HWY_INLINE Vec Derivative(Vec x) {
     const Vec density = NormalDensity(x);
     return hn::MulAdd(x, density, NormalDistribution(x, density));
   }
@@ -38,7 +38,7 @@ struct TanhGelu {
     return Sigmoid(x * hn::MulAdd(x * x, Splat(kCubic), Splat(kLinear)));
   }
   static HWY_INLINE Vec Value(Vec x) { return x * Gate(x); }
-  static HWY_INLINE Vec Slope(Vec x) {
+  static HWY_INLINE Vec Derivative(Vec x) {
     const Vec gate = Gate(x);
     const Vec inner_slope = hn::MulAdd(x * x, Splat(3 * kCubic), Splat(kLinear));
     return hn::MulAdd(x * gate * (Splat(1) - gate), inner_slope, gate);
@@ -49,66 +49,66 @@ struct HardSwish {
   static HWY_INLINE Vec Value(Vec x) {
     return x * hn::Min(hn::Max(x + Splat(3), Splat(0)), Splat(6)) * Splat(1.0F / 6);
   }
-  static HWY_INLINE Vec Slope(Vec x) {
+  static HWY_INLINE Vec Derivative(Vec x) {
     const Vec middle = hn::MulAdd(x, Splat(1.0F / 3), Splat(0.5F));
     return hn::IfThenZeroElse(hn::Le(x, Splat(-3)),
                               hn::IfThenElse(hn::Ge(x, Splat(3)), Splat(1), middle));
   }
 };
 
-struct Logistic {
+struct SigmoidActivation {
   static constexpr int kCost = 4;
   static HWY_INLINE Vec Value(Vec x) { return Sigmoid(x); }
-  static HWY_INLINE Vec Slope(Vec out) { return out * (Splat(1) - out); }
+  static HWY_INLINE Vec Derivative(Vec out) { return out * (Splat(1) - out); }
 };
 
 struct HyperbolicTangent {
   static constexpr int kCost = 8;
   static HWY_INLINE Vec Value(Vec x) { return Tanh(x); }
-  static HWY_INLINE Vec Slope(Vec out) { return Splat(1) - out * out; }
+  static HWY_INLINE Vec Derivative(Vec out) { return Splat(1) - out * out; }
 };
 
 struct Absolute {
   static HWY_INLINE Vec Value(Vec x) { return hn::Abs(x); }
-  static HWY_INLINE Vec Slope(Vec x) {
+  static HWY_INLINE Vec Derivative(Vec x) {
     return hn::IfThenZeroElse(hn::Eq(x, Splat(0)), hn::CopySign(Splat(1), x));
   }
 };
 
 struct Square {
   static HWY_INLINE Vec Value(Vec x) { return x * x; }
-  static HWY_INLINE Vec Slope(Vec x) { return x + x; }
+  static HWY_INLINE Vec Derivative(Vec x) { return x + x; }
 };
 
-struct Root {
+struct Sqrt {
   static HWY_INLINE Vec Value(Vec x) { return hn::Sqrt(x); }
-  static HWY_INLINE Vec Slope(Vec out) { return Splat(0.5F) / out; }
+  static HWY_INLINE Vec Derivative(Vec out) { return Splat(0.5F) / out; }
 };
 
-struct InverseRoot {
+struct Rsqrt {
   static HWY_INLINE Vec Value(Vec x) { return Splat(1) / hn::Sqrt(x); }
-  static HWY_INLINE Vec Slope(Vec out) { return Splat(-0.5F) * out * out * out; }
+  static HWY_INLINE Vec Derivative(Vec out) { return Splat(-0.5F) * out * out * out; }
 };
 
 struct Exponential {
   static constexpr int kCost = 4;
   static HWY_INLINE Vec Value(Vec x) { return Exp(x); }
-  static HWY_INLINE Vec Slope(Vec out) { return out; }
+  static HWY_INLINE Vec Derivative(Vec out) { return out; }
 };
 
 struct Logarithm {
   static constexpr int kCost = 8;
   static HWY_INLINE Vec Value(Vec x) { return Log(x); }
-  static HWY_INLINE Vec Slope(Vec x) { return Splat(1) / x; }
+  static HWY_INLINE Vec Derivative(Vec x) { return Splat(1) / x; }
 };
 
-struct Ramp : RampRule {
-  static Ramp Of(const OpView& op) { return {RampRule::Of(op)}; }
+struct Clamp : ClampRule {
+  static Clamp Of(const OpView& op) { return {ClampRule::Of(op)}; }
   HWY_INLINE Vec Value(Vec x) const {
     const Vec line = hn::MulAdd(x, Splat(slope), Splat(offset));
     return MinOrNaN(MaxOrNaN(line, Splat(low)), Splat(high));
   }
-  HWY_INLINE Vec Slope(Vec saved) const {
+  HWY_INLINE Vec Derivative(Vec saved) const {
     const auto between = hn::And(hn::Gt(saved, Splat(low)), hn::Lt(saved, Splat(high)));
     return hn::IfThenElseZero(between, Splat(slope));
   }
@@ -118,8 +118,8 @@ struct LeakyRelu {
   float alpha;
 
   static LeakyRelu Of(const OpView& op) { return {op.Float("alpha")}; }
-  HWY_INLINE Vec Value(Vec x) const { return x * Slope(x); }
-  HWY_INLINE Vec Slope(Vec x) const {
+  HWY_INLINE Vec Value(Vec x) const { return x * Derivative(x); }
+  HWY_INLINE Vec Derivative(Vec x) const {
     return hn::IfThenElse(hn::Lt(x, Splat(0)), Splat(alpha), Splat(1));
   }
 };
@@ -130,7 +130,7 @@ struct Swish {
 
   static Swish Of(const OpView& op) { return {SwishBeta(op)}; }
   HWY_INLINE Vec Value(Vec x) const { return x * Sigmoid(Splat(beta) * x); }
-  HWY_INLINE Vec Slope(Vec x) const {
+  HWY_INLINE Vec Derivative(Vec x) const {
     const Vec gate = Sigmoid(Splat(beta) * x);
     return hn::MulAdd(Splat(beta) * x * gate, Splat(1) - gate, gate);
   }
@@ -159,7 +159,7 @@ Launch BindGradient(const Binding& op) {
       op.Size("X@GRAD"), WorkOf<Function>(),
       [function = FunctionOf<Function>(op), saved = op.Data(op.def().inputs.front().name),
        upstream = op.Data("Out@GRAD"), out = op.Data("X@GRAD")](auto at)
-          SIMD_LAMBDA { at.Store(at.Load(upstream) * function.Slope(at.Load(saved)), out); });
+          SIMD_LAMBDA { at.Store(at.Load(upstream) * function.Derivative(at.Load(saved)), out); });
 }
 
 template <typename Function>
@@ -175,15 +175,15 @@ void AddKernels(KernelRegistry& kernels) {
                 [](const OpView& op) { return AllFloat32(op) && op.Bool("approximate"); });
   Add<ErfGelu>(kernels, "gelu");
   Add<HardSwish>(kernels, "hard_swish");
-  Add<Logistic>(kernels, "sigmoid");
+  Add<SigmoidActivation>(kernels, "sigmoid");
   Add<HyperbolicTangent>(kernels, "tanh");
   Add<Absolute>(kernels, "abs");
   Add<Square>(kernels, "square");
-  Add<Root>(kernels, "sqrt");
-  Add<InverseRoot>(kernels, "rsqrt");
+  Add<Sqrt>(kernels, "sqrt");
+  Add<Rsqrt>(kernels, "rsqrt");
   Add<Exponential>(kernels, "exp");
   Add<Logarithm>(kernels, "log");
-  for (const char* name : {"relu6", "hard_sigmoid", "clip"}) Add<Ramp>(kernels, name);
+  for (const char* name : {"relu6", "hard_sigmoid", "clip"}) Add<Clamp>(kernels, name);
   Add<LeakyRelu>(kernels, "leaky_relu");
   for (const char* name : {"swish", "silu"}) Add<Swish>(kernels, name);
 }

@@ -7,7 +7,7 @@ namespace shakedown {
 void DefineGather(OpRegistry& ops);
 void DefineMasks(OpRegistry& ops);
 
-// Its kernels are formulas.
+// Its kernels are reference kernels.
 inline Family IndexFamily() { return {{DefineGather, DefineMasks}}; }
 
 namespace cuda {

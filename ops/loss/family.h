@@ -9,7 +9,7 @@ void DefineHuberLoss(OpRegistry& ops);
 
 void AddHuberLossCpu(KernelRegistry& kernels);
 
-// The label losses' kernels are formulas.
+// The label losses' kernels are reference kernels.
 inline Family LossFamily() { return {{DefineLabelLosses, DefineHuberLoss}, {AddHuberLossCpu}}; }
 
 namespace cuda {

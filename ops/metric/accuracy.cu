@@ -1,12 +1,12 @@
 
 #include "ops/common/cuda/any_tensor.cuh"
-#include "ops/common/cuda/team.cuh"
+#include "ops/common/cuda/thread_group.cuh"
 #include "ops/metric/family.h"
 
 namespace shakedown::cuda {
 namespace {
 
-struct CountFold {
+struct CountReducer {
   using State = int32_t;
   __device__ static State Identity() { return 0; }
   __device__ static State Combine(State a, State b) { return a + b; }
@@ -30,7 +30,7 @@ struct Accuracy {
       for (int64_t i = 0; i < k; ++i) hit |= guesses.Get<int64_t>(sample * k + i) == label;
       hits += hit ? 1 : 0;
     });
-    hits = Team{kThreads}.Reduce<CountFold>(hits);
+    hits = ThreadGroup{kThreads}.Reduce<CountReducer>(hits);
     if (threadIdx.x != 0) return;
     *correct = hits;
     *total = static_cast<int32_t>(samples);

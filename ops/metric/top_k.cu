@@ -1,5 +1,5 @@
 
-#include "ops/common/cuda/team.cuh"
+#include "ops/common/cuda/thread_group.cuh"
 #include "ops/metric/family.h"
 
 namespace shakedown::cuda {
@@ -35,12 +35,12 @@ struct TopK {
       for (int64_t place = 0; place < k; ++place) {
         last = line.Reduce<HighestRank, kPack<T>>([&](auto at) {
           const auto numbers = at.Load(x);
-          return FoldPack<HighestRank>(at.Make([&](int i) {
+          return ReducePack<HighestRank>(at.Make([&](int i) {
             const uint64_t rank = RankOf(numbers[i], at.index + i - line.begin);
             return place == 0 || rank < last ? rank : 0;
           }));
         });
-        if (line.team.rank() != 0) continue;
+        if (line.group.rank() != 0) continue;
         const uint32_t column = ~static_cast<uint32_t>(last);
         indices[row * k + place] = column;
         out[row * k + place] = x[line.begin + column];

@@ -32,7 +32,7 @@ struct Channels : AroundAxis {
 };
 
 // Turns a channel's moments into the op's four statistics.
-struct Statistics : MomentsFold {
+struct Statistics : MomentsReducer {
   explicit Statistics(const Binding& op)
       : momentum(op.Float("momentum")),
         epsilon(op.Float("epsilon")),
@@ -81,7 +81,7 @@ struct SingleMoments {
   template <int N>
   __device__ auto operator()(At<N> at) const {
     const auto values = at.Load(x);
-    return at.Make([&](int i) { return MomentsFold::State{1, values[i], 0}; });
+    return at.Make([&](int i) { return MomentsReducer::State{1, values[i], 0}; });
   }
 };
 
@@ -138,7 +138,9 @@ struct BatchNormTerms : Normalised<T> {
   __device__ auto operator()(At<N> at) const {
     const auto normal = this->Load(at);
     const auto gradient = at.Load(dy);
-    return at.Make([&](int i) { return TwoSumsFold::State{gradient[i] * normal[i], gradient[i]}; });
+    return at.Make([&](int i) {
+      return TwoSumsReducer::State{gradient[i] * normal[i], gradient[i]};
+    });
   }
 };
 
@@ -207,11 +209,11 @@ Launch BindBatchNormGrad(const Binding& op) {
 
 void AddBatchNorm(KernelRegistry& kernels) {
   kernels.Add("batch_norm", {BindBatchNorm, NoFloat64, [](const OpView& op) {
-                               return ReductionWorkspace<MomentsFold>(Channels(op).Steps());
+                               return ReductionWorkspace<MomentsReducer>(Channels(op).Steps());
                              }});
   kernels.Add("batch_norm_grad", {BindBatchNormGrad, NoFloat64, [](const OpView& op) {
                                     return 2 * FloatsForASum(op) * int64_t{sizeof(float)} +
-                                           ReductionWorkspace<TwoSumsFold>(Channels(op).Steps());
+                                           ReductionWorkspace<TwoSumsReducer>(Channels(op).Steps());
                                   }});
 }
 

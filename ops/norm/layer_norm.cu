@@ -52,11 +52,11 @@ struct LayerNorm : Rows<T> {
 
   __device__ void operator()() const {
     this->ForRows([&](int64_t index, const Line& row) {
-      const MomentsFold::State moments = row.Reduce<MomentsFold, kPack<T>>(
-          [&](auto at) { return MomentsFold::Of(at.Load(this->x)); });
+      const MomentsReducer::State moments = row.Reduce<MomentsReducer, kPack<T>>(
+          [&](auto at) { return MomentsReducer::Of(at.Load(this->x)); });
       const float spread = moments.squares / moments.count;
       const float inverse = rsqrtf(spread + this->epsilon);
-      if (row.team.rank() == 0) {
+      if (row.group.rank() == 0) {
         this->mean[index] = moments.mean;
         this->variance[index] = spread;
       }
@@ -89,10 +89,10 @@ struct LayerNormGradient : Rows<T> {
         return use([&](int i) { return (values[i] - centre) * inverse; },
                    [&](int i) { return gradient[i] * factors[i]; });
       };
-      const TwoSumsFold::State sums = row.Reduce<TwoSumsFold, kPack<T>>([&](auto at) {
+      const TwoSumsReducer::State sums = row.Reduce<TwoSumsReducer, kPack<T>>([&](auto at) {
         return with_terms(at, [&](const auto& normal, const auto& gradient) {
-          return FoldPack<TwoSumsFold>(at.Make([&](int i) {
-            return TwoSumsFold::State{gradient(i) * normal(i), gradient(i)};
+          return ReducePack<TwoSumsReducer>(at.Make([&](int i) {
+            return TwoSumsReducer::State{gradient(i) * normal(i), gradient(i)};
           }));
         });
       });
@@ -122,7 +122,8 @@ struct LayerNormTerms : Rows<T> {
       // A pack is within one row, unless the rows are single elements.
       const int64_t row = width == 1 ? first + i : first;
       const float inverse = rsqrtf(this->variance[row] + this->epsilon);
-      return TwoSumsFold::State{gradient[i] * (values[i] - this->mean[row]) * inverse, gradient[i]};
+      return TwoSumsReducer::State{gradient[i] * (values[i] - this->mean[row]) * inverse,
+                                   gradient[i]};
     });
   }
 };
@@ -158,7 +159,7 @@ Launch BindLayerNormGrad(const Binding& op) {
 void AddLayerNorm(KernelRegistry& kernels) {
   kernels.Add("layer_norm", {BindLayerNorm, NoFloat64});
   kernels.Add("layer_norm_grad", {BindLayerNormGrad, NoFloat64, [](const OpView& op) {
-                                    return ReductionWorkspace<TwoSumsFold>(ColumnSteps(op));
+                                    return ReductionWorkspace<TwoSumsReducer>(ColumnSteps(op));
                                   }});
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "ops/common/cuda/team.cuh"
+#include "ops/common/cuda/thread_group.cuh"
 
 namespace shakedown::cuda {
 
 // The mean and the variance in one pass, with no difference of large sums (Chan, Golub and LeVeque,
 // "Updating formulae and a pairwise algorithm for computing sample variances").
-struct MomentsFold {
+struct MomentsReducer {
   struct State {
     float count;
     float mean;
@@ -24,14 +24,14 @@ struct MomentsFold {
 
   template <size_t N>
   __device__ static State Of(const std::array<float, N>& values) {
-    State state{N, FoldPack<SumFold>(values) / N, 0};
+    State state{N, ReducePack<SumReducer>(values) / N, 0};
     for (const float value : values) state.squares += (value - state.mean) * (value - state.mean);
     return state;
   }
 };
 
 // Sums for the gradients of a norm's scale and bias. Either output may be null.
-struct AffineGradients : TwoSumsFold {
+struct AffineGradients : TwoSumsReducer {
   float* dscale;
   float* dbias;
 

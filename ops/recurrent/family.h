@@ -6,7 +6,7 @@ namespace shakedown {
 
 void DefineRnn(OpRegistry& ops);
 
-// Its kernels are formulas.
+// Its kernels are reference kernels.
 inline Family RecurrentFamily() { return {{DefineRnn}}; }
 
 namespace cuda {

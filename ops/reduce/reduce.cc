@@ -89,7 +89,7 @@ void ExtremeGradient(GradientBuilder& g, std::string_view reaches) {
 }
 
 // As in Paddle, this is not a number where X is zero.
-void ProductGradient(GradientBuilder& g) {
+void MatmulGradient(GradientBuilder& g) {
   const ValueId scaled = g.Emit("elementwise_mul", {{"X", g.Grad("Out")}, {"Y", g.Forward("Out")}});
   g.Set("X", g.Emit("elementwise_div", {{"X", Unreduced(g, scaled)}, {"Y", g.Forward("X")}}));
 }
@@ -162,7 +162,7 @@ void DefineReductions(OpRegistry& ops) {
   })));
   ops.Add(AlongDimensions(Reduction("reduce_min", Parts::kDoNotCombine,
                                     [](GradientBuilder& g) { ExtremeGradient(g, "less_equal"); })));
-  ops.Add(AlongDimensions(Reduction("reduce_prod", Parts::kDoNotCombine, ProductGradient)));
+  ops.Add(AlongDimensions(Reduction("reduce_prod", Parts::kDoNotCombine, MatmulGradient)));
   for (const char* name : {"reduce_any", "reduce_all"}) {
     ops.Add(AlongDimensions(Reduction(name, Parts::kDoNotCombine, {})));
   }

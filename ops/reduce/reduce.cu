@@ -12,7 +12,7 @@ namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-struct MaxFold {
+struct MaxReducer {
   using State = float;
   __device__ static State Identity() { return -kInfinity; }
   __device__ static State Combine(State a, State b) { return Larger(a, b); }
@@ -32,8 +32,8 @@ struct ElementTerms {
   }
 };
 
-template <typename Fold>
-struct Scaled : Fold {
+template <typename Reducer>
+struct Scaled : Reducer {
   AnyTensor out;
   float factor;
 
@@ -47,30 +47,30 @@ struct Form {
   bool averages = false;
 };
 
-template <typename Fold>
+template <typename Reducer>
 Kernel ReductionKernel(Form form) {
   const auto bind = [form](const Binding& op) {
     const float share = static_cast<float>(op.Size("Out")) / static_cast<float>(op.Size("X"));
-    const Scaled<Fold> fold{{}, {op, "Out"}, form.averages ? share : form.sign};
+    const Scaled<Reducer> reducer{{}, {op, "Out"}, form.averages ? share : form.sign};
     return VisitFloat(op.Type("X").dtype, [&]<typename T>(T) {
       return BindReduction(Gpu::Of(op), ReductionSteps(op),
-                           ElementTerms<T>{op.Data<T>("X"), form.sign, form.squares}, fold,
+                           ElementTerms<T>{op.Data<T>("X"), form.sign, form.squares}, reducer,
                            op.Workspace());
     });
   };
   return {bind, NoFloat64,
-          [](const OpView& op) { return ReductionWorkspace<Fold>(ReductionSteps(op)); }};
+          [](const OpView& op) { return ReductionWorkspace<Reducer>(ReductionSteps(op)); }};
 }
 
 }  // namespace
 
 void AddReductions(KernelRegistry& kernels) {
-  kernels.Add("reduce_sum", ReductionKernel<SumFold>({}));
-  kernels.Add("reduce_mean", ReductionKernel<SumFold>({.averages = true}));
-  kernels.Add("mean", ReductionKernel<SumFold>({.averages = true}));
-  kernels.Add("squared_l2_norm", ReductionKernel<SumFold>({.squares = true}));
-  kernels.Add("reduce_max", ReductionKernel<MaxFold>({}));
-  kernels.Add("reduce_min", ReductionKernel<MaxFold>({.sign = -1}));
+  kernels.Add("reduce_sum", ReductionKernel<SumReducer>({}));
+  kernels.Add("reduce_mean", ReductionKernel<SumReducer>({.averages = true}));
+  kernels.Add("mean", ReductionKernel<SumReducer>({.averages = true}));
+  kernels.Add("squared_l2_norm", ReductionKernel<SumReducer>({.squares = true}));
+  kernels.Add("reduce_max", ReductionKernel<MaxReducer>({}));
+  kernels.Add("reduce_min", ReductionKernel<MaxReducer>({.sign = -1}));
 }
 
 }  // namespace shakedown::cuda

@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace shakedown::HWY_NAMESPACE {
 namespace {
 
-// A reduction maps each element with First, and folds the results with Combine. `Rest` is the
+// A reduction maps each element with First, and reduces the results with Combine. `Rest` is the
 // reduction that carries on from partial results.
 struct Sum {
   using Rest = Sum;

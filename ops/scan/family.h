@@ -6,7 +6,7 @@ namespace shakedown {
 
 void DefineScans(OpRegistry& ops);
 
-// Its kernels are formulas.
+// Its kernels are reference kernels.
 inline Family ScanFamily() { return {{DefineScans}}; }
 
 namespace cuda {

@@ -28,11 +28,11 @@ struct CrossEntropy : LabelledRows {
 
   __device__ void operator()() const {
     rows.ForEach([&](int64_t index, const Line& row) {
-      const bool leads = row.team.rank() == 0;
+      const bool leads = row.group.rank() == 0;
       const int64_t label = leads ? labels[index] : Indices::kSkipped;
       // Read first: the softmax may replace the logits.
       const float target = label < 0 ? 0 : static_cast<float>(logits[row.begin + label]);
-      const SoftmaxFold::State sums = SoftmaxOfLine(row, logits, softmax);
+      const SoftmaxReducer::State sums = SoftmaxOfLine(row, logits, softmax);
       if (leads) loss[index] = static_cast<T>(label < 0 ? 0 : sums.max - target + logf(sums.total));
     });
   }

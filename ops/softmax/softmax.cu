@@ -24,10 +24,10 @@ struct SoftmaxGradient {
 
   __device__ void operator()() const {
     lines.ForEach([&](int64_t /*index*/, const Line& line) {
-      const float expected = line.Reduce<SumFold, kPack<T>>([&](auto at) {
+      const float expected = line.Reduce<SumReducer, kPack<T>>([&](auto at) {
         const auto weights = at.Load(out);
         const auto gradient = at.Load(upstream);
-        return FoldPack<SumFold>(at.Make([&](int i) { return weights[i] * gradient[i]; }));
+        return ReducePack<SumReducer>(at.Make([&](int i) { return weights[i] * gradient[i]; }));
       });
       line.Each<kPack<T>>([&](auto at) {
         const auto weights = at.Load(out);

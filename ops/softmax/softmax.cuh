@@ -2,13 +2,13 @@
 
 #include <cfloat>
 
-#include "ops/common/cuda/team.cuh"
+#include "ops/common/cuda/thread_group.cuh"
 
 namespace shakedown::cuda {
 
 // The maximum and the sum of exp(x - max) in one pass (Milakov and Gimelshein, "Online normalizer
 // calculation for softmax"). A NaN makes the sum NaN.
-struct SoftmaxFold {
+struct SoftmaxReducer {
   struct State {
     float max;
     float total;
@@ -22,10 +22,10 @@ struct SoftmaxFold {
 };
 
 template <typename T>
-__device__ SoftmaxFold::State SoftmaxSumsOf(const Line& line, const T* x) {
-  return line.Reduce<SoftmaxFold, kPack<T>>([&](auto at) {
+__device__ SoftmaxReducer::State SoftmaxSumsOf(const Line& line, const T* x) {
+  return line.Reduce<SoftmaxReducer, kPack<T>>([&](auto at) {
     const auto values = at.Load(x);
-    SoftmaxFold::State state = SoftmaxFold::Identity();
+    SoftmaxReducer::State state = SoftmaxReducer::Identity();
     for (const float value : values) state.max = fmaxf(state.max, value);
     for (const float value : values) state.total += __expf(value - state.max);
     return state;
@@ -34,8 +34,8 @@ __device__ SoftmaxFold::State SoftmaxSumsOf(const Line& line, const T* x) {
 
 // `out` may be `x`. The second read of the line comes from the cache.
 template <typename T>
-__device__ SoftmaxFold::State SoftmaxOfLine(const Line& line, const T* x, T* out) {
-  const SoftmaxFold::State sums = SoftmaxSumsOf(line, x);
+__device__ SoftmaxReducer::State SoftmaxOfLine(const Line& line, const T* x, T* out) {
+  const SoftmaxReducer::State sums = SoftmaxSumsOf(line, x);
   const float inverse = 1 / sums.total;
   line.Each<kPack<T>>([&](auto at) {
     const auto values = at.Load(x);

@@ -23,8 +23,8 @@ struct SplitLogSumExp : SplitRows {
   __device__ void operator()() const {
     rows.ForEach([&](int64_t index, Line row) {
       row.length = range.count;
-      const SoftmaxFold::State sums = SoftmaxSumsOf(row, logits);
-      if (row.team.rank() == 0) out[index] = sums.max + logf(sums.total);
+      const SoftmaxReducer::State sums = SoftmaxSumsOf(row, logits);
+      if (row.group.rank() == 0) out[index] = sums.max + logf(sums.total);
     });
   }
 };
@@ -40,11 +40,11 @@ struct SplitCrossEntropy : SplitRows {
 
   __device__ void operator()() const {
     rows.ForEach([&](int64_t index, const Line& row) {
-      const SoftmaxFold::State all = SoftmaxSumsOf(Line{{1}, index * parts, parts}, sums);
+      const SoftmaxReducer::State all = SoftmaxSumsOf(Line{{1}, index * parts, parts}, sums);
       const float total = all.max + logf(all.total);
       const int64_t id = labels[index];
       const int64_t label = id < 0 ? -1 : range.Local(id);
-      if (label < 0 && row.team.rank() == 0) loss[index] = static_cast<T>(0.0F);
+      if (label < 0 && row.group.rank() == 0) loss[index] = static_cast<T>(0.0F);
       // The thread that has the label's score writes the loss, as the softmax may replace the
       // scores.
       row.Each<kPack<T>>([&](auto at) {

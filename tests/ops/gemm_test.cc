@@ -1,6 +1,6 @@
 #include <random>
 
-#include "ops/product/gemm_cpu.h"
+#include "ops/matmul/gemm_cpu.h"
 #include "runtime/parallel.h"
 #include "tests/support/assertions.h"
 #include "tests/support/runner.h"
@@ -8,7 +8,7 @@
 namespace shakedown {
 namespace {
 
-std::vector<double> PlainProduct(const Gemm& gemm, std::vector<double> c) {
+std::vector<double> PlainMatmul(const Gemm& gemm, std::vector<double> c) {
   for (int64_t row = 0; row < gemm.m; ++row) {
     for (int64_t column = 0; column < gemm.n; ++column) {
       double sum = 0;
@@ -47,7 +47,7 @@ TEST(Gemm, MatchesPlainLoopsOnRandomShapes) {
       gemm.b = operand(gemm.k, gemm.n, below(2) == 0, b);
       gemm.c_stride = operand(gemm.m, gemm.n, false, c).stride;
       gemm.c = c.As<float>().data();
-      const std::vector<double> expected = PlainProduct(gemm, Numbers(c));
+      const std::vector<double> expected = PlainMatmul(gemm, Numbers(c));
 
       SetThreadCount(1 + static_cast<int>(below(5)));
       const int64_t scratch_bytes = ThreadCount() * GemmScratchFloats(gemm.m, gemm.n, gemm.k) * 4;

@@ -87,8 +87,8 @@ TEST(OpTable, ValuesMatchPaddle) {
 
 // The slopes of the loss to the left and to the right of one input element, and how far the
 // rounding of the outputs that moved can put them off.
-std::array<double, 3> Slopes(const Program& forward, const Differentiated& row, size_t source,
-                             int64_t element, float step) {
+std::array<double, 3> Derivatives(const Program& forward, const Differentiated& row, size_t source,
+                                  int64_t element, float step) {
   Runner runner(forward);
   const auto outputs_at = [&](float offset) {
     Tensors feeds = row.feeds;
@@ -138,10 +138,10 @@ TEST(OpTable, GradientsMatchFiniteDifferences) {
       }
       size_t kinks = 0;
       for (const int64_t element : elements) {
-        std::array slopes = Slopes(forward, differentiated, source, element, 1.0F / 128);
+        std::array slopes = Derivatives(forward, differentiated, source, element, 1.0F / 128);
         // Where a long row moves as a whole, a short step's rounding would pass for a kink.
         if (slopes[2] > 0.01 * typical)
-          slopes = Slopes(forward, differentiated, source, element, 1.0F / 16);
+          slopes = Derivatives(forward, differentiated, source, element, 1.0F / 16);
         const auto [left, right, rounding] = slopes;
         if (std::abs(left - right) > 0.1 * (std::abs(left) + std::abs(right) + typical)) {
           ++kinks;

@@ -46,7 +46,7 @@ void AddExecutionFlags(Flags& flags, RunSettings& settings) {
   flags.AddSwitch("no_fusion", "Give every op a launch of its own", settings.no_fusion);
 
   flags.Section("On a GPU");
-  flags.AddSwitch("tf32", "Let fp32 products and convolutions round their inputs to TF32",
+  flags.AddSwitch("tf32", "Let fp32 matmuls and convolutions round their inputs to TF32",
                   settings.tf32);
   flags.AddSwitch("no_graph", "Launch each kernel from the host, not a step as one CUDA graph",
                   settings.no_graph);

@@ -103,7 +103,7 @@ PackedModel PackPaddleModel(const CheckTarget& target, const InputSizes& sizes,
                             const fs::path& folder) {
   const OpRegistry ops = AllOps();
   const ProgramDesc program = ParseProgramDesc(Mapping::OfFile(target.path).text());
-  // First, since no data or shape would mend it.
+  // First, since no data or shape would fix it.
   if (const Strings unsupported = UnsupportedOps(program, ops); !unsupported.empty())
     Fail(ErrorType::kUnimplemented, "unsupported ops: {}", Join(unsupported));
 

@@ -62,7 +62,7 @@ void TimeOps(Hardware& hardware) {
     executor.RunStep(i, std::array<Observer*, 1>{&timer});
   }
 
-  Work products;
+  Work matmuls;
   Work attention;
   std::map<std::string, Work> others;
   for (const auto& [op, times] : timer.times) {
@@ -70,13 +70,13 @@ void TimeOps(Hardware& hardware) {
     const Cost cost = WorkOf(view);
     Work& work = op->def->precision != Precision::kLow ? others[op->def->name]
                  : view.Has("Q")                       ? attention
-                                                       : products;
+                                                       : matmuls;
     work.Add(op->def->precision == Precision::kLow ? cost.flops : cost.bytes, LowerQuartile(times));
   }
-  hardware.fp32_flops = products.rate();
-  // The CPU upcasts 16-bit operands for each product.
-  hardware.half_precision_flops = 0.9 * products.rate();
-  hardware.attention_share = attention.rate() / products.rate();
+  hardware.fp32_flops = matmuls.rate();
+  // The CPU upcasts 16-bit operands for each matmul.
+  hardware.half_precision_flops = 0.9 * matmuls.rate();
+  hardware.attention_share = attention.rate() / matmuls.rate();
   hardware.memory_bytes_per_second = hardware.host_bytes_per_second =
       others.at("elementwise_add").rate();
   // The scalars' ops say nothing about a rate.

@@ -35,7 +35,7 @@ Estimator::Estimator(const Model& model, const Hardware& hardware)
   for (const Op& op : forward.ops) {
     if (op.def->view || IsConditional(op) || !activations[op.outputs[0][0]]) continue;
     const Cost cost = WorkOf({forward, op});
-    (op.def->precision == Precision::kLow ? product_flops_ : other_bytes_) +=
+    (op.def->precision == Precision::kLow ? matmul_flops_ : other_bytes_) +=
         (op.def->precision == Precision::kLow ? cost.flops : cost.bytes) / batch;
     for (const ValueId output : Flatten(op.outputs))
       activations_ += Real(forward.type(output).elements()) / batch;
@@ -75,7 +75,7 @@ double Estimator::SecondsOf(const Strategy& s, double samples, double micro_batc
   // Each micro-batch reads the weights, and adds to their gradients.
   const double compute =
       passes * samples *
-          (product_flops_ / Real(s.tp) / rate + bytes / hardware_.memory_bytes_per_second) /
+          (matmul_flops_ / Real(s.tp) / rate + bytes / hardware_.memory_bytes_per_second) /
           Real(s.pp) +
       18 * own / hardware_.memory_bytes_per_second;
 

@@ -32,7 +32,7 @@ class Estimator {
   // The rest is for one sample. Elements that pass from block to block, and all that are made.
   double boundary_ = 0;
   double activations_ = 0;
-  double product_flops_ = 0;
+  double matmul_flops_ = 0;
   double other_bytes_ = 0;
 };
 

@@ -49,7 +49,7 @@ struct DataSheet {
 };
 
 // The shares of the peaks are the same for every board, and fitted to no training run. Large
-// products reach 80 to 87% in the measurements of Stas Bekman's Machine Learning Engineering book.
+// matmuls reach 80 to 87% in the measurements of Stas Bekman's Machine Learning Engineering book.
 Hardware GpuOf(const std::string& name, const DataSheet& sheet) {
   constexpr double kShare = 0.8;
   return {.name = name,

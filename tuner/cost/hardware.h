@@ -21,7 +21,7 @@ struct Hardware {
   std::string device = "cuda";
   // What a rank's arena may take.
   int64_t memory_bytes = 0;
-  // As large products reach them.
+  // As large matmuls reach them.
   double fp32_flops = 0;
   double half_precision_flops = 0;
   // Of those, for attention's FLOPs that are not masked.

@@ -6,7 +6,7 @@
 
 #include "graph/half_float.h"
 #include "ops/collective/collective.h"
-#include "ops/product/matmul.h"
+#include "ops/matmul/matmul.h"
 
 namespace shakedown {
 namespace {
@@ -38,7 +38,7 @@ double HalfPrecisionFlops(const OpView& op, const Hardware& hardware) {
   // For an odd leading dimension, such as GPT-2's vocabulary, cuBLASLt has only kernels written for
   // Turing. A published H200 microbenchmark found those 7.0 to 8.3 times slower.
   constexpr double kMisalignedSlowdown = 7;
-  const ProductShape shape = ProductShape::Of(op);
+  const MatmulShape shape = MatmulShape::Of(op);
   const bool odd = (shape.x.back() | shape.y.back() | shape.n) % 2 != 0;
   return hardware.half_precision_flops / (odd ? kMisalignedSlowdown : 1);
 }
@@ -49,7 +49,7 @@ Cost WorkOf(const OpView& op) {
   if (op.def().view) return {};
   Cost cost = CostOf(op);
   if (op.Has("Q")) {
-    // The gradient computes the scores again: five products for the four that are counted.
+    // The gradient computes the scores again: five matmuls for the four that are counted.
     cost.flops *= (op.Bool("causal") ? 0.5 : 1) * (op.Has("Out@GRAD") ? 1.25 : 1);
   } else if ((op.Has("Ids") && op.Has("Out")) || op.def().name == "take_part" ||
              op.def().name == "slice") {

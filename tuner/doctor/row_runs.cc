@@ -81,7 +81,7 @@ Tensors RunApart(const FedProgram& row, const Backend& backend, const JoinedGrou
   auto* const state = reinterpret_cast<StepState*>(memory.Allocate(sizeof(StepState)));
   device.Post(state, kState);
 
-  for (const Task& task : Lower(program)) {
+  for (const Task& task : BuildTasks(program)) {
     for (const ValueId value : Writes(task)) place(value);
     Launch launch;
     if (task.kind == Task::Kind::kView) {

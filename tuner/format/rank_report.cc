@@ -13,7 +13,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MemoryBreakdown, parameters, other_state, tem
                                    total, live_temporaries, on_host, outside_arena)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankReport, rank, ending, error_type, error_message, error_step,
                                    bad_value, ended_at, was_waiting, device, hardware, threads,
-                                   memory, parameter_count, product_flops, synthetic_inputs,
+                                   memory, parameter_count, matmul_flops, synthetic_inputs,
                                    synthetic_weights, setup_seconds, host_peak_bytes, losses,
                                    step_seconds, digest, phase_seconds, collective_bytes,
                                    recomputed_flops, loss_scale, skipped_steps, host_bytes_before,

@@ -67,7 +67,7 @@ struct RankReport {
   int threads = 0;
   MemoryBreakdown memory;
   int64_t parameter_count = 0;
-  double product_flops = 0;
+  double matmul_flops = 0;
   double recomputed_flops = 0;
   double loss_scale = 1;
   int64_t skipped_steps = 0;

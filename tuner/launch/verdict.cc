@@ -203,7 +203,7 @@ TrialResult Verdict(const Reports& reports, TrialResult result) {
     if (!report) continue;
     given.push_back(&*report);
     AddFacts(*report, result);
-    flops += report->product_flops;
+    flops += report->matmul_flops;
     recomputed += report->recomputed_flops;
     for (const auto& [phase, seconds] : report->phase_seconds) {
       result.phase_seconds[phase] += seconds / static_cast<double>(reports.size());

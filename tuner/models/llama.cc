@@ -20,9 +20,9 @@ ValueId Multiply(Builder& main, ValueId x, ValueId y) {
 }
 
 // Rotary positions. Element i of a head pairs with element i + head width / 2.
-class Rotation {
+class Rope {
  public:
-  Rotation(Builder& main, const TransformerSizes& sizes, double base) : main_(main) {
+  Rope(Builder& main, const TransformerSizes& sizes, double base) : main_(main) {
     // The tables are attributes of the program, which every rank parses.
     constexpr int64_t kMaxTable = 1 << 25;
     Require(sizes.head_width % 2 == 0, "rotary positions need heads of an even width, not {}",
@@ -83,15 +83,15 @@ ValueId ForEachQuery(ModelBuilder& model, const TransformerSizes& sizes, ValueId
   return model.Reshape(x, {0, 0, sizes.heads, sizes.head_width});
 }
 
-ValueId Attention(ModelBuilder& model, const TransformerSizes& sizes, const Rotation& rotation,
+ValueId Attention(ModelBuilder& model, const TransformerSizes& sizes, const Rope& rope,
                   const std::string& name, ValueId x) {
   const auto project = [&](const char* part, int64_t heads) {
     return SplitHeads(model, sizes,
                       model.Project(name + part, x, heads * sizes.head_width, sizes.deviation));
   };
-  const ValueId queries = rotation.Apply(project(".q_proj", sizes.heads));
+  const ValueId queries = rope.Apply(project(".q_proj", sizes.heads));
   const ValueId keys =
-      ForEachQuery(model, sizes, rotation.Apply(project(".k_proj", sizes.key_value_heads)));
+      ForEachQuery(model, sizes, rope.Apply(project(".k_proj", sizes.key_value_heads)));
   const ValueId values = ForEachQuery(model, sizes, project(".v_proj", sizes.key_value_heads));
   const ValueId heads = Attend(model, sizes, queries, keys, values, /*causal=*/true);
   return model.Project(name + ".o_proj", heads, sizes.width, sizes.deviation);
@@ -115,14 +115,14 @@ ForwardPass BuildLlama(ModelBuilder& model, const ModelSpec& spec) {
   const ValueId labels = TokenInput(model, sizes, "labels", 1);
 
   Builder& main = model.main();
-  const Rotation rotation(main, sizes, spec.architecture.rotary_base);
+  const Rope rope(main, sizes, spec.architecture.rotary_base);
   const ValueId words = model.NormalParameter("embed_tokens.weight",
                                               {sizes.vocabulary, sizes.width}, sizes.deviation);
   ValueId x = EmbedTokens(model, sizes, words, ids);
   for (int64_t layer = 0; layer < sizes.layers; ++layer) {
     const std::string name = fmt::format("layers.{}", layer);
     ValueId normed = RmsNorm(model, sizes, name + ".input_layernorm", x);
-    x = model.Add(x, Attention(model, sizes, rotation, name + ".self_attn", normed));
+    x = model.Add(x, Attention(model, sizes, rope, name + ".self_attn", normed));
     normed = RmsNorm(model, sizes, name + ".post_attention_layernorm", x);
     x = model.Add(x, GatedFeedForward(model, sizes, name + ".mlp", normed));
     main.Name(x, name + ".out");

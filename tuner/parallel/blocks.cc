@@ -69,7 +69,7 @@ std::vector<Waist> WaistsOf(const Program& program) {
   return waists;
 }
 
-// Those with the fewest tensors, but for any that is much wider than those around it.
+// Those with the fewest tensors, except for any that is much wider than those around it.
 std::vector<Waist> Narrowest(std::vector<Waist> waists) {
   if (waists.empty()) return waists;
   const int64_t fewest = std::ranges::min(waists, {}, &Waist::count).count;

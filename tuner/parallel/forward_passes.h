@@ -24,7 +24,7 @@ struct StagedProgram {
 StagedProgram AssignStages(const Program& forward, const OpRegistry& registry,
                            const Strategy& strategy);
 
-// Runs products in 16 bits, and the ops that follow them as far as their class allows.
+// Runs matmuls in 16 bits, and the ops that follow them as far as their class allows.
 Program LowerPrecision(const Program& forward, const OpRegistry& registry, DType precision);
 
 }  // namespace shakedown

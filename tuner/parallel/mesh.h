@@ -14,7 +14,7 @@ enum class AxisStyle {
   kMicroBatch,   // the batch too, but over time
   kAlternating,  // weights by columns and then by rows, as Megatron-LM does
   kColumns,      // every weight by columns, and activations by features
-  kGatherRows,   // as kAlternating, but between a pair of products the samples are split
+  kGatherRows,   // as kAlternating, but between a pair of matmuls the samples are split
   kScatterRows,  // the same, starting with the second of the pair
 };
 

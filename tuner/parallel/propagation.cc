@@ -153,7 +153,7 @@ class Propagation {
     }
   }
 
-  // For a product with a weight that nothing has placed yet.
+  // For a matmul with a weight that nothing has placed yet.
   char ByStyle(const OpView& op, const SplitRules& rules, const std::string& weight) const {
     const std::vector<Slot>& inputs = op.def().inputs;
     const std::string& other = inputs[0].name == weight ? inputs[1].name : inputs[0].name;
@@ -168,7 +168,7 @@ class Propagation {
       }
     }
     if (IsLookup(op.op())) return axis_.style == AxisStyle::kScatterRows ? columns : rows;
-    // One gather serves all the products of an input, where by rows each would need its own sum.
+    // One gather serves all the matmuls of an input, where by rows each would need its own sum.
     if (axis_.style == AxisStyle::kAlternating && layers_reading_[op.Operand(other)] > 1)
       return columns;
     const Placement arrives = plan_.placements[op.Operand(other)];
@@ -196,13 +196,13 @@ class Propagation {
     if (op.def->name == kParameterGradient)
       return rules.LabelOf("X", plan_.placements[view.Operand("X")]);
 
-    const bool product = IsLayer(op);
+    const bool matmul = IsLayer(op);
     std::string offered;
     char of_weight = kWhole;
     ForEachTensor(op.def->inputs, op.inputs, [&](const Slot& slot, ValueId value) {
       const char label = rules.LabelOf(slot.name, plan_.placements[value]);
       if (rules.Allows(label)) offered += label;
-      if (!product || !is_weight_[value] || slot.shape_only || of_weight != kWhole) return;
+      if (!matmul || !is_weight_[value] || slot.shape_only || of_weight != kWhole) return;
       of_weight = open_[value]          ? ByStyle(view, rules, slot.name)
                   : rules.Allows(label) ? label
                                         : kWhole;
@@ -218,7 +218,7 @@ class Propagation {
     const char wished =
         outputs.empty() ? kWhole : rules.LabelOf(op.def->outputs[0].name, wishes_[outputs[0]]);
     if (rules.Allows(wished) &&
-        (offered.empty() ? partial > 0 : product && offered.find(wished) != std::string::npos)) {
+        (offered.empty() ? partial > 0 : matmul && offered.find(wished) != std::string::npos)) {
       return wished;
     }
     if (offered.empty()) return kWhole;

@@ -13,7 +13,7 @@ struct AxisPlan {
 };
 
 // An axis that splits the batch starts from the feeds that have `batch_rows` rows. Any other starts
-// from the products with a weight, which it splits in its style. From there each op follows its
+// from the matmuls with a weight, which it splits in its style. From there each op follows its
 // split inputs, and a variable is placed as its first user wants it.
 AxisPlan Propagate(const Program& program, const MeshAxis& axis, int64_t batch_rows);
 

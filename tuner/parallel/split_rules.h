@@ -57,7 +57,7 @@ class SplitRules {
 };
 
 inline bool IsLookup(const Op& op) { return op.def->name.starts_with("lookup_table"); }
-// A product or a lookup.
+// A matmul or a lookup.
 inline bool IsLayer(const Op& op) { return op.def->precision == Precision::kLow || IsLookup(op); }
 inline bool IsCrossEntropy(const Op& op) {
   return op.def->name.starts_with("softmax_with_cross_entropy");

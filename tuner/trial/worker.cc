@@ -36,12 +36,12 @@ namespace {
 
 using Stage = ProgressBoard::Phase;
 
-void CountProductFlops(const Program& program, RankReport& report) {
+void CountMatmulFlops(const Program& program, RankReport& report) {
   ForEachOp(program.ops, [&](const Op& op) {
     if (op.def->precision != Precision::kLow) return;
     const bool repeats =
         program.name(Flatten(op.outputs).front()).find("@again") != std::string::npos;
-    (repeats ? report.recomputed_flops : report.product_flops) += CostOf({program, op}).flops;
+    (repeats ? report.recomputed_flops : report.matmul_flops) += CostOf({program, op}).flops;
   });
 }
 
@@ -129,7 +129,7 @@ class Worker {
     dataset_->StartAt(settings_.first_step);
     report_.parameter_count =
         context_.parameter_count > 0 ? context_.parameter_count : ParameterCount(trial_.main);
-    CountProductFlops(trial_.main, report_);
+    CountMatmulFlops(trial_.main, report_);
     report_.collective_bytes = TrafficOf(trial_.main, [&](int64_t ring) {
       return context_.groups.contains(ring) ? std::ssize(context_.groups.at(ring)) : 1;
     });

@@ -1,7 +1,7 @@
 
 #include "ops/attention/cuda/attention_cudnn.h"
 #include "ops/attention/family.h"
-#include "ops/common/cuda/team.cuh"
+#include "ops/common/cuda/thread_group.cuh"
 #include "ops/common/cuda/tiles.cuh"
 #include "ops/random/stream.h"
 
@@ -56,10 +56,10 @@ struct Heads {
             heads * width};
   }
 
-  // The products of a tile of a's rows, from `query` on, with a tile of b's, from `key` on.
+  // The matmuls of a tile of a's rows, from `query` on, with a tile of b's, from `key` on.
   __device__ Patch Compare(TilePair& pair, T* a, T* b, int64_t head, int64_t query,
                            int64_t key) const {
-    return pair.Product(Queries(a, head).From(query, 0), Keys(b, head).From(key, 0).Transposed());
+    return pair.Matmul(Queries(a, head).From(query, 0), Keys(b, head).From(key, 0).Transposed());
   }
 
   __device__ int64_t KeysSeenByTile(int64_t query) const {
@@ -206,20 +206,20 @@ struct Gradients {
 
 template <typename T>
 struct FindExpected : Gradients<T> {
-  Team team;
+  ThreadGroup group;
 
   __device__ void operator()() const {
     const Heads<T>& sizes = this->h;
-    team.ForEach(sizes.batch * sizes.heads * sizes.queries, [&](int64_t index) {
+    group.ForEach(sizes.batch * sizes.heads * sizes.queries, [&](int64_t index) {
       const T* const row =
           sizes.Queries(sizes.out, index / sizes.queries).From(index % sizes.queries, 0).data;
-      const Line line{team, row - sizes.out, sizes.width};
-      const float sum = line.Reduce<SumFold, kPack<T>>([&](auto at) {
+      const Line line{group, row - sizes.out, sizes.width};
+      const float sum = line.Reduce<SumReducer, kPack<T>>([&](auto at) {
         const auto a = at.Load(sizes.out);
         const auto b = at.Load(this->dout);
-        return FoldPack<SumFold>(at.Make([&](int i) { return a[i] * b[i]; }));
+        return ReducePack<SumReducer>(at.Make([&](int i) { return a[i] * b[i]; }));
       });
-      if (team.rank() == 0) this->expected[index] = sum;
+      if (group.rank() == 0) this->expected[index] = sum;
     });
   }
 };

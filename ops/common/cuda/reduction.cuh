@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ops/common/cuda/team.cuh"
+#include "ops/common/cuda/thread_group.cuh"
 
 namespace shakedown::cuda {
 
@@ -10,7 +10,7 @@ namespace shakedown::cuda {
 // into pieces by its shape alone and nothing is atomic, so every run gives the same bits.
 //
 // `Terms` has a `kCount`, and called with an At gives a state for each of its elements.
-// `Fold` is as in team.cuh, with a Finish(index, state) that stores a result.
+// `Reducer` is as in thread_group.cuh, with a Finish(index, state) that stores a result.
 
 struct ReductionPass : AroundAxis {
   constexpr int64_t piece() const { return inner == 1 ? 16384 : 128; }
@@ -29,12 +29,12 @@ inline std::vector<ReductionPass> PassesOf(const std::vector<AroundAxis>& steps)
   return passes;
 }
 
-template <typename Terms, typename Fold>
+template <typename Terms, typename Reducer>
 struct PassBody {
-  using State = typename Fold::State;
+  using State = typename Reducer::State;
 
   Terms terms;
-  Fold fold;
+  Reducer reducer;
   ReductionPass pass;
   // Null in the last pass.
   State* partials;
@@ -43,34 +43,34 @@ struct PassBody {
     if (partials != nullptr) {
       partials[index] = state;
     } else {
-      fold.Finish(index, state);
+      reducer.Finish(index, state);
     }
   }
 };
 
-// For inner == 1: a team for each piece.
-template <typename Terms, typename Fold>
-struct ReduceRows : PassBody<Terms, Fold> {
-  Team team;
+// For inner == 1: a thread group for each piece.
+template <typename Terms, typename Reducer>
+struct ReduceRows : PassBody<Terms, Reducer> {
+  ThreadGroup group;
 
   __device__ void operator()() const {
     const ReductionPass& shape = this->pass;
-    team.ForEach(shape.results(), [&](int64_t index) {
+    group.ForEach(shape.results(), [&](int64_t index) {
       const int64_t start = index % shape.pieces() * shape.piece();
-      const Line line{team, index / shape.pieces() * shape.length + start,
+      const Line line{group, index / shape.pieces() * shape.length + start,
                       std::min(shape.piece(), shape.length - start)};
-      const auto state = line.Reduce<Fold, Terms::kCount>(
-          [&](auto at) { return FoldPack<Fold>(this->terms(at)); });
-      if (team.rank() == 0) this->Emit(index, state);
+      const auto state = line.Reduce<Reducer, Terms::kCount>(
+          [&](auto at) { return ReducePack<Reducer>(this->terms(at)); });
+      if (group.rank() == 0) this->Emit(index, state);
     });
   }
 };
 
 // A block takes one piece of a strip of columns: N columns for each lane, and every eighth row for
 // each warp.
-template <typename Terms, typename Fold>
-struct ReduceColumns : PassBody<Terms, Fold> {
-  using State = typename Fold::State;
+template <typename Terms, typename Reducer>
+struct ReduceColumns : PassBody<Terms, Reducer> {
+  using State = typename Reducer::State;
   static constexpr int kWarps = kThreads / kWarp;
 
   constexpr int columns_a_lane() const {
@@ -90,10 +90,10 @@ struct ReduceColumns : PassBody<Terms, Fold> {
     const int thread = static_cast<int>(threadIdx.x);
     const int64_t column = first_column + thread % kWarp * N;
 
-    auto states = At<N>::Make([](int) { return Fold::Identity(); });
+    auto states = At<N>::Make([](int) { return Reducer::Identity(); });
     for (int64_t row = start + thread / kWarp; row < end && column < shape.inner; row += kWarps) {
       const auto more = this->terms(At<N>{origin + row * shape.inner + column});
-      states = At<N>::Make([&](int i) { return Fold::Combine(states[i], more[i]); });
+      states = At<N>::Make([&](int i) { return Reducer::Combine(states[i], more[i]); });
     }
 #pragma unroll
     for (int i = 0; i < N; ++i) of_warp[thread * N + i] = states[i];
@@ -101,7 +101,7 @@ struct ReduceColumns : PassBody<Terms, Fold> {
     if (thread < kWarp * N && first_column + thread < shape.inner) {
       State state = of_warp[thread];
       for (int warp = 1; warp < kWarps; ++warp) {
-        state = Fold::Combine(state, of_warp[warp * kWarp * N + thread]);
+        state = Reducer::Combine(state, of_warp[warp * kWarp * N + thread]);
       }
       this->Emit(result_row * shape.inner + first_column + thread, state);
     }
@@ -126,37 +126,39 @@ struct Partials {
   __device__ std::array<State, 1> operator()(At<1> at) const { return {states[at.index]}; }
 };
 
-template <typename Terms, typename Fold>
-Launch BindPass(Gpu& gpu, const PassBody<Terms, Fold>& body) {
+template <typename Terms, typename Reducer>
+Launch BindPass(Gpu& gpu, const PassBody<Terms, Reducer>& body) {
   if (body.pass.inner == 1) {
-    const Team team = Team::For(body.pass.length);
-    return BindThreads(gpu, ReduceRows<Terms, Fold>{body, team}, body.pass.results() * team.size);
+    const ThreadGroup group = ThreadGroup::For(body.pass.length);
+    return BindThreads(gpu, ReduceRows<Terms, Reducer>{body, group},
+                       body.pass.results() * group.size);
   }
-  const ReduceColumns<Terms, Fold> columns{body};
+  const ReduceColumns<Terms, Reducer> columns{body};
   return BindThreads(gpu, columns, columns.tiles() * kThreads);
 }
 
-template <typename Fold>
+template <typename Reducer>
 int64_t ReductionWorkspace(const std::vector<AroundAxis>& steps) {
   const std::vector<ReductionPass> passes = PassesOf(steps);
   int64_t states = 0;
   for (size_t i = 0; i + 1 < passes.size(); ++i) states += passes[i].results();
-  return states * static_cast<int64_t>(sizeof(typename Fold::State));
+  return states * static_cast<int64_t>(sizeof(typename Reducer::State));
 }
 
-template <typename Terms, typename Fold>
+template <typename Terms, typename Reducer>
 Launch BindReduction(Gpu& gpu, const std::vector<AroundAxis>& steps, const Terms& terms,
-                     const Fold& fold, void* workspace) {
-  using State = typename Fold::State;
+                     const Reducer& reducer, void* workspace) {
+  using State = typename Reducer::State;
   const std::vector<ReductionPass> passes = PassesOf(steps);
   std::vector<Launch> launches;
   const State* in = nullptr;
   auto* out = static_cast<State*>(workspace);
   for (const ReductionPass& pass : passes) {
     State* const partials = &pass == &passes.back() ? nullptr : out;
-    launches.push_back(launches.empty()
-                           ? BindPass<Terms, Fold>(gpu, {terms, fold, pass, partials})
-                           : BindPass<Partials<State>, Fold>(gpu, {{in}, fold, pass, partials}));
+    launches.push_back(
+        launches.empty()
+            ? BindPass<Terms, Reducer>(gpu, {terms, reducer, pass, partials})
+            : BindPass<Partials<State>, Reducer>(gpu, {{in}, reducer, pass, partials}));
     if (partials != nullptr) in = std::exchange(out, out + pass.results());
   }
   return InSequence(std::move(launches));

@@ -4,7 +4,7 @@
 
 namespace shakedown::cuda {
 
-// Matrix products in fp32 from tiles of 64 by 64. A block's threads form a square of 16 by 16, and
+// Matmuls in fp32 from tiles of 64 by 64. A block's threads form a square of 16 by 16, and
 // each keeps a patch of 4 by 4 results in registers.
 
 constexpr int kTile = 64;
@@ -109,7 +109,7 @@ struct TilePair {
   template <typename A, typename B>
   __device__ void MultiplyAdd(Patch& sums, const A& a, const B& b, int64_t depth) {
     const int rows = static_cast<int>(std::min(depth, int64_t{kTile}));
-    // The last product may still be reading.
+    // The last matmul may still be reading.
     __syncthreads();
     left.Fill(a, rows);
     right.Fill(b, rows);
@@ -122,9 +122,9 @@ struct TilePair {
     }
   }
 
-  // The first tile of the product a b.
+  // The first tile of the matmul a b.
   template <typename T>
-  __device__ Patch Product(const Matrix<T>& a, const Matrix<T>& b) {
+  __device__ Patch Matmul(const Matrix<T>& a, const Matrix<T>& b) {
     Patch sums;
     for (int64_t k = 0; k < b.rows; k += kTile) {
       MultiplyAdd(sums, a.From(0, k).Transposed(), b.From(k, 0), b.rows - k);

@@ -1,6 +1,6 @@
 #include "ops/conv/conv2d.h"
 
-#include "ops/common/cuda/team.cuh"
+#include "ops/common/cuda/thread_group.cuh"
 #include "ops/conv/cuda/conv2d_cudnn.h"
 #include "ops/conv/family.h"
 
@@ -98,15 +98,15 @@ struct ConvInputGradient : DirectConv<T> {
 template <typename T>
 struct ConvFilterGradient : DirectConv<T> {
   __device__ void operator()() const {
-    const Team team{kWarp};
+    const ThreadGroup group{kWarp};
     const Images taps = this->taps();
     const Images& out = this->shape.output;
     const Images places{false, out.batch, 1, out.size};
-    team.ForEach(taps.elements(), [&](int64_t index) {
+    group.ForEach(taps.elements(), [&](int64_t index) {
       const Images::Position tap = taps.PositionOf(index);
       const int64_t channel = tap[0] / this->outputs_a_group() * taps.channels + tap[1];
       float total = 0;
-      for (int64_t place = team.rank(); place < places.elements(); place += team.size) {
+      for (int64_t place = group.rank(); place < places.elements(); place += group.size) {
         const Images::Position at = places.PositionOf(place);
         const int64_t row = this->Source(0, at[2], tap[2]);
         const int64_t column = this->Source(1, at[3], tap[3]);
@@ -114,8 +114,8 @@ struct ConvFilterGradient : DirectConv<T> {
         total += this->Product(this->input[this->shape.input.Offset(at[0], channel, row, column)],
                                this->output[out.Offset(at[0], tap[0], at[2], at[3])]);
       }
-      total = team.Reduce<SumFold>(total);
-      if (team.rank() == 0) this->filter[index] = static_cast<T>(total);
+      total = group.Reduce<SumReducer>(total);
+      if (group.rank() == 0) this->filter[index] = static_cast<T>(total);
     });
   }
 };

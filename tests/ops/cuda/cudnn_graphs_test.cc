@@ -321,7 +321,7 @@ TEST_F(CudnnGraphs, EveryTensorGetsAnAlignedAddress) {
       const auto& arguments = engine.graph->arguments;
       std::vector<std::byte*> tensors;
       for (int i = 0; i < std::ssize(call.slots); ++i) {
-        EXPECT_EQ(std::ranges::count(arguments, i, &LoweredGraph::Argument::tensor), 1);
+        EXPECT_EQ(std::ranges::count(arguments, i, &BuiltGraph::Argument::tensor), 1);
         tensors.push_back(&memory.at(i * kCudnnAlignment));
       }
       EXPECT_NE(PackAddresses(engine, tensors, &memory[256]), nullptr);

@@ -75,12 +75,12 @@ TEST_F(Costs, TensorParallelModelsGatherNoActivationThatTheirLayoutDoesNot) {
     EXPECT_EQ(bytes(3) - bytes(2), (model == std::string("ffn") ? 2 : 4) * 8 * 8 * 32 * 4) << model;
   }
   for (const char* grid : {"tp=4,tp_mode=2d", "tp=8,tp_mode=2.5d,tp_depth=2", "tp=8,tp_mode=3d"}) {
-    const auto product_flops = [&](const std::string& strategy) {
+    const auto matmul_flops = [&](const std::string& strategy) {
       const TrialResult result = Alone(fmt::format("--model gpt2{}{}", sizes, strategy));
       return result.model_tflops_per_second / result.throughput * result.world_size;
     };
     // No product is computed twice; the vocabulary is padded by one.
-    EXPECT_TRUE(Close({product_flops(grid)}, {product_flops("dp=1")}, 0.01, 0)) << grid;
+    EXPECT_TRUE(Close({matmul_flops(grid)}, {matmul_flops("dp=1")}, 0.01, 0)) << grid;
     EXPECT_EQ(Alone("--model gpt2" + sizes + grid).collective_bytes.at("all_to_all"), 0) << grid;
   }
 }

@@ -1,0 +1,224 @@
+// The frontend is used only to spell a problem in the library's operations. Its calls that choose
+// and run engines would make the module import NVRTC, hide why an engine failed, and build a
+// variant pack at every launch.
+#include "ops/cudnn/cudnn_graph.h"
+
+#include <cudnn.h>
+
+#include <cmath>
+
+namespace shakedown::cuda {
+namespace {
+
+thread_local cudnnStatus_t last_failure = CUDNN_STATUS_SUCCESS;
+
+cudnnStatus_t Noted(cudnnStatus_t status) {
+  if (status != CUDNN_STATUS_SUCCESS) last_failure = status;
+  return status;
+}
+
+}  // namespace
+}  // namespace shakedown::cuda
+
+// The frontend turns the library's statuses into text, so they are noted on their way to it.
+#define cudnnBackendCreateDescriptor(...) \
+  shakedown::cuda::Noted(cudnnBackendCreateDescriptor(__VA_ARGS__))
+#define cudnnBackendSetAttribute(...) shakedown::cuda::Noted(cudnnBackendSetAttribute(__VA_ARGS__))
+#define cudnnBackendGetAttribute(...) shakedown::cuda::Noted(cudnnBackendGetAttribute(__VA_ARGS__))
+#define cudnnBackendFinalize(...) shakedown::cuda::Noted(cudnnBackendFinalize(__VA_ARGS__))
+#include <cudnn_frontend.h>
+
+namespace shakedown::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
+
+fe::DataType_t TypeOf(DType dtype) {
+  switch (dtype) {
+    case DType::kFloat32:
+      return fe::DataType_t::FLOAT;
+    case DType::kFloat16:
+      return fe::DataType_t::HALF;
+    case DType::kBFloat16:
+      return fe::DataType_t::BFLOAT16;
+    default:
+      Fail(ErrorType::kUnimplemented, "cuDNN is not used for {}", Name(dtype));
+  }
+}
+
+cudnnStatus_t StatusOf(fe::error_code_t code) {
+  switch (code) {
+    case fe::error_code_t::OK:
+      return CUDNN_STATUS_SUCCESS;
+    case fe::error_code_t::GRAPH_NOT_SUPPORTED:
+      return CUDNN_STATUS_NOT_SUPPORTED;
+    case fe::error_code_t::CUDNN_BACKEND_API_FAILED:
+      return last_failure == CUDNN_STATUS_SUCCESS ? CUDNN_STATUS_BAD_PARAM : last_failure;
+    default:
+      return CUDNN_STATUS_BAD_PARAM;
+  }
+}
+
+// It derives from the frontend's graph because the descriptors are protected members.
+class GraphBuilder : public fe::graph::Graph {
+ public:
+  GraphBuilder(CudnnProblem problem, int sm_version) : problem_(std::move(problem)) {
+    set_sm_version(sm_version);
+    set_io_data_type(TypeOf(problem_.tensors.at(0).dtype));
+    set_intermediate_data_type(fe::DataType_t::FLOAT);
+    set_compute_data_type(fe::DataType_t::FLOAT);
+  }
+
+  fe::error_t Run(cudnnHandle_t handle, const std::string& properties, BuiltGraph& lowered) {
+    if (handle == nullptr) {
+      const auto device = std::make_shared<fe::DeviceProperties>();
+      if (auto error = device->deserialize({properties.begin(), properties.end()});
+          error.is_bad()) {
+        return error;
+      }
+      set_device_properties(device);
+    }
+    if (problem_.is_attention()) {
+      AddAttention();
+    } else {
+      AddConv();
+    }
+    if (auto error = validate(); error.is_bad()) return error;
+    if (auto error = build_operation_graph(handle); error.is_bad()) return error;
+    lowered.operation_graph = operation_graph->get_raw_desc();
+    if (auto error = Prescribe(lowered); error.is_bad()) return error;
+    return ListArguments(lowered);
+  }
+
+ private:
+  using enum CudnnProblem::Kind;
+  using enum CudnnProblem::ConvTensor;
+  using enum CudnnProblem::AttentionTensor;
+
+  // The frontend numbers its own tensors from those that are left.
+  static int64_t UidOf(int position) { return position + 1; }
+
+  void Describe(fe::graph::Tensor_attributes& attributes, int position) const {
+    const CudnnTensor& given = problem_.tensors.at(position);
+    attributes.set_uid(UidOf(position))
+        .set_data_type(TypeOf(given.dtype))
+        .set_dim(given.dims)
+        .set_stride(given.strides)
+        .set_alignment(kCudnnAlignment);
+  }
+
+  Tensor In(int position) {
+    fe::graph::Tensor_attributes attributes;
+    Describe(attributes, position);
+    return tensor(attributes);
+  }
+
+  void Out(const Tensor& result, int position) const {
+    Describe(result->set_output(true), position);
+  }
+
+  template <typename Attributes>
+  Attributes Window() const {
+    Attributes window;
+    window.set_pre_padding(problem_.pad_before)
+        .set_post_padding(problem_.pad_after)
+        .set_stride(problem_.stride)
+        .set_dilation(problem_.dilation)
+        .set_convolution_mode(fe::ConvolutionMode_t::CROSS_CORRELATION);
+    return window;
+  }
+
+  void AddConv() {
+    if (problem_.kind == kConv) {
+      Out(conv_fprop(In(kInput), In(kFilter), Window<fe::graph::Conv_fprop_attributes>()), kOutput);
+    } else if (problem_.kind == kConvInputGradient) {
+      Out(conv_dgrad(In(kOutput), In(kFilter), Window<fe::graph::Conv_dgrad_attributes>()), kInput);
+    } else {
+      Out(conv_wgrad(In(kOutput), In(kInput), Window<fe::graph::Conv_wgrad_attributes>()), kFilter);
+    }
+  }
+
+  void AddAttention() {
+    const auto width = static_cast<double>(problem_.tensors.at(kQ).dims.at(3));
+    const auto scale = static_cast<float>(1 / std::sqrt(width));
+    if (problem_.kind == kAttention) {
+      fe::graph::SDPA_attributes attributes;
+      attributes.set_attn_scale(scale).set_causal_mask(problem_.causal).set_generate_stats(true);
+      const auto [out, log_sum_exp] = sdpa(In(kQ), In(kK), In(kV), attributes);
+      Out(out, kOut);
+      Out(log_sum_exp, kLogSumExp);
+      return;
+    }
+    fe::graph::SDPA_backward_attributes attributes;
+    attributes.set_attn_scale(scale)
+        .set_causal_mask(problem_.causal)
+        .set_deterministic_algorithm(true);
+    const auto [q, k, v] =
+        sdpa_backward(In(kQ), In(kK), In(kV), In(kOut), In(kOutGrad), In(kLogSumExp), attributes);
+    Out(q, kQGrad);
+    Out(k, kKGrad);
+    Out(v, kVGrad);
+  }
+
+  // On Blackwell, only one configuration makes attention's gradient deterministic.
+  fe::error_t Prescribe(BuiltGraph& lowered) {
+    const auto [engine, knobs] = sub_nodes.front()->override_heuristics_query();
+    if (engine < 0) return {};
+    if (auto error = create_execution_plan(engine, knobs); error.is_bad()) return error;
+    // Despite its name, this gives those that are not barred.
+    lowered.prescribed_engine = plans.get_barred_engine_configs().at(0)->get_backend_descriptor();
+    return {};
+  }
+
+  fe::error_t ListArguments(BuiltGraph& lowered) {
+    // Each is what to do with it before a launch, its offset, and its contents.
+    std::unordered_map<int64_t, std::tuple<int64_t, int64_t, std::vector<float>>> scratch;
+    constexpr int64_t kDoNothing = 2;
+    int64_t end = 0;
+    if (auto error = collect_tensors_in_workspace_subtree(scratch, end); error.is_bad()) {
+      return error;
+    }
+    lowered.scratch_bytes = get_fe_workspace_size_subtree();
+
+    if (auto error = prepare_variant_pack_template(); error.is_bad()) return error;
+    for (size_t i = 0; i < varpack_template.all_uids.size(); ++i) {
+      BuiltGraph::Argument argument{.uid = varpack_template.all_uids[i],
+                                    .scalar = varpack_template.template_ptrs[i]};
+      if (const auto found = scratch.find(argument.uid); found != scratch.end()) {
+        // Before 9.16, some attention gradients need lengths copied from the host at each launch.
+        if (std::get<0>(found->second) != kDoNothing) {
+          return {fe::error_code_t::GRAPH_NOT_SUPPORTED, "its scratch memory has to be filled"};
+        }
+        argument.scratch_offset = std::get<1>(found->second);
+      } else if (argument.scalar == nullptr) {
+        argument.tensor = static_cast<int>(argument.uid - UidOf(0));
+      }
+      lowered.arguments.push_back(argument);
+    }
+    return {};
+  }
+
+  CudnnProblem problem_;
+};
+
+}  // namespace
+
+BuiltGraph BuildGraph(const CudnnProblem& problem, void* handle, int sm_version,
+                      const std::string& properties) {
+  last_failure = CUDNN_STATUS_SUCCESS;
+  const auto lowering = std::make_shared<GraphBuilder>(problem, sm_version);
+  BuiltGraph lowered{.owner = lowering};
+  try {
+    const fe::error_t error =
+        lowering->Run(static_cast<cudnnHandle_t>(handle), properties, lowered);
+    lowered.status = StatusOf(error.code);
+    lowered.message = error.err_msg;
+  } catch (const fe::cudnnException& error) {
+    lowered.status = error.error_status;
+    lowered.message = error.what();
+  }
+  return lowered;
+}
+
+}  // namespace shakedown::cuda

@@ -1,0 +1,78 @@
+#pragma once
+
+// The source of this header is the only one that includes cuDNN's frontend, which takes over a
+// minute to compile. Any header added here makes it compile again whenever that header changes.
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/tensor_type.h"
+
+namespace shakedown::cuda {
+
+// Every tensor starts at a multiple of this, which is all that the engines ask for.
+constexpr int64_t kCudnnAlignment = 16;
+
+// Dimensions are in cuDNN's order, and the strides say how they lie in memory.
+struct CudnnTensor {
+  DType dtype = DType::kFloat32;
+  Shape dims;
+  std::vector<int64_t> strides;
+};
+
+// One piece of work for cuDNN, with no addresses.
+struct CudnnProblem {
+  enum class Kind {
+    kConv,
+    kConvInputGradient,
+    kConvFilterGradient,
+    kAttention,
+    kAttentionGradient
+  };
+  // Positions in `tensors`. A convolution's gradients take the places of what they are gradients
+  // of.
+  enum ConvTensor { kInput, kFilter, kOutput };
+  enum AttentionTensor { kQ, kK, kV, kOut, kLogSumExp, kOutGrad, kQGrad, kKGrad, kVGrad };
+
+  Kind kind = Kind::kConv;
+  std::vector<CudnnTensor> tensors;
+  // For the height and the width of a convolution. Its groups follow from the channels.
+  std::vector<int64_t> pad_before, pad_after, stride, dilation;
+  bool causal = false;
+
+  bool is_attention() const { return kind == Kind::kAttention || kind == Kind::kAttentionGradient; }
+};
+
+// A problem as a graph of the library's own operations.
+struct BuiltGraph {
+  // What the graph needs an address for: exactly one of the last three fields is set.
+  struct Argument {
+    int64_t uid = 0;
+    // A position among the problem's tensors.
+    int tensor = -1;
+    // Host memory that belongs to `owner`.
+    void* scalar = nullptr;
+    // Within the graph's scratch memory.
+    int64_t scratch_offset = -1;
+  };
+
+  // A cudnnStatus_t. Unless it is success, only `message` means anything.
+  int status = 0;
+  std::string message;
+
+  std::shared_ptr<void> owner;
+  // Backend descriptors that belong to `owner`. The second is null unless the frontend knows that
+  // only one engine configuration is right, in which case the heuristics must not be asked.
+  void* operation_graph = nullptr;
+  void* prescribed_engine = nullptr;
+  std::vector<Argument> arguments;
+  // Device memory for intermediate tensors, apart from any engine's workspace.
+  int64_t scratch_bytes = 0;
+};
+
+// `handle` is a cudnnHandle_t. Where there is no GPU it is null, and `properties` is the library's
+// JSON form of one. `sm_version` is 90 for Hopper.
+BuiltGraph BuildGraph(const CudnnProblem& problem, void* handle, int sm_version,
+                      const std::string& properties);
+
+}  // namespace shakedown::cuda

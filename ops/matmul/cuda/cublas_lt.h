@@ -1,0 +1,52 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/cuda/gpu.h"
+
+namespace shakedown::cuda {
+
+// D = epilogue(alpha op(A) op(B)), in cuBLASLt's terms.
+struct LtMatmul {
+  // As stored: column-major and dense.
+  struct Layout {
+    int64_t rows = 0;
+    int64_t columns = 0;
+    int64_t batch_stride = 0;
+    bool transposed = false;
+  };
+  struct Operands {
+    std::byte* a;
+    std::byte* b;
+    std::byte* d;
+  };
+
+  DType dtype = DType::kFloat32;
+  Layout a;
+  Layout b;
+  Layout d;
+  int64_t batch = 1;
+  float alpha = 1;
+  std::span<std::byte> workspace;
+  std::vector<Operands> calls;
+
+  // One for each row of D, or null.
+  std::byte* bias = nullptr;
+  // Needs a bias.
+  bool gelu = false;
+  // Where to keep what GELU was applied to, laid out like D, or null.
+  std::byte* gelu_input = nullptr;
+};
+
+// One line with all that the choice of an algorithm depends on.
+std::string KeyOf(Gpu& gpu, const LtMatmul& matmul);
+
+// `ops` are those that the matmul computes. It takes the fastest algorithm if they tune, else the
+// first. Empty if there is none.
+Launch BindLtMatmul(const LtMatmul& matmul, std::span<const Binding> ops);
+
+// Of the library that is loaded, such as "13.1.0".
+std::string CublasVersion();
+
+}  // namespace shakedown::cuda

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "graph/op_view.h"
+
+namespace shakedown {
+
+// matmul_v2, matmul and mul are one operation: Out[batch, m, n] = alpha * X[batch, m, k] Y[batch,
+// k, n], where either operand may be stored transposed and either's batch may broadcast.
+struct MatmulShape {
+  // The operands as stored, with at least two dimensions each.
+  Shape x;
+  Shape y;
+  bool transpose_x = false;
+  bool transpose_y = false;
+  float alpha = 1;
+  Shape batch;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  // The shape that the op gives its result.
+  Shape out;
+
+  // Where X is a stack of row-major matrices and Y is one matrix, X is taken as one tall matrix.
+  static MatmulShape Of(const AttributeView& op, const Shape& x, const Shape& y);
+  static MatmulShape Of(const OpView& op) { return Of(op, op.Dims("X"), op.Dims("Y")); }
+
+  // An operand's batch dimensions, padded to the rank of `batch`.
+  Shape BatchOf(const Shape& operand) const;
+};
+
+}  // namespace shakedown
