@@ -3,7 +3,7 @@
 
 #include "base/strings.h"
 #include "ops/registries.h"
-#include "tuner/import/paddle/lowering.h"
+#include "tuner/import/paddle/import_rules.h"
 
 namespace shakedown {
 namespace {
@@ -41,7 +41,7 @@ void PrintPage(const OpRegistry& ops) {
     std::cout << fmt::format("| `{}` | {} | {} | {} |\n", name, AsCode(def.older_names),
                              def.gradient ? "yes" : "", AsCode(fixed));
   }
-  Strings lowered = LoweredOps();
+  Strings lowered = RewrittenOps();
   std::erase_if(lowered, [&](const std::string& name) { return ops.Find(name) != nullptr; });
   std::cout << fmt::format("\nThese are [rewritten](architecture.md#programs) on import: {}.\n",
                            AsCode(lowered));

@@ -9,7 +9,7 @@
 #include "graph/builder.h"
 #include "graph/gradient_builder.h"
 #include "tuner/import/paddle/fused_variables.h"
-#include "tuner/import/paddle/lowering.h"
+#include "tuner/import/paddle/import_rules.h"
 
 namespace shakedown {
 namespace {
@@ -62,7 +62,7 @@ class Importer {
         options_(options),
         builder_(registry),
         last_reads_(LastReads(ReachableOps(desc))),
-        surroundings_{.group_sizes = options.group_sizes} {
+        context_{.group_sizes = options.group_sizes} {
     for (const std::string& name : options.outputs) last_reads_[name] = SIZE_MAX;
     if (options.startup != nullptr) fused_.AddPersistable(*options.startup);
   }
@@ -156,7 +156,7 @@ class Importer {
   void ImportOps(int block) {
     const std::vector<OpDesc>& ops = desc_.blocks[block].ops;
     for (size_t i = 0; i < ops.size(); ++i) {
-      surroundings_.following = std::span(ops).subspan(i + 1);
+      context_.following = std::span(ops).subspan(i + 1);
       ++ops_begun_;
       try {
         ImportOp(ops[i]);
@@ -212,15 +212,15 @@ class Importer {
   }
 
   void ImportPlainOp(const OpDesc& op) {
-    Lowering::Slots inputs;
+    OpImport::Slots inputs;
     for (const auto& [slot, names] : op.inputs) {
       for (const std::string& name : names) {
         if (!name.empty() && ReadsItsInputs(op)) inputs[slot].push_back(Read(name));
       }
     }
-    Lowering lowering(builder_, op, std::move(inputs), surroundings_);
-    const LoweringRule* const rule = FindLowering(op.type);
-    const Lowering::Slots outputs = rule != nullptr ? (*rule)(lowering) : lowering.As(op.type);
+    OpImport importing(builder_, op, std::move(inputs), context_);
+    const ImportRule* const rule = FindImportRule(op.type);
+    const OpImport::Slots outputs = rule != nullptr ? (*rule)(importing) : importing.As(op.type);
     for (const auto& [slot, names] : op.outputs) {
       if (!outputs.contains(slot)) {
         Fail(ErrorType::kUnimplemented, "op {}: output {} is not supported", op.type, slot);
@@ -324,7 +324,7 @@ class Importer {
   std::unordered_map<std::string_view, size_t> last_reads_;
   // Counted as ReachableOps lists them.
   size_t ops_begun_ = 0;
-  Lowering::Surroundings surroundings_;
+  OpImport::ImportContext context_;
   FusedVariables fused_;
   // A deque, so that pointers to variables stay valid as blocks open.
   std::deque<Scope> scopes_;
@@ -339,7 +339,7 @@ Strings UnsupportedOps(const ProgramDesc& desc, const OpRegistry& registry) {
     const bool known = registry.Find(op->type) != nullptr || op->type == "fetch" ||
                        op->type == ConditionalDef().name || IsDropped(*op, registry) ||
                        ForwardDefOf(*op, registry) != nullptr ||
-                       FindLowering(op->type) != nullptr || op->type == kCoalesceTensor;
+                       FindImportRule(op->type) != nullptr || op->type == kCoalesceTensor;
     if (!known) types.insert(op->type);
   }
   return {types.begin(), types.end()};

@@ -33,7 +33,7 @@ struct ImportOptions {
 
 // Converts to SSA: each write becomes a new value, and persistable variables become state. A
 // gradient op with no definition of its own becomes the ops of its forward op's gradient rule, and
-// the ops in lowering.h become those that we have.
+// the ops in import_rules.h become those that we have.
 Program Import(const ProgramDesc& desc, const OpRegistry& registry,
                const ImportOptions& options = {});
 

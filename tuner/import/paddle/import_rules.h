@@ -13,12 +13,12 @@ namespace shakedown {
 
 // One of a saved program's ops on its way into ours. A rule changes its inputs and attributes, or
 // writes it as other ops.
-class Lowering {
+class OpImport {
  public:
   using Slots = std::map<std::string, Values, std::less<>>;
 
   // What the rules know of the rest of the program.
-  struct Surroundings {
+  struct ImportContext {
     // By ring id.
     std::map<int64_t, int64_t> group_sizes;
     // By the value of a `seed` op: the `random_id` of the ops that take it.
@@ -27,15 +27,12 @@ class Lowering {
     std::span<const OpDesc> following;
   };
 
-  Lowering(Builder& builder, OpDesc op, Slots inputs, Surroundings& surroundings)
-      : builder_(builder),
-        op_(std::move(op)),
-        inputs_(std::move(inputs)),
-        surroundings_(surroundings) {}
+  OpImport(Builder& builder, OpDesc op, Slots inputs, ImportContext& context)
+      : builder_(builder), op_(std::move(op)), inputs_(std::move(inputs)), context_(context) {}
 
   Builder& builder() { return builder_; }
   const OpDesc& desc() const { return op_; }
-  Surroundings& surroundings() { return surroundings_; }
+  ImportContext& context() { return context_; }
   int64_t GroupSize(int64_t ring) const;
 
   bool Has(std::string_view slot) const { return inputs_.contains(slot); }
@@ -73,23 +70,23 @@ class Lowering {
   Builder& builder_;
   OpDesc op_;
   Slots inputs_;
-  Surroundings& surroundings_;
+  ImportContext& context_;
   // From our name for an output to the saved op's.
   std::map<std::string, std::string> saved_outputs_;
   Attributes added_;
 };
 
 // Returns the values of the saved op's outputs, each a new one.
-using LoweringRule = std::function<Lowering::Slots(Lowering&)>;
-using LoweringRules = std::map<std::string, LoweringRule, std::less<>>;
+using ImportRule = std::function<OpImport::Slots(OpImport&)>;
+using ImportRules = std::map<std::string, ImportRule, std::less<>>;
 
-void AddParallelLowerings(LoweringRules& rules);
-void AddTrainingLowerings(LoweringRules& rules);
+void AddParallelImportRules(ImportRules& rules);
+void AddTrainingImportRules(ImportRules& rules);
 
 // Null if ops of this type come in as they are.
-const LoweringRule* FindLowering(std::string_view type);
+const ImportRule* FindImportRule(std::string_view type);
 // The op types that import rewrites, sorted. Some of them also have a definition.
-Strings LoweredOps();
+Strings RewrittenOps();
 
 // Paddle stores dozens of attributes that only steer its own back ends.
 Attributes AttributesThatMatter(const OpDesc& op, const OpDef& def);

@@ -1,4 +1,4 @@
-#include "tuner/import/paddle/lowering.h"
+#include "tuner/import/paddle/import_rules.h"
 
 #include <algorithm>
 
@@ -7,11 +7,11 @@
 namespace shakedown {
 namespace {
 
-const LoweringRules& AllLowerings() {
-  static const LoweringRules rules = [] {
-    LoweringRules all;
-    AddParallelLowerings(all);
-    AddTrainingLowerings(all);
+const ImportRules& AllImportRules() {
+  static const ImportRules rules = [] {
+    ImportRules all;
+    AddParallelImportRules(all);
+    AddTrainingImportRules(all);
     return all;
   }();
   return rules;
@@ -24,40 +24,40 @@ void RequirePlain(const OpDesc& op, const std::string& attribute) {
 
 }  // namespace
 
-int64_t Lowering::GroupSize(int64_t ring) const {
-  const auto found = surroundings_.group_sizes.find(ring);
-  if (found == surroundings_.group_sizes.end()) {
+int64_t OpImport::GroupSize(int64_t ring) const {
+  const auto found = context_.group_sizes.find(ring);
+  if (found == context_.group_sizes.end()) {
     Fail(ErrorType::kNotFound, "op {}: this rank has no process group with ring id {}", op_.type,
          ring);
   }
   return found->second;
 }
 
-ValueId Lowering::Input(std::string_view slot) const {
+ValueId OpImport::Input(std::string_view slot) const {
   const auto found = inputs_.find(slot);
   Require(found != inputs_.end() && found->second.size() == 1, "op {} takes one {}", op_.type,
           slot);
   return found->second.front();
 }
 
-ValueId Lowering::Take(std::string_view slot) {
+ValueId OpImport::Take(std::string_view slot) {
   const ValueId value = Input(slot);
   inputs_.erase(inputs_.find(slot));
   return value;
 }
 
-void Lowering::RenameInput(const std::string& from, std::string to) {
+void OpImport::RenameInput(const std::string& from, std::string to) {
   if (auto slot = inputs_.extract(from)) inputs_[std::move(to)] = std::move(slot.mapped());
 }
 
-void Lowering::RenameOutput(const std::string& from, const std::string& to) {
+void OpImport::RenameOutput(const std::string& from, const std::string& to) {
   if (auto slot = op_.outputs.extract(from)) {
     op_.outputs[to] = std::move(slot.mapped());
     saved_outputs_[to] = from;
   }
 }
 
-Attribute Lowering::Find(const std::string& name, Attribute fallback) const {
+Attribute OpImport::Find(const std::string& name, Attribute fallback) const {
   RequirePlain(op_, name);
   const auto found = op_.attributes.find(name);
   if (found == op_.attributes.end()) return fallback;
@@ -69,7 +69,7 @@ Attribute Lowering::Find(const std::string& name, Attribute fallback) const {
   return *std::move(converted);
 }
 
-Lowering::Slots Lowering::As(std::string_view type) {
+OpImport::Slots OpImport::As(std::string_view type) {
   const OpDef& def = builder_.registry().Get(type);
   Arguments inputs;
   for (const auto& [slot, values] : inputs_) inputs.emplace_back(slot, values);
@@ -89,20 +89,20 @@ Lowering::Slots Lowering::As(std::string_view type) {
   return outputs;
 }
 
-void Lowering::RequireAllTaken() const {
+void OpImport::RequireAllTaken() const {
   if (inputs_.empty()) return;
   Fail(ErrorType::kUnimplemented, "op {}: input {} is not supported", op_.type,
        inputs_.begin()->first);
 }
 
-const LoweringRule* FindLowering(std::string_view type) {
-  const auto found = AllLowerings().find(type);
-  return found == AllLowerings().end() ? nullptr : &found->second;
+const ImportRule* FindImportRule(std::string_view type) {
+  const auto found = AllImportRules().find(type);
+  return found == AllImportRules().end() ? nullptr : &found->second;
 }
 
-Strings LoweredOps() {
+Strings RewrittenOps() {
   Strings types = {std::string(kCoalesceTensor)};
-  for (const auto& [type, rule] : AllLowerings()) types.push_back(type);
+  for (const auto& [type, rule] : AllImportRules()) types.push_back(type);
   std::ranges::sort(types);
   return types;
 }

@@ -1,4 +1,4 @@
-#include "tuner/import/paddle/lowering.h"
+#include "tuner/import/paddle/import_rules.h"
 
 #include <algorithm>
 #include <cmath>
@@ -38,7 +38,7 @@ OpDesc InLowerCase(std::string type, std::string out, Attributes attributes) {
   return {std::move(type), {{"x", {"x"}}}, {{"out", {std::move(out)}}}, std::move(attributes)};
 }
 
-TEST(Lowering, CollectivesOfBothVersionsGiveWhatTheirNamesSay) {
+TEST(OpImport, CollectivesOfBothVersionsGiveWhatTheirNamesSay) {
   const ProgramDesc desc = SavedWith(
       {Fed("x", {2, 2})},
       {InLowerCase("all_reduce", "sum", {}), InLowerCase("all_reduce", "max", {{"reduce_type", 1}}),
@@ -70,7 +70,7 @@ TEST(Lowering, CollectivesOfBothVersionsGiveWhatTheirNamesSay) {
   });
 }
 
-TEST(Lowering, CrossEntropyOverSplitClassesEqualsTheWholeOne) {
+TEST(OpImport, CrossEntropyOverSplitClassesEqualsTheWholeOne) {
   const auto program = [](const std::string& type, int rank, int ranks) {
     const Attributes group = {{"nranks", ranks}, {"rank", rank}, {"ignore_index", 4}};
     const ProgramDesc desc = SavedWith(
@@ -99,7 +99,7 @@ TEST(Lowering, CrossEntropyOverSplitClassesEqualsTheWholeOne) {
   });
 }
 
-TEST(Lowering, DropoutsThatShareASeedDrawOneMaskInEachStep) {
+TEST(OpImport, DropoutsThatShareASeedDrawOneMaskInEachStep) {
   const auto dropout = [](const char* seed, const std::string& out) {
     return OpDesc{"dropout", {{"X", {"x"}}, {"Seed", {seed}}}, {{"Out", {out}}}};
   };
@@ -116,7 +116,7 @@ TEST(Lowering, DropoutsThatShareASeedDrawOneMaskInEachStep) {
   EXPECT_NE(Numbers(runner.Step(feeds)[0]), Numbers(out[0]));
 }
 
-TEST(Lowering, ClipByNormShortensOnlyWhatIsTooLong) {
+TEST(OpImport, ClipByNormShortensOnlyWhatIsTooLong) {
   Runner runner(
       Import(SavedWith({Fed("x", {2})}, {FromTo("clip_by_norm", "x", "y", {{"max_norm", 2.0}})}),
              Ops(), {.outputs = {"y"}}));
@@ -124,7 +124,7 @@ TEST(Lowering, ClipByNormShortensOnlyWhatIsTooLong) {
   EXPECT_TRUE(Close(Numbers(runner.Step({Floats({2}, {1, -1})})[0]), {1, -1}, 0));
 }
 
-TEST(Lowering, AMasterCopyKeepsStepsThatSixteenBitsWouldLose) {
+TEST(OpImport, AMasterCopyKeepsStepsThatSixteenBitsWouldLose) {
   const ProgramDesc desc = SavedWith({{"w", Code(DType::kFloat16), {1}, 0, true},
                                       {"master", Code(DType::kFloat32), {1}, 0, true},
                                       Fed("g", {1}, DType::kFloat16),
@@ -143,7 +143,7 @@ TEST(Lowering, AMasterCopyKeepsStepsThatSixteenBitsWouldLose) {
   EXPECT_EQ(Numbers(runner.executor().ReadState("w"))[0], 4092);
 }
 
-TEST(Lowering, AnOpOnAFusedVariableWritesEveryMember) {
+TEST(OpImport, AnOpOnAFusedVariableWritesEveryMember) {
   const OpDesc fuse{"coalesce_tensor",
                     {{"Input", {"a", "b"}}},
                     {{"Output", {"a", "b"}}, {"FusedOutput", {"both"}}}};
@@ -161,7 +161,7 @@ TEST(Lowering, AnOpOnAFusedVariableWritesEveryMember) {
                Import(with(FromTo("mean", "both", "y")), Ops()));
 }
 
-TEST(Lowering, RefusesByName) {
+TEST(OpImport, RefusesByName) {
   const auto import = [](const OpDesc& op) {
     return Import(SavedWith({Fed("x", {2})}, {op}), Ops());
   };
@@ -179,8 +179,8 @@ TEST(Lowering, RefusesByName) {
 }
 
 // Whatever a damaged file leaves out, a rule ends in an error of the input's.
-TEST(Lowering, OpsWithoutTheirSlotsAreRefused) {
-  for (const std::string& type : LoweredOps()) {
+TEST(OpImport, OpsWithoutTheirSlotsAreRefused) {
+  for (const std::string& type : RewrittenOps()) {
     try {
       Import(SavedWith({Fed("x", {2})}, {{type, {{"Other", {"x"}}}, {{"Else", {"y"}}}}}), Ops());
       ADD_FAILURE() << type;

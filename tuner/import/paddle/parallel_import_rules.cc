@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tuner/import/paddle/lowering.h"
+#include "tuner/import/paddle/import_rules.h"
 
 namespace shakedown {
 namespace {
@@ -11,19 +11,19 @@ namespace {
 enum ReduceType : int64_t { kSum = 0, kMax = 1, kMin = 2, kAverage = 4 };
 
 // Paddle 3's collectives have lower-case slots.
-Lowering::Slots AsCollective(Lowering& op, std::string_view type) {
+OpImport::Slots AsCollective(OpImport& op, std::string_view type) {
   op.RenameInput("x", "X");
   op.RenameOutput("out", "Out");
   return op.As(type);
 }
 
-LoweringRule CollectiveNamed(const char* type) {
-  return [type](Lowering& op) { return AsCollective(op, type); };
+ImportRule CollectiveNamed(const char* type) {
+  return [type](OpImport& op) { return AsCollective(op, type); };
 }
 
-Lowering::Slots Averaged(Lowering& op, std::string_view sum) {
+OpImport::Slots Averaged(OpImport& op, std::string_view sum) {
   const double share = 1 / static_cast<double>(op.GroupSize(op.Int("ring_id", 0)));
-  Lowering::Slots outputs = AsCollective(op, sum);
+  OpImport::Slots outputs = AsCollective(op, sum);
   for (auto& [slot, values] : outputs) {
     for (ValueId& value : values) {
       Require(IsFloat(op.builder().TypeOf(value).dtype), "op {} cannot average integers",
@@ -34,7 +34,7 @@ Lowering::Slots Averaged(Lowering& op, std::string_view sum) {
   return outputs;
 }
 
-Lowering::Slots ByReduceType(Lowering& op, const std::map<int64_t, const char*>& types) {
+OpImport::Slots ByReduceType(OpImport& op, const std::map<int64_t, const char*>& types) {
   const int64_t kind = op.Int("reduce_type", kSum);
   if (kind == kAverage) return Averaged(op, types.at(kSum));
   if (!types.contains(kind)) {
@@ -44,7 +44,7 @@ Lowering::Slots ByReduceType(Lowering& op, const std::map<int64_t, const char*>&
 }
 
 // The members' tensors side by side along the last axis.
-ValueId GatherLastAxis(Lowering& op, ValueId part) {
+ValueId GatherLastAxis(OpImport& op, ValueId part) {
   const int64_t members = op.Int("nranks", 1);
   Shape shape = op.builder().TypeOf(part).shape;
   Require(!shape.empty(), "op {} cannot join scalars", op.desc().type);
@@ -56,13 +56,13 @@ ValueId GatherLastAxis(Lowering& op, ValueId part) {
   return op.Emit("reshape2", {{"X", all}}, {{"shape", shape}});
 }
 
-Lowering::Slots ConcatAcrossRanks(Lowering& op) {
+OpImport::Slots ConcatAcrossRanks(OpImport& op) {
   const ValueId part = op.Take("X");
   op.RequireAllTaken();
   return {{"Out", {GatherLastAxis(op, part)}}};
 }
 
-Lowering::Slots OwnPart(Lowering& op) {
+OpImport::Slots OwnPart(OpImport& op) {
   op.Set("axis", -1);
   op.Set("parts", op.Int("nranks", 1));
   op.Set("part", op.Int("rank", 0));
@@ -70,7 +70,7 @@ Lowering::Slots OwnPart(Lowering& op) {
   return op.As("take_part");
 }
 
-Lowering::Slots Receive(Lowering& op) {
+OpImport::Slots Receive(OpImport& op) {
   const Shape shape = op.Get("out_shape", Ints());
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
     Fail(ErrorType::kUnimplemented, "op {}: out_shape {} is not known before the first step",
@@ -83,7 +83,7 @@ Lowering::Slots Receive(Lowering& op) {
 }
 
 // Each member has an equal run of the classes, in the order of the group.
-Attributes SplitClasses(Lowering& op, std::string_view scores) {
+Attributes SplitClasses(OpImport& op, std::string_view scores) {
   const Shape shape = op.builder().TypeOf(op.Input(scores)).shape;
   Require(!shape.empty(), "op {}: {} must not be a scalar", op.desc().type, scores);
   Attributes range = {{"split_ring", op.Int("ring_id", 0)},
@@ -92,11 +92,11 @@ Attributes SplitClasses(Lowering& op, std::string_view scores) {
   return range;
 }
 
-Lowering::Slots SplitCrossEntropy(Lowering& op) {
+OpImport::Slots SplitCrossEntropy(OpImport& op) {
   const Attributes range = SplitClasses(op, "Logits");
   const ValueId own = op.Emit("split_log_sum_exp", {{"Logits", op.Input("Logits")}}, range);
   op.SetInput("LogSumExps", GatherLastAxis(op, own));
-  Lowering::Slots outputs = op.As("split_cross_entropy");
+  OpImport::Slots outputs = op.As("split_cross_entropy");
   // Only the member that has a label gives its loss.
   for (ValueId& loss : outputs["Loss"]) {
     loss = op.Emit("c_allreduce_sum", {{"X", loss}}, {{"ring_id", op.Int("ring_id", 0)}});
@@ -106,15 +106,15 @@ Lowering::Slots SplitCrossEntropy(Lowering& op) {
 
 // Paddle 2.6 leaves out the size of the whole table, which synthetic ids need. The all-reduce that
 // completes the result tells how many ranks have a part.
-Lowering::Slots SplitEmbedding(Lowering& op) {
-  const std::span<const OpDesc> following = op.surroundings().following;
+OpImport::Slots SplitEmbedding(OpImport& op) {
+  const std::span<const OpDesc> following = op.context().following;
   const Shape table = op.builder().TypeOf(op.Input("W")).shape;
   const auto out = op.desc().outputs.find("Out");
   if (op.Int("vocab_size", -1) < 0 && !table.empty() && !following.empty() &&
       out != op.desc().outputs.end()) {
     const OpDesc& next = following.front();
     const bool completes = next.inputs.size() == 1 && next.inputs.begin()->second == out->second;
-    for (const auto& [ring, members] : op.surroundings().group_sizes) {
+    for (const auto& [ring, members] : op.context().group_sizes) {
       const auto named = next.attributes.find("ring_id");
       if (!completes || named == next.attributes.end() || named->second != Attribute(ring))
         continue;
@@ -126,14 +126,14 @@ Lowering::Slots SplitEmbedding(Lowering& op) {
 
 }  // namespace
 
-void AddParallelLowerings(LoweringRules& rules) {
-  rules["all_reduce"] = [](Lowering& op) {
+void AddParallelImportRules(ImportRules& rules) {
+  rules["all_reduce"] = [](OpImport& op) {
     return ByReduceType(
         op, {{kSum, "c_allreduce_sum"}, {kMax, "c_allreduce_max"}, {kMin, "c_allreduce_min"}});
   };
-  rules["reduce"] = [](Lowering& op) { return ByReduceType(op, {{kSum, "c_reduce_sum"}}); };
-  rules["c_allreduce_avg"] = [](Lowering& op) { return Averaged(op, "c_allreduce_sum"); };
-  rules["c_reduce_avg"] = [](Lowering& op) { return Averaged(op, "c_reduce_sum"); };
+  rules["reduce"] = [](OpImport& op) { return ByReduceType(op, {{kSum, "c_reduce_sum"}}); };
+  rules["c_allreduce_avg"] = [](OpImport& op) { return Averaged(op, "c_allreduce_sum"); };
+  rules["c_reduce_avg"] = [](OpImport& op) { return Averaged(op, "c_reduce_sum"); };
   rules["mp_allreduce_sum"] = CollectiveNamed("c_allreduce_sum");
   rules["broadcast"] = CollectiveNamed("c_broadcast");
   rules["all_gather"] = CollectiveNamed("c_allgather");
@@ -149,7 +149,7 @@ void AddParallelLowerings(LoweringRules& rules) {
 
   rules["c_embedding"] = SplitEmbedding;
   rules["c_softmax_with_cross_entropy"] = SplitCrossEntropy;
-  rules["c_softmax_with_cross_entropy_grad"] = [](Lowering& op) {
+  rules["c_softmax_with_cross_entropy_grad"] = [](OpImport& op) {
     SplitClasses(op, "Softmax");
     return op.As("softmax_with_cross_entropy_grad");
   };

@@ -1,18 +1,18 @@
 // The ops that mixed precision, recomputation, clipping and gradient merge add to a program.
 
-#include "tuner/import/paddle/lowering.h"
+#include "tuner/import/paddle/import_rules.h"
 
 namespace shakedown {
 namespace {
 
-ValueId InType(Lowering& op, ValueId value, DType dtype) {
+ValueId InType(OpImport& op, ValueId value, DType dtype) {
   const DType own = op.builder().TypeOf(value).dtype;
   if (own == dtype) return value;
   return op.Emit("cast", {{"X", value}}, {{"in_dtype", Code(own)}, {"out_dtype", Code(dtype)}});
 }
 
 // With a master copy, that is what is updated, and the 16-bit parameter is rounded from it.
-Lowering::Slots UpdateParameter(Lowering& op) {
+OpImport::Slots UpdateParameter(OpImport& op) {
   const std::string type = op.desc().type;
   op.SetInput("LearningRate", InType(op, op.Input("LearningRate"), DType::kFloat32));
   if (!op.Has("MasterParam")) return op.As(type);
@@ -25,7 +25,7 @@ Lowering::Slots UpdateParameter(Lowering& op) {
   op.SetInput("Grad", InType(op, op.Input("Grad"), op.builder().TypeOf(master).dtype));
   op.Withhold("ParamOut");
   op.RenameOutput("MasterParamOut", "ParamOut");
-  Lowering::Slots outputs = op.As(type);
+  OpImport::Slots outputs = op.As(type);
   Require(outputs.contains("MasterParamOut"), "op {}: output MasterParamOut is missing", type);
   outputs["ParamOut"] = {
       op.Emit("cast", {{"X", outputs["MasterParamOut"]}}, {{"out_dtype", Code(half)}})};
@@ -33,7 +33,7 @@ Lowering::Slots UpdateParameter(Lowering& op) {
 }
 
 // Zero stands for a fresh seed in every step, which our random ops have without being told.
-Lowering::Slots SeedValue(Lowering& op) {
+OpImport::Slots SeedValue(OpImport& op) {
   op.Set("shape", Ints{1});
   op.Set("dtype", Code(DType::kInt32));
   op.Set("str_value", std::to_string(op.Int("seed", 0)));
@@ -41,21 +41,21 @@ Lowering::Slots SeedValue(Lowering& op) {
 }
 
 // Ops that take one seed draw the same mask, so a recomputed dropout repeats the first.
-Lowering::Slots SeededDropout(Lowering& op) {
+OpImport::Slots SeededDropout(OpImport& op) {
   if (!op.Has("Seed")) return op.As("dropout");
   const ValueId seed = op.Take("Seed");
   Attributes folded = {{"seed", 0}};
   op.builder().Fold(Slot("Seed").Overrides("seed"), {seed}, folded);
   op.Set("seed", folded.at("seed"));
   op.Set("fix_seed", true);
-  int64_t& id = op.surroundings().random_ids.try_emplace(seed, -1).first->second;
+  int64_t& id = op.context().random_ids.try_emplace(seed, -1).first->second;
   op.Set("random_id", id);
-  Lowering::Slots outputs = op.As("dropout");
+  OpImport::Slots outputs = op.As("dropout");
   id = std::get<int64_t>(op.added().at("random_id"));
   return outputs;
 }
 
-Lowering::Slots ClipByNorm(Lowering& op) {
+OpImport::Slots ClipByNorm(OpImport& op) {
   const ValueId x = op.Take("X");
   op.RequireAllTaken();
   const double most = op.Get("max_norm", 0.0);
@@ -71,7 +71,7 @@ Lowering::Slots ClipByNorm(Lowering& op) {
 }
 
 // Gradient merge clears its sums with this.
-Lowering::Slots SetWholeTensor(Lowering& op) {
+OpImport::Slots SetWholeTensor(OpImport& op) {
   const ValueId input = op.Take("Input");
   op.RequireAllTaken();
   const Reals values = op.Get("values", Reals());
@@ -84,17 +84,17 @@ Lowering::Slots SetWholeTensor(Lowering& op) {
 
 }  // namespace
 
-void AddTrainingLowerings(LoweringRules& rules) {
+void AddTrainingImportRules(ImportRules& rules) {
   for (const char* type : {"sgd", "momentum", "adam", "adamw"}) rules[type] = UpdateParameter;
   rules["seed"] = SeedValue;
   rules["dropout"] = SeededDropout;
   rules["clip_by_norm"] = ClipByNorm;
   rules["set_value"] = SetWholeTensor;
   // Zeros, so that no result depends on what the arena held.
-  rules["empty"] = [](Lowering& op) { return op.As("fill_constant"); };
+  rules["empty"] = [](OpImport& op) { return op.As("fill_constant"); };
   // A kernel reads a tensor wherever it is.
   for (const char* type : {"memcpy", "memcpy_d2h", "share_data"}) {
-    rules[type] = [](Lowering& op) { return op.As("assign"); };
+    rules[type] = [](OpImport& op) { return op.As("assign"); };
   }
 }
 
