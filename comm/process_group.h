@@ -42,7 +42,7 @@ class ProcessGroup {
   virtual void SendReceive(int peer, Messages sent, Messages received) = 0;
   virtual void Barrier() = 0;
   // Makes several calls that do not depend on each other, as one where that is cheaper.
-  virtual void Together(const std::function<void()>& calls) { calls(); }
+  virtual void GroupCalls(const std::function<void()>& calls) { calls(); }
   // Ends the group in good order, once every member has finished with it. A group that is destroyed
   // without this does not wait for the others.
   virtual void Close() {}

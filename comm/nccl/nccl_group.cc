@@ -126,7 +126,7 @@ class NcclGroup final : public ProcessGroup, public PeerLink {
 
   // As sends and receives, since ncclAlltoAll is newer than the NCCL in some of PyTorch's wheels.
   void AllToAll(const void* in, void* out, int64_t bytes) override {
-    Together([&] {
+    GroupCalls([&] {
       for (int peer = 0; peer < size_; ++peer) {
         Send(static_cast<const std::byte*>(in) + peer * bytes, bytes, peer);
         Receive(static_cast<std::byte*>(out) + peer * bytes, bytes, peer);
@@ -135,13 +135,13 @@ class NcclGroup final : public ProcessGroup, public PeerLink {
   }
 
   void SendReceive(int peer, Messages sent, Messages received) override {
-    Together([&] {
+    GroupCalls([&] {
       for (const auto message : sent) Send(message.data(), message.size(), peer);
       for (const auto message : received) Receive(message.data(), message.size(), peer);
     });
   }
 
-  void Together(const std::function<void()>& calls) override {
+  void GroupCalls(const std::function<void()>& calls) override {
     CheckNccl(ncclGroupStart(), "starting a group of calls");
     try {
       calls();

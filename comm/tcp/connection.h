@@ -32,7 +32,7 @@ std::optional<Descriptor> Connect(const Address& address, double seconds);
 struct Message {
   // The value is the version of the protocol too.
   enum class Verb : uint32_t {
-    kHello = 0x53440100,  // the run's token, and a seat or none
+    kHello = 0x53440100,  // the run's token, and a member name or none
     kWelcome,
     kRefusal,  // the reason is the value
     kEntry,    // to the server, sets a key unless it is set; from it, a key that is watched

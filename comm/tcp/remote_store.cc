@@ -5,8 +5,8 @@
 
 namespace shakedown {
 
-RemoteStore::RemoteStore(const Address& address, const std::string& token, const std::string& seat,
-                         const std::function<void(double)>& pause)
+RemoteStore::RemoteStore(const Address& address, const std::string& token,
+                         const std::string& member, const std::function<void(double)>& pause)
     : address_(address) {
   constexpr double kConnectSeconds = 1;
   constexpr double kPauseSeconds = 0.02;
@@ -15,7 +15,7 @@ RemoteStore::RemoteStore(const Address& address, const std::string& token, const
     std::optional<Descriptor> socket = Connect(address, kConnectSeconds);
     if (!socket) continue;
     connection_.emplace(*std::move(socket), kMaxStoreMessageBytes);
-    connection_->Send({Message::Verb::kHello, token, seat});
+    connection_->Send({Message::Verb::kHello, token, member});
     for (greeting_.reset(); !greeting_ && !severed(); pause(0)) Listen(kPauseSeconds);
     if (greeting_ && greeting_->verb == Message::Verb::kWelcome) return;
     if (greeting_ && greeting_->verb == Message::Verb::kRefusal && ++refusals > kMostRefusals) {

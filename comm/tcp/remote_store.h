@@ -15,7 +15,7 @@ class RemoteStore : public Store {
  public:
   // Tries until it is admitted, since the server may not have started, or may be an earlier run's
   // that is ending. `pause(seconds)` is called between attempts, and throws to give up.
-  RemoteStore(const Address& address, const std::string& token, const std::string& seat,
+  RemoteStore(const Address& address, const std::string& token, const std::string& member,
               const std::function<void(double)>& pause);
 
   void Set(const std::string& key, const std::string& value) override;

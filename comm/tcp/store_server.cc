@@ -22,7 +22,7 @@ constexpr size_t kMaxHelloBytes = 1 << 16;
 struct Client {
   Connection connection;
   bool admitted = false;
-  std::string seat;
+  std::string member;
   std::set<std::string> keys;
   std::vector<std::string> prefixes;
 
@@ -38,7 +38,7 @@ class Server {
       : listener_(listener), token_(token) {}
 
   void Run() {
-    while (seats_taken_ == 0 || seats_left_ < seats_taken_) {
+    while (members_joined_ == 0 || members_left_ < members_joined_) {
       std::vector<pollfd> sockets;
       for (const Client& client : clients_) sockets.push_back(client.connection.Interest());
       sockets.push_back({listener_.number(), POLLIN, 0});
@@ -57,16 +57,16 @@ class Server {
     while (const std::optional<Message> message = client.connection.Receive()) {
       client.admitted ? Answer(client, *message) : Greet(client, *message);
     }
-    if (!client.connection.closed() || client.seat.empty()) return;
-    ++seats_left_;
-    Set(kLeftPrefix + client.seat, "");
+    if (!client.connection.closed() || client.member.empty()) return;
+    ++members_left_;
+    Set(kLeftPrefix + client.member, "");
   }
 
   void Greet(Client& client, const Message& hello) {
-    const std::string& seat = hello.value;
+    const std::string& member = hello.value;
     const char* const refusal = hello.verb != Verb::kHello ? "it speaks another protocol"
                                 : hello.key != token_      ? "it belongs to another run"
-                                : entries_.contains(kJoinedPrefix + seat)
+                                : entries_.contains(kJoinedPrefix + member)
                                     ? "this rank has joined it already"
                                     : nullptr;
     if (refusal != nullptr) {
@@ -76,10 +76,10 @@ class Server {
     client.admitted = true;
     client.connection.AllowUpTo(kMaxStoreMessageBytes);
     client.connection.Send({Verb::kWelcome});
-    if (seat.empty()) return;
-    client.seat = seat;
-    ++seats_taken_;
-    Set(kJoinedPrefix + seat, "");
+    if (member.empty()) return;
+    client.member = member;
+    ++members_joined_;
+    Set(kJoinedPrefix + member, "");
   }
 
   void Answer(Client& client, const Message& request) {
@@ -103,8 +103,8 @@ class Server {
   const std::string& token_;
   std::list<Client> clients_;
   std::map<std::string, std::string> entries_;
-  int seats_taken_ = 0;
-  int seats_left_ = 0;
+  int members_joined_ = 0;
+  int members_left_ = 0;
 };
 
 }  // namespace

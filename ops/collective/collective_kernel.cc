@@ -48,7 +48,7 @@ Launch BindBucket(const Binding& op, const Run& run) {
     calls.emplace_back([=] { run(call); });
   }
   if (calls.size() == 1) return calls.front();
-  return [&group, all = InSequence(std::move(calls))] { group.Together(all); };
+  return [&group, all = InSequence(std::move(calls))] { group.GroupCalls(all); };
 }
 
 // Gives each output its input, for the collectives that may write nothing.

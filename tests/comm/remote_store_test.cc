@@ -21,8 +21,8 @@ class RemoteStores : public testing::Test {
     first_ = Join("ours", "0");
   }
 
-  std::unique_ptr<RemoteStore> Join(const std::string& token, const std::string& seat) const {
-    return std::make_unique<RemoteStore>(address_, token, seat, [](double /*seconds*/) {});
+  std::unique_ptr<RemoteStore> Join(const std::string& token, const std::string& launch) const {
+    return std::make_unique<RemoteStore>(address_, token, launch, [](double /*seconds*/) {});
   }
 
   Address address_{"127.0.0.1"};

@@ -269,11 +269,11 @@ TEST_F(EmulatedTrials, SlowResNet50GivesTheCpusLosses) {
        "--startup programs/resnet50_train/trainer_0_startup_program.desc --loss mean_0.tmp_0");
   const std::string steps = " --profile_start_step 1 --profile_end_step 2 --timeout 3000";
   const TrialResult cpu = Replay("trial --device cpu" + steps);
-  const TrialResult nudged = Replay("trial --device cpu --nudge_weights" + steps);
+  const TrialResult perturbed = Replay("trial --device cpu --nudge_weights" + steps);
   const TrialResult gpu = Replay("trial --device cuda" + steps);
   ASSERT_TRUE(Succeeded(gpu));
   EXPECT_TRUE(Close({gpu.losses[0]}, {cpu.losses[0]}, 1e-4, 0));
-  const double drift = std::abs(nudged.losses.at(1) - cpu.losses[1]);
+  const double drift = std::abs(perturbed.losses.at(1) - cpu.losses[1]);
   fmt::print("losses {} and {}, drift {}\n", gpu.losses[1], cpu.losses[1], drift);
   EXPECT_LE(std::abs(gpu.losses[1] - cpu.losses[1]), std::max(1e-4, 10 * drift));
 }

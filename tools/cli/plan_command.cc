@@ -142,8 +142,8 @@ int PlanCommand(const Strings& arguments) {
   if (strategies.empty()) {
     ranking.candidates =
         request.space.Candidates(machine.ranks, ModelOutline(packer.model()), machine.hardware);
-    SurveyComparable(planner, packer.model(), request.space.space.only.contains("micro_batch"),
-                     ranking.candidates);
+    PrescreenComparable(planner, packer.model(), request.space.space.only.contains("micro_batch"),
+                        ranking.candidates);
   }
   TellOfMissingKernels(planner.why_no_kernels(), ranking);
   const std::string heading = fmt::format(

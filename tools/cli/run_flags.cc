@@ -101,7 +101,7 @@ void AddRunFlags(Flags& flags, RunSettings& settings) {
   flags.AddSwitch(
       "nudge_weights",
       "Move the weights by as much as rounding does, to see how the model amplifies that",
-      settings.nudge_weights);
+      settings.perturb_weights);
   flags.Add("skip_updates", "N", "In fp16, make the first N steps overflow",
             SetWhole(settings.skip_updates, 0));
   flags.Add("loss_scale_after_skips", "X", "The loss scale that follows those steps (default 1)",

@@ -120,8 +120,8 @@ int TuneCommand(const Strings& arguments) {
     std::cerr << fmt::format("{:<10}{}\n", "Note", note);
 
   const Planner planner(packer, machine.hardware);
-  SurveyComparable(planner, packer.model(), request.space.space.only.contains("micro_batch"),
-                   candidates);
+  PrescreenComparable(planner, packer.model(), request.space.space.only.contains("micro_batch"),
+                      candidates);
   request.options.lone_rank_bytes = LoneRankBytes(machine, settings);
   TrialStore store(request.out, packer,
                    BuildDescription() + machine.hardware.name +

@@ -51,7 +51,7 @@ void CompareAnswers(const Answers& was, const Answers& is, bool same_files, doub
   if (std::ranges::none_of(deviations, beyond)) return;
 
   const std::vector<Deviation> drifts =
-      same_files ? Deviations(is, reruns.nudged()) : std::vector<Deviation>(deviations.size());
+      same_files ? Deviations(is, reruns.perturbed()) : std::vector<Deviation>(deviations.size());
   double drift = 0;
   for (size_t i = 0; i < deviations.size(); ++i) {
     // Two runs that have parted may cross again by chance, so a loss has the drift of those before.

@@ -17,7 +17,7 @@ struct Tolerances {
 // Further runs of the program, which are asked for only to confirm a difference.
 struct Reruns {
   // With the weights moved as rounding moves them.
-  std::function<Answers()> nudged;
+  std::function<Answers()> perturbed;
   std::function<double()> step_seconds;
 };
 

@@ -157,11 +157,11 @@ class Examination {
   }
 
   void Compare(const Observation& now) {
-    RunSettings nudged = run_;
-    nudged.nudge_weights = true;
+    RunSettings perturbed = run_;
+    perturbed.perturb_weights = true;
     const Findings findings = CompareWithRecord(
         *recorded_, now, settings_.tolerances,
-        {.nudged = [&] { return Measure(nudged).answers; },
+        {.perturbed = [&] { return Measure(perturbed).answers; },
          .step_seconds = [&] { return TimeAgain(now.run.value().step_seconds); }});
     std::ranges::copy(findings.failures, std::back_inserter(outcome_.reasons));
     std::ranges::copy(findings.notes, std::back_inserter(outcome_.notes));

@@ -15,7 +15,7 @@
 #include "tuner/cost/calibration.h"
 #include "tuner/launch/launcher.h"
 #include "tuner/trial/core_share.h"
-#include "tuner/trial/launcher_seat.h"
+#include "tuner/trial/launch_environment.h"
 
 namespace shakedown {
 namespace {
@@ -196,17 +196,17 @@ Machine ProbeLaunched(const RunSettings& settings, std::optional<int> ranks,
 void DescribeLaunchedHost(const RunSettings& settings, const fs::path& folder) {
   // 10 Gbit/s Ethernet. Only the order in which candidates are tried rests on it.
   constexpr Hardware::Link kUsualNetwork{5e-5, 1e9};
-  const LauncherSeat seat = LauncherSeat::Find().value_or(LauncherSeat());
+  const LaunchEnvironment launch = LaunchEnvironment::Find().value_or(LaunchEnvironment());
   FolderStore store(folder);
-  const double cores = AgreeOnCoreShare(store, seat.rank, seat.size);
-  if (seat.local_rank != 0) return;
+  const double cores = AgreeOnCoreShare(store, launch.rank, launch.size);
+  if (launch.local_rank != 0) return;
   // The launcher may show each process only its own GPU.
   const int gpus = CountGpusInChild(settings);
-  Hardware hardware = ProbeHere(settings, gpus == 1 ? 1 : seat.local_size, cores, {}).hardware;
-  hardware.devices_per_node = seat.local_size;
+  Hardware hardware = ProbeHere(settings, gpus == 1 ? 1 : launch.local_size, cores, {}).hardware;
+  hardware.devices_per_node = launch.local_size;
   if (gpus == 0) hardware.between_nodes = kUsualNetwork;
-  WriteFileAtomically(folder / fmt::format("{}.json", seat.rank),
-                      Json{{"ranks", seat.size}, {"hardware", ToJson(hardware)}}.dump());
+  WriteFileAtomically(folder / fmt::format("{}.json", launch.rank),
+                      Json{{"ranks", launch.size}, {"hardware", ToJson(hardware)}}.dump());
 }
 
 Machine Machine::Probe(const RunSettings& settings, std::optional<int> ranks,

@@ -68,7 +68,7 @@ void ProvenanceKeys(Origin& origin, const Key& key) {
   key("overlap", origin.settings.overlap);
   key("only_rank", origin.settings.only_rank);
   key("first_step", origin.settings.first_step);
-  key("nudge_weights", origin.settings.nudge_weights);
+  key("nudge_weights", origin.settings.perturb_weights);
   key("skip_updates", origin.settings.skip_updates);
   key("loss_scale_after_skips", origin.settings.loss_scale_after_skips);
   key("run_token", origin.run_token);

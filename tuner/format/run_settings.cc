@@ -56,7 +56,7 @@ Strings RunSettings::ToArguments() const {
   add("staging_folder", &RunSettings::staging_folder);
   if (check_numerics) words.emplace_back("--check_numerics");
   add("first_step", &RunSettings::first_step);
-  if (nudge_weights) words.emplace_back("--nudge_weights");
+  if (perturb_weights) words.emplace_back("--nudge_weights");
   add("skip_updates", &RunSettings::skip_updates);
   add("loss_scale_after_skips", &RunSettings::loss_scale_after_skips);
   if (digest) words.emplace_back("--digest");

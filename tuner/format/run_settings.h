@@ -31,7 +31,7 @@ struct RunSettings {
   bool check_numerics = false;
   bool digest = false;
   // Moves the parameters as rounding would before step 0, to show how the model amplifies that.
-  bool nudge_weights = false;
+  bool perturb_weights = false;
   // Step 0 gets the data and the random numbers of this step, as when training resumes.
   int64_t first_step = 0;
   // When the CPU runs collectives: "on", "off" or "late" as in Overlapping, or "auto".

@@ -7,27 +7,28 @@
 #include "tuner/format/rank_log.h"
 #include "tuner/import/load_context.h"
 #include "tuner/launch/paddle_launch.h"
-#include "tuner/trial/launcher_seat.h"
+#include "tuner/trial/launch_environment.h"
 
 namespace shakedown {
 namespace {
 
 // A context other than rank 0's names its rank as plainly as --rank does.
-bool TakesLaunchersRank(const TrialRequest& request, const std::optional<LauncherSeat>& seat) {
-  if (!seat || request.rank || request.settings.only_rank >= 0) return false;
+bool TakesLaunchersRank(const TrialRequest& request,
+                        const std::optional<LaunchEnvironment>& launch) {
+  if (!launch || request.rank || request.settings.only_rank >= 0) return false;
   std::error_code unreadable;
   return fs::is_directory(request.context_file, unreadable) ||
-         (seat->size > 1 && request.context_file.filename() == ContextFileName(0));
+         (launch->size > 1 && request.context_file.filename() == ContextFileName(0));
 }
 
-std::optional<Address> MeetingAddress(const std::string& wish,
-                                      const std::optional<LauncherSeat>& seat) {
-  if (wish.empty() || (seat && seat->local_size == seat->size)) return std::nullopt;
+std::optional<Address> RendezvousAddress(const std::string& wish,
+                                         const std::optional<LaunchEnvironment>& launch) {
+  if (wish.empty() || (launch && launch->local_size == launch->size)) return std::nullopt;
   if (wish != "launcher") return Address::Parse(wish);
-  Require(seat && !seat->address.empty(),
+  Require(launch && !launch->address.empty(),
           "--rendezvous launcher needs MASTER_ADDR and MASTER_PORT, or PADDLE_MASTER, from the "
           "launcher of these ranks; give HOST:PORT");
-  Address address = Address::Parse(seat->address);
+  Address address = Address::Parse(launch->address);
   // The launcher listens on its own.
   ++address.port;
   return address;
@@ -74,15 +75,15 @@ Assignment::Assignment(const TrialRequest& request)
       result_file(request.result_file),
       refusal(request.usage_error) {
   const RunSettings& settings = request.settings;
-  std::optional<LauncherSeat> seat = LauncherSeat::Find();
-  const bool seated = TakesLaunchersRank(request, seat);
-  const std::optional<int> rank = seated ? seat->rank : request.rank;
+  std::optional<LaunchEnvironment> launch = LaunchEnvironment::Find();
+  const bool launched = TakesLaunchersRank(request, launch);
+  const std::optional<int> rank = launched ? launch->rank : request.rank;
   std::error_code unreadable;
   const bool is_folder = fs::is_directory(context_file, unreadable);
   const fs::path folder = is_folder ? context_file : FolderOf(context_file);
-  if (is_folder || seated)
+  if (is_folder || launched)
     context_file = folder / ContextFileName(rank.value_or(std::max<int>(settings.only_rank, 0)));
-  const int contexts = seated ? CountContexts(folder) : 0;
+  const int contexts = launched ? CountContexts(folder) : 0;
   spare = request.allows_spares && contexts > 0 && rank >= contexts;
   if (spare) return;
 
@@ -96,10 +97,10 @@ Assignment::Assignment(const TrialRequest& request)
     }
   };
   attempt([&] {
-    Require(
-        contexts == 0 || seat->size == contexts || (request.allows_spares && seat->size > contexts),
-        "{} started {} process(es), but the trial has {} rank(s)", seat ? seat->launcher : "",
-        seat ? seat->size : 0, contexts);
+    Require(contexts == 0 || launch->size == contexts ||
+                (request.allows_spares && launch->size > contexts),
+            "{} started {} process(es), but the trial has {} rank(s)",
+            launch ? launch->launcher : "", launch ? launch->size : 0, contexts);
   });
   std::vector<fs::path> inputs = {context_file};
   bool knows_inputs = false;
@@ -140,13 +141,13 @@ Assignment::Assignment(const TrialRequest& request)
   RequireLogIsReplaceable(FolderOf(result_file), context.rank);
 
   // It may be the launcher of something else, such as the shell that this was typed in.
-  if (seat && !seated && seat->size != context.world_size) seat.reset();
+  if (launch && !launched && launch->size != context.world_size) launch.reset();
   const int ranks = settings.RunningRanks(context.world_size);
-  device_id = request.device_id.value_or(seat ? seat->DeviceId() : 0);
-  local_ranks = seat ? std::min(seat->local_size, context.world_size) : context.world_size;
-  job = settings.token.empty() && seat ? seat->job : settings.token;
+  device_id = request.device_id.value_or(launch ? launch->DeviceId() : 0);
+  local_ranks = launch ? std::min(launch->local_size, context.world_size) : context.world_size;
+  job = settings.token.empty() && launch ? launch->job : settings.token;
   if (ranks > 1)
-    attempt([&] { address = WithToken(MeetingAddress(settings.rendezvous, seat), job); });
+    attempt([&] { address = WithToken(RendezvousAddress(settings.rendezvous, launch), job); });
 }
 
 }  // namespace shakedown

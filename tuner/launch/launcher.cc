@@ -14,7 +14,7 @@
 #include "base/strings.h"
 #include "tuner/format/staging_folder.h"
 #include "tuner/launch/run_token.h"
-#include "tuner/trial/launcher_seat.h"
+#include "tuner/trial/launch_environment.h"
 
 namespace shakedown {
 namespace {
@@ -25,7 +25,7 @@ constexpr double kStragglerSeconds = 10;
 constexpr double kOrphanedSeconds = 1;
 
 int Execute(Strings words) {
-  LauncherSeat::Forget();
+  LaunchEnvironment::Forget();
   // A caller may be holding signals back, and the new program would inherit that.
   sigset_t none;
   sigemptyset(&none);

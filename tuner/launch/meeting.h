@@ -5,7 +5,7 @@
 #include <string>
 
 #include "comm/store.h"
-#include "tuner/launch/verdict.h"
+#include "tuner/launch/result_aggregation.h"
 
 namespace shakedown {
 

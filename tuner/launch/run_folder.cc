@@ -83,7 +83,7 @@ RunFolder::Attempt RunFolder::TryJoin() {
   Require(!fs::is_symlink(folder_), "{} is a link; remove it", folder_.string());
   if (const auto shared = TryLock(folder_ / kLock, FileLock::Mode::kShared);
       shared && AnyoneAlive())
-    return ReadFile(folder_ / "job") == job_ ? TakeSeat() : Attempt::kOccupied;
+    return ReadFile(folder_ / "job") == job_ ? JoinAsRank() : Attempt::kOccupied;
 
   const std::optional<FileLock> exclusive = TryLock(folder_ / kLock);
   if (!exclusive || AnyoneAlive()) return Attempt::kLockedOut;
@@ -91,10 +91,10 @@ RunFolder::Attempt RunFolder::TryJoin() {
   Clear();
   WriteFileAtomically(folder_ / "job", job_);
   WriteFileAtomically(folder_ / "token", RandomToken());
-  return TakeSeat();
+  return JoinAsRank();
 }
 
-RunFolder::Attempt RunFolder::TakeSeat() {
+RunFolder::Attempt RunFolder::JoinAsRank() {
   if (!HasJoined(rank_)) {
     // Locked before it counts as joined, or the rank would look dead for a moment.
     std::optional<FileLock> alive = TryLock(FileOf(kAlive, rank_));

@@ -33,7 +33,7 @@ class RunFolder : public Meeting {
   enum class Attempt { kJoined, kLockedOut, kOccupied };
 
   Attempt TryJoin();
-  Attempt TakeSeat();
+  Attempt JoinAsRank();
   fs::path FileOf(std::string_view kind, int rank) const;
   bool HasVanished(int rank) const;
   bool AnyoneAlive() const;

@@ -96,7 +96,7 @@ class Supervisor {
     }
     run_->Post(report);
 
-    const TrialResult result = ParseResult(AwaitVerdict());
+    const TrialResult result = ParseResult(AwaitResult());
     if (log) log->Line(ClosingLine(result));
     return !result.error_type;
   }
@@ -138,24 +138,24 @@ class Supervisor {
 
   // Waits a moment, and returns the signal to end the worker for, or 0. A training run that has
   // reached its steps is asked to save and stop instead, except by SIGQUIT.
-  int AwaitSignal(ProgressBoard& board) const {
+  int AwaitSignal(Heartbeat& heartbeat) const {
     int signal = gate_.Wait(kPollSeconds);
     const std::string& staging = request_.settings.staging_folder;
     if (staging.empty() || signal == SIGQUIT) return signal;
     if (signal == 0 && context_.rank == 0) signal = StagingFolder(staging).StopRequest();
     // In this order, a worker that had not reached its steps sees the request before it takes one.
-    board.RequestStop(signal);
-    return board.HasReachedSteps() ? 0 : signal;
+    heartbeat.RequestStop(signal);
+    return heartbeat.HasReachedSteps() ? 0 : signal;
   }
 
   // Returns when the worker has ended, or with the reason to end it.
-  std::optional<Interruption> AwaitWorker(ChildProcess& worker, ProgressBoard& board) {
+  std::optional<Interruption> AwaitWorker(ChildProcess& worker, Heartbeat& heartbeat) {
     const RunSettings& settings = request_.settings;
-    auto mark = board.Mark();
+    auto mark = heartbeat.Mark();
     double idle = 0;
     while (!worker.Poll()) {
       const double polled_at = Now();
-      if (const int signal = AwaitSignal(board)) {
+      if (const int signal = AwaitSignal(heartbeat)) {
         signalled_ = true;
         return {{Ending::kSignalled, ErrorType::kFatal,
                  "the trial was stopped by " + DescribeSignal(signal)}};
@@ -163,10 +163,10 @@ class Supervisor {
       if (worker.Poll()) break;
       // A much longer wait means that the whole job was suspended, which is no stall.
       idle += std::min(Now() - polled_at, 2 * kPollSeconds);
-      if (const auto before = std::exchange(mark, board.Mark()); mark != before) idle = 0;
-      const bool gathering = settings.setup_timeout > 0 && board.WaitsToStart();
+      if (const auto before = std::exchange(mark, heartbeat.Mark()); mark != before) idle = 0;
+      const bool gathering = settings.setup_timeout > 0 && heartbeat.WaitsToStart();
       double limit = gathering ? settings.setup_timeout : settings.timeout;
-      if (board.IsSaving()) limit = std::max(limit, kSavingSeconds);
+      if (heartbeat.IsSaving()) limit = std::max(limit, kSavingSeconds);
       if (idle > limit) {
         return {{Ending::kStalled, ErrorType::kExecutionTimeout,
                  fmt::format("made no progress for {} s (--{}timeout)", limit,
@@ -182,21 +182,21 @@ class Supervisor {
   }
 
   RankReport Watch(const WorkerJob& job, const RankLog& log) {
-    ProgressBoard board;
+    Heartbeat heartbeat;
     const int64_t kills_before = OutOfMemoryKills();
     ChildProcess worker(gate_, SIGKILL, [&] {
-      RunWorker(job, board, log);
+      RunWorker(job, heartbeat, log);
       return 0;
     });
-    const std::optional<Interruption> interruption = AwaitWorker(worker, board);
+    const std::optional<Interruption> interruption = AwaitWorker(worker, heartbeat);
     // Wherever it stood, it is not the others that hold it up.
     const bool suspended = worker.IsSuspended();
     const ChildProcess::Exit exit = worker.Kill();
 
     RankReport report{.rank = context_.rank};
     if (fs::exists(job.ReportFile())) report = ParseRankReport(ReadFile(job.ReportFile()));
-    report.place = board.Where();
-    report.was_waiting = board.WaitsForPeers() && !suspended;
+    report.place = heartbeat.Where();
+    report.was_waiting = heartbeat.WaitsForPeers() && !suspended;
     // A failure that the worker had already written down stands.
     const bool explained = !report.error_message.empty();
     const bool complete = report.ending == Ending::kFinished;
@@ -211,9 +211,9 @@ class Supervisor {
                         asked ? Ending::kSignalled : Ending::kFailed);
       report.was_waiting = report.was_waiting && asked;
     }
-    report.error_step = board.step();
-    report.losses = board.Losses();
-    report.step_seconds = board.StepSeconds();
+    report.error_step = heartbeat.step();
+    report.losses = heartbeat.Losses();
+    report.step_seconds = heartbeat.StepSeconds();
     report.host_peak_bytes = exit.peak_bytes;
     return report;
   }
@@ -230,7 +230,7 @@ class Supervisor {
   }
 
   // Whichever rank first has all the reports, or tires of waiting for them, writes the result.
-  std::string AwaitVerdict() {
+  std::string AwaitResult() {
     const double since = Now();
     const double late_seconds = IsOneOfPaddlesTrainers(context_)
                                     ? std::min(kLateTrainerSeconds, request_.settings.timeout)
@@ -251,7 +251,7 @@ class Supervisor {
       for (int rank = 0; rank < std::ssize(reports); ++rank) {
         if (!reports[rank] && run_->HasJoined(rank)) reports[rank] = SilentRank(rank);
       }
-      TrialResult result = Verdict(reports, BlankResult());
+      TrialResult result = AggregateResult(reports, BlankResult());
       SaveTrace(reports, result);
       return ToJson(result);
     });

@@ -121,8 +121,8 @@ class StateDivision {
   }
 
   // Replaces the chosen values by the results of one op on all of them.
-  void Together(const char* op, Values& values, const Attributes& attributes,
-                const std::function<bool(size_t)>& chosen) {
+  void ApplyToBucket(const char* op, Values& values, const Attributes& attributes,
+                     const std::function<bool(size_t)>& chosen) {
     Values inputs;
     for (size_t i = 0; i < values.size(); ++i) {
       if (chosen(i)) inputs.push_back(values[i]);
@@ -149,9 +149,9 @@ class StateDivision {
     }
     for (auto axis = shards_.rbegin(); axis != shards_.rend(); ++axis) {
       const bool once = axis->ring_id == Mesh::kDataRing && strategy_.zero < 3;
-      Together("c_allgather", values,
-               {{"ring_id", axis->ring_id}, {"nranks", axis->size}, {"once", once}},
-               [&](size_t i) { return update_.IsFlat(uses_.at(chunk[i]).parameter); });
+      ApplyToBucket("c_allgather", values,
+                    {{"ring_id", axis->ring_id}, {"nranks", axis->size}, {"once", once}},
+                    [&](size_t i) { return update_.IsFlat(uses_.at(chunk[i]).parameter); });
     }
     for (size_t i = 0; i < chunk.size(); ++i) uses_.at(chunk[i]).fetched = values[i];
   }
@@ -175,7 +175,7 @@ class StateDivision {
   void Reduce(const char* op, Values& values, int64_t ring, Attributes attributes) {
     attributes["ring_id"] = ring;
     for (const bool over_time : {true, false}) {
-      Together(op, values, attributes, [&](size_t i) {
+      ApplyToBucket(op, values, attributes, [&](size_t i) {
         return IsPartial(i, ring) && IsPartial(i, kMicroBatchRing) == over_time;
       });
     }

@@ -35,9 +35,9 @@ int64_t SamplesSharingStatistics(const Model& model, const Strategy& strategy) {
   return TakesBatchStatistics(model.forward) ? SamplesAtOnce(strategy, model.batch_size) : 0;
 }
 
-void SurveyComparable(const Planner& planner, const Model& model, bool asked_for,
-                      std::vector<Candidate>& candidates) {
-  if (asked_for || !TakesBatchStatistics(model.forward)) return planner.Survey(candidates);
+void PrescreenComparable(const Planner& planner, const Model& model, bool asked_for,
+                         std::vector<Candidate>& candidates) {
+  if (asked_for || !TakesBatchStatistics(model.forward)) return planner.Prescreen(candidates);
   // By their samples, the most first. All that have at least plain data parallelism's are alike.
   std::map<int64_t, std::vector<Candidate>, std::greater<>> groups;
   for (Candidate& candidate : std::exchange(candidates, {})) {
@@ -47,7 +47,7 @@ void SurveyComparable(const Planner& planner, const Model& model, bool asked_for
   }
   int64_t fitting = 0;
   for (auto& [samples, group] : groups) {
-    if (fitting == 0) planner.Survey(group);
+    if (fitting == 0) planner.Prescreen(group);
     for (Candidate& candidate : group) {
       if (candidate.status == Status::kOk && fitting == 0) fitting = samples;
       if (candidate.status == Status::kOk && samples < fitting) {

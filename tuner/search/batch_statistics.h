@@ -12,8 +12,8 @@ int64_t SamplesSharingStatistics(const Model& model, const Strategy& strategy);
 
 // Planner::Survey, but candidates that take statistics over fewer samples than plain data
 // parallelism are pruned, unless they are `asked_for` or nothing else fits.
-void SurveyComparable(const Planner& planner, const Model& model, bool asked_for,
-                      std::vector<Candidate>& candidates);
+void PrescreenComparable(const Planner& planner, const Model& model, bool asked_for,
+                         std::vector<Candidate>& candidates);
 
 // A sentence for the verdict if the strategy is such a candidate, and else nothing.
 std::string StatisticsCaveat(const Model& model, const Strategy& strategy);

@@ -24,7 +24,7 @@ constexpr int64_t kLeastElementsForNorm = 16;
 // The median over many tensors is known far better than any one.
 constexpr double kMedianNoiseFactor = 3;
 // Adam's first step is the gradient's sign, which rounding flips where the gradient is near zero.
-// So few flips may not have shown in the nudged run.
+// So few flips may not have shown in the perturbed run.
 constexpr double kUnseenSignFlips = 4;
 // Later losses drift apart even in runs that are both right.
 constexpr int64_t kLossesAfterUpdate = 3;
@@ -71,8 +71,8 @@ struct Tensor {
   double size = 0;
   double reference_norm = 0;
   double run_norm = 0;
-  double nudged_norm = 0;
-  // From the reference: the run's distance, and the nudged run's.
+  double perturbed_norm = 0;
+  // From the reference: the run's distance, and the perturbed run's.
   double distance = 0;
   double noise = 0;
   // What is allowed beside the tolerance.
@@ -84,7 +84,7 @@ class Comparison {
   Comparison(const TrialResult& run, const Yardstick& yardstick)
       : run_(run),
         reference_(yardstick.reference),
-        nudged_(yardstick.nudged == nullptr ? yardstick.reference : *yardstick.nudged),
+        perturbed_(yardstick.perturbed == nullptr ? yardstick.reference : *yardstick.perturbed),
         elements_(yardstick.elements),
         floors_(FloorsAt(yardstick.precision)) {}
 
@@ -111,12 +111,12 @@ class Comparison {
   }
 
   static Tensor Relative(Tensor tensor) {
-    // A nudged run that went wrong must not widen the tolerance.
-    if (!std::isfinite(tensor.noise) || !std::isfinite(tensor.nudged_norm)) {
+    // A perturbed run that went wrong must not widen the tolerance.
+    if (!std::isfinite(tensor.noise) || !std::isfinite(tensor.perturbed_norm)) {
       tensor.noise = 0;
-      tensor.nudged_norm = tensor.reference_norm;
+      tensor.perturbed_norm = tensor.reference_norm;
     }
-    for (double* number : {&tensor.reference_norm, &tensor.run_norm, &tensor.nudged_norm,
+    for (double* number : {&tensor.reference_norm, &tensor.run_norm, &tensor.perturbed_norm,
                            &tensor.distance, &tensor.noise})
       *number = *number == 0 ? 0 : *number / tensor.size;
     return tensor;
@@ -129,8 +129,8 @@ class Comparison {
     return Median(std::move(numbers));
   }
 
-  // One nudged run may happen to show too little noise, so the median over all tensors counts too.
-  // But a tensor that is itself quiet always has its direction compared.
+  // One perturbed run may happen to show too little noise, so the median over all tensors counts
+  // too. But a tensor that is itself quiet always has its direction compared.
   static double NoiseOf(const Tensor& tensor, double typical) {
     const double noise = std::max(tensor.noise, typical);
     const bool quiet = tensor.noise <= kMostNoise && tensor.elements >= kLeastElementsForNorm;
@@ -146,7 +146,7 @@ class Comparison {
       return fmt::format("its {} of {} is off by {:.2g} of its size, where {:.2g} is allowed", what,
                          tensor.name, tensor.distance, allowed);
     }
-    const auto [least, most] = std::minmax(tensor.reference_norm, tensor.nudged_norm);
+    const auto [least, most] = std::minmax(tensor.reference_norm, tensor.perturbed_norm);
     const double spare = 1 - tensor.reference_norm + tensor.slack / kNormFactor;
     if (tensor.elements < kLeastElementsForNorm ||
         (tensor.run_norm <= kNormFactor * (most + spare) &&
@@ -190,10 +190,10 @@ class Comparison {
         return std::isnan(by_norm) ? by_norm : std::max(projected, by_norm);
       };
       const GradientDigest& own = Entry(run_.digest, name);
-      const GradientDigest& nudged = Entry(nudged_.digest, name);
+      const GradientDigest& perturbed = Entry(perturbed_.digest, name);
       tensors.push_back(
           Relative({name, ElementsOf(name), right.norm + floors_.of_all * all, right.norm, own.norm,
-                    nudged.norm, distance_of(own), distance_of(nudged)}));
+                    perturbed.norm, distance_of(own), distance_of(perturbed)}));
       if (Tensor& tensor = tensors.back(); tensor.elements < kLeastElementsForNorm && all > 0) {
         tensor.slack = floors_.of_all_if_small * all / tensor.size;
         cancellation_[name] = floors_.of_all_if_small * all / right.norm;
@@ -225,15 +225,15 @@ class Comparison {
     for (const auto& [name, right] : reference_.update.variables) {
       const std::string parameter = ParameterOf(name);
       const GradientDigest& own = Entry(run_.update.variables, name);
-      const GradientDigest& nudged = Entry(nudged_.update.variables, name);
+      const GradientDigest& perturbed = Entry(perturbed_.update.variables, name);
       const std::vector<double> zeros(right.sketch.size());
       const double norm = Distance(right.sketch, zeros);
       // The variable is rounded to fp32 after the change.
       const double rounding = std::numeric_limits<float>::epsilon() * right.norm / floors_.update;
       Tensor tensor =
           Relative({name, ElementsOf(parameter), norm + rounding, norm, Distance(own.sketch, zeros),
-                    Distance(nudged.sketch, zeros), Distance(own.sketch, right.sketch),
-                    Distance(nudged.sketch, right.sketch)});
+                    Distance(perturbed.sketch, zeros), Distance(own.sketch, right.sketch),
+                    Distance(perturbed.sketch, right.sketch)});
       // Adam makes a full step of a gradient that is only rounding, such as a key bias's.
       if (without_gradient_.contains(parameter) && std::isfinite(own.norm)) continue;
       if (name == parameter) {
@@ -267,8 +267,8 @@ class Comparison {
     double travelled = 0;
     for (int64_t step = 0; step < end; ++step) {
       const double right = reference_.losses[step];
-      if (step < std::ssize(nudged_.losses))
-        moved = std::fmax(moved, std::abs(nudged_.losses[step] - right));
+      if (step < std::ssize(perturbed_.losses))
+        moved = std::fmax(moved, std::abs(perturbed_.losses[step] - right));
       if (step > update) travelled += std::abs(right - reference_.losses[step - 1]);
       // One number shows its noise badly, so the gradients' counts too.
       const double allowed =
@@ -283,7 +283,7 @@ class Comparison {
 
   const TrialResult& run_;
   const TrialResult& reference_;
-  const TrialResult& nudged_;
+  const TrialResult& perturbed_;
   const std::map<std::string, int64_t>& elements_;
   Floors floors_;
   double gradient_noise_ = 0;

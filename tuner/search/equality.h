@@ -12,7 +12,7 @@ struct Yardstick {
   const TrialResult& reference;
   // The reference again under --nudge_weights, which shows what rounding does to each of its
   // numbers. Without it they get the least tolerance, so a run that passes needs no such run.
-  const TrialResult* nudged = nullptr;
+  const TrialResult* perturbed = nullptr;
   // Of the matmuls' inputs. TF32 rounds as fp16 does.
   DType precision = DType::kFloat32;
   // The number of elements of each parameter.

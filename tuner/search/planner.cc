@@ -138,7 +138,7 @@ void Planner::PlanAll(const std::vector<Candidate*>& candidates) const {
   for (std::future<void>& thread : threads) thread.get();
 }
 
-void Planner::Survey(std::vector<Candidate>& candidates) const {
+void Planner::Prescreen(std::vector<Candidate>& candidates) const {
   std::vector<Candidate*> open;
   for (Candidate& candidate : candidates) {
     if (candidate.status == Status::kOk) open.push_back(&candidate);

@@ -16,7 +16,7 @@ class Planner {
   // Marks those that cannot apply as invalid and those that do not fit as pruned, and predicts the
   // speed and memory of the rest. Where there are too many to plan in a few seconds, only those
   // that an estimate finds most promising are planned, and the others are pruned.
-  void Survey(std::vector<Candidate>& candidates) const;
+  void Prescreen(std::vector<Candidate>& candidates) const;
   // The memory is exactly that of the candidate's trial.
   void Plan(Candidate& candidate) const;
 

@@ -146,10 +146,10 @@ std::vector<Strategy> ReferenceCheck::References(const Strategy& strategy, size_
   return found;
 }
 
-const TrialResult& ReferenceCheck::Run(const Strategy& reference, bool nudged,
+const TrialResult& ReferenceCheck::Run(const Strategy& reference, bool perturbed,
                                        int64_t skip_updates) {
   const std::string name =
-      fmt::format("{}{}", nudged ? "unfused-nudged" : "unfused",
+      fmt::format("{}{}", perturbed ? "unfused-nudged" : "unfused",
                   skip_updates > 0 ? fmt::format("-skip{}", skip_updates) : "");
   const std::string key = ToString(reference) + " " + name;
   if (const auto known = runs_.find(key); known != runs_.end()) return known->second;
@@ -159,7 +159,7 @@ const TrialResult& ReferenceCheck::Run(const Strategy& reference, bool nudged,
   settings.profile_end_step = kReferenceSteps;
   settings.digest = settings.no_fusion = settings.no_graph = settings.single_stream = true;
   settings.overlap = "off";
-  settings.nudge_weights = nudged;
+  settings.perturb_weights = perturbed;
   if (skip_updates > 0) settings = Delayed(settings, skip_updates, store_.first_loss_scale());
   return runs_[key] = store_.RunUntilUpdate(reference, name, settings).result;
 }
@@ -197,8 +197,9 @@ std::optional<Agreement> ReferenceCheck::Compare(const Strategy& strategy, Trial
   const Agreement strict = CompareTraining(run, yardstick);
   if (strict.why_not.empty()) return strict;
   const int64_t step = yardstick.reference.update.step;
-  yardstick.nudged = &Run(reference, true, step);
-  if (yardstick.nudged->error_type || yardstick.nudged->update.step != step) return std::nullopt;
+  yardstick.perturbed = &Run(reference, true, step);
+  if (yardstick.perturbed->error_type || yardstick.perturbed->update.step != step)
+    return std::nullopt;
   return CompareTraining(run, yardstick);
 }
 

@@ -42,7 +42,8 @@ class ReferenceCheck {
   std::vector<Strategy> OtherLayouts(const Strategy& strategy) const;
   bool IsRejected(const Strategy& reference) const;
   bool Fits(const Strategy& one_rank);
-  const TrialResult& Run(const Strategy& reference, bool nudged = false, int64_t skip_updates = 0);
+  const TrialResult& Run(const Strategy& reference, bool perturbed = false,
+                         int64_t skip_updates = 0);
   // Empty if the two could not be made to update in the same step.
   std::optional<Agreement> Compare(const Strategy& strategy, TrialResult run,
                                    const RunSettings& settings, const Strategy& reference);

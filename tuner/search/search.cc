@@ -45,9 +45,9 @@ Search::Search(const Model& model, const Planner& planner, TrialStore& store,
       check_(model, planner, store, options.settings, options.lone_rank_bytes, candidates_) {}
 
 Ranking Search::Run(std::vector<Candidate> candidates) {
-  Ranking surveyed{std::move(candidates)};
-  surveyed.Sort();
-  candidates_ = std::move(surveyed.candidates);
+  Ranking prescreened{std::move(candidates)};
+  prescreened.Sort();
+  candidates_ = std::move(prescreened.candidates);
   try {
     FirstRound();
     Finals();
@@ -93,7 +93,7 @@ void Search::FirstRound() {
   progress_.total = std::min(progress_.total, most_runs_ - 1);
   std::map<std::string, double> corrections;
   double best_correction = 0;
-  const auto hope = [&](const Candidate* one) {
+  const auto predicted_score = [&](const Candidate* one) {
     const auto known = corrections.find(ToString(LayoutOf(one->strategy)));
     // Only halfway, as one slow run may be chance.
     return *one->predicted_samples_per_second * (known != corrections.end()
@@ -104,10 +104,10 @@ void Search::FirstRound() {
     const std::vector<Candidate*> measured = Measured();
     auto next = std::ranges::find_if(
         open, [](const Candidate* one) { return IsPlainDataParallel(one->strategy); });
-    if (next == open.end()) next = std::ranges::max_element(open, {}, hope);
-    const bool hopeless =
-        !measured.empty() && hope(*next) < kWithinReach * measured[0]->Speed().mean;
-    if (!options_.exhaustive && (measured.size() >= most || hopeless)) break;
+    if (next == open.end()) next = std::ranges::max_element(open, {}, predicted_score);
+    const bool cannot_win =
+        !measured.empty() && predicted_score(*next) < kWithinReach * measured[0]->Speed().mean;
+    if (!options_.exhaustive && (measured.size() >= most || cannot_win)) break;
     Candidate& candidate = **next;
     open.erase(next);
     Measure(candidate, !options_.exhaustive);

@@ -43,11 +43,11 @@ std::string WeightHeader(const TensorType& type) {
 
 }  // namespace
 
-Checkpointer::Checkpointer(const WorkerJob& job, ProgressBoard& board, const SignalGate& gate,
+Checkpointer::Checkpointer(const WorkerJob& job, Heartbeat& heartbeat, const SignalGate& gate,
                            const StateLayout& state, const Executor& executor, Device& device,
                            ProcessGroup& world)
     : job_(job),
-      board_(board),
+      heartbeat_(heartbeat),
       gate_(gate),
       executor_(executor),
       device_(device),
@@ -80,20 +80,20 @@ Checkpointer::Checkpointer(const WorkerJob& job, ProgressBoard& board, const Sig
 
   if (world.index() != 0) return;
   staging_.MarkStarted();
-  board_.RequestStop(staging_.StopRequest());
+  heartbeat_.RequestStop(staging_.StopRequest());
 }
 
 int Checkpointer::OwnStopSignal() {
-  board_.RequestStop(gate_.Wait(0));
-  return board_.stop_signal();
+  heartbeat_.RequestStop(gate_.Wait(0));
+  return heartbeat_.stop_signal();
 }
 
 bool Checkpointer::IsDue(int64_t steps) {
   std::array<int32_t, 2> votes = {OwnStopSignal(),
                                   Now() - saved_at_ >= plan_.every_seconds ? 1 : 0};
-  board_.AwaitCollectives();
+  heartbeat_.AwaitCollectives();
   world_.AllReduce(votes.data(), votes.data(), votes.size(), DType::kInt32, Reduction::kMax);
-  board_.position() = -1;
+  heartbeat_.position() = -1;
   stop_signal_ = votes[0];
   return stop_signal_ != 0 || votes[1] != 0 ||
          (plan_.every_steps > 0 && (job_.settings.first_step + steps) % plan_.every_steps == 0);
@@ -102,12 +102,12 @@ bool Checkpointer::IsDue(int64_t steps) {
 void Checkpointer::Save(int64_t steps) {
   if (steps == saved_steps_) return;
   const bool writes = world_.index() == 0;
-  board_.AdvanceSaving();
+  heartbeat_.AdvanceSaving();
   if (writes) {
-    board_.position() = -1;
+    heartbeat_.position() = -1;
     AwaitCommit();
   } else {
-    board_.AwaitCollectives();
+    heartbeat_.AwaitCollectives();
   }
   const fs::path folder = writes ? staging_.BeginDraft() : fs::path();
   const int64_t all_steps = job_.settings.first_step + steps;
@@ -115,11 +115,11 @@ void Checkpointer::Save(int64_t steps) {
     SaveVariable(index, folder, all_steps);
     // Ranks that send nothing then make progress too, in their supervisors' eyes.
     world_.Barrier();
-    board_.AdvanceSaving();
+    heartbeat_.AdvanceSaving();
   }
   if (writes) staging_.StageDraft(all_steps);
   world_.Barrier();
-  board_.EndSaving();
+  heartbeat_.EndSaving();
   saved_steps_ = steps;
   saved_at_ = Now();
 }

@@ -24,7 +24,7 @@ namespace shakedown {
 class Checkpointer {
  public:
   // The arguments must outlive it. `gate` holds back the signals that are sent to the worker.
-  Checkpointer(const WorkerJob& job, ProgressBoard& board, const SignalGate& gate,
+  Checkpointer(const WorkerJob& job, Heartbeat& heartbeat, const SignalGate& gate,
                const StateLayout& state, const Executor& executor, Device& device,
                ProcessGroup& world);
 
@@ -48,7 +48,7 @@ class Checkpointer {
   void GatherPiece(const Variable& variable, int sender, int64_t begin, int64_t end);
 
   const WorkerJob& job_;
-  ProgressBoard& board_;
+  Heartbeat& heartbeat_;
   const SignalGate& gate_;
   const Executor& executor_;
   Device& device_;

@@ -12,7 +12,7 @@ namespace shakedown {
 namespace {
 
 // A rounding error's variance is a twelfth of the squared spacing of the numbers.
-constexpr float kNudgedShare = 1.0F / 12;
+constexpr float kPerturbedShare = 1.0F / 12;
 
 // The last bit of a type's significand, in the fp32 number of the same value.
 uint32_t LastBit(DType precision) {
@@ -22,8 +22,8 @@ uint32_t LastBit(DType precision) {
 
 }  // namespace
 
-void NudgeWeights(const Program& program, const TrialContext& context, const RunSettings& settings,
-                  Executor& executor) {
+void PerturbWeights(const Program& program, const TrialContext& context,
+                    const RunSettings& settings, Executor& executor) {
   const DType precision =
       context.strategy.empty() ? DType::kFloat32 : ParseStrategy(context.strategy).precision;
   // TF32 has the significand of fp16.
@@ -39,7 +39,8 @@ void NudgeWeights(const Program& program, const TrialContext& context, const Run
     ParallelFor(std::ssize(weights), kParallelGrain, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         // In fp32 all of them move, since the next sum would round most single changes away.
-        if (weights[i] == 0 || (bit > 1 && UnitDraw(kKey, index.RunAt(i).global) >= kNudgedShare))
+        if (weights[i] == 0 ||
+            (bit > 1 && UnitDraw(kKey, index.RunAt(i).global) >= kPerturbedShare))
           continue;
         weights[i] = std::bit_cast<float>(std::bit_cast<uint32_t>(weights[i]) ^ bit);
       }

@@ -10,8 +10,8 @@ namespace shakedown {
 
 // Moves the weights by about as much as rounding them to the trial's precision does. Every copy of
 // a weight moves alike, so the change does not depend on the strategy.
-void NudgeWeights(const Program& program, const TrialContext& context, const RunSettings& settings,
-                  Executor& executor);
+void PerturbWeights(const Program& program, const TrialContext& context,
+                    const RunSettings& settings, Executor& executor);
 
 // Does what `settings.skip_updates` asks before this step.
 void SkipUpdates(int64_t step, const RunSettings& settings, Executor& executor);

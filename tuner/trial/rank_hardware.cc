@@ -10,7 +10,7 @@
 #include "runtime/host_limits.h"
 #include "runtime/parallel.h"
 #include "tuner/trial/core_share.h"
-#include "tuner/trial/launcher_seat.h"
+#include "tuner/trial/launch_environment.h"
 
 namespace shakedown {
 namespace {
@@ -57,14 +57,14 @@ Overlapping OverlappingOf(const WorkerJob& job, double cores) {
 
 }  // namespace
 
-double CoresOfRank(const WorkerJob& job, ProgressBoard& board) {
+double CoresOfRank(const WorkerJob& job, Heartbeat& heartbeat) {
   const int ranks = job.settings.RunningRanks(job.context.world_size);
-  const std::optional<LauncherSeat> seat = LauncherSeat::Find();
-  if (ranks == 1 || !seat || seat->size < ranks)
+  const std::optional<LaunchEnvironment> launch = LaunchEnvironment::Find();
+  if (ranks == 1 || !launch || launch->size < ranks)
     return static_cast<double>(AvailableCores()) / RanksOf(job);
-  board.Enter(ProgressBoard::Phase::kGroups);
+  heartbeat.Enter(Heartbeat::Phase::kGroups);
   const double cores = AgreeOnCoreShare(*job.open_store(), job.context.rank, ranks);
-  board.Enter(ProgressBoard::Phase::kLoading);
+  heartbeat.Enter(Heartbeat::Phase::kLoading);
   return cores;
 }
 

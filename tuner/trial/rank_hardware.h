@@ -9,7 +9,7 @@ namespace shakedown {
 
 // How many of the host's cores are this rank's; it need not be a whole number. Ranks that a
 // launcher started wait for each other here, to compare the CPUs that it bound them to.
-double CoresOfRank(const WorkerJob& job, ProgressBoard& board);
+double CoresOfRank(const WorkerJob& job, Heartbeat& heartbeat);
 
 // Takes the device that the settings ask for, and starts the threads for `cores`.
 Backend OpenBackend(const WorkerJob& job, double cores, const RankLog& log);

@@ -8,12 +8,12 @@
 
 namespace shakedown {
 
-StepLoop::StepLoop(const WorkerJob& job, Executor& executor, ProgressBoard& board,
+StepLoop::StepLoop(const WorkerJob& job, Executor& executor, Heartbeat& heartbeat,
                    const RankLog& log, const Descriptor& progress, bool awaits_peers,
                    int64_t device_bytes)
     : job_(job),
       executor_(executor),
-      board_(board),
+      heartbeat_(heartbeat),
       log_(log),
       progress_(progress),
       awaits_peers_(awaits_peers),
@@ -40,7 +40,7 @@ int64_t StepLoop::Run(const ObserversOf& observers_of, const Pauses& pauses) {
 void StepLoop::Start(int64_t step, std::span<Observer* const> observers) {
   // A watched step waits for the device anyway.
   if (!observers.empty()) ReportUpTo(step);
-  board_.BeginStep(earlier_steps_ + step);
+  heartbeat_.BeginStep(earlier_steps_ + step);
   try {
     meter_->Begin();
     executor_.RunStep(job_.settings.first_step + step, observers);
@@ -50,7 +50,7 @@ void StepLoop::Start(int64_t step, std::span<Observer* const> observers) {
     // aborted, so their numbers mean nothing.
     if (error.type() != ErrorType::kExecutionTimeout && error.type() != ErrorType::kUnavailable) {
       ReportUpTo(step);
-      board_.BeginStep(earlier_steps_ + step);
+      heartbeat_.BeginStep(earlier_steps_ + step);
     }
     throw;
   }
@@ -58,13 +58,13 @@ void StepLoop::Start(int64_t step, std::span<Observer* const> observers) {
 
 void StepLoop::ReportUpTo(int64_t end) {
   for (; reported_ < end; ++reported_) {
-    board_.BeginStep(earlier_steps_ + reported_);
-    if (awaits_peers_) board_.AwaitCollectives();
+    heartbeat_.BeginStep(earlier_steps_ + reported_);
+    if (awaits_peers_) heartbeat_.AwaitCollectives();
     const StepMeter::Reading reading = meter_->Take();
-    if (awaits_peers_) board_.position() = -1;
+    if (awaits_peers_) heartbeat_.position() = -1;
     const std::optional<double> loss = LossIn(reading);
-    if (loss) board_.AddLoss(*loss);
-    if (reported_ >= job_.settings.profile_start_step) board_.AddStepSeconds(reading.seconds);
+    if (loss) heartbeat_.AddLoss(*loss);
+    if (reported_ >= job_.settings.profile_start_step) heartbeat_.AddStepSeconds(reading.seconds);
     Announce(reported_, loss, reading.seconds);
   }
 }

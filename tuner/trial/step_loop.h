@@ -21,10 +21,11 @@ class StepLoop {
   };
 
   // `progress` need not be open. With `awaits_peers`, to wait for the device is to wait for them.
-  StepLoop(const WorkerJob& job, Executor& executor, ProgressBoard& board, const RankLog& log,
+  StepLoop(const WorkerJob& job, Executor& executor, Heartbeat& heartbeat, const RankLog& log,
            const Descriptor& progress, bool awaits_peers, int64_t device_bytes);
 
-  // Returns the number of steps that ran. When it throws, the board shows the step that failed.
+  // Returns the number of steps that ran. When it throws, the heartbeat page shows the step that
+  // failed.
   int64_t Run(const ObserversOf& observers_of, const Pauses& pauses);
 
  private:
@@ -35,7 +36,7 @@ class StepLoop {
 
   const WorkerJob& job_;
   Executor& executor_;
-  ProgressBoard& board_;
+  Heartbeat& heartbeat_;
   const RankLog& log_;
   const Descriptor& progress_;
   bool awaits_peers_;

@@ -34,7 +34,7 @@
 namespace shakedown {
 namespace {
 
-using Stage = ProgressBoard::Phase;
+using Stage = Heartbeat::Phase;
 
 void CountMatmulFlops(const Program& program, RankReport& report) {
   ForEachOp(program.ops, [&](const Op& op) {
@@ -53,11 +53,11 @@ void ReleasePages(std::span<const std::byte> mapped) {
 
 class Worker {
  public:
-  Worker(const WorkerJob& job, ProgressBoard& board, const RankLog& log)
+  Worker(const WorkerJob& job, Heartbeat& heartbeat, const RankLog& log)
       : job_(job),
         context_(job.context),
         settings_(job.settings),
-        board_(board),
+        heartbeat_(heartbeat),
         log_(log),
         report_{.rank = job.context.rank},
         numerics_(job.BadInputsFolder(), report_.bad_value) {}
@@ -104,10 +104,11 @@ class Worker {
 
   void ReportFailure(const Error& error) {
     if (error.type() == ErrorType::kExecutionTimeout) {
-      report_.SetFailure({error.type(), fmt::format("{} {}", error.what(), board_.Where())},
+      report_.SetFailure({error.type(), fmt::format("{} {}", error.what(), heartbeat_.Where())},
                          RankReport::Ending::kStalled);
-    } else if (board_.step() >= 0) {
-      report_.SetFailure(error.In(fmt::format("step {} on rank {}", board_.step(), context_.rank)));
+    } else if (heartbeat_.step() >= 0) {
+      report_.SetFailure(
+          error.In(fmt::format("step {} on rank {}", heartbeat_.step(), context_.rank)));
     } else {
       report_.SetFailure(error);
     }
@@ -116,7 +117,7 @@ class Worker {
   // All that can be refused is refused here, before any rank allocates its arena.
   void Prepare() {
     settings_.CheckWindow();
-    cores_ = CoresOfRank(job_, board_);
+    cores_ = CoresOfRank(job_, heartbeat_);
     backend_ = OpenBackend(job_, cores_, log_);
     report_.device = device().Kind();
     report_.hardware = device().Description();
@@ -142,7 +143,7 @@ class Worker {
       if (field.source == SourceKind::kSynthetic) report_.synthetic_inputs.push_back(field.name);
     }
 
-    board_.Enter(Stage::kPlanning);
+    heartbeat_.Enter(Stage::kPlanning);
     plan_ = PlanExecution(std::move(trial_.startup), std::move(trial_.main), backend_->kernels,
                           !settings_.check_numerics);
     plan_.main.fuses = !settings_.no_fusion;
@@ -164,7 +165,7 @@ class Worker {
   }
 
   void Connect() {
-    board_.Enter(Stage::kGroups);
+    heartbeat_.Enter(Stage::kGroups);
     store_ = job_.open_store();
     Strings hosts;
     if (settings_.only_rank < 0) {
@@ -188,9 +189,9 @@ class Worker {
   }
 
   void Initialize() {
-    board_.Enter(Stage::kBinding);
+    heartbeat_.Enter(Stage::kBinding);
     resources_.Add(kReaderQueue, queue_.emplace(std::move(*dataset_), settings_.profile_end_step));
-    if (DeviceAwaitsPeers()) board_.AwaitCollectives();
+    if (DeviceAwaitsPeers()) heartbeat_.AwaitCollectives();
     if (settings_.digest) digest_.emplace(plan_.main.program, context_, device(), report_);
     executor_.emplace(plan_, device(), resources_, context_.seed,
                       settings_.first_step + settings_.profile_start_step,
@@ -199,20 +200,21 @@ class Worker {
     for (const Fallback& fallback : report_.fallbacks)
       log_.Line(
           fmt::format("{} runs without {}: {}", fallback.op, fallback.library, fallback.reason));
-    executor_->ReportPositionTo(board_.position());
+    executor_->ReportPositionTo(heartbeat_.position());
 
-    board_.Enter(Stage::kStartup, &plan_.startup);
+    heartbeat_.Enter(Stage::kStartup, &plan_.startup);
     std::vector<Observer*> observers;
     if (settings_.check_numerics) observers.push_back(&numerics_);
     Within("the startup program", [&] { executor_->RunStartup(observers); });
     LoadWeights();
-    if (settings_.nudge_weights) NudgeWeights(plan_.main.program, context_, settings_, *executor_);
+    if (settings_.perturb_weights)
+      PerturbWeights(plan_.main.program, context_, settings_, *executor_);
 
     // So that no rank's first step includes another's set-up.
-    board_.Enter(Stage::kGroups);
+    heartbeat_.Enter(Stage::kGroups);
     groups_.world->Barrier();
     if (gate_) {
-      checkpointer_.emplace(job_, board_, *gate_, plan_.layout, *executor_, device(),
+      checkpointer_.emplace(job_, heartbeat_, *gate_, plan_.layout, *executor_, device(),
                             *groups_.world);
     }
   }
@@ -249,7 +251,7 @@ class Worker {
 
   void RunSteps() {
     std::vector<Observer*> observers;
-    board_.Enter(Stage::kSteps, &plan_.main);
+    heartbeat_.Enter(Stage::kSteps, &plan_.main);
     report_.setup_seconds = Now() - job_.started_at;
 
     double clocked_steps = 0;
@@ -270,7 +272,7 @@ class Worker {
     ReadLossScaling();
     skipped_before_launch_ = report_.skipped_steps;
     const int64_t steps =
-        StepLoop(job_, *executor_, board_, log_, progress_, DeviceAwaitsPeers(), device_bytes)
+        StepLoop(job_, *executor_, heartbeat_, log_, progress_, DeviceAwaitsPeers(), device_bytes)
             .Run(observers_of, PausesToSave());
     if (digest_) digest_->BeforeStep(settings_.profile_end_step, *executor_);
     report_.memory.outside_arena = device().OverheadBytes();
@@ -314,7 +316,7 @@ class Worker {
   }
 
   void Finish() {
-    board_.Enter(Stage::kFinishing);
+    heartbeat_.Enter(Stage::kFinishing);
     fetcher_->Save(executor_->main(), *groups_.world);
     groups_.world->Barrier();
     for (const auto& [ring, group] : groups_.by_ring) group->Close();
@@ -324,7 +326,7 @@ class Worker {
   const WorkerJob& job_;
   const TrialContext& context_;
   const RunSettings& settings_;
-  ProgressBoard& board_;
+  Heartbeat& heartbeat_;
   const RankLog& log_;
   RankReport report_;
   std::optional<SignalGate> gate_;
@@ -353,8 +355,8 @@ class Worker {
 
 }  // namespace
 
-void RunWorker(const WorkerJob& job, ProgressBoard& board, const RankLog& log) {
-  Worker(job, board, log).Run();
+void RunWorker(const WorkerJob& job, Heartbeat& heartbeat, const RankLog& log) {
+  Worker(job, heartbeat, log).Run();
 }
 
 }  // namespace shakedown

@@ -4,7 +4,7 @@
 #include "tuner/format/rank_log.h"
 #include "tuner/format/rank_report.h"
 #include "tuner/format/run_settings.h"
-#include "tuner/trial/progress_board.h"
+#include "tuner/trial/heartbeat.h"
 
 namespace shakedown {
 
@@ -32,7 +32,7 @@ struct WorkerJob {
 };
 
 // Runs one rank from its context to its last step, in this process. Losses and step times go on the
-// board, and all else, a failure included, into the report file.
-void RunWorker(const WorkerJob& job, ProgressBoard& board, const RankLog& log);
+// heartbeat page, and all else, a failure included, into the report file.
+void RunWorker(const WorkerJob& job, Heartbeat& heartbeat, const RankLog& log);
 
 }  // namespace shakedown

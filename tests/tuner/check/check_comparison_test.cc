@@ -15,8 +15,9 @@ class RecordComparison : public testing::Test {
  protected:
   std::string Failures() {
     const auto next_time = [&] { return times.at(timed++); };
-    findings = CompareWithRecord(recorded, now, tolerances,
-                                 {.nudged = [&] { return nudged; }, .step_seconds = next_time});
+    findings =
+        CompareWithRecord(recorded, now, tolerances,
+                          {.perturbed = [&] { return perturbed; }, .step_seconds = next_time});
     return Join(findings.failures);
   }
 
@@ -25,7 +26,7 @@ class RecordComparison : public testing::Test {
                        .run = RunFigures{1, 3, {.losses = {3, 2, 1}}, "here", 1200, 0.010}};
   Observation now = recorded;
   RunFigures& run = now.run.value();
-  Answers nudged = run.answers;
+  Answers perturbed = run.answers;
   std::vector<double> times;
   size_t timed = 0;
   Tolerances tolerances{.max_slowdown = 0.25};
@@ -67,9 +68,9 @@ TEST_F(RecordComparison, ThePlanMayShrinkButNotGrow) {
 }
 
 TEST_F(RecordComparison, RoundingIsAllowedForOnlyWhileTheFilesAreTheSame) {
-  run.answers.losses = nudged.losses = {3, 2.0001, 1.01};
+  run.answers.losses = perturbed.losses = {3, 2.0001, 1.01};
   EXPECT_TRUE(Contains(Failures(), "the loss of step 2 was 1 and is now 1.01"));
-  nudged.losses[2] = 1.012;
+  perturbed.losses[2] = 1.012;
   EXPECT_EQ(Failures(), "");
   EXPECT_TRUE(Contains(Join(findings.notes), "from the loss of step 2 on it is beyond --rtol"));
   now.hashes["weights"] = "2";
@@ -77,7 +78,7 @@ TEST_F(RecordComparison, RoundingIsAllowedForOnlyWhileTheFilesAreTheSame) {
 }
 
 TEST_F(RecordComparison, ANaNOrAMissingNumberNeverPasses) {
-  run.answers.losses[1] = nudged.losses[1] = std::nan("");
+  run.answers.losses[1] = perturbed.losses[1] = std::nan("");
   tolerances.rtol = 1e30;
   EXPECT_TRUE(Contains(Failures(), "the loss of step 1"));
   run.answers.losses.clear();

@@ -7,7 +7,7 @@
 #include "tests/support/command.h"
 #include "tuner/format/context.h"
 #include "tuner/import/load_context.h"
-#include "tuner/launch/verdict.h"
+#include "tuner/launch/result_aggregation.h"
 #include "tuner/parallel/schedule.h"
 
 namespace shakedown {
@@ -73,14 +73,14 @@ TEST(Result, ALossThatIsNotFiniteReadsBack) {
   EXPECT_TRUE(std::isnan(read.losses[1]));
 }
 
-TEST(Verdict, TakesTheSlowestRankOfEachStepAndTheMeanLoss) {
+TEST(AggregateResult, TakesTheSlowestRankOfEachStepAndTheMeanLoss) {
   const auto finished = [](std::vector<double> losses, std::vector<double> seconds, int64_t bytes) {
     return RankReport{.ending = RankReport::Ending::kFinished,
                       .memory = {.total = bytes},
                       .losses = std::move(losses),
                       .step_seconds = std::move(seconds)};
   };
-  const TrialResult result = Verdict(
+  const TrialResult result = AggregateResult(
       {finished({1, 2}, {1, 4}, 10), finished({3, 6}, {4, 2}, 30), finished({}, {1, 1}, 20)},
       {.batch_size = 8});
   EXPECT_EQ(result.losses, (std::vector<double>{2, 4}));
@@ -90,10 +90,10 @@ TEST(Verdict, TakesTheSlowestRankOfEachStepAndTheMeanLoss) {
   EXPECT_EQ(result.memory.total, 30);
 }
 
-TEST(Verdict, BlamesTheCauseAndNotItsEcho) {
+TEST(AggregateResult, BlamesTheCauseAndNotItsEcho) {
   using Ending = RankReport::Ending;
   const auto blamed = [](Ending first, bool first_waited, Ending second, bool second_waited) {
-    return Verdict(
+    return AggregateResult(
                {RankReport{.rank = 0, .ending = first, .ended_at = 1, .was_waiting = first_waited},
                 RankReport{
                     .rank = 1, .ending = second, .ended_at = 2, .was_waiting = second_waited}},
@@ -110,14 +110,14 @@ TEST(Verdict, BlamesTheCauseAndNotItsEcho) {
   EXPECT_EQ(blamed(Ending::kStalled, true, Ending::kStalled, true), std::nullopt);
 }
 
-TEST(Verdict, BlamesNoRankForNoticingADeadLink) {
+TEST(AggregateResult, BlamesNoRankForNoticingADeadLink) {
   const RankReport noticed{.rank = 0,
                            .ending = RankReport::Ending::kFailed,
                            .error_type = ErrorType::kUnavailable,
                            .error_message = "no route",
                            .was_waiting = true};
   const RankReport stopped{.rank = 1, .ending = RankReport::Ending::kStopped, .was_waiting = true};
-  const TrialResult result = Verdict({noticed, stopped}, {});
+  const TrialResult result = AggregateResult({noticed, stopped}, {});
   EXPECT_EQ(result.error_type, ErrorType::kUnavailable);
   EXPECT_EQ(result.error_rank, std::nullopt);
   EXPECT_EQ(result.error_message, "rank 0 reports: no route");

@@ -9,7 +9,7 @@
 #include "base/process.h"
 #include "tests/support/command.h"
 #include "tuner/launch/run_token.h"
-#include "tuner/trial/launcher_seat.h"
+#include "tuner/trial/launch_environment.h"
 
 namespace shakedown {
 namespace {
@@ -70,28 +70,28 @@ TEST_F(Launchers, TheInnermostCountsAndABatchScriptIsNone) {
                                              {"SLURM_LOCALID", "2"},
                                              {"SLURM_STEP_TASKS_PER_NODE", "2(x2),3(x2)"}})
     SetVariable(name, value);
-  EXPECT_FALSE(LauncherSeat::Find().has_value());
+  EXPECT_FALSE(LaunchEnvironment::Find().has_value());
   SetVariable("SLURM_STEP_ID", "0");
-  EXPECT_EQ(LauncherSeat::Find().value().local_size, 3);
-  EXPECT_EQ(LauncherSeat::Find().value().DeviceId(), 2);
+  EXPECT_EQ(LaunchEnvironment::Find().value().local_size, 3);
+  EXPECT_EQ(LaunchEnvironment::Find().value().DeviceId(), 2);
   SetVariable("CUDA_VISIBLE_DEVICES", "5");
-  EXPECT_EQ(LauncherSeat::Find().value().DeviceId(), 0);
+  EXPECT_EQ(LaunchEnvironment::Find().value().DeviceId(), 0);
   SetVariable("RANK", "1");
   SetVariable("WORLD_SIZE", "4");
-  EXPECT_EQ(LauncherSeat::Find().value().launcher, "torchrun");
+  EXPECT_EQ(LaunchEnvironment::Find().value().launcher, "torchrun");
 }
 
 TEST_F(Launchers, MpichCountsInsideSlurmUnlessItsVariablesAreSruns) {
   for (const auto& [name, value] : Variables{
            {"SLURM_PROCID", "1"}, {"SLURM_NTASKS", "4"}, {"PMI_RANK", "1"}, {"PMI_SIZE", "4"}})
     SetVariable(name, value);
-  EXPECT_EQ(LauncherSeat::Find().value().launcher, "Slurm");
+  EXPECT_EQ(LaunchEnvironment::Find().value().launcher, "Slurm");
   SetVariable("MPI_LOCALRANKID", "0");
   SetVariable("MPI_LOCALNRANKS", "2");
-  const LauncherSeat seat = LauncherSeat::Find().value();
-  EXPECT_EQ(seat.launcher, "MPICH");
-  EXPECT_EQ(seat.local_rank, 0);
-  EXPECT_EQ(seat.local_size, 2);
+  const LaunchEnvironment launch = LaunchEnvironment::Find().value();
+  EXPECT_EQ(launch.launcher, "MPICH");
+  EXPECT_EQ(launch.local_rank, 0);
+  EXPECT_EQ(launch.local_size, 2);
 }
 
 TEST_F(Launchers, AShellInsideASlurmStepIsNone) {
@@ -100,7 +100,7 @@ TEST_F(Launchers, AShellInsideASlurmStepIsNone) {
                                              {"SLURM_NTASKS", "4"},
                                              {"SLURM_STEP_ID", "4294967290"}})
     SetVariable(name, value);
-  EXPECT_FALSE(LauncherSeat::Find().has_value());
+  EXPECT_FALSE(LaunchEnvironment::Find().has_value());
 
   SetVariable("SLURM_STEP_ID", "0");
   SetVariable("SLURM_PTY_PORT", "40405");
@@ -113,7 +113,7 @@ TEST_F(Launchers, AShellInsideASlurmStepIsNone) {
       unlockpt(terminal);
       if (has_terminal) ioctl(open(ptsname(terminal), O_RDWR), TIOCSCTTY, 0);
       std::signal(SIGHUP, SIG_IGN);
-      return LauncherSeat::Find() ? 1 : 0;
+      return LaunchEnvironment::Find() ? 1 : 0;
     });
     Await([&] { return process.Poll().has_value(); });
     return process.Kill().status == 1;

@@ -43,9 +43,9 @@ class Equality : public testing::Test {
     TrialResult run = WithNoise(noise, seed);
     change(run);
     const TrialResult reference = WithNoise(noise, -seed);
-    const TrialResult nudged = WithNoise(noise, 1'000'000 + seed);
+    const TrialResult perturbed = WithNoise(noise, 1'000'000 + seed);
     return CompareTraining(run,
-                           {reference, &nudged, noise > 0 ? DType::kBFloat16 : DType::kFloat32});
+                           {reference, &perturbed, noise > 0 ? DType::kBFloat16 : DType::kFloat32});
   }
 
   static void Scale(GradientDigest& digest, double factor) {
@@ -96,12 +96,12 @@ TEST_F(Equality, ANanOrAMissingOrZeroTensorNeverPassesHoweverNoisyTheReference) 
 
 TEST_F(Equality, TheToleranceFollowsEachParametersOwnRounding) {
   const TrialResult reference = WithNoise(0, 0);
-  TrialResult nudged = reference;
-  Scale(nudged.digest["w1"], 1.01);
+  TrialResult perturbed = reference;
+  Scale(perturbed.digest["w1"], 1.01);
   const auto passes = [&](const std::string& name, double factor) {
     TrialResult run = reference;
     Scale(run.digest[name], factor);
-    return CompareTraining(run, {reference, &nudged}).why_not.empty();
+    return CompareTraining(run, {reference, &perturbed}).why_not.empty();
   };
   EXPECT_TRUE(passes("w1", 1.05));
   EXPECT_FALSE(passes("w1", 1.07));
@@ -111,10 +111,10 @@ TEST_F(Equality, TheToleranceFollowsEachParametersOwnRounding) {
 // As the last layer's is in a fresh ResNet in bf16.
 TEST_F(Equality, AQuietGradientAmongNoisyOnesHasItsDirectionCompared) {
   const TrialResult reference = WithNoise(1, 1);
-  TrialResult nudged = WithNoise(1, 2);
+  TrialResult perturbed = WithNoise(1, 2);
   TrialResult run = WithNoise(1, 3);
-  run.digest["w3"] = nudged.digest["w3"] = reference.digest.at("w3");
-  const Yardstick yardstick{reference, &nudged, DType::kBFloat16};
+  run.digest["w3"] = perturbed.digest["w3"] = reference.digest.at("w3");
+  const Yardstick yardstick{reference, &perturbed, DType::kBFloat16};
   EXPECT_EQ(CompareTraining(run, yardstick).why_not, "");
   for (double& number : run.digest["w3"].sketch) number = -number;
   EXPECT_TRUE(Contains(CompareTraining(run, yardstick).why_not, "gradient of w3"));

@@ -1,4 +1,4 @@
-#include "tuner/launch/verdict.h"
+#include "tuner/launch/result_aggregation.h"
 
 #include <algorithm>
 #include <cmath>
@@ -194,7 +194,7 @@ RankReport SilentRank(int rank) {
           .error_message = "stopped answering: it is suspended, or its host or network is down"};
 }
 
-TrialResult Verdict(const Reports& reports, TrialResult result) {
+TrialResult AggregateResult(const Reports& reports, TrialResult result) {
   std::vector<const RankReport*> given;
   double flops = 0;
   double recomputed = 0;

@@ -1,4 +1,4 @@
-#include "tuner/trial/launcher_seat.h"
+#include "tuner/trial/launch_environment.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -110,7 +110,7 @@ std::string LaunchersAddress() {
 
 }  // namespace
 
-std::optional<LauncherSeat> LauncherSeat::Find() {
+std::optional<LaunchEnvironment> LaunchEnvironment::Find() {
   for (const LauncherVariables& names : kLaunchers) {
     const std::optional<int> rank = Count(Text(names.rank));
     const std::optional<int> size = Count(Text(names.size));
@@ -127,11 +127,11 @@ std::optional<LauncherSeat> LauncherSeat::Find() {
   return std::nullopt;
 }
 
-void LauncherSeat::Forget() {
+void LaunchEnvironment::Forget() {
   for (const LauncherVariables& names : kLaunchers) unsetenv(names.rank);
 }
 
-int LauncherSeat::DeviceId() const {
+int LaunchEnvironment::DeviceId() const {
   return Split(Text("CUDA_VISIBLE_DEVICES"), ',').size() == 1 ? 0 : local_rank;
 }
 

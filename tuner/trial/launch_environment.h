@@ -6,7 +6,7 @@
 namespace shakedown {
 
 // What the launcher that started this process says of it, in the environment.
-struct LauncherSeat {
+struct LaunchEnvironment {
   // Such as "Slurm".
   std::string launcher;
   int rank = 0;
@@ -16,12 +16,12 @@ struct LauncherSeat {
   int local_size = 1;
   // The same for all processes of one launch. Empty if the launcher gives the job no name.
   std::string job;
-  // Of the launcher's own meeting, as HOST:PORT, if it has one.
+  // Of the launcher's own rendezvous, as HOST:PORT, if it has one.
   std::string address;
 
   // The innermost launcher: Paddle's, torchrun, Open MPI's, MPICH's or Slurm's.
-  static std::optional<LauncherSeat> Find();
-  // So that the processes that this one starts do not take its seat for theirs.
+  static std::optional<LaunchEnvironment> Find();
+  // So that the processes that this one starts do not take its rank for theirs.
   static void Forget();
 
   // The local rank, unless the launcher has left each process one GPU.

@@ -13,12 +13,12 @@ namespace shakedown {
 
 // What a worker is doing, in memory that it shares with its supervisor. So the supervisor can tell
 // a stall from slow work, and after a crash still knows the op and the losses so far.
-class ProgressBoard {
+class Heartbeat {
  public:
   enum class Phase { kLoading, kPlanning, kGroups, kBinding, kStartup, kSteps, kFinishing };
 
   // Make it before forking. The memory is touched only as it is used.
-  ProgressBoard();
+  Heartbeat();
 
   // For the worker. `program` is the one about to run, if any.
   void Enter(Phase phase, const PlannedProgram* program = nullptr);

@@ -1,4 +1,4 @@
-#include "tuner/trial/progress_board.h"
+#include "tuner/trial/heartbeat.h"
 
 #include <sys/mman.h>
 
@@ -9,12 +9,12 @@
 
 namespace shakedown {
 
-struct ProgressBoard::TaskLabel {
+struct Heartbeat::TaskLabel {
   bool collective;
   std::array<char, 127> text;
 };
 
-struct ProgressBoard::Shared {
+struct Heartbeat::Shared {
   static constexpr int kMaxLabels = 1 << 20;
   static constexpr int kAwaitingCollectives = -2;
 
@@ -44,15 +44,13 @@ struct ProgressBoard::Shared {
   Series step_seconds;
 };
 
-ProgressBoard::ProgressBoard()
+Heartbeat::Heartbeat()
     : mapping_(sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE,
-               -1, "the progress board") {}
+               -1, "the heartbeat page") {}
 
-ProgressBoard::Shared& ProgressBoard::shared() const {
-  return *reinterpret_cast<Shared*>(mapping_.data());
-}
+Heartbeat::Shared& Heartbeat::shared() const { return *reinterpret_cast<Shared*>(mapping_.data()); }
 
-void ProgressBoard::Enter(Phase phase, const PlannedProgram* program) {
+void Heartbeat::Enter(Phase phase, const PlannedProgram* program) {
   shared().labelled = 0;
   shared().position = -1;
   shared().phase = phase;
@@ -69,54 +67,54 @@ void ProgressBoard::Enter(Phase phase, const PlannedProgram* program) {
   shared().labelled = count;
 }
 
-void ProgressBoard::BeginStep(int64_t step) { shared().step = step; }
-void ProgressBoard::AwaitCollectives() { shared().position = Shared::kAwaitingCollectives; }
-void ProgressBoard::AddLoss(double loss) { shared().losses.Add(loss); }
-void ProgressBoard::AddStepSeconds(double seconds) { shared().step_seconds.Add(seconds); }
-std::atomic<int>& ProgressBoard::position() { return shared().position; }
+void Heartbeat::BeginStep(int64_t step) { shared().step = step; }
+void Heartbeat::AwaitCollectives() { shared().position = Shared::kAwaitingCollectives; }
+void Heartbeat::AddLoss(double loss) { shared().losses.Add(loss); }
+void Heartbeat::AddStepSeconds(double seconds) { shared().step_seconds.Add(seconds); }
+std::atomic<int>& Heartbeat::position() { return shared().position; }
 
-void ProgressBoard::AdvanceSaving() { ++shared().saving; }
+void Heartbeat::AdvanceSaving() { ++shared().saving; }
 
-void ProgressBoard::EndSaving() {
+void Heartbeat::EndSaving() {
   shared().saving = 0;
   shared().position = -1;
 }
 
-void ProgressBoard::RequestStop(int signal) {
+void Heartbeat::RequestStop(int signal) {
   if (signal != 0) shared().stop_signal = signal;
 }
 
-int ProgressBoard::stop_signal() const { return shared().stop_signal; }
+int Heartbeat::stop_signal() const { return shared().stop_signal; }
 
-std::array<int64_t, 4> ProgressBoard::Mark() const {
+std::array<int64_t, 4> Heartbeat::Mark() const {
   return {static_cast<int64_t>(shared().phase.load()), shared().step, shared().position,
           shared().saving};
 }
 
-bool ProgressBoard::HasReachedSteps() const { return shared().phase >= Phase::kSteps; }
-bool ProgressBoard::IsSaving() const { return shared().saving > 0; }
+bool Heartbeat::HasReachedSteps() const { return shared().phase >= Phase::kSteps; }
+bool Heartbeat::IsSaving() const { return shared().saving > 0; }
 
-int64_t ProgressBoard::step() const {
+int64_t Heartbeat::step() const {
   return shared().phase == Phase::kSteps && !IsSaving() ? shared().step.load() : -1;
 }
 
-const ProgressBoard::TaskLabel* ProgressBoard::CurrentTask() const {
+const Heartbeat::TaskLabel* Heartbeat::CurrentTask() const {
   const int position = shared().position;
   const bool known =
       position >= 0 && position < std::min<int>(shared().labelled, Shared::kMaxLabels);
   return known ? &shared().labels[position] : nullptr;
 }
 
-bool ProgressBoard::WaitsForPeers() const {
+bool Heartbeat::WaitsForPeers() const {
   const Phase phase = shared().phase;
   const TaskLabel* task = CurrentTask();
   return phase == Phase::kGroups || phase == Phase::kFinishing ||
          shared().position == Shared::kAwaitingCollectives || (task != nullptr && task->collective);
 }
 
-bool ProgressBoard::WaitsToStart() const { return shared().phase == Phase::kGroups; }
+bool Heartbeat::WaitsToStart() const { return shared().phase == Phase::kGroups; }
 
-std::string ProgressBoard::Where() const {
+std::string Heartbeat::Where() const {
   if (IsSaving()) return "while saving a checkpoint";
   constexpr std::array kPhases = {
       "while loading",         "while planning",         "while joining the process groups",
@@ -130,7 +128,7 @@ std::string ProgressBoard::Where() const {
   return text;
 }
 
-std::vector<double> ProgressBoard::Losses() const { return shared().losses.Read(); }
-std::vector<double> ProgressBoard::StepSeconds() const { return shared().step_seconds.Read(); }
+std::vector<double> Heartbeat::Losses() const { return shared().losses.Read(); }
+std::vector<double> Heartbeat::StepSeconds() const { return shared().step_seconds.Read(); }
 
 }  // namespace shakedown

@@ -14,6 +14,6 @@ using Reports = std::vector<std::optional<RankReport>>;
 RankReport SilentRank(int rank);
 
 // Adds the measurements of all ranks to `result`, and on failure blames the first cause.
-TrialResult Verdict(const Reports& reports, TrialResult result);
+TrialResult AggregateResult(const Reports& reports, TrialResult result);
 
 }  // namespace shakedown
