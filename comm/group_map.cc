@@ -8,13 +8,14 @@ namespace shakedown {
 void CheckGroups(const GroupMap& groups, int world_size) {
   Require(world_size >= 1 && world_size <= kMaxRanks, "the world size must be 1 to {}, not {}",
           kMaxRanks, world_size);
-  for (const auto& [ring, members] : groups) {
-    Require(!members.empty(), "process group {} has no members", ring);
+  for (const auto& [group_id, members] : groups) {
+    Require(!members.empty(), "process group {} has no members", group_id);
     std::set<int> seen;
     for (const int member : members) {
       Require(member >= 0 && member < world_size,
-              "process group {} lists rank {}, but the world size is {}", ring, member, world_size);
-      Require(seen.insert(member).second, "process group {} lists rank {} twice", ring, member);
+              "process group {} lists rank {}, but the world size is {}", group_id, member,
+              world_size);
+      Require(seen.insert(member).second, "process group {} lists rank {} twice", group_id, member);
     }
   }
 }

@@ -11,7 +11,7 @@
 
 namespace shakedown {
 
-// Ring id -> global ranks, in member order. The ids are each rank's own.
+// Group id -> global ranks, in member order. The ids are each rank's own.
 using GroupMap = std::map<int64_t, std::vector<int>>;
 
 constexpr int kMaxRanks = 4096;

@@ -54,7 +54,7 @@ enum class Precision {
 // Names the dimensions of an op's tensors, a letter each, as in "mk", "kn" -> "mn". Splitting the
 // inputs along a letter splits the outputs that have it, and leaves a partial sum in the listed
 // outputs that do not. A '.' dimension, and every dimension of an unlisted slot, must stay whole.
-struct Labels {
+struct ShardingRule {
   std::map<std::string, std::string, std::less<>> of_slot;
   // Partial results combine by their mean instead of their sum.
   bool averages = false;
@@ -89,7 +89,7 @@ struct OpDef {
   // Writes the gradient as ops. Empty where there is none.
   std::function<void(GradientBuilder&)> gradient;
   // Empty where no dimension can be split.
-  std::function<Labels(const OpView&)> labels;
+  std::function<ShardingRule(const OpView&)> sharding;
   // Empty means one for each element of the largest tensor.
   std::function<double(const OpView&)> flops;
   Precision precision = Precision::kFollow;
@@ -103,7 +103,7 @@ struct OpDef {
   bool keeps_zeros = false;
   // Draws random numbers. The registry adds the attribute `random_id`, and those that say which
   // part of a global tensor this rank has: it starts at the sum of each of `split_steps` times the
-  // rank's position in the matching one of `split_rings`, where ring -1 counts as position 1.
+  // rank's position in the matching one of `split_rings`, where group -1 counts as position 1.
   bool random = false;
   // The slot whose elements the draws are numbered by.
   std::string drawn_like = "Out";

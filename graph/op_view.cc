@@ -105,10 +105,10 @@ void Inference::RequireSize(std::string_view slot, int64_t elements) const {
   RequireThat(Size(slot) == elements, slot, fmt::format("have {} element(s)", elements));
 }
 
-Labels SameLabels(const OpView& op, const Strings& slots) {
-  Labels labels;
-  for (const std::string& slot : slots) labels.of_slot[slot] = Letters(op.Rank(slots.front()));
-  return labels;
+ShardingRule ElementwiseSharding(const OpView& op, const Strings& slots) {
+  ShardingRule rule;
+  for (const std::string& slot : slots) rule.of_slot[slot] = Letters(op.Rank(slots.front()));
+  return rule;
 }
 
 Cost CostOf(const OpView& op) {

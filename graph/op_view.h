@@ -82,7 +82,7 @@ class Inference : public OpView {
 };
 
 // Labels for an op that treats each position alone: the given slots all get the same letters.
-Labels SameLabels(const OpView& op, const Strings& slots);
+ShardingRule ElementwiseSharding(const OpView& op, const Strings& slots);
 
 struct Cost {
   double flops = 0;

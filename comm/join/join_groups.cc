@@ -25,19 +25,19 @@ JoinedGroups JoinGroups(const GroupMap& groups, int rank, int world_size, Store&
   joined.world = join_in_host_memory("world", rank, everyone);
 
   // All ranks join in the order of the member lists, so none waits for one that waits for it.
-  std::multimap<std::vector<int>, int64_t> rings_by_members;
-  for (const auto& [ring, members] : groups) {
-    if (std::ranges::count(members, rank) > 0) rings_by_members.emplace(members, ring);
+  std::multimap<std::vector<int>, int64_t> ids_by_members;
+  for (const auto& [group_id, members] : groups) {
+    if (std::ranges::count(members, rank) > 0) ids_by_members.emplace(members, group_id);
   }
   std::map<std::vector<int>, int> duplicates;
-  for (const auto& [members, ring] : rings_by_members) {
+  for (const auto& [members, group_id] : ids_by_members) {
     const std::string_view list(reinterpret_cast<const char*>(members.data()),
                                 members.size() * sizeof(int));
     const std::string key =
         fmt::format("group.{:x}.{}", std::hash<std::string_view>()(list), duplicates[members]++);
     const auto index = static_cast<int>(std::ranges::find(members, rank) - members.begin());
     const auto size = static_cast<int>(members.size());
-    joined.by_ring[ring] =
+    joined.by_id[group_id] =
         transport ? transport(key, index, size, store) : join_in_host_memory(key, index, members);
   }
   return joined;

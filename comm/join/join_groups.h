@@ -7,13 +7,13 @@ namespace shakedown {
 struct JoinedGroups {
   // All ranks, in order, for the trial's own use. It works on host memory.
   std::unique_ptr<ProcessGroup> world;
-  std::map<int64_t, std::unique_ptr<ProcessGroup>> by_ring;
+  std::map<int64_t, std::unique_ptr<ProcessGroup>> by_id;
 };
 
 // Joins the groups that `rank` belongs to, and returns when all ranks have arrived. Groups are
-// matched by their members, since one ring id can mean different groups on different ranks.
+// matched by their members, since one group id can mean different groups on different ranks.
 // `spin` makes waits poll before they sleep, which pays only where each rank has its own cores.
-// Without a `transport` a ring uses shared memory, or Gloo if its members differ in `hosts`, which
+// Without a `transport` a group uses shared memory, or Gloo if its members differ in `hosts`, which
 // has each rank's or is empty.
 JoinedGroups JoinGroups(const GroupMap& groups, int rank, int world_size, Store& store, bool spin,
                         const Transport& transport = {},

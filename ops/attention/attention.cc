@@ -28,12 +28,12 @@ void InferGrad(Inference& op) {
   for (const char* slot : {"Q", "K", "V"}) op.Set(GradName(slot), op.Type(slot));
 }
 
-Labels LabelsOf(const OpView& /*op*/) {
-  Labels labels{{{"LogSumExp", "bh."}}};
+ShardingRule ShardingRuleOf(const OpView& /*op*/) {
+  ShardingRule rule{{{"LogSumExp", "bh."}}};
   for (const char* slot : {"Q", "K", "V", "Out"}) {
-    labels.of_slot[slot] = labels.of_slot[GradName(slot)] = "b.h.";
+    rule.of_slot[slot] = rule.of_slot[GradName(slot)] = "b.h.";
   }
-  return labels;
+  return rule;
 }
 
 // As unfused attention would count them: two matmuls forward and four backward, masked or not.
@@ -56,7 +56,7 @@ void DefineAttention(OpRegistry& ops) {
                   op.Set("Out", op.Type("Q"));
                 },
             .gradient = UseGradOp,
-            .labels = LabelsOf,
+            .sharding = ShardingRuleOf,
             .flops = Flops,
             .precision = Precision::kLow,
             .random = true,

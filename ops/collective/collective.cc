@@ -54,10 +54,10 @@ OpDef InPlace(OpDef def) {
   return def;
 }
 
-Labels LinearLabels(const OpView& op) {
-  Labels labels = op.Count("X") == 1 ? SameLabels(op, {"X", "Out"}) : Labels();
-  labels.linear = true;
-  return labels;
+ShardingRule LinearSharding(const OpView& op) {
+  ShardingRule rule = op.Count("X") == 1 ? ElementwiseSharding(op, {"X", "Out"}) : ShardingRule();
+  rule.linear = true;
+  return rule;
 }
 
 // Sends X to the member `peer`, and receives from it the tensors that the attributes list.
@@ -77,7 +77,7 @@ OpDef SendReceive() {
           .collective = true};
 }
 
-// One of `parts` equal runs along an axis: this rank's in the ring or, without one, run `part`.
+// One of `parts` equal runs along an axis: this rank's in the group or, without one, run `part`.
 OpDef TakePart() {
   return {.name = "take_part",
           .inputs = {"X"},
@@ -93,11 +93,11 @@ OpDef TakePart() {
                 size /= op.Int("parts");
                 op.Set("Out", type);
               },
-          .labels =
+          .sharding =
               [](const OpView& op) {
                 std::string letters = Letters(op.Rank("X"));
                 letters[NormalizeAxis(op.Int("axis"), op.Rank("X"))] = '.';
-                return Labels{.of_slot = {{"X", letters}, {"Out", letters}}, .linear = true};
+                return ShardingRule{.of_slot = {{"X", letters}, {"Out", letters}}, .linear = true};
               }};
 }
 
@@ -106,7 +106,7 @@ OpDef Unchanged(std::string name) {
           .inputs = {"X"},
           .outputs = {"Out"},
           .infer = [](Inference& op) { op.Set("Out", op.Type("X")); },
-          .labels = LinearLabels};
+          .sharding = LinearSharding};
 }
 
 struct TrafficKind {
@@ -135,7 +135,7 @@ const std::map<std::string, TrafficKind>& TrafficKinds() {
 void DefineCollectives(OpRegistry& ops) {
   // `once` lets micro-batches share the result.
   OpDef sum = InPlace(Collective("c_allreduce_sum", {{"once", false}}));
-  sum.labels = LinearLabels;
+  sum.sharding = LinearSharding;
   ops.Add(sum);
   for (const char* name : {"c_allreduce_max", "c_allreduce_min", "barrier"}) {
     ops.Add(InPlace(Collective(name)));

@@ -116,7 +116,7 @@ Launch BindBarrier(const Binding& op) {
 }
 
 Launch BindTakePart(const Binding& op) {
-  Require(op.Int("ring_id") != kMicroBatchRing, "it needs the schedule of micro-batches");
+  Require(op.Int("ring_id") != kMicroBatchGroup, "it needs the schedule of micro-batches");
   const int64_t part = op.Int("ring_id") < 0 ? op.Int("part") : GroupOf(op).index();
   Require(part < op.Int("parts"), "there is no part {} of {}", part, op.Int("parts"));
   const DType dtype = op.Type("X").dtype;

@@ -27,14 +27,14 @@ Shape BroadcastShapes(const Shape& a, const Shape& b) {
   return result;
 }
 
-std::string BroadcastLabels(const Shape& operand, const Shape& result, int64_t axis) {
+std::string BroadcastSharding(const Shape& operand, const Shape& result, int64_t axis) {
   const size_t missing = result.size() - operand.size();
   const size_t before = axis == -1 || missing == 0 ? missing : axis;
-  std::string labels = Letters(static_cast<int>(result.size())).substr(before, operand.size());
+  std::string rule = Letters(static_cast<int>(result.size())).substr(before, operand.size());
   for (size_t i = 0; i < operand.size(); ++i) {
-    if (operand[i] != result[before + i]) labels[i] = '.';
+    if (operand[i] != result[before + i]) rule[i] = '.';
   }
-  return labels;
+  return rule;
 }
 
 ValueId Reshaped(Builder& builder, ValueId value, const Shape& shape) {

@@ -30,9 +30,10 @@ struct ClassRange {
   }
 
   static ClassRange Of(const Binding& op, int64_t held) {
-    const int64_t ring = op.attributes().contains("split_ring") ? op.Int("split_ring") : -1;
+    const int64_t group_id = op.attributes().contains("split_ring") ? op.Int("split_ring") : -1;
     const int64_t start = op.attributes().contains("start_index") ? op.Int("start_index") : 0;
-    const int64_t first = ring < 0 ? start : op.resources().Get<ProcessGroup>(ring).index() * held;
+    const int64_t first =
+        group_id < 0 ? start : op.resources().Get<ProcessGroup>(group_id).index() * held;
     const int64_t classes = Classes(op, held);
     return {first, std::clamp<int64_t>(classes - first, 0, held), classes};
   }

@@ -173,8 +173,8 @@ void DefineConstants(OpRegistry& ops) {
            .outputs = {"Out"},
            .defaults = {{"value", 0.0}, {"dtype", -1}},
            .infer = InferFillLike,
-           .labels = [](const OpView& op) {
-             return SameLabels(op, {"X", "Out"});
+           .sharding = [](const OpView& op) {
+             return ElementwiseSharding(op, {"X", "Out"});
            }});
 
   ops.Add({.name = "assign_value",

@@ -21,12 +21,12 @@ void InferGrad(Inference& op) {
   op.Set("Filter@GRAD", op.Type("Filter"));
 }
 
-Labels ConvLabels(const OpView& op) {
+ShardingRule ConvSharding(const OpView& op) {
   const ConvShape shape = ConvShape::Of(op);
   const char in = shape.groups == 1 ? 'c' : '.';
   const char out = shape.groups == 1 ? 'o' : '.';
-  const std::string input = shape.input.Labels('n', in);
-  const std::string output = shape.output.Labels('n', out);
+  const std::string input = shape.input.ShardingRule('n', in);
+  const std::string output = shape.output.ShardingRule('n', out);
   const std::string filter = {out, in, '.', '.'};
   return {{{"Input", input},
            {"Input@GRAD", input},
@@ -96,7 +96,7 @@ void DefineConv2d(OpRegistry& ops) {
                       {"fuse_residual_connection", false}},
             .infer = [](Inference& op) { op.Set("Output", ConvOutputType(op)); },
             .gradient = UseGradOp,
-            .labels = ConvLabels,
+            .sharding = ConvSharding,
             .flops = Flops,
             .precision = Precision::kLow};
   ops.Add(def);

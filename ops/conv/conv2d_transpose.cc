@@ -29,13 +29,13 @@ void TransposedGradient(GradientBuilder& g) {
         g.builder().Add("conv2d_grad", inputs, attributes, {"Filter@GRAD"}).Operand("Filter@GRAD"));
 }
 
-Labels TransposedLabels(const OpView& op) {
+ShardingRule TransposedSharding(const OpView& op) {
   const ConvShape shape = ConvShape::Of(op);
   const char in = shape.groups == 1 ? 'c' : '.';
   const char out = shape.groups == 1 ? 'o' : '.';
-  return {{{"Input", shape.output.Labels('n', in)},
+  return {{{"Input", shape.output.ShardingRule('n', in)},
            {"Filter", {in, out, '.', '.'}},
-           {"Output", shape.input.Labels('n', out)}}};
+           {"Output", shape.input.ShardingRule('n', out)}}};
 }
 
 double TransposedFlops(const OpView& op) {
@@ -91,7 +91,7 @@ void DefineConv2dTranspose(OpRegistry& ops) {
            .fixed = {{"fuse_relu", false}, {"fuse_activation", ""}},
            .infer = InferTransposed,
            .gradient = TransposedGradient,
-           .labels = TransposedLabels,
+           .sharding = TransposedSharding,
            .flops = TransposedFlops,
            .precision = Precision::kLow});
 }

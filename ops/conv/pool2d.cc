@@ -13,9 +13,9 @@ TensorType PoolOutputType(const Inference& op) {
   return {op.Type("X").dtype, PoolShape::Of(op).output.shape()};
 }
 
-Labels PoolLabels(const OpView& op) {
-  const std::string labels = Images::Of(op, "X").Labels('n', 'c');
-  return {{{"X", labels}, {"Out", labels}, {"X@GRAD", labels}, {"Out@GRAD", labels}}};
+ShardingRule PoolSharding(const OpView& op) {
+  const std::string rule = Images::Of(op, "X").ShardingRule('n', 'c');
+  return {{{"X", rule}, {"Out", rule}, {"X@GRAD", rule}, {"Out@GRAD", rule}}};
 }
 
 }  // namespace
@@ -59,7 +59,7 @@ void DefinePool2d(OpRegistry& ops) {
                          {"data_format", "NCHW"}},
             .infer = [](Inference& op) { op.Set("Out", PoolOutputType(op)); },
             .gradient = UseGradOp,
-            .labels = PoolLabels};
+            .sharding = PoolSharding};
   ops.Add(def);
 
   def.name = "pool2d_grad";

@@ -46,9 +46,9 @@ TensorType ResizedType(const Inference& op) {
   return {op.Type("X").dtype, ResizeShape::Of(op).output.shape()};
 }
 
-Labels ResizeLabels(const OpView& op) {
-  const std::string labels = ResizeShape::Of(op).input.Labels('n', 'c');
-  return {{{"X", labels}, {"Out", labels}, {"X@GRAD", labels}, {"Out@GRAD", labels}}};
+ShardingRule ResizeSharding(const OpView& op) {
+  const std::string rule = ResizeShape::Of(op).input.ShardingRule('n', 'c');
+  return {{{"X", rule}, {"Out", rule}, {"X@GRAD", rule}, {"Out@GRAD", rule}}};
 }
 
 // `out_size` and `size_list` are ours: they take the tensors that Paddle gives no attribute.
@@ -69,7 +69,7 @@ void DefineResize(OpRegistry& ops, const std::string& name, const char* method,
                          {"align_mode", 1}},
             .infer = [](Inference& op) { op.Set("Out", ResizedType(op)); },
             .gradient = UseGradOp,
-            .labels = ResizeLabels};
+            .sharding = ResizeSharding};
   ops.Add(def);
 
   def.name += "_grad";

@@ -32,7 +32,7 @@ struct Images {
                          : ((image * channels + channel) * size[0] + row) * size[1] + column;
   }
   // Puts the labels of the batch and the channels in place; height and width cannot be split.
-  std::string Labels(char batch_label, char channel_label) const;
+  std::string ShardingRule(char batch_label, char channel_label) const;
 };
 
 // How a window slides along the height or the width.

@@ -39,9 +39,9 @@ void Define(OpRegistry& ops, const Activation& activation) {
                   op.Set("Out", op.Type("X"));
                 },
             .gradient = activation.saved.empty() ? ZeroGradient : UseGradOp,
-            .labels =
+            .sharding =
                 [](const OpView& op) {
-                  return SameLabels(op, {"X", "Out"});
+                  return ElementwiseSharding(op, {"X", "Out"});
                 },
             .precision = activation.precision,
             .overwrites = {{"Out", "X"}},
@@ -63,7 +63,9 @@ void Define(OpRegistry& ops, const Activation& activation) {
     op.Set("X@GRAD", op.Type(saved));
   };
   def.gradient = {};
-  def.labels = [](const OpView& op) { return SameLabels(op, {"X@GRAD", "Out@GRAD", "X", "Out"}); };
+  def.sharding = [](const OpView& op) {
+    return ElementwiseSharding(op, {"X@GRAD", "Out@GRAD", "X", "Out"});
+  };
   def.overwrites = {{"X@GRAD", "Out@GRAD"}, {"X@GRAD", saved}};
   ops.Add(def);
 }

@@ -55,10 +55,10 @@ void RequireBits(const OpView& op) {
           Name(op.Type("X").dtype));
 }
 
-Labels BinaryLabels(const OpView& op) {
+ShardingRule BinarySharding(const OpView& op) {
   const Shape& out = op.Dims("Out");
-  return {.of_slot = {{"X", BroadcastLabels(op.Dims("X"), out, op.Int("axis"))},
-                      {"Y", BroadcastLabels(op.Dims("Y"), out, op.Int("axis"))},
+  return {.of_slot = {{"X", BroadcastSharding(op.Dims("X"), out, op.Int("axis"))},
+                      {"Y", BroadcastSharding(op.Dims("Y"), out, op.Int("axis"))},
                       {"Out", Letters(op.Rank("Out"))}},
           .linear = op.def().name == "elementwise_add" || op.def().name == "elementwise_sub"};
 }
@@ -69,7 +69,7 @@ OpDef Binary(std::string name, std::function<void(Inference&)> infer) {
           .outputs = {"Out"},
           .defaults = {{"axis", -1}},
           .infer = std::move(infer),
-          .labels = BinaryLabels,
+          .sharding = BinarySharding,
           .overwrites = {{"Out", "X"}, {"Out", "Y"}}};
 }
 
@@ -168,9 +168,9 @@ OpDef Unary(std::string name, std::function<void(Inference&)> infer) {
           .inputs = {"X"},
           .outputs = {"Out"},
           .infer = std::move(infer),
-          .labels =
+          .sharding =
               [](const OpView& op) {
-                return SameLabels(op, {"X", "Out"});
+                return ElementwiseSharding(op, {"X", "Out"});
               },
           .overwrites = {{"Out", "X"}}};
 }

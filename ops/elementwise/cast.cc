@@ -34,11 +34,11 @@ void DefineCast(OpRegistry& ops) {
                        g.Emit("cast", {{"X", g.Grad("Out")}},
                               {{"in_dtype", g.Int("out_dtype")}, {"out_dtype", Code(original)}}));
                },
-           .labels =
+           .sharding =
                [](const OpView& op) {
-                 Labels labels = SameLabels(op, {"X", "Out"});
-                 labels.linear = IsFloat(op.Type("X").dtype) && IsFloat(op.Type("Out").dtype);
-                 return labels;
+                 ShardingRule rule = ElementwiseSharding(op, {"X", "Out"});
+                 rule.linear = IsFloat(op.Type("X").dtype) && IsFloat(op.Type("Out").dtype);
+                 return rule;
                },
            .overwrites = {{"Out", "X"}}});
 }

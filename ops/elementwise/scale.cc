@@ -32,11 +32,11 @@ void DefineScale(OpRegistry& ops) {
                [](GradientBuilder& g) {
                  g.Set("X", g.Emit("scale", {{"X", g.Grad("Out")}}, {{"scale", g.Real("scale")}}));
                },
-           .labels =
+           .sharding =
                [](const OpView& op) {
-                 Labels labels = SameLabels(op, {"X", "Out"});
-                 labels.linear = op.Real("bias") == 0;
-                 return labels;
+                 ShardingRule rule = ElementwiseSharding(op, {"X", "Out"});
+                 rule.linear = op.Real("bias") == 0;
+                 return rule;
                },
            .overwrites = {{"Out", "X"}}});
 

@@ -20,11 +20,11 @@ void DefineSum(OpRegistry& ops) {
                [](GradientBuilder& g) {
                  for (int i = 0; i < g.Count("X"); ++i) g.Set("X", g.Grad("Out"), i);
                },
-           .labels =
+           .sharding =
                [](const OpView& op) {
-                 Labels labels = SameLabels(op, {"X", "Out"});
-                 labels.linear = true;
-                 return labels;
+                 ShardingRule rule = ElementwiseSharding(op, {"X", "Out"});
+                 rule.linear = true;
+                 return rule;
                },
            .overwrites = {{"Out", "X"}}});
 }

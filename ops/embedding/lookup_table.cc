@@ -34,7 +34,7 @@ TensorType OutputType(const Inference& op) {
   return type;
 }
 
-Labels LabelsOf(const OpView& op) {
+ShardingRule ShardingRuleOf(const OpView& op) {
   const bool drops = DropsLastDimension(op);
   const std::string ids = Letters(op.Rank("Ids") - (drops ? 1 : 0));
   return {{{"Ids", drops ? ids + "." : ids},
@@ -56,7 +56,7 @@ void DefineLookupTable(OpRegistry& ops) {
               .fixed = {{"is_distributed", false}},
               .infer = [](Inference& op) { op.Set("Out", OutputType(op)); },
               .gradient = UseGradOp,
-              .labels = LabelsOf,
+              .sharding = ShardingRuleOf,
               .keeps_zeros = true};
     def.defaults.merge(name == "c_embedding" ? Attributes{{"start_index", 0}, {"vocab_size", -1}}
                                              : ClassRange::Defaults());

@@ -25,7 +25,7 @@ void InferTriangle(Inference& op) {
   op.Set("Out", op.Type("X"));
 }
 
-Labels TriangleLabels(const OpView& op) {
+ShardingRule TriangleSharding(const OpView& op) {
   const std::string letters = Letters(op.Rank("X") - 2) + "..";
   return {.of_slot = {{"X", letters}, {"Out", letters}}, .linear = true};
 }
@@ -43,7 +43,7 @@ void InferOneHot(Inference& op) {
   op.Set("Out", type);
 }
 
-Labels OneHotLabels(const OpView& op) {
+ShardingRule OneHotSharding(const OpView& op) {
   const std::string letters = Letters(op.Rank("Out") - 1) + ".";
   return {{{"X", letters.substr(0, op.Rank("X"))}, {"Out", letters}}};
 }
@@ -56,9 +56,9 @@ void DefineMasks(OpRegistry& ops) {
            .outputs = {"Out"},
            .infer = InferWhere,
            .gradient = WhereGradient,
-           .labels =
+           .sharding =
                [](const OpView& op) {
-                 return SameLabels(op, {"Condition", "X", "Y", "Out"});
+                 return ElementwiseSharding(op, {"Condition", "X", "Y", "Out"});
                },
            .overwrites = {{"Out", "X"}, {"Out", "Y"}}});
 
@@ -71,7 +71,7 @@ void DefineMasks(OpRegistry& ops) {
                [](GradientBuilder& g) {
                  g.Set("X", g.Emit("tril_triu", {{"X", g.Grad("Out")}}, g.attributes()));
                },
-           .labels = TriangleLabels,
+           .sharding = TriangleSharding,
            .overwrites = {{"Out", "X"}}});
 
   for (const char* name : {"one_hot_v2", "one_hot"}) {
@@ -83,7 +83,7 @@ void DefineMasks(OpRegistry& ops) {
                           {"dtype", Code(DType::kFloat32)},
                           {"allow_out_of_range", false}},
              .infer = InferOneHot,
-             .labels = OneHotLabels});
+             .sharding = OneHotSharding});
   }
 }
 

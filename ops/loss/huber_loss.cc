@@ -24,7 +24,9 @@ void Gradient(GradientBuilder& g) {
   if (g.Wants("X")) g.Set("X", g.Emit("scale", {{"X", of_y}}, {{"scale", -1.0}}));
 }
 
-Labels LabelsOf(const OpView& op) { return SameLabels(op, {"X", "Y", "Out", "Residual"}); }
+ShardingRule ShardingRuleOf(const OpView& op) {
+  return ElementwiseSharding(op, {"X", "Y", "Out", "Residual"});
+}
 
 }  // namespace
 
@@ -35,7 +37,7 @@ void DefineHuberLoss(OpRegistry& ops) {
            .defaults = {{"delta", 1.0}},
            .infer = Infer,
            .gradient = Gradient,
-           .labels = LabelsOf,
+           .sharding = ShardingRuleOf,
            .precision = Precision::kFull,
            .overwrites = {{"Residual", "X"}}});
 }

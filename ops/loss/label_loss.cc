@@ -23,7 +23,7 @@ void SmoothingGradient(GradientBuilder& g) {
   g.Set("PriorDist", SumTo(g.builder(), Affine(g, g.Grad("Out"), share), g.Dims("PriorDist")));
 }
 
-Labels SmoothingLabels(const OpView& op) {
+ShardingRule SmoothingSharding(const OpView& op) {
   const std::string rows = Letters(op.Rank("X") - 1) + ".";
   return {{{"X", rows}, {"Out", rows}}};
 }
@@ -56,9 +56,9 @@ void DefineBinaryLoss(OpRegistry& ops, const char* name, Attributes defaults, At
                   op.Set(op.def().outputs[0].name, op.Type("X"));
                 },
             .gradient = BinaryLossGradient,
-            .labels =
+            .sharding =
                 [](const OpView& op) {
-                  return SameLabels(op, {"X", "Label", "Out", "Out@GRAD", "X@GRAD"});
+                  return ElementwiseSharding(op, {"X", "Label", "Out", "Out@GRAD", "X@GRAD"});
                 },
             .precision = Precision::kFull};
   ops.Add(def);
@@ -79,7 +79,7 @@ void DefineLabelLosses(OpRegistry& ops) {
            .defaults = {{"epsilon", 0.0}},
            .infer = InferSmoothing,
            .gradient = SmoothingGradient,
-           .labels = SmoothingLabels,
+           .sharding = SmoothingSharding,
            .overwrites = {{"Out", "X"}}});
 
   DefineBinaryLoss(ops, "bce_loss", {}, {});

@@ -55,7 +55,7 @@ void Gradient(GradientBuilder& g) {
   }
 }
 
-Labels MulLabels(const OpView& op) {
+ShardingRule MulSharding(const OpView& op) {
   const auto x_rows = static_cast<int>(op.Int("x_num_col_dims"));
   const auto y_rows = static_cast<int>(op.Int("y_num_col_dims"));
   const std::string out = Letters(op.Rank("Out"));
@@ -65,13 +65,13 @@ Labels MulLabels(const OpView& op) {
            {"Out", out}}};
 }
 
-Labels MatmulLabels(const OpView& op) {
+ShardingRule MatmulSharding(const OpView& op) {
   const MatmulShape shape = MatmulShape::Of(op);
   const int matrix_rank = (op.Rank("X") > 1 ? 1 : 0) + (op.Rank("Y") > 1 ? 1 : 0);
   const Shape batch(shape.out.begin(), shape.out.end() - matrix_rank);
   const auto operand = [&](const Shape& dims, const char* matrix) -> std::string {
     if (dims.size() == 1) return "k";
-    return BroadcastLabels({dims.begin(), dims.end() - 2}, batch) + matrix;
+    return BroadcastSharding({dims.begin(), dims.end() - 2}, batch) + matrix;
   };
   return {{{"X", operand(op.Dims("X"), shape.transpose_x ? "km" : "mk")},
            {"Y", operand(op.Dims("Y"), shape.transpose_y ? "nk" : "kn")},
@@ -79,7 +79,7 @@ Labels MatmulLabels(const OpView& op) {
                        (op.Rank("Y") > 1 ? "n" : "")}}};
 }
 
-OpDef Matmul(std::string name, Attributes defaults, Labels (*labels)(const OpView&)) {
+OpDef Matmul(std::string name, Attributes defaults, ShardingRule (*rule)(const OpView&)) {
   return {.name = std::move(name),
           .inputs = {"X", "Y"},
           .outputs = {"Out"},
@@ -87,7 +87,7 @@ OpDef Matmul(std::string name, Attributes defaults, Labels (*labels)(const OpVie
           .fixed = {{"head_number", 1}},
           .infer = Infer,
           .gradient = Gradient,
-          .labels = labels,
+          .sharding = rule,
           .flops =
               [](const OpView& op) {
                 return 2.0 * static_cast<double>(op.Size("Out")) *
@@ -144,12 +144,12 @@ Shape MatmulShape::BatchOf(const Shape& operand) const {
 }
 
 void DefineMatmul(OpRegistry& ops) {
-  OpDef matmul = Matmul("matmul_v2", {{"trans_x", false}, {"trans_y", false}}, MatmulLabels);
+  OpDef matmul = Matmul("matmul_v2", {{"trans_x", false}, {"trans_y", false}}, MatmulSharding);
   matmul.older_names = {"bmm"};
   ops.Add(matmul);
   ops.Add(Matmul("matmul", {{"transpose_X", false}, {"transpose_Y", false}, {"alpha", 1.0}},
-                 MatmulLabels));
-  ops.Add(Matmul("mul", {{"x_num_col_dims", 1}, {"y_num_col_dims", 1}}, MulLabels));
+                 MatmulSharding));
+  ops.Add(Matmul("mul", {{"x_num_col_dims", 1}, {"y_num_col_dims", 1}}, MulSharding));
 }
 
 }  // namespace shakedown

@@ -24,7 +24,7 @@ void InferGrad(Inference& op) {
   op.Set("X@GRAD", op.Type("X"));
 }
 
-Labels LabelsOf(const OpView& op) {
+ShardingRule ShardingRuleOf(const OpView& op) {
   std::string rows = Letters(op.Rank("X"));
   rows[TopRule::Of(op).axis] = '.';
   return {{{"X", rows}, {"Out", rows}, {"Indices", rows}, {"X@GRAD", rows}, {"Out@GRAD", rows}}};
@@ -37,7 +37,7 @@ void DefineSorting(OpRegistry& ops, const std::string& name, const Attributes& d
             .defaults = defaults,
             .infer = Infer,
             .gradient = UseGradOp,
-            .labels = LabelsOf};
+            .sharding = ShardingRuleOf};
   if (defaults.contains("k")) def.inputs.push_back(Slot("K").Overrides("k"));
   ops.Add(def);
 

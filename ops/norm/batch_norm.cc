@@ -37,17 +37,17 @@ void InferBatchNormGrad(Inference& op) {
 }
 
 // Statistics over the batch tie its samples together, so only the channels can be split.
-Labels BatchNormLabels(const OpView& op) {
+ShardingRule BatchNormSharding(const OpView& op) {
   std::string whole(op.Rank("X"), '.');
   whole[ChannelAxis(op)] = 'c';
-  Labels labels{.mixes_samples = true};
+  ShardingRule rule{.mixes_samples = true};
   for (const auto* slots : {&op.def().inputs, &op.def().outputs}) {
     for (const Slot& slot : *slots) {
       if (slot.name == "ReserveSpace" || !op.Has(slot.name)) continue;
-      labels.of_slot[slot.name] = op.Rank(slot.name) == 1 ? "c" : whole;
+      rule.of_slot[slot.name] = op.Rank(slot.name) == 1 ? "c" : whole;
     }
   }
-  return labels;
+  return rule;
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ void DefineBatchNorm(OpRegistry& ops) {
             .fixed = {{"fuse_with_relu", false}},
             .infer = InferBatchNorm,
             .gradient = UseGradOp,
-            .labels = BatchNormLabels,
+            .sharding = BatchNormSharding,
             .precision = Precision::kFull,
             .overwrites = {{"Y", "X"}, {"MeanOut", "Mean"}, {"VarianceOut", "Variance"}}};
   ops.Add(def);

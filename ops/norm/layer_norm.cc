@@ -41,7 +41,7 @@ void InferLayerNormGrad(Inference& op) {
   op.Set("Bias@GRAD", types.per_column);
 }
 
-Labels LayerNormLabels(const OpView& op) {
+ShardingRule LayerNormSharding(const OpView& op) {
   const std::string rows = Letters(static_cast<int>(op.Int("begin_norm_axis")));
   const std::string whole = rows + std::string(op.Rank("X") - rows.size(), '.');
   return {{{"X", whole},
@@ -64,7 +64,7 @@ void DefineLayerNorm(OpRegistry& ops) {
             .defaults = {{"epsilon", 1e-5F}, {"begin_norm_axis", 1}},
             .infer = InferLayerNorm,
             .gradient = UseGradOp,
-            .labels = LayerNormLabels,
+            .sharding = LayerNormSharding,
             .precision = Precision::kFull,
             .overwrites = {{"Y", "X"}}};
   ops.Add(def);

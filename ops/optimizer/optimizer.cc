@@ -49,7 +49,7 @@ OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scal
     }
     for (const std::string& slot : updated) op.Set(slot + "Out", op.Type(slot));
   };
-  def.labels = [=](const OpView& op) { return SameLabels(op, like_param); };
+  def.sharding = [=](const OpView& op) { return ElementwiseSharding(op, like_param); };
   return def;
 }
 

@@ -33,9 +33,9 @@ void DefineDropout(OpRegistry& ops) {
                  op.Set("Mask", {DType::kUint8, op.Dims("X")});
                },
            .gradient = UseGradOp,
-           .labels =
+           .sharding =
                [](const OpView& op) {
-                 return SameLabels(op, {"X", "Out", "Mask"});
+                 return ElementwiseSharding(op, {"X", "Out", "Mask"});
                },
            .overwrites = {{"Out", "X"}},
            .keeps_zeros = true,
@@ -52,9 +52,9 @@ void DefineDropout(OpRegistry& ops) {
                  op.RequireType("Mask", {DType::kUint8, op.Dims("Out@GRAD")});
                  op.Set("X@GRAD", op.Type("Out@GRAD"));
                },
-           .labels =
+           .sharding =
                [](const OpView& op) {
-                 return SameLabels(op, {"Mask", "Out@GRAD", "X@GRAD"});
+                 return ElementwiseSharding(op, {"Mask", "Out@GRAD", "X@GRAD"});
                },
            .overwrites = {{"X@GRAD", "Out@GRAD"}},
            .keeps_zeros = true});

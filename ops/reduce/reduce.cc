@@ -89,7 +89,7 @@ void ExtremeGradient(GradientBuilder& g, std::string_view reaches) {
 }
 
 // As in Paddle, this is not a number where X is zero.
-void MatmulGradient(GradientBuilder& g) {
+void ProductGradient(GradientBuilder& g) {
   const ValueId scaled = g.Emit("elementwise_mul", {{"X", g.Grad("Out")}, {"Y", g.Forward("Out")}});
   g.Set("X", g.Emit("elementwise_div", {{"X", Unreduced(g, scaled)}, {"Y", g.Forward("X")}}));
 }
@@ -103,20 +103,20 @@ void SquaredNormGradient(GradientBuilder& g) {
 enum class Parts { kAdd, kAverage, kDoNotCombine };
 
 OpDef Reduction(std::string name, Parts parts, std::function<void(GradientBuilder&)> gradient) {
-  const auto labels = [=](const OpView& op) {
+  const auto rule = [=](const OpView& op) {
     const std::string letters = Letters(op.Rank("X"));
     const std::string in =
         parts == Parts::kDoNotCombine ? Reduced(op, letters, true, '.') : letters;
     std::string out = Reduced(op, letters, KeepsDimensions(op), '.');
     out.resize(op.Rank("Out"), '.');
-    return Labels{.of_slot = {{"X", in}, {"Out", out}}, .averages = parts == Parts::kAverage};
+    return ShardingRule{.of_slot = {{"X", in}, {"Out", out}}, .averages = parts == Parts::kAverage};
   };
   return {.name = std::move(name),
           .inputs = {"X"},
           .outputs = {"Out"},
           .infer = Infer,
           .gradient = std::move(gradient),
-          .labels = labels,
+          .sharding = rule,
           .precision = parts == Parts::kDoNotCombine ? Precision::kFollow : Precision::kFull,
           .keeps_zeros = parts == Parts::kAdd};
 }
@@ -162,7 +162,7 @@ void DefineReductions(OpRegistry& ops) {
   })));
   ops.Add(AlongDimensions(Reduction("reduce_min", Parts::kDoNotCombine,
                                     [](GradientBuilder& g) { ExtremeGradient(g, "less_equal"); })));
-  ops.Add(AlongDimensions(Reduction("reduce_prod", Parts::kDoNotCombine, MatmulGradient)));
+  ops.Add(AlongDimensions(Reduction("reduce_prod", Parts::kDoNotCombine, ProductGradient)));
   for (const char* name : {"reduce_any", "reduce_all"}) {
     ops.Add(AlongDimensions(Reduction(name, Parts::kDoNotCombine, {})));
   }

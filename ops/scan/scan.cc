@@ -35,7 +35,7 @@ void InferArgExtreme(Inference& op) {
   op.Set("Out", {dtype, shape});
 }
 
-Labels ScanLabels(const OpView& op) {
+ShardingRule ScanSharding(const OpView& op) {
   if (op.Bool("flatten") || op.Rank("X") == 0) return {};
   const int axis = NormalizeAxis(op.Int("axis"), op.Rank("X"));
   std::string in = Letters(op.Rank("X"));
@@ -57,7 +57,7 @@ void DefineScans(OpRegistry& ops) {
            .defaults = {{"axis", -1}, {"flatten", false}, {"exclusive", false}, {"reverse", false}},
            .infer = InferCumsum,
            .gradient = CumsumGradient,
-           .labels = ScanLabels,
+           .sharding = ScanSharding,
            .precision = Precision::kFull,
            .overwrites = {{"Out", "X"}}});
 
@@ -70,7 +70,7 @@ void DefineScans(OpRegistry& ops) {
                           {"keepdims", false},
                           {"dtype", Code(DType::kInt64)}},
              .infer = InferArgExtreme,
-             .labels = ScanLabels});
+             .sharding = ScanSharding});
   }
 }
 

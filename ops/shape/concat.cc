@@ -125,13 +125,13 @@ void SplitGradient(GradientBuilder& g) {
   g.Set("X", g.Emit("concat", {{"X", parts}}, {{"axis", g.Int("axis")}}));
 }
 
-Labels AllButAxis(const OpView& op) {
-  std::string labels = Letters(op.Rank("Out"));
-  labels[NormalizeAxis(op.Int("axis"), op.Rank("Out"))] = '.';
-  return {.of_slot = {{"X", labels}, {"Out", labels}}, .linear = true};
+ShardingRule AllButAxis(const OpView& op) {
+  std::string rule = Letters(op.Rank("Out"));
+  rule[NormalizeAxis(op.Int("axis"), op.Rank("Out"))] = '.';
+  return {.of_slot = {{"X", rule}, {"Out", rule}}, .linear = true};
 }
 
-Labels StackLabels(const OpView& op) {
+ShardingRule StackSharding(const OpView& op) {
   const auto [part, whole] =
       op.Rank("X") < op.Rank("Y") ? std::pair("X", "Y") : std::pair("Y", "X");
   std::string stacked = Letters(op.Rank(part));
@@ -149,7 +149,7 @@ void DefineConcat(OpRegistry& ops) {
            .defaults = {{"axis", 0}},
            .infer = InferConcat,
            .gradient = [](GradientBuilder& g) { SplitAmongInputs(g, g.Grad("Out"), false); },
-           .labels = AllButAxis});
+           .sharding = AllButAxis});
 
   ops.Add({.name = "stack",
            .inputs = {Slot("X").Variadic()},
@@ -157,7 +157,7 @@ void DefineConcat(OpRegistry& ops) {
            .defaults = {{"axis", 0}},
            .infer = InferStack,
            .gradient = [](GradientBuilder& g) { SplitAmongInputs(g, g.Grad("Y"), true); },
-           .labels = StackLabels});
+           .sharding = StackSharding});
 
   ops.Add({.name = "unstack",
            .inputs = {"X"},
@@ -165,7 +165,7 @@ void DefineConcat(OpRegistry& ops) {
            .defaults = {{"axis", 0}},
            .infer = InferUnstack,
            .gradient = UnstackGradient,
-           .labels = StackLabels});
+           .sharding = StackSharding});
 
   ops.Add({.name = "split",
            .inputs = {"X", axis_tensor, Slot("SectionsTensorList").Overrides("sections")},
@@ -173,7 +173,7 @@ void DefineConcat(OpRegistry& ops) {
            .defaults = {{"axis", 0}, {"num", 0}, {"sections", Ints()}},
            .infer = InferSplit,
            .gradient = SplitGradient,
-           .labels = AllButAxis});
+           .sharding = AllButAxis});
 }
 
 }  // namespace shakedown

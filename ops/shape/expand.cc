@@ -20,10 +20,10 @@ void ExpandGradient(GradientBuilder& g) {
   g.Set("X", SumTo(g.builder(), g.Grad("Out"), g.Dims("X")));
 }
 
-Labels ExpandLabels(const OpView& op) {
-  Labels labels = SameLabels(op, {"Out", "Y"});
-  labels.of_slot["X"] = BroadcastLabels(op.Dims("X"), op.Dims("Out"));
-  return labels;
+ShardingRule ExpandSharding(const OpView& op) {
+  ShardingRule rule = ElementwiseSharding(op, {"Out", "Y"});
+  rule.of_slot["X"] = BroadcastSharding(op.Dims("X"), op.Dims("Out"));
+  return rule;
 }
 
 OpDef Expand(std::string name, std::vector<Slot> inputs, const std::string& attribute) {
@@ -33,7 +33,7 @@ OpDef Expand(std::string name, std::vector<Slot> inputs, const std::string& attr
           .defaults = {{attribute, Ints()}},
           .infer = InferExpand,
           .gradient = ExpandGradient,
-          .labels = ExpandLabels,
+          .sharding = ExpandSharding,
           .shape_attribute = attribute};
 }
 

@@ -69,7 +69,7 @@ void PadGradient(GradientBuilder& g) {
                     {{"axes", axes}, {"starts", starts}, {"ends", ends}}));
 }
 
-Labels PadLabels(const OpView& op) {
+ShardingRule PadSharding(const OpView& op) {
   std::string letters = Letters(op.Rank("X"));
   for (size_t i = 0; i < letters.size(); ++i) {
     if (op.Dims("X")[i] != op.Dims("Out")[i]) letters[i] = '.';
@@ -125,7 +125,7 @@ void DefinePad(OpRegistry& ops) {
             .defaults = {{"paddings", Ints()}, {"pad_value", 0.0}},
             .infer = InferPad,
             .gradient = PadGradient,
-            .labels = PadLabels};
+            .sharding = PadSharding};
   ops.Add(def);
 
   def.name = "pad2d";

@@ -40,7 +40,7 @@ void InferSlice(Inference& op) {
   op.Set("Out", SliceType(op), contents);
 }
 
-Labels SliceLabels(const OpView& op) {
+ShardingRule SliceSharding(const OpView& op) {
   std::string whole = Letters(op.Rank("Input"));
   for (const int64_t axis : op.IntList("axes")) whole[NormalizeAxis(axis, op.Rank("Input"))] = '.';
   const std::string part = Decreased(op, whole);
@@ -109,7 +109,7 @@ void DefineSlice(OpRegistry& ops) {
                    {"decrease_axis", Ints()}},
       .infer = InferSlice,
       .gradient = UseGradOp,
-      .labels = SliceLabels};
+      .sharding = SliceSharding};
   DefineWithGradient(ops, def);
 
   def.name = "strided_slice";

@@ -18,7 +18,7 @@ void TileGradient(GradientBuilder& g) {
   g.Set("X", Reshaped(g.builder(), SumTo(g.builder(), copies, tiling.from), g.Dims("X")));
 }
 
-Labels TileLabels(const OpView& op) {
+ShardingRule TileSharding(const OpView& op) {
   const Shape padded = PadShape(op.Dims("X"), op.Rank("Out"));
   std::string letters = Letters(op.Rank("Out"));
   for (size_t i = 0; i < letters.size(); ++i) {
@@ -36,7 +36,7 @@ OpDef Tile(std::string name, const char* tensor, const std::string& attribute) {
           .defaults = {{attribute, Ints()}},
           .infer = InferTile,
           .gradient = TileGradient,
-          .labels = TileLabels};
+          .sharding = TileSharding};
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ void TransposeGradient(GradientBuilder& g) {
   g.Set("X", g.Emit("transpose2", {{"X", g.Grad("Out")}}, {{"axis", inverse}}));
 }
 
-Labels TransposeLabels(const OpView& op) {
+ShardingRule TransposeSharding(const OpView& op) {
   const std::string letters = Letters(op.Rank("X"));
   return {.of_slot = {{"X", letters}, {"Out", Permuted(letters, Permutation(op))}}, .linear = true};
 }
@@ -49,7 +49,7 @@ void DefineTranspose(OpRegistry& ops) {
            .defaults = {{"axis", Ints()}},
            .infer = InferTranspose,
            .gradient = TransposeGradient,
-           .labels = TransposeLabels});
+           .sharding = TransposeSharding});
 }
 
 }  // namespace shakedown

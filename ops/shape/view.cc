@@ -8,7 +8,7 @@ namespace shakedown {
 namespace {
 
 // Two dimensions split alike when the same number of elements comes before each.
-Labels ViewLabels(const OpView& op) {
+ShardingRule ViewSharding(const OpView& op) {
   const Shape& in = op.Dims("X");
   const Shape& out = op.Dims("Out");
   std::string in_labels(in.size(), '.');
@@ -38,7 +38,7 @@ OpDef View(std::string name, Strings older_names, Attributes defaults,
           },
       .gradient =
           [](GradientBuilder& g) { g.Set("X", Reshaped(g.builder(), g.Grad("Out"), g.Dims("X"))); },
-      .labels = ViewLabels,
+      .sharding = ViewSharding,
       .view = true};
 }
 

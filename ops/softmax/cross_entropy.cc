@@ -46,11 +46,11 @@ void Gradient(GradientBuilder& g) {
   g.EmitGradOp();
 }
 
-Labels CrossEntropyLabels(const OpView& op) {
+ShardingRule CrossEntropySharding(const OpView& op) {
   const EntropyForm form = EntropyForm::Of(op);
   std::string rows = Letters(form.scores.rank());
   rows[form.axis] = '.';
-  Labels labels;
+  ShardingRule labels;
   for (const char* slot : {"Logits", "Softmax", "Loss", "Out", "LogSumExps", "Loss@GRAD",
                            "Logits@GRAD", "X", "Y", "MatchX", "X@GRAD", "Y@GRAD"}) {
     labels.of_slot[slot] = rows;
@@ -87,7 +87,7 @@ void DefineOnProbabilities(OpRegistry& ops, bool saves_match) {
                   SetLabelGradient(g, "X", "Y");
                   g.EmitGradOp();
                 },
-            .labels = CrossEntropyLabels,
+            .sharding = CrossEntropySharding,
             .precision = Precision::kFull};
   if (saves_match) def.outputs = {"Y", "MatchX", shape_only("XShape")};
   if (!saves_match) def.defaults["soft_label"] = false;
@@ -120,7 +120,7 @@ void DefineSplit(OpRegistry& ops, OpDef def) {
            .outputs = {"Out"},
            .defaults = ClassRange::Defaults(),
            .infer = [=](Inference& op) { op.Set("Out", per_row(op, 1)); },
-           .labels = CrossEntropyLabels});
+           .sharding = CrossEntropySharding});
 
   def.name = "split_cross_entropy";
   def.inputs.push_back(Slot("LogSumExps").Fp32());
@@ -169,7 +169,7 @@ void DefineCrossEntropy(OpRegistry& ops) {
                   op.Set("Softmax", op.Type("Logits"));
                 },
             .gradient = Gradient,
-            .labels = CrossEntropyLabels,
+            .sharding = CrossEntropySharding,
             .precision = Precision::kFull,
             .overwrites = {{"Softmax", "Logits"}}};
   ops.Add(def);

@@ -10,7 +10,7 @@ TensorType CheckedType(const Inference& op, std::string_view slot) {
   return op.Type(slot);
 }
 
-Labels SoftmaxLabels(const OpView& op) {
+ShardingRule SoftmaxSharding(const OpView& op) {
   std::string labels = Letters(op.Rank("Out"));
   labels[NormalizeAxis(op.Int("axis"), op.Rank("Out"))] = '.';
   return {{{"X", labels}, {"Out", labels}, {"X@GRAD", labels}, {"Out@GRAD", labels}}};
@@ -23,7 +23,7 @@ void DefineForm(OpRegistry& ops, const std::string& name) {
            .defaults = {{"axis", -1}},
            .infer = [](Inference& op) { op.Set("Out", CheckedType(op, "X")); },
            .gradient = UseGradOp,
-           .labels = SoftmaxLabels,
+           .sharding = SoftmaxSharding,
            .precision = Precision::kFull,
            .overwrites = {{"Out", "X"}}});
 
@@ -36,7 +36,7 @@ void DefineForm(OpRegistry& ops, const std::string& name) {
                  op.RequireType("Out@GRAD", op.Type("Out"));
                  op.Set("X@GRAD", CheckedType(op, "Out"));
                },
-           .labels = SoftmaxLabels,
+           .sharding = SoftmaxSharding,
            .precision = Precision::kFull,
            .overwrites = {{"X@GRAD", "Out@GRAD"}, {"X@GRAD", "Out"}}});
 }

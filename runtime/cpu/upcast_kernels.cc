@@ -46,11 +46,11 @@ struct Fp32Op {
   int64_t bytes = 0;
 };
 
-Launch BindConversion(DType dtype, uint16_t* half, float* fp32, int64_t size, bool narrows) {
+Launch BindConversion(DType dtype, uint16_t* half, float* fp32, int64_t size, bool downcasts) {
   return [=] {
     ParallelFor(size, kParallelGrain, [=](int64_t begin, int64_t end) {
-      narrows ? DowncastRange(dtype, fp32 + begin, half + begin, end - begin)
-              : UpcastRange(dtype, half + begin, fp32 + begin, end - begin);
+      downcasts ? DowncastRange(dtype, fp32 + begin, half + begin, end - begin)
+                : UpcastRange(dtype, half + begin, fp32 + begin, end - begin);
     });
   };
 }
@@ -73,7 +73,7 @@ Launch BindUpcast(const Binding& half, const KernelRegistry& kernels) {
   }
   environment.addresses = addresses;
   environment.workspace += fp32.bytes;
-  before.push_back(kernels.Choose(fp32.view()).bind({fp32.view(), environment}));
+  before.push_back(kernels.Choose(in_fp32.view()).bind({fp32.view(), environment}));
   before.insert(before.end(), after.begin(), after.end());
   return InSequence(std::move(before));
 }
@@ -86,10 +86,10 @@ bool ConvertsFloats(const OpView& op) {
 }
 
 Launch BindCast(const Binding& op) {
-  const bool narrows = IsHalfPrecision(op.Type("Out").dtype);
-  const char* const half = narrows ? "Out" : "X";
+  const bool downcasts = IsHalfPrecision(op.Type("Out").dtype);
+  const char* const half = downcasts ? "Out" : "X";
   return BindConversion(op.Type(half).dtype, op.Data<uint16_t>(half),
-                        op.Data(narrows ? "X" : "Out"), op.Size("X"), narrows);
+                        op.Data(downcasts ? "X" : "Out"), op.Size("X"), downcasts);
 }
 
 }  // namespace
@@ -99,15 +99,15 @@ void AddUpcastKernels(KernelRegistry& kernels) {
   const Kernel upcast{.bind = [=](const Binding& op) { return BindUpcast(op, *fp32); },
                       .supports =
                           [=](const OpView& op) {
-                            const Fp32Op fp32(op);
-                            return !AllNative(op) && fp32->Find(fp32.view()) != nullptr;
+                            const Fp32Op in_fp32(op);
+                            return !AllNative(op) && fp32->Find(in_fp32.view()) != nullptr;
                           },
                       .workspace =
                           [=](const OpView& op) {
-                            const Fp32Op fp32(op);
-                            const Kernel& kernel = fp32->Choose(fp32.view());
-                            return fp32.bytes +
-                                   (kernel.workspace ? kernel.workspace(fp32.view()) : 0);
+                            const Fp32Op in_fp32(op);
+                            const Kernel& kernel = fp32->Choose(in_fp32.view());
+                            return in_fp32.bytes +
+                                   (kernel.workspace ? kernel.workspace(in_fp32.view()) : 0);
                           }};
   kernels.Add("cast", {BindCast, ConvertsFloats});
   for (const std::string& op : fp32->ops()) kernels.Add(op, upcast);

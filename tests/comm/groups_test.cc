@@ -55,7 +55,7 @@ TEST(ShmGroup, CollectivesThatDoNotMatchFailOnEveryRank) {
 }
 
 TEST(Groups, AreMatchedByMembersWhateverTheirIds) {
-  // Ring 12 means a different group on each rank, and {2, 0} is there twice.
+  // Group 12 means a different group on each rank, and {2, 0} is there twice.
   const std::vector<GroupMap> maps = {{{12, {2, 0}}, {13, {0, 1}}, {14, {2, 0}}},
                                       {{12, {0, 1}}, {13, {2, 0}}},
                                       {{12, {2, 0}}, {20, {2, 0}}}};
@@ -68,9 +68,9 @@ TEST(Groups, AreMatchedByMembersWhateverTheirIds) {
       FolderStore store(folder.path());
       std::map<int64_t, int64_t> heard;
       const JoinedGroups joined = JoinGroups(maps[rank], rank, 3, store, true);
-      for (const auto& [ring, group] : joined.by_ring) {
+      for (const auto& [group_id, group] : joined.by_id) {
         const int64_t own = rank;
-        group->Broadcast(&own, &heard[ring], sizeof own, 0);
+        group->Broadcast(&own, &heard[group_id], sizeof own, 0);
       }
       EXPECT_EQ(heard, first_members[rank]);
     });

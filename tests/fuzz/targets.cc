@@ -68,12 +68,12 @@ void Context(std::string_view input) {
   BatchQueue queue(std::move(dataset), 1);
   resources.Add(kReaderQueue, queue);
   std::vector<std::unique_ptr<ProcessGroup>> groups;
-  for (const auto& [ring, members] : context.groups) {
+  for (const auto& [group_id, members] : context.groups) {
     const auto own = std::ranges::find(members, context.rank);
     if (own == members.end()) continue;
     groups.push_back(MakeLoneGroup(static_cast<int>(own - members.begin()),
                                    static_cast<int>(members.size()), device));
-    resources.Add(ring, *groups.back());
+    resources.Add(group_id, *groups.back());
   }
   const Executor bound(plan, device, resources, context.seed);
 }

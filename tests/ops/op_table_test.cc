@@ -236,7 +236,7 @@ class Recorder : public Observer {
 
 // Runs an op on each half of its inputs along a label, and checks what the labels promise.
 // Returns false if the label's dimensions cannot be halved.
-bool CheckHalves(const OpView& op, const Labels& labels, char label,
+bool CheckHalves(const OpView& op, const ShardingRule& labels, char label,
                  const std::map<ValueId, HostTensor>& whole) {
   const auto dimension_of = [&](const Slot& slot) {
     const auto found = labels.of_slot.find(slot.name);
@@ -305,7 +305,7 @@ bool CheckHalves(const OpView& op, const Labels& labels, char label,
   return true;
 }
 
-TEST(OpTable, LabelsSayHowOpsSplit) {
+TEST(OpTable, ShardingRulesSayHowOpsSplit) {
   std::set<std::string> checked;
   ForEachRow([&](const OpRow& row, const Program& /*forward*/, const OpView& /*op*/) {
     const auto variant = row.Variants(Ops()).back();
@@ -323,8 +323,8 @@ TEST(OpTable, LabelsSayHowOpsSplit) {
       const bool draws = op.def().random && op.attributes().contains("dropout_prob") &&
                          op.Real("dropout_prob") > 0 &&
                          !(op.attributes().contains("is_test") && op.Bool("is_test"));
-      if (!op.def().labels || draws) continue;
-      const Labels labels = op.def().labels(op);
+      if (!op.def().sharding || draws) continue;
+      const ShardingRule labels = op.def().sharding(op);
       for (char label = 'a'; label <= 'z'; ++label) {
         SCOPED_TRACE(fmt::format("{} along {}", op.def().name, label));
         if (CheckHalves(op, labels, label, recorder.tensors)) checked.insert(op.def().name);
@@ -332,7 +332,7 @@ TEST(OpTable, LabelsSayHowOpsSplit) {
     }
   });
   for (const auto& [name, def] : Ops().all())
-    EXPECT_TRUE(!def.labels || def.collective || checked.contains(name)) << name;
+    EXPECT_TRUE(!def.sharding || def.collective || checked.contains(name)) << name;
 }
 
 void ExpectRefused(const OpRow& row, const std::string& attribute) {

@@ -72,7 +72,7 @@ void OnRanks(int ranks, const std::function<void(int, const Resources&)>& body) 
       FolderStore store(folder.path());
       const JoinedGroups joined = JoinGroups(groups, rank, ranks, store, false);
       Resources resources;
-      resources.Add(0, *joined.by_ring.at(0));
+      resources.Add(0, *joined.by_id.at(0));
       body(rank, resources);
     });
   }

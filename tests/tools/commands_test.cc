@@ -139,7 +139,7 @@ TEST_F(Commands, InspectShowsTheProgramGroupsDataAndPlan) {
   Pack("trial", kTinyGpt2 + std::string(" --strategy dp=2"));
   const Command::Ending ending = Run("shakedown inspect trial/profile_ctx.1");
   EXPECT_EQ(ending.status, 0);
-  for (const char* part : {"scaled_dot_product_attention(", "ring 0: ranks 0, 1",
+  for (const char* part : {"scaled_dot_product_attention(", "ring_id 0: ranks 0, 1",
                            "input_ids: i64[4,9], part 1 of 2", "Memory plan"}) {
     EXPECT_TRUE(Contains(ending.out, part));
   }

@@ -20,7 +20,7 @@ constexpr size_t kDataBytesHashed = 64 << 20;
 TrialContext WithoutPlace(TrialContext context) {
   context.rank = 0;
   for (FieldSpec& field : context.dataset.fields) field.part = 0;
-  for (auto& [ring, members] : context.groups) std::ranges::fill(members, 0);
+  for (auto& [group_id, members] : context.groups) std::ranges::fill(members, 0);
   return context;
 }
 

@@ -12,8 +12,8 @@
 #include "runtime/parallel.h"
 #include "tuner/cost/op_time.h"
 #include "tuner/format/rank_report.h"
-#include "tuner/parallel/division.h"
 #include "tuner/parallel/interim_ops.h"
+#include "tuner/parallel/parallelize.h"
 
 namespace shakedown {
 namespace {
@@ -46,7 +46,7 @@ void TimeOps(Hardware& hardware) {
   constexpr double kMostSeconds = 3;
   const OpRegistry ops = WithInterimOps(AllOps());
   const ModelSpec spec{"gpt2", 2, 256, 4, 128, 2048, 0.1, 4};
-  StageProgram step = Divide(BuildModel(spec, ops), {.clip_norm = 1}, {}, ops).stages[0];
+  StageProgram step = Parallelize(BuildModel(spec, ops), {.clip_norm = 1}, {}, ops).stages[0];
   const Backend cpu = CpuBackend();
   const ExecutionPlan plan =
       PlanExecution(std::move(step.startup), std::move(step.main), cpu.kernels);

@@ -4,7 +4,7 @@
 
 #include "tuner/cost/op_time.h"
 #include "tuner/parallel/blocks.h"
-#include "tuner/parallel/division.h"
+#include "tuner/parallel/parallelize.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
@@ -84,11 +84,11 @@ double Estimator::SecondsOf(const Strategy& s, double samples, double micro_batc
   const double moved = line
                            ? (passes - 1) * 2 * (side - 1) / side * layer
                            : passes * (side - 1) * (4 * layer / Real(s.tp) + own * ElementBytes(s));
-  const double tensor =
-      SecondsOfRing(moved, 4 * (side - 1) * blocks_ / Real(s.pp), Members(s.tp, 1), hardware_);
+  const double tensor = SecondsOfRingAlgorithm(moved, 4 * (side - 1) * blocks_ / Real(s.pp),
+                                               Members(s.tp, 1), hardware_);
   const auto among_replicas = [&](double bytes_a_parameter) {
-    return SecondsOfRing(bytes_a_parameter * own * Real(s.dp - 1) / Real(s.dp), 0,
-                         Members(s.dp, s.tp), hardware_);
+    return SecondsOfRingAlgorithm(bytes_a_parameter * own * Real(s.dp - 1) / Real(s.dp), 0,
+                                  Members(s.dp, s.tp), hardware_);
   };
   const double gathers = s.zero == 3 ? 2 * ElementBytes(s) : 0;
   const double each_time = among_replicas(gathers + (s.zero > 1 ? 4 : 0));

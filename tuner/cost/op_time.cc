@@ -18,11 +18,11 @@ double SecondsOfCollective(const OpView& op, const GroupMap& groups, const Hardw
     double bytes = 0;
     for (int i = 0; i < op.Count("Out"); ++i)
       bytes += static_cast<double>(op.Type("Out", i).bytes());
-    return SecondsOfRing(bytes, 1, {members.front(), members.at(1)}, hardware);
+    return SecondsOfRingAlgorithm(bytes, 1, {members.front(), members.at(1)}, hardware);
   }
   const double hops = (op.def().name.starts_with("c_allreduce") ? 2 : 1) * (size - 1);
-  return SecondsOfRing(static_cast<double>(BytesReceived(op, std::ssize(members))), hops, members,
-                       hardware);
+  return SecondsOfRingAlgorithm(static_cast<double>(BytesReceived(op, std::ssize(members))), hops,
+                                members, hardware);
 }
 
 // Of a 16-bit matmul, convolution or attention op. On a GPU, two kinds miss the fast kernels.
@@ -77,8 +77,8 @@ double SecondsOf(const OpView& op, const Hardware& hardware) {
   return hardware.seconds_per_op + seconds;
 }
 
-double SecondsOfRing(double bytes, double hops, const std::vector<int>& members,
-                     const Hardware& hardware) {
+double SecondsOfRingAlgorithm(double bytes, double hops, const std::vector<int>& members,
+                              const Hardware& hardware) {
   const auto node_of = [&](int rank) { return rank / hardware.devices_per_node; };
   const auto neighbours =
       static_cast<double>(std::ranges::count(members, node_of(members.front()), node_of));

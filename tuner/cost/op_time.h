@@ -14,8 +14,8 @@ Cost WorkOf(const OpView& op);
 double SecondsOf(const OpView& op, const Hardware& hardware);
 
 // Around a ring of these ranks, in which each receives `bytes` over `hops` hops.
-double SecondsOfRing(double bytes, double hops, const std::vector<int>& members,
-                     const Hardware& hardware);
+double SecondsOfRingAlgorithm(double bytes, double hops, const std::vector<int>& members,
+                              const Hardware& hardware);
 
 // When a program would end, if every peer were as ready as this rank.
 double SecondsOf(const Program& program, const GroupMap& groups, const Strings& on_host,

@@ -20,7 +20,7 @@ class RowResources {
     const OpView op(program, program.ops.back());
     if (op.def().collective) {
       if (groups == nullptr) groups = &(groups_ = JoinAlone(backend));
-      resources_.Add(0, *groups->by_ring.at(0));
+      resources_.Add(0, *groups->by_id.at(0));
     } else if (op.def().name == "read") {
       DatasetSpec spec;
       for (const ValueId output : op.Operands("Out")) {

@@ -6,7 +6,7 @@
 
 namespace shakedown {
 
-// The process group of one rank that a row's collective runs in, as ring 0.
+// The process group of one rank that a row's collective runs in, as group 0.
 JoinedGroups JoinAlone(const Backend& backend);
 
 // Two ways to run a row of the op table on a back end. Both return the program's outputs. A

@@ -66,43 +66,43 @@ FieldSpec FromWire(const wire::Field& saved) {
 }
 
 void DivisionToWire(const TrialContext& context, wire::TrialContext& saved) {
-  for (const auto& [variable, layout] : context.layouts) {
+  for (const auto& [variable, layout] : context.shardings) {
     wire::Layout& entry = *saved.add_layouts();
     entry.set_variable(variable);
     entry.mutable_shape()->Add(layout.shape.begin(), layout.shape.end());
-    entry.mutable_summed_rings()->Add(layout.summed_rings.begin(), layout.summed_rings.end());
-    for (const Cut& cut : layout.cuts) {
+    entry.mutable_summed_rings()->Add(layout.partial_groups.begin(), layout.partial_groups.end());
+    for (const DimShard& cut : layout.shards) {
       wire::Layout::Cut& written = *entry.add_cuts();
       written.set_dimension(cut.dimension);
-      written.set_ring_id(cut.ring_id);
+      written.set_ring_id(cut.group_id);
       written.set_parts(cut.parts);
       written.set_size(cut.size);
     }
   }
-  for (const Turn& turn : context.schedule) {
+  for (const Action& turn : context.schedule) {
     wire::Turn& entry = *saved.add_schedule();
     entry.set_backward(turn.section == Role::kBackward);
     entry.set_micro_batch(turn.micro_batch);
   }
   for (const std::string& name : context.on_host) saved.add_on_host(name);
-  for (const std::string& name : context.borrowed) saved.add_borrowed(name);
+  for (const std::string& name : context.tied) saved.add_borrowed(name);
   saved.set_parameter_count(context.parameter_count);
   saved.set_synthetic_weights(context.synthetic_weights);
 }
 
 void DivisionFromWire(const wire::TrialContext& saved, TrialContext& context) {
   for (const wire::Placement& entry : saved.placements()) {
-    Layout& layout = context.layouts[entry.variable()];
+    ShardingSpec& layout = context.shardings[entry.variable()];
     entry.has_split_dimension()
-        ? layout.cuts.push_back({entry.split_dimension(), 0, context.world_size})
-        : layout.summed_rings.push_back(0);
+        ? layout.shards.push_back({entry.split_dimension(), 0, context.world_size})
+        : layout.partial_groups.push_back(0);
   }
   for (const wire::Layout& entry : saved.layouts()) {
-    Layout& layout = context.layouts[entry.variable()];
+    ShardingSpec& layout = context.shardings[entry.variable()];
     layout.shape.assign(entry.shape().begin(), entry.shape().end());
-    layout.summed_rings.assign(entry.summed_rings().begin(), entry.summed_rings().end());
+    layout.partial_groups.assign(entry.summed_rings().begin(), entry.summed_rings().end());
     for (const wire::Layout::Cut& cut : entry.cuts()) {
-      layout.cuts.push_back({cut.dimension(), cut.ring_id(), cut.parts(), cut.size()});
+      layout.shards.push_back({cut.dimension(), cut.ring_id(), cut.parts(), cut.size()});
     }
   }
   for (const wire::Turn& turn : saved.schedule()) {
@@ -110,7 +110,7 @@ void DivisionFromWire(const wire::TrialContext& saved, TrialContext& context) {
         {turn.backward() ? Role::kBackward : Role::kForward, turn.micro_batch()});
   }
   context.on_host.assign(saved.on_host().begin(), saved.on_host().end());
-  context.borrowed.assign(saved.borrowed().begin(), saved.borrowed().end());
+  context.tied.assign(saved.borrowed().begin(), saved.borrowed().end());
   context.parameter_count = saved.parameter_count();
   context.synthetic_weights = saved.synthetic_weights();
 }
@@ -253,7 +253,7 @@ void RequireDistinct(const std::vector<fs::path>& outputs, const std::vector<fs:
 }
 
 int ReportingRank(const TrialContext& context) {
-  return context.groups.contains(kPipelineRing) ? context.world_size - 1 : 0;
+  return context.groups.contains(kPipelineGroup) ? context.world_size - 1 : 0;
 }
 
 std::string ProgramHash(const TrialContext& context) {

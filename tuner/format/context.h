@@ -5,8 +5,8 @@
 #include "base/files.h"
 #include "comm/group_map.h"
 #include "dataloader/dataset_spec.h"
-#include "tuner/format/layout.h"
 #include "tuner/format/schedule.h"
+#include "tuner/format/sharding_spec.h"
 
 namespace shakedown {
 
@@ -15,7 +15,7 @@ constexpr int kContextVersion = 3;
 constexpr const char* kDefaultResultFile = "result.json";
 
 // The rings below this one join ranks that run the same program.
-constexpr int64_t kPipelineRing = 5;
+constexpr int64_t kPipelineGroup = 5;
 
 // All that one rank needs to run. context.proto explains the fields.
 struct TrialContext {
@@ -32,13 +32,13 @@ struct TrialContext {
   std::string paddle_result_file;
   std::string weights;
   uint64_t seed = 0;
-  Layouts layouts;
+  ShardingSpecs shardings;
   std::string model;
   std::string strategy;
   std::string packed_with;
   Schedule schedule;
   Strings on_host;
-  Strings borrowed;
+  Strings tied;
   int64_t parameter_count = 0;
   bool synthetic_weights = false;
 

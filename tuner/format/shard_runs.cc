@@ -37,19 +37,19 @@ void Descend(std::span<const Level> levels, const ShardRun& run,
 
 }  // namespace
 
-void ForEachShardRun(const Layout& layout, const PositionIn& position, int64_t begin, int64_t end,
-                     const std::function<void(const ShardRun&)>& visit) {
+void ForEachShardRun(const ShardingSpec& sharding, const PositionIn& position, int64_t begin,
+                     int64_t end, const std::function<void(const ShardRun&)>& visit) {
   if (begin >= end) return;
   std::vector<Level> levels;
-  Shape shape = layout.shape;
-  for (const Cut& cut : layout.cuts) {
-    shape = cut.Before(shape);
-    const AroundAxis around = AroundAxis::Of(shape, cut.axis());
-    const int64_t start = position(cut.ring_id) * cut.size;
+  Shape shape = sharding.shape;
+  for (const DimShard& shard : sharding.shards) {
+    shape = shard.Before(shape);
+    const AroundAxis around = AroundAxis::Of(shape, shard.axis());
+    const int64_t start = position(shard.group_id) * shard.size;
     levels.push_back({around.length * around.inner, start * around.inner,
-                      std::min(start + cut.size, around.length) * around.inner,
-                      cut.size * around.inner});
-    shape[NormalizeAxis(cut.axis(), std::ssize(shape))] = cut.size;
+                      std::min(start + shard.size, around.length) * around.inner,
+                      shard.size * around.inner});
+    shape[NormalizeAxis(shard.axis(), std::ssize(shape))] = shard.size;
   }
   Descend(levels, {begin, begin, end - begin}, visit);
 }

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "tuner/format/layout.h"
+#include "tuner/format/sharding_spec.h"
 
 namespace shakedown {
 
@@ -16,7 +16,7 @@ struct ShardRun {
 
 // Visits the runs that a rank holds of the whole tensor's elements [begin, end). They come in
 // rising order of both offsets, and skip the shard's padding.
-void ForEachShardRun(const Layout& layout, const PositionIn& position, int64_t begin, int64_t end,
-                     const std::function<void(const ShardRun&)>& visit);
+void ForEachShardRun(const ShardingSpec& sharding, const PositionIn& position, int64_t begin,
+                     int64_t end, const std::function<void(const ShardRun&)>& visit);
 
 }  // namespace shakedown

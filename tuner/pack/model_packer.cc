@@ -15,7 +15,7 @@
 #include "tuner/pack/saved_model.h"
 #include "tuner/pack/weight_folder.h"
 #include "tuner/parallel/interim_ops.h"
-#include "tuner/parallel/training.h"
+#include "tuner/parallel/training_step.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
@@ -93,26 +93,26 @@ struct SavedStage {
   std::string main;
   std::string startup;
   Schedule schedule;
-  Strings borrowed;
+  Strings tied;
   std::string loss;
 };
 
-std::function<void(TrialContext&)> Completion(const Division& division) {
+std::function<void(TrialContext&)> Completion(const ParallelProgram& parallel) {
   std::vector<SavedStage> stages;
-  for (const StageProgram& stage : division.stages) {
+  for (const StageProgram& stage : parallel.stages) {
     const Program& main = stage.main;
     stages.push_back({Serialize(Export(main)), Serialize(Export(stage.startup)), stage.schedule,
-                      stage.borrowed, main.outputs.empty() ? "" : main.name(main.outputs.back())});
+                      stage.tied, main.outputs.empty() ? "" : main.name(main.outputs.back())});
   }
-  return [stages = std::move(stages), mesh = division.mesh,
-          rings = division.stage_rings](TrialContext& context) {
+  return [stages = std::move(stages), mesh = parallel.mesh,
+          group_ids = parallel.stage_groups](TrialContext& context) {
     const SavedStage& stage = stages[mesh.StageOf(context.rank)];
     context.main_program = stage.main;
     context.startup_program = stage.startup;
     context.schedule = stage.schedule;
-    context.borrowed = stage.borrowed;
+    context.tied = stage.tied;
     context.loss_variable = stage.loss;
-    context.groups = mesh.GroupsOf(context.rank, rings);
+    context.groups = mesh.GroupsOf(context.rank, group_ids);
     for (FieldSpec& field : context.dataset.fields) {
       if (field.type.rank() == 0 || field.global_rows() != context.dataset.batch_size) continue;
       field.parts = mesh.batch_parts();
@@ -199,19 +199,19 @@ std::string ModelPacker::PublishedConfig() const {
              : "";
 }
 
-Division ModelPacker::Divide(const Strategy& strategy) const {
-  return shakedown::Divide(model_, source_.recipe, strategy, ops_);
+ParallelProgram ModelPacker::Divide(const Strategy& strategy) const {
+  return Parallelize(model_, source_.recipe, strategy, ops_);
 }
 
-TrialDraft ModelPacker::Draft(const Strategy& strategy, const Division& division) const {
+TrialDraft ModelPacker::Draft(const Strategy& strategy, const ParallelProgram& parallel) const {
   TrialDraft draft = common_;
-  draft.complete = Completion(division);
+  draft.complete = Completion(parallel);
   TrialContext& context = draft.context;
   context.world_size = strategy.ranks();
-  context.layouts = division.layouts;
+  context.shardings = parallel.shardings;
   context.strategy = ToString(strategy);
-  context.on_host.assign(division.on_host.begin(), division.on_host.end());
-  if (!options_.params.empty()) UseWeights(options_.params, division.undivided, draft);
+  context.on_host.assign(parallel.on_host.begin(), parallel.on_host.end());
+  if (!options_.params.empty()) UseWeights(options_.params, parallel.global_step, draft);
   // Weights that come from a checkpoint include its learning rate, its place in the schedule
   // and its count of overflows, none of which is this run's.
   if (!model_.update) {
@@ -223,8 +223,8 @@ TrialDraft ModelPacker::Draft(const Strategy& strategy, const Division& division
   return draft;
 }
 
-void UseWeights(const fs::path& path, const Program& undivided, TrialDraft& draft) {
-  AddWeights(path, Export(undivided), draft);
+void UseWeights(const fs::path& path, const Program& global_step, TrialDraft& draft) {
+  AddWeights(path, Export(global_step), draft);
 }
 
 TrialDraft DraftFromModel(const ModelSource& source, const PackOptions& options,

@@ -2,7 +2,7 @@
 
 #include "tuner/import/hugging_face/safetensors.h"
 #include "tuner/pack/pack.h"
-#include "tuner/parallel/division.h"
+#include "tuner/parallel/parallelize.h"
 
 namespace shakedown {
 
@@ -32,8 +32,8 @@ class ModelPacker {
   std::string PublishedConfig() const;
 
   // Refuses a strategy that cannot apply.
-  Division Divide(const Strategy& strategy) const;
-  TrialDraft Draft(const Strategy& strategy, const Division& division) const;
+  ParallelProgram Divide(const Strategy& strategy) const;
+  TrialDraft Draft(const Strategy& strategy, const ParallelProgram& parallel) const;
 
  private:
   ModelSource source_;
@@ -45,6 +45,6 @@ class ModelPacker {
 };
 
 // Has the trial start from the variables in a weight file or folder. See Division for `undivided`.
-void UseWeights(const fs::path& path, const Program& undivided, TrialDraft& draft);
+void UseWeights(const fs::path& path, const Program& global_step, TrialDraft& draft);
 
 }  // namespace shakedown

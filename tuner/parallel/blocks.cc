@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "graph/passes/subprogram.h"
-#include "tuner/parallel/split_rules.h"
+#include "tuner/parallel/op_sharding.h"
 
 namespace shakedown {
 namespace {
@@ -34,16 +34,16 @@ std::vector<Life> LivesOf(const Program& program, const std::vector<bool>& activ
   return lives;
 }
 
-struct Waist {
+struct CutPoint {
   int op = 0;
   int64_t count = 0;
   int64_t bytes = 0;
 };
 
 // Between each two layers, the last place where least is alive.
-std::vector<Waist> WaistsOf(const Program& program) {
+std::vector<CutPoint> CutPointsOf(const Program& program) {
   const std::vector<bool> activations = Activations(program);
-  std::vector<Waist> changes(program.ops.size() + 1);
+  std::vector<CutPoint> changes(program.ops.size() + 1);
   for (const Life& life : LivesOf(program, activations)) {
     for (const auto& [op, sign] :
          {std::pair(life.made + 1, 1), std::pair(life.last_used + 1, -1)}) {
@@ -51,34 +51,34 @@ std::vector<Waist> WaistsOf(const Program& program) {
       changes[op].bytes += sign * program.type(life.value).bytes();
     }
   }
-  std::vector<Waist> waists;
-  Waist here;
-  std::optional<Waist> narrowest;
+  std::vector<CutPoint> cut_points;
+  CutPoint here;
+  std::optional<CutPoint> smallest;
   bool past_a_layer = false;
   for (const Op& op : program.ops) {
     here.count += changes[here.op].count;
     here.bytes += changes[here.op].bytes;
-    if (past_a_layer && (!narrowest || here.bytes <= narrowest->bytes)) narrowest = here;
+    if (past_a_layer && (!smallest || here.bytes <= smallest->bytes)) smallest = here;
     if (IsLayer(op) && activations[op.outputs[0][0]]) {
-      if (narrowest && narrowest->count > 0) waists.push_back(*narrowest);
-      narrowest.reset();
+      if (smallest && smallest->count > 0) cut_points.push_back(*smallest);
+      smallest.reset();
       past_a_layer = true;
     }
     ++here.op;
   }
-  return waists;
+  return cut_points;
 }
 
 // Those with the fewest tensors, except for any that is much wider than those around it.
-std::vector<Waist> Narrowest(std::vector<Waist> waists) {
-  if (waists.empty()) return waists;
-  const int64_t fewest = std::ranges::min(waists, {}, &Waist::count).count;
-  std::erase_if(waists, [&](const Waist& waist) { return waist.count > fewest; });
-  std::vector<Waist> kept;
-  for (size_t i = 0; i < waists.size(); ++i) {
-    const int64_t around =
-        std::max(i > 0 ? waists[i - 1].bytes : 0, i + 1 < waists.size() ? waists[i + 1].bytes : 0);
-    if (around == 0 || 2 * waists[i].bytes <= 3 * around) kept.push_back(waists[i]);
+std::vector<CutPoint> Smallest(std::vector<CutPoint> cut_points) {
+  if (cut_points.empty()) return cut_points;
+  const int64_t fewest = std::ranges::min(cut_points, {}, &CutPoint::count).count;
+  std::erase_if(cut_points, [&](const CutPoint& cut_point) { return cut_point.count > fewest; });
+  std::vector<CutPoint> kept;
+  for (size_t i = 0; i < cut_points.size(); ++i) {
+    const int64_t around = std::max(i > 0 ? cut_points[i - 1].bytes : 0,
+                                    i + 1 < cut_points.size() ? cut_points[i + 1].bytes : 0);
+    if (around == 0 || 2 * cut_points[i].bytes <= 3 * around) kept.push_back(cut_points[i]);
   }
   return kept;
 }
@@ -109,11 +109,11 @@ std::vector<Values> AliveBefore(const Program& forward, const std::vector<int>& 
 }
 
 Blocks Blocks::Of(const Program& forward, int64_t wanted) {
-  const std::vector<Waist> all = WaistsOf(forward);
-  const std::vector<Waist> best = Narrowest(all);
+  const std::vector<CutPoint> all = CutPointsOf(forward);
+  const std::vector<CutPoint> best = Smallest(all);
   Blocks blocks{.starts = {0}};
-  for (const Waist& waist : std::ssize(best) + 1 >= wanted ? best : all)
-    blocks.starts.push_back(waist.op);
+  for (const CutPoint& cut_point : std::ssize(best) + 1 >= wanted ? best : all)
+    blocks.starts.push_back(cut_point.op);
   for (int i = 0; i < std::ssize(forward.ops); ++i) {
     if (std::ranges::binary_search(blocks.starts, i)) blocks.costs.push_back(0);
     if (forward.ops[i].def->view || IsConditional(forward.ops[i])) continue;

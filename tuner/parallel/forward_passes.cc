@@ -169,7 +169,7 @@ StagedProgram AssignStages(const Program& forward, const OpRegistry& registry,
   return staged;
 }
 
-Program LowerPrecision(const Program& forward, const OpRegistry& registry, DType precision) {
+Program Autocast(const Program& forward, const OpRegistry& registry, DType precision) {
   const std::vector<bool> fed = Downstream(forward, forward.feeds);
   Rewriter rewriter(registry, forward);
   Builder& builder = rewriter.builder();

@@ -25,6 +25,6 @@ StagedProgram AssignStages(const Program& forward, const OpRegistry& registry,
                            const Strategy& strategy);
 
 // Runs matmuls in 16 bits, and the ops that follow them as far as their class allows.
-Program LowerPrecision(const Program& forward, const OpRegistry& registry, DType precision);
+Program Autocast(const Program& forward, const OpRegistry& registry, DType precision);
 
 }  // namespace shakedown

@@ -13,19 +13,19 @@ OpDef Along(const char* name) {
     if (op.Int("join") >= 0) type.shape.at(op.Int("join")) *= op.Int("parts");
     op.Set("Out", type);
   };
-  const auto labels = [](const OpView& op) {
+  const auto rule = [](const OpView& op) {
     std::string letters = Letters(op.Rank("X"));
     for (const char* dimension : {"split", "join"}) {
       if (op.Int(dimension) >= 0) letters[op.Int(dimension)] = '.';
     }
-    return Labels{.of_slot = {{"X", letters}, {"Out", letters}}, .linear = true};
+    return ShardingRule{.of_slot = {{"X", letters}, {"Out", letters}}, .linear = true};
   };
   return {.name = name,
           .inputs = {"X"},
           .outputs = {"Out"},
           .defaults = {{"ring_id", 0}, {"parts", 1}, {"split", -1}, {"join", -1}},
           .infer = infer,
-          .labels = labels,
+          .sharding = rule,
           .collective = true};
 }
 
@@ -37,7 +37,7 @@ ValueId Swapped(Builder& builder, ValueId value, int64_t a, int64_t b) {
   return builder.Emit("transpose2", {{"X", blocks}}, {{"axis", Ints{1, 0, 2}}});
 }
 
-ValueId Lower(Builder& builder, const OpView& op, ValueId value) {
+ValueId Expand(Builder& builder, const OpView& op, ValueId value) {
   const int64_t parts = op.Int("parts");
   const int64_t split = op.Int("split");
   const int64_t join = op.Int("join");
@@ -55,35 +55,35 @@ ValueId Lower(Builder& builder, const OpView& op, ValueId value) {
 }  // namespace
 
 OpRegistry WithInterimOps(OpRegistry registry) {
-  const auto labels = [](const OpView& op) {
-    return SameLabels(op, {"X", "Out", "X@GRAD", "Out@GRAD"});
+  const auto rule = [](const OpView& op) {
+    return ElementwiseSharding(op, {"X", "Out", "X@GRAD", "Out@GRAD"});
   };
   registry.Add({.name = kUseParameter,
                 .inputs = {"X"},
                 .outputs = {"Out"},
                 .infer = [](Inference& op) { op.Set("Out", op.Type("X")); },
                 .gradient = UseGradOp,
-                .labels = labels,
+                .sharding = rule,
                 .keeps_zeros = true});
   registry.Add({.name = kParameterGradient,
                 .inputs = {Slot("X").ShapeOnly(), "Out@GRAD"},
                 .outputs = {"X@GRAD"},
                 .defaults = {{"rings", Ints()}},
                 .infer = [](Inference& op) { op.Set("X@GRAD", op.Type("Out@GRAD")); },
-                .labels = labels,
+                .sharding = rule,
                 .keeps_zeros = true});
   for (const char* name : {"gather_along", "scatter_along", "exchange_along"})
     registry.Add(Along(name));
   return registry;
 }
 
-Program LowerExchanges(const Program& program, const OpRegistry& registry) {
+Program ExpandReshards(const Program& program, const OpRegistry& registry) {
   Rewriter rewriter(registry, program);
   return rewriter.Run([&](const Op& op) {
     if (!op.def->name.ends_with("_along")) return rewriter.Copy(op);
     const OpView view(program, op);
     rewriter.Replace(view.Operand("Out"),
-                     Lower(rewriter.builder(), view, rewriter.Mapped(view.Operand("X"))));
+                     Expand(rewriter.builder(), view, rewriter.Mapped(view.Operand("X"))));
   });
 }
 
@@ -101,11 +101,11 @@ ValueId TrimmedTo(Builder& builder, ValueId value, int dimension, int64_t size) 
                       {{"axes", Ints{dimension}}, {"starts", Ints{0}}, {"ends", Ints{size}}});
 }
 
-ValueId EmitCut(Builder& builder, ValueId value, const Cut& cut) {
-  value = Reshaped(builder, value, cut.Before(builder.TypeOf(value).shape));
-  return builder.Emit("take_part",
-                      {{"X", PaddedTo(builder, value, cut.axis(), cut.parts * cut.size)}},
-                      {{"axis", cut.axis()}, {"parts", cut.parts}, {"ring_id", cut.ring_id}});
+ValueId EmitLocalShard(Builder& builder, ValueId value, const DimShard& shard) {
+  value = Reshaped(builder, value, shard.Before(builder.TypeOf(value).shape));
+  return builder.Emit(
+      "take_part", {{"X", PaddedTo(builder, value, shard.axis(), shard.parts * shard.size)}},
+      {{"axis", shard.axis()}, {"parts", shard.parts}, {"ring_id", shard.group_id}});
 }
 
 }  // namespace shakedown

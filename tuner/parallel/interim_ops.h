@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/builder.h"
-#include "tuner/format/layout.h"
+#include "tuner/format/sharding_spec.h"
 
 namespace shakedown {
 
@@ -19,12 +19,12 @@ OpRegistry WithInterimOps(OpRegistry registry);
 
 // Rewrites the last three as collectives on whole runs of bytes, with transposes where they need
 // them.
-Program LowerExchanges(const Program& program, const OpRegistry& registry);
+Program ExpandReshards(const Program& program, const OpRegistry& registry);
 
 // These two give `value` itself if the dimension has that size already.
 ValueId PaddedTo(Builder& builder, ValueId value, int dimension, int64_t size);
 ValueId TrimmedTo(Builder& builder, ValueId value, int dimension, int64_t size);
 // This rank's part.
-ValueId EmitCut(Builder& builder, ValueId value, const Cut& cut);
+ValueId EmitLocalShard(Builder& builder, ValueId value, const DimShard& shard);
 
 }  // namespace shakedown

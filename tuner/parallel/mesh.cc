@@ -20,16 +20,16 @@ Mesh::Mesh(const Strategy& strategy, int64_t batch_size)
   const bool cube = strategy.tp_mode == Strategy::TensorMode::k3d;
   const int64_t side = strategy.side();
   const int64_t rows = line ? 1 : side;
-  const int64_t cuts = strategy.tp_depth * rows * (cube ? side : 1);
-  Require(at_once % cuts == 0,
+  const int64_t shards = strategy.tp_depth * rows * (cube ? side : 1);
+  Require(at_once % shards == 0,
           "the grid of tp {} cuts a batch in {}, and a replica takes {} sample(s) at a time",
-          strategy.tp, cuts, at_once);
+          strategy.tp, shards, at_once);
   batch_parts_ = static_cast<int>(strategy.dp * strategy.tp_depth * rows);
 
   axes_ = {{kDataRing, strategy.dp},
            {kDepthRing, strategy.tp_depth},
            {kRowRing, rows},
-           {kMicroBatchRing, micro_batches_, AxisStyle::kMicroBatch},
+           {kMicroBatchGroup, micro_batches_, AxisStyle::kMicroBatch},
            {kColumnRing, side,
             line   ? AxisStyle::kAlternating
             : cube ? AxisStyle::kGatherRows
@@ -38,8 +38,8 @@ Mesh::Mesh(const Strategy& strategy, int64_t batch_size)
   std::erase_if(axes_, [](const MeshAxis& axis) { return axis.size == 1; });
 }
 
-int64_t Mesh::SizeOf(int64_t ring) const {
-  const auto axis = std::ranges::find(axes_, ring, &MeshAxis::ring_id);
+int64_t Mesh::SizeOf(int64_t group_id) const {
+  const auto axis = std::ranges::find(axes_, group_id, &MeshAxis::group_id);
   return axis == axes_.end() ? 1 : axis->size;
 }
 
@@ -51,12 +51,12 @@ GroupMap Mesh::GroupsOf(int rank, const std::vector<std::vector<int>>& stage_set
     const auto size = static_cast<int>(axis.size);
     stride /= size;
     const int first = rank - rank / stride % size * stride;
-    for (int i = 0; i < size; ++i) groups[axis.ring_id].push_back(first + i * stride);
+    for (int i = 0; i < size; ++i) groups[axis.group_id].push_back(first + i * stride);
   }
   for (int i = 0; i < std::ssize(stage_sets); ++i) {
     if (std::ranges::count(stage_sets[i], StageOf(rank)) == 0) continue;
     for (const int stage : stage_sets[i]) {
-      groups[kPipelineRing + i].push_back(stage * stage_ranks_ + rank % stage_ranks_);
+      groups[kPipelineGroup + i].push_back(stage * stage_ranks_ + rank % stage_ranks_);
     }
   }
   return groups;

@@ -19,7 +19,7 @@ enum class AxisStyle {
 };
 
 struct MeshAxis {
-  int64_t ring_id = 0;
+  int64_t group_id = 0;
   int64_t size = 1;
   AxisStyle style = AxisStyle::kBatch;
 
@@ -47,7 +47,7 @@ class Mesh {
 
   // Those with more than one member, in the order in which they divide a program.
   const std::vector<MeshAxis>& axes() const { return axes_; }
-  int64_t SizeOf(int64_t ring) const;
+  int64_t SizeOf(int64_t group_id) const;
   int64_t micro_batches() const { return micro_batches_; }
   int StageOf(int rank) const { return rank / stage_ranks_; }
   // The equal runs that the axes of style kBatch cut a batch into, and the one that a rank reads.

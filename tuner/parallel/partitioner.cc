@@ -52,28 +52,28 @@ class Partitioner {
         builder_(rewriter_.builder()),
         producers_(program.values.size()),
         needs_all_micro_batches_(program.values.size()),
-        from_data_alone_(over_time() ? FromDataAlone(program) : std::vector<bool>()) {}
+        from_data_alone_(accumulates() ? FromDataAlone(program) : std::vector<bool>()) {}
 
-  Program Run(Layouts& layouts) && {
+  Program Run(ShardingSpecs& shardings) && {
     for (const ValueId feed : source_.feeds) Feed(feed);
-    Program result =
-        rewriter_.Run([&](const Op& op) { Within(Describe(source_, op), [&] { Divide(op); }); },
-                      [&] { Finish(); });
-    Record(layouts);
+    Program result = rewriter_.Run(
+        [&](const Op& op) { Within(Describe(source_, op), [&] { PartitionOp(op); }); },
+        [&] { Finish(); });
+    Record(shardings);
     return recomputed_for_all_ ? WithoutUnreadData(result) : result;
   }
 
  private:
-  bool over_time() const { return axis_.style == AxisStyle::kMicroBatch; }
+  bool accumulates() const { return axis_.style == AxisStyle::kMicroBatch; }
 
-  Cut CutOf(const Shape& shape, int dimension) const {
-    return {dimension, axis_.ring_id, axis_.size, CeilDiv(shape.at(dimension), axis_.size)};
+  DimShard ShardOf(const Shape& shape, int dimension) const {
+    return {dimension, axis_.group_id, axis_.size, CeilDiv(shape.at(dimension), axis_.size)};
   }
 
   TensorType LocalType(ValueId value, Placement placement) const {
     TensorType type = source_.type(value);
-    if (placement.is_split())
-      type.shape[placement.dimension] = CutOf(type.shape, placement.dimension).size;
+    if (placement.is_shard())
+      type.shape[placement.dimension] = ShardOf(type.shape, placement.dimension).size;
     return type;
   }
   TensorType LocalType(ValueId value) const { return LocalType(value, plan_.placements[value]); }
@@ -81,43 +81,44 @@ class Partitioner {
   // A rank reads all its micro-batches at once.
   void Feed(ValueId feed) {
     const Placement placement = plan_.placements[feed];
-    if (!over_time() || !placement.is_split())
+    if (!accumulates() || !placement.is_shard())
       return rewriter_.Replace(feed, builder_.Feed("", LocalType(feed)));
     const ValueId all = builder_.Feed(source_.name(feed), source_.type(feed));
     for_all_micro_batches_[feed] = all;
-    rewriter_.Alias(feed, builder_.Name(Convert(all, source_.type(feed).shape, {}, placement),
+    rewriter_.Alias(feed, builder_.Name(Reshard(all, source_.type(feed).shape, {}, placement),
                                         source_.name(feed) + "@part"));
     plan_.placements[feed] = placement;
   }
 
-  ValueId Along(const char* op, ValueId value, Attributes attributes) {
-    attributes.insert({{"ring_id", axis_.ring_id}, {"parts", axis_.size}});
+  ValueId EmitReshard(const char* op, ValueId value, Attributes attributes) {
+    attributes.insert({{"ring_id", axis_.group_id}, {"parts", axis_.size}});
     return builder_.Emit(op, {{"X", value}}, attributes);
   }
 
   // `whole` is the shape before this axis splits it.
-  ValueId Convert(ValueId value, const Shape& whole, Placement from, Placement to) {
+  ValueId Reshard(ValueId value, const Shape& global, Placement from, Placement to) {
     if (from == to) return value;
-    if (from.is_split()) {
-      if (over_time()) {
+    if (from.is_shard()) {
+      if (accumulates()) {
         Fail(ErrorType::kUnimplemented,
              "it needs the whole batch at once, so micro_batch cannot apply");
       }
-      if (to.is_split() && whole[from.dimension] % axis_.size == 0 &&
-          whole[to.dimension] % axis_.size == 0) {
-        return Along("exchange_along", value, {{"split", to.dimension}, {"join", from.dimension}});
+      if (to.is_shard() && global[from.dimension] % axis_.size == 0 &&
+          global[to.dimension] % axis_.size == 0) {
+        return EmitReshard("exchange_along", value,
+                           {{"split", to.dimension}, {"join", from.dimension}});
       }
-      value = Along("gather_along", value, {{"join", from.dimension}});
-      value = TrimmedTo(builder_, value, from.dimension, whole[from.dimension]);
-    } else if (from.is_partial() && over_time()) {
+      value = EmitReshard("gather_along", value, {{"join", from.dimension}});
+      value = TrimmedTo(builder_, value, from.dimension, global[from.dimension]);
+    } else if (from.is_partial() && accumulates()) {
       value = builder_.Emit("sum_micro_batches", {{"X", value}});
-    } else if (from.is_partial() && to.is_split()) {
-      value = PaddedTo(builder_, value, to.dimension, RoundUp(whole[to.dimension], axis_.size));
-      return Along("scatter_along", value, {{"split", to.dimension}});
+    } else if (from.is_partial() && to.is_shard()) {
+      value = PaddedTo(builder_, value, to.dimension, RoundUp(global[to.dimension], axis_.size));
+      return EmitReshard("scatter_along", value, {{"split", to.dimension}});
     } else if (from.is_partial()) {
-      value = builder_.Emit("c_allreduce_sum", {{"X", value}}, {{"ring_id", axis_.ring_id}});
+      value = builder_.Emit("c_allreduce_sum", {{"X", value}}, {{"ring_id", axis_.group_id}});
     }
-    return to.is_split() ? EmitCut(builder_, value, CutOf(whole, to.dimension)) : value;
+    return to.is_shard() ? EmitLocalShard(builder_, value, ShardOf(global, to.dimension)) : value;
   }
 
   // Users in one stage share a conversion. On a 2D grid backward gathers again, as SUMMA does.
@@ -128,13 +129,13 @@ class Partitioner {
   }
 
   // The whole value, if that or what it is a view of has been put together already.
-  ValueId WholeAtHand(ValueId value, const Op& user) {
-    if (const auto found = converted_.find(KeyOf(value, {}, user)); found != converted_.end())
+  ValueId ReplicaAtHand(ValueId value, const Op& user) {
+    if (const auto found = resharded_.find(KeyOf(value, {}, user)); found != resharded_.end())
       return found->second;
     const Op* const producer = producers_[value];
     if (producer == nullptr || !producer->def->view || producer->def->name == "sum_micro_batches")
       return kNoValue;
-    const ValueId viewed = WholeAtHand(producer->inputs[0][0], user);
+    const ValueId viewed = ReplicaAtHand(producer->inputs[0][0], user);
     return viewed == kNoValue ? kNoValue : Reshaped(builder_, viewed, source_.type(value).shape);
   }
 
@@ -159,26 +160,27 @@ class Partitioner {
     return for_all_micro_batches_[value];
   }
 
-  ValueId Placed(ValueId value, Placement wanted, const Op& user) {
+  ValueId Resharded(ValueId value, Placement wanted, const Op& user) {
     const Placement has = plan_.placements[value];
     if (has == wanted) return rewriter_.Mapped(value);
-    if (over_time() && from_data_alone_[value] && wanted == Placement()) {
-      const ValueId whole = ForAllMicroBatches(value);
+    if (accumulates() && from_data_alone_[value] && wanted == Placement()) {
+      const ValueId global = ForAllMicroBatches(value);
       builder_.Follow(user);
-      return whole;
+      return global;
     }
     const Key key = KeyOf(value, wanted, user);
-    if (const auto found = converted_.find(key); found != converted_.end()) return found->second;
+    if (const auto found = resharded_.find(key); found != resharded_.end()) return found->second;
     // The terms of a sum are added in the part of the step that makes them.
-    if (has.is_partial() && over_time()) builder_.Follow(*producers_[value]);
+    if (has.is_partial() && accumulates()) builder_.Follow(*producers_[value]);
     const Shape& shape = source_.type(value).shape;
-    const ValueId whole = WholeAtHand(value, user);
-    const ValueId result = whole != kNoValue ? Convert(whole, shape, {}, wanted)
-                                             : Convert(rewriter_.Mapped(value), shape, has, wanted);
+    const ValueId global = ReplicaAtHand(value, user);
+    const ValueId result = global != kNoValue
+                               ? Reshard(global, shape, {}, wanted)
+                               : Reshard(rewriter_.Mapped(value), shape, has, wanted);
     builder_.Follow(user);
-    if (result != whole)
-      builder_.Name(result, source_.name(value) + (wanted.is_split() ? "@part" : "@whole"));
-    return converted_[key] = result;
+    if (result != global)
+      builder_.Name(result, source_.name(value) + (wanted.is_shard() ? "@part" : "@whole"));
+    return resharded_[key] = result;
   }
 
   ValueId OfType(ValueId value, Placement wanted) {
@@ -187,18 +189,18 @@ class Partitioner {
     return builder_.Emit("fill_constant", {}, {{"shape", type.shape}, {"dtype", Code(type.dtype)}});
   }
 
-  void Divide(const Op& op) {
+  void PartitionOp(const Op& op) {
     const char label = plan_.labels[&op - source_.ops.data()];
     for (const ValueId output : Flatten(op.outputs)) producers_[output] = &op;
     if (IsConditional(op)) return CopyBlock(op);
     const OpView view(source_, op);
-    const SplitRules rules(view, axis_);
-    if (over_time()) CheckOrderInTime(op, label);
+    const OpSharding rules(view, axis_);
+    if (accumulates()) CheckOrderInTime(op, label);
     if (op.def->name == kParameterGradient &&
-        plan_.placements[view.Operand("Out@GRAD")].is_partial() && label == kWhole) {
-      Ints rings = view.IntList("rings");
-      rings.push_back(axis_.ring_id);
-      return rewriter_.Copy(op, rewriter_.InputsOf(op), {{"rings", rings}});
+        plan_.placements[view.Operand("Out@GRAD")].is_partial() && label == kReplicatedLabel) {
+      Ints group_ids = view.IntList("rings");
+      group_ids.push_back(axis_.group_id);
+      return rewriter_.Copy(op, rewriter_.InputsOf(op), {{"rings", group_ids}});
     }
 
     const Values results = Apply(view, rules, label, InputsFor(view, rules, label));
@@ -209,7 +211,7 @@ class Partitioner {
         const Slot& kind = op.def->outputs[slot];
         kind.shape_only
             ? rewriter_.Replace(output, *result++)
-            : Keep(output, *result++, rules.OfOutput(kind.name, label), rules.labels().averages);
+            : Keep(output, *result++, rules.OfOutput(kind.name, label), rules.rule().averages);
       }
     }
   }
@@ -230,43 +232,44 @@ class Partitioner {
              (plan_.placements[input].is_partial() && label != kOnPartialSums &&
               !from_data_alone_[input]);
     });
-    if (late && label != kWhole) {
+    if (late && label != kReplicatedLabel) {
       Fail(ErrorType::kUnimplemented,
            "it needs a sum over the whole batch, so micro_batch cannot apply");
     }
     for (const ValueId output : Flatten(op.outputs)) needs_all_micro_batches_[output] = late;
   }
 
-  Arguments InputsFor(const OpView& op, const SplitRules& rules, char label) {
-    if (op.def().name == "sum" && label != kOnPartialSums && !over_time())
-      return TermsFor(op, rules.OfInput("X", label));
+  Arguments InputsFor(const OpView& op, const OpSharding& rules, char label) {
+    if (op.def().name == "sum" && label != kOnPartialSums && !accumulates())
+      return AddendsFor(op, rules.OfInput("X", label));
     return rewriter_.InputsOf(op.op(), [&](const Slot& slot, ValueId value) {
       const Placement wanted = rules.OfInput(slot.name, label);
-      return slot.shape_only ? OfType(value, wanted) : Placed(value, wanted, op.op());
+      return slot.shape_only ? OfType(value, wanted) : Resharded(value, wanted, op.op());
     });
   }
 
   // The terms that are partial go in one collective.
-  Arguments TermsFor(const OpView& op, Placement wanted) {
-    Values terms;
+  Arguments AddendsFor(const OpView& op, Placement wanted) {
+    Values addends;
     Values partial;
-    for (const ValueId term : op.Operands("X")) {
-      plan_.placements[term].is_partial() ? partial.push_back(rewriter_.Mapped(term))
-                                          : terms.push_back(Placed(term, wanted, op.op()));
+    for (const ValueId addend : op.Operands("X")) {
+      plan_.placements[addend].is_partial() ? partial.push_back(rewriter_.Mapped(addend))
+                                            : addends.push_back(Resharded(addend, wanted, op.op()));
     }
     if (!partial.empty()) {
       const ValueId total =
           partial.size() == 1 ? partial[0] : builder_.Emit("sum", {{"X", partial}});
-      terms.push_back(Convert(total, op.Dims("X"), Placement::Partial(), wanted));
+      addends.push_back(Reshard(total, op.Dims("X"), Placement::Partial(), wanted));
     }
-    return {{"X", terms}};
+    return {{"X", addends}};
   }
 
-  Values Apply(const OpView& op, const SplitRules& rules, char label, Arguments inputs) {
-    if (over_time() && label == kWhole && op.attributes().contains("once") &&
+  Values Apply(const OpView& op, const OpSharding& rules, char label, Arguments inputs) {
+    if (accumulates() && label == kReplicatedLabel && op.attributes().contains("once") &&
         from_data_alone_[op.Operand("X")])
       return rewriter_.Clone(op.op(), inputs, {{"once", true}});
-    if (label == kWhole || label == kOnPartialSums) return rewriter_.Clone(op.op(), inputs);
+    if (label == kReplicatedLabel || label == kOnPartialSums)
+      return rewriter_.Clone(op.op(), inputs);
     const std::string& first = op.def().outputs[0].name;
     const auto local_shape = [&] {
       return LocalType(op.Operand(first), rules.OfOutput(first, label)).shape;
@@ -281,12 +284,12 @@ class Partitioner {
       changes = PartOfDraws(op, rules.OfInput(op.def().drawn_like, label).dimension);
     if (label != kClasses) return rewriter_.Clone(op.op(), inputs, changes);
 
-    changes = {{"split_ring", axis_.ring_id},
+    changes = {{"split_ring", axis_.group_id},
                {"classes", IsLookup(op.op()) ? op.Dims("W")[0] : op.Dims("Softmax").back()}};
     if (!op.Has("Logits")) return rewriter_.Clone(op.op(), inputs, changes);
     const ValueId own = builder_.Emit("split_log_sum_exp", {inputs[0]}, changes);
     inputs.emplace_back("LogSumExps",
-                        Along("gather_along", own, {{"join", op.Rank("Logits") - 1}}));
+                        EmitReshard("gather_along", own, {{"join", op.Rank("Logits") - 1}}));
     changes.insert(op.attributes().begin(), op.attributes().end());
     return Flatten(builder_.Add("split_cross_entropy", inputs, changes).op().outputs);
   }
@@ -295,11 +298,11 @@ class Partitioner {
   Attributes PartOfDraws(const OpView& op, int dimension) const {
     const Shape& shape = op.Dims(op.def().drawn_like);
     const Shape global = op.IntList("global_shape").empty() ? shape : op.IntList("global_shape");
-    Ints rings = op.IntList("split_rings");
+    Ints group_ids = op.IntList("split_rings");
     Ints steps = op.IntList("split_steps");
-    rings.push_back(axis_.ring_id);
-    steps.push_back(CutOf(shape, dimension).size * StridesOf(global)[dimension]);
-    return {{"global_shape", global}, {"split_rings", rings}, {"split_steps", steps}};
+    group_ids.push_back(axis_.group_id);
+    steps.push_back(ShardOf(shape, dimension).size * StridesOf(global)[dimension]);
+    return {{"global_shape", global}, {"split_rings", group_ids}, {"split_steps", steps}};
   }
 
   void Keep(ValueId output, ValueId result, Placement made, bool averages) {
@@ -311,7 +314,7 @@ class Partitioner {
           builder_.Emit("scale", {{"X", result}}, {{"scale", 1 / static_cast<float>(axis_.size)}});
     }
     rewriter_.Replace(output,
-                      Convert(result, source_.type(output).shape, made, plan_.placements[output]));
+                      Reshard(result, source_.type(output).shape, made, plan_.placements[output]));
   }
 
   void Finish() {
@@ -319,7 +322,7 @@ class Partitioner {
       if (plan_.placements[value] == placement) return;
       const Op ending{.role = Role::kOptimize};
       builder_.Follow(ending);
-      rewriter_.Replace(value, Placed(value, placement, ending));
+      rewriter_.Replace(value, Resharded(value, placement, ending));
       plan_.placements[value] = placement;
     };
     for (const ValueId output : source_.outputs) end_as(output, {});
@@ -329,19 +332,19 @@ class Partitioner {
     }
   }
 
-  void Record(Layouts& layouts) const {
+  void Record(ShardingSpecs& shardings) const {
     std::unordered_map<std::string_view, ValueId> last_versions;
     for (ValueId value = 0; value < std::ssize(source_.values); ++value)
       last_versions[source_.name(value)] = value;
-    for (const ValueId feed : over_time() ? source_.feeds : Values())
+    for (const ValueId feed : accumulates() ? source_.feeds : Values())
       last_versions.erase(source_.name(feed));
-    for (auto& [name, layout] : layouts) {
+    for (auto& [name, sharding] : shardings) {
       const auto found = last_versions.find(name);
       if (found == last_versions.end()) continue;
       const Placement placement = plan_.placements[found->second];
-      if (placement.is_split())
-        layout.cuts.push_back(CutOf(source_.type(found->second).shape, placement.dimension));
-      if (placement.is_partial()) layout.summed_rings.push_back(axis_.ring_id);
+      if (placement.is_shard())
+        sharding.shards.push_back(ShardOf(source_.type(found->second).shape, placement.dimension));
+      if (placement.is_partial()) sharding.partial_groups.push_back(axis_.group_id);
     }
   }
 
@@ -356,14 +359,14 @@ class Partitioner {
   std::vector<bool> from_data_alone_;
   std::map<ValueId, ValueId> for_all_micro_batches_;
   bool recomputed_for_all_ = false;
-  std::map<Key, ValueId> converted_;
+  std::map<Key, ValueId> resharded_;
 };
 
 }  // namespace
 
 Program Partition(const Program& program, const OpRegistry& registry, const MeshAxis& axis,
-                  int64_t batch_rows, Layouts& layouts) {
-  return Partitioner(program, registry, axis, Propagate(program, axis, batch_rows)).Run(layouts);
+                  int64_t batch_rows, ShardingSpecs& shardings) {
+  return Partitioner(program, registry, axis, Propagate(program, axis, batch_rows)).Run(shardings);
 }
 
 }  // namespace shakedown

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/program.h"
-#include "tuner/format/layout.h"
+#include "tuner/format/sharding_spec.h"
 #include "tuner/parallel/mesh.h"
 
 namespace shakedown {
@@ -13,6 +13,6 @@ namespace shakedown {
 //
 // Dividing the result again, along another axis, splits the parts further.
 Program Partition(const Program& program, const OpRegistry& registry, const MeshAxis& axis,
-                  int64_t batch_rows, Layouts& layouts);
+                  int64_t batch_rows, ShardingSpecs& shardings);
 
 }  // namespace shakedown

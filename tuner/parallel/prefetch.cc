@@ -6,27 +6,27 @@ namespace shakedown {
 namespace {
 
 // Marks the ops that only copy, cast or gather variables.
-std::vector<bool> FetchingOps(const Program& program) {
+std::vector<bool> UnshardingOps(const Program& program) {
   std::vector<bool> stored(program.values.size());
   for (const State& state : program.state) {
     if (state.in != kNoValue) stored[state.in] = true;
   }
-  std::vector<bool> fetching;
+  std::vector<bool> unsharding;
   for (const Op& op : program.ops) {
     const std::string& name = op.def->name;
     const bool moves = op.role != Role::kOptimize &&
                        (name == "memcpy_h2d" || name == "cast" || name == "c_allgather");
-    fetching.push_back(
+    unsharding.push_back(
         moves && std::ranges::all_of(op.inputs[0], [&](ValueId input) { return stored[input]; }));
-    for (const ValueId output : Flatten(op.outputs)) stored[output] = fetching.back();
+    for (const ValueId output : Flatten(op.outputs)) stored[output] = unsharding.back();
   }
-  return fetching;
+  return unsharding;
 }
 
 }  // namespace
 
 void Prefetch(Program& program) {
-  const std::vector<bool> fetching = FetchingOps(program);
+  const std::vector<bool> unsharding = UnshardingOps(program);
   std::vector<Op>& ops = program.ops;
   const auto at = [&](size_t index) { return ops.begin() + static_cast<ptrdiff_t>(index); };
   const auto same_section = [&](size_t a, size_t b) {
@@ -36,9 +36,9 @@ void Prefetch(Program& program) {
   std::optional<size_t> place;
   std::pair<Role, int> section;
   for (size_t begin = 0; begin < ops.size(); ++begin) {
-    if (!fetching[begin]) continue;
+    if (!unsharding[begin]) continue;
     size_t end = begin;
-    while (end < ops.size() && fetching[end] && same_section(begin, end)) ++end;
+    while (end < ops.size() && unsharding[end] && same_section(begin, end)) ++end;
     const bool only_casts =
         std::all_of(at(begin), at(end), [](const Op& op) { return op.def->name == "cast"; });
     const auto before = std::exchange(section, {ops[begin].role, ops[begin].stage});

@@ -29,12 +29,12 @@ class Propagation {
   Propagation(const Program& program, const MeshAxis& axis)
       : program_(program),
         axis_(axis),
-        plan_{std::vector<char>(program.ops.size(), kWhole),
+        plan_{std::vector<char>(program.ops.size(), kReplicatedLabel),
               std::vector<Placement>(program.values.size())},
         open_(program.values.size()),
         is_weight_(program.values.size()),
         waiting_op_(program.values.size(), -1),
-        wishes_(program.values.size()),
+        preferred_(program.values.size()),
         layers_reading_(program.values.size()) {
     for (const Op& op : program.ops) {
       for (const ValueId input :
@@ -47,7 +47,7 @@ class Propagation {
     for (const ValueId feed : program_.feeds) {
       const Shape& shape = program_.type(feed).shape;
       if (axis_.splits_batch() && !shape.empty() && shape[0] == batch_rows) {
-        plan_.placements[feed] = Placement::Split(0);
+        plan_.placements[feed] = Placement::Shard(0);
       }
     }
     for (const State& state : program_.state) {
@@ -56,7 +56,7 @@ class Propagation {
     bool in_backward = false;
     for (int index = 0; index < std::ssize(program_.ops); ++index) {
       const Op& op = program_.ops[index];
-      if (op.role != Role::kForward && !std::exchange(in_backward, true)) FindWishes();
+      if (op.role != Role::kForward && !std::exchange(in_backward, true)) FindPreferredPlacements();
       Visit(index);
     }
     for (ValueId value = 0; value < std::ssize(open_); ++value) Decide(value, {});
@@ -97,15 +97,15 @@ class Propagation {
       return;
     }
     const OpView op(program_, program_.ops[waiting_op_[value]]);
-    const SplitRules rules(op, axis_);
+    const OpSharding rules(op, axis_);
     const char label = rules.LabelOf("Out", wanted);
-    Settle(waiting_op_[value], rules.Allows(label) ? label : kWhole);
+    Settle(waiting_op_[value], rules.Allows(label) ? label : kReplicatedLabel);
   }
 
   void Settle(int index, char label) {
     const Op& op = program_.ops[index];
     const OpView view(program_, op);
-    const SplitRules rules(view, axis_);
+    const OpSharding rules(view, axis_);
     plan_.labels[index] = label;
     ForEachTensor(op.def->inputs, op.inputs, [&](const Slot& slot, ValueId value) {
       Decide(value, rules.OfInput(slot.name, label));
@@ -122,16 +122,17 @@ class Propagation {
   Placement Kept(const Op& op, ValueId value, Placement made) const {
     const Shape& shape = program_.type(value).shape;
     if (!made.is_partial() || axis_.splits_batch() || shape.empty()) return made;
-    Placement better = program_.name(value).ends_with(kGradSuffix) ? wishes_[value] : Placement();
+    Placement better =
+        program_.name(value).ends_with(kGradSuffix) ? preferred_[value] : Placement();
     if (op.role == Role::kForward && IsLayer(op) && axis_.style != AxisStyle::kAlternating) {
-      better = Placement::Split(
+      better = Placement::Shard(
           axis_.style == AxisStyle::kColumns ? static_cast<int>(shape.size()) - 1 : 0);
     }
-    return better.is_split() && shape[better.dimension] % axis_.size == 0 ? better : made;
+    return better.is_shard() && shape[better.dimension] % axis_.size == 0 ? better : made;
   }
 
   // A gradient is best placed as the value that it is the gradient of.
-  void FindWishes() {
+  void FindPreferredPlacements() {
     std::unordered_map<std::string, Placement> forward;
     for (const Op& op : program_.ops) {
       for (const ValueId value : op.role == Role::kForward ? Flatten(op.outputs) : Values()) {
@@ -143,27 +144,27 @@ class Propagation {
       if (op->role != Role::kBackward) continue;
       for (const ValueId value : Flatten(op->outputs)) {
         const auto found = forward.find(program_.name(value));
-        if (found != forward.end()) wishes_[value] = found->second;
+        if (found != forward.end()) preferred_[value] = found->second;
       }
       if (!IsReshaping(*op) && op->def->name != "sum") continue;
       const OpView view(program_, *op);
-      const SplitRules rules(view, axis_);
-      const char label = rules.LabelOf("Out", wishes_[op->outputs[0][0]]);
-      for (const ValueId input : op->inputs[0]) wishes_[input] = rules.OfInput("X", label);
+      const OpSharding rules(view, axis_);
+      const char label = rules.LabelOf("Out", preferred_[op->outputs[0][0]]);
+      for (const ValueId input : op->inputs[0]) preferred_[input] = rules.OfInput("X", label);
     }
   }
 
   // For a matmul with a weight that nothing has placed yet.
-  char ByStyle(const OpView& op, const SplitRules& rules, const std::string& weight) const {
+  char ByStyle(const OpView& op, const OpSharding& rules, const std::string& weight) const {
     const std::vector<Slot>& inputs = op.def().inputs;
     const std::string& other = inputs[0].name == weight ? inputs[1].name : inputs[0].name;
-    char rows = kWhole;
-    char columns = kWhole;
-    for (const char label : rules.labels().of_slot.at(weight)) {
+    char rows = kReplicatedLabel;
+    char columns = kReplicatedLabel;
+    for (const char label : rules.rule().of_slot.at(weight)) {
       if (!rules.Allows(label)) continue;
       if (!rules.Has(op.def().outputs[0].name, label)) {
-        rows = rows == kWhole ? label : rows;
-      } else if (!rules.Has(other, label) && columns == kWhole) {
+        rows = rows == kReplicatedLabel ? label : rows;
+      } else if (!rules.Has(other, label) && columns == kReplicatedLabel) {
         columns = label;
       }
     }
@@ -172,17 +173,18 @@ class Propagation {
     if (axis_.style == AxisStyle::kAlternating && layers_reading_[op.Operand(other)] > 1)
       return columns;
     const Placement arrives = plan_.placements[op.Operand(other)];
-    const bool by_rows = arrives.is_split() ? rules.LabelOf(other, arrives) == rows
+    const bool by_rows = arrives.is_shard() ? rules.LabelOf(other, arrives) == rows
                                             : axis_.style == AxisStyle::kScatterRows;
-    return by_rows && rows != kWhole && axis_.style != AxisStyle::kColumns ? rows : columns;
+    return by_rows && rows != kReplicatedLabel && axis_.style != AxisStyle::kColumns ? rows
+                                                                                     : columns;
   }
 
   // The bytes of split inputs that are not split as the label wants them.
-  int64_t BytesToMove(const Op& op, const SplitRules& rules, char label) const {
+  int64_t BytesToMove(const Op& op, const OpSharding& rules, char label) const {
     int64_t bytes = 0;
     ForEachTensor(op.def->inputs, op.inputs, [&](const Slot& slot, ValueId value) {
       const Placement has = plan_.placements[value];
-      if (has.is_split() && !slot.shape_only && has != rules.OfInput(slot.name, label)) {
+      if (has.is_shard() && !slot.shape_only && has != rules.OfInput(slot.name, label)) {
         bytes += program_.type(value).bytes();
       }
     });
@@ -192,22 +194,22 @@ class Propagation {
   char Choose(int index) const {
     const Op& op = program_.ops[index];
     const OpView view(program_, op);
-    const SplitRules rules(view, axis_);
+    const OpSharding rules(view, axis_);
     if (op.def->name == kParameterGradient)
       return rules.LabelOf("X", plan_.placements[view.Operand("X")]);
 
     const bool matmul = IsLayer(op);
     std::string offered;
-    char of_weight = kWhole;
+    char of_weight = kReplicatedLabel;
     ForEachTensor(op.def->inputs, op.inputs, [&](const Slot& slot, ValueId value) {
       const char label = rules.LabelOf(slot.name, plan_.placements[value]);
       if (rules.Allows(label)) offered += label;
-      if (!matmul || !is_weight_[value] || slot.shape_only || of_weight != kWhole) return;
+      if (!matmul || !is_weight_[value] || slot.shape_only || of_weight != kReplicatedLabel) return;
       of_weight = open_[value]          ? ByStyle(view, rules, slot.name)
                   : rules.Allows(label) ? label
-                                        : kWhole;
+                                        : kReplicatedLabel;
     });
-    if (of_weight != kWhole) return of_weight;
+    if (of_weight != kReplicatedLabel) return of_weight;
 
     const Values inputs = DataInputs(op);
     const auto partial = std::ranges::count_if(
@@ -215,13 +217,14 @@ class Propagation {
     if (partial > 0 && partial == std::ssize(inputs) && offered.empty() && rules.PassesSums())
       return kOnPartialSums;
     const Values outputs = op.outputs.empty() ? Values() : op.outputs[0];
-    const char wished =
-        outputs.empty() ? kWhole : rules.LabelOf(op.def->outputs[0].name, wishes_[outputs[0]]);
-    if (rules.Allows(wished) &&
-        (offered.empty() ? partial > 0 : matmul && offered.find(wished) != std::string::npos)) {
-      return wished;
+    const char preferred = outputs.empty()
+                               ? kReplicatedLabel
+                               : rules.LabelOf(op.def->outputs[0].name, preferred_[outputs[0]]);
+    if (rules.Allows(preferred) &&
+        (offered.empty() ? partial > 0 : matmul && offered.find(preferred) != std::string::npos)) {
+      return preferred;
     }
-    if (offered.empty()) return kWhole;
+    if (offered.empty()) return kReplicatedLabel;
     return std::ranges::min(offered, {}, [&](char label) { return BytesToMove(op, rules, label); });
   }
 
@@ -233,7 +236,7 @@ class Propagation {
   std::vector<bool> is_weight_;
   // The reshaping that makes an open value.
   std::vector<int> waiting_op_;
-  std::vector<Placement> wishes_;
+  std::vector<Placement> preferred_;
   std::vector<int> layers_reading_;
 };
 

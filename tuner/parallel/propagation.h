@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tuner/parallel/split_rules.h"
+#include "tuner/parallel/op_sharding.h"
 
 namespace shakedown {
 

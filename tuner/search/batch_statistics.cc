@@ -13,7 +13,7 @@ using Status = Candidate::Status;
 bool TakesBatchStatistics(const Program& forward) {
   return std::ranges::any_of(forward.ops, [&](const Op& op) {
     const OpView view(forward, op);
-    return op.def->labels && op.def->labels(view).mixes_samples && !UsesRunningStatistics(view);
+    return op.def->sharding && op.def->sharding(view).mixes_samples && !UsesRunningStatistics(view);
   });
 }
 

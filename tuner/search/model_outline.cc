@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/op_view.h"
-#include "tuner/parallel/split_rules.h"
+#include "tuner/parallel/op_sharding.h"
 
 namespace shakedown {
 namespace {

@@ -13,7 +13,7 @@
 #include "runtime/program_limit.h"
 #include "tuner/cost/estimate.h"
 #include "tuner/cost/op_time.h"
-#include "tuner/parallel/schedule.h"
+#include "tuner/parallel/unroll.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
@@ -77,16 +77,16 @@ void Planner::PlanStages(Candidate& candidate) const {
   candidate.memory.reset();
   SetThreadCount(static_cast<int>(hardware_.threads));
   const Strategy& strategy = candidate.strategy;
-  const Division division = packer_.Divide(strategy);
-  const TrialDraft draft = packer_.Draft(strategy, division);
-  const int64_t micro_batches = division.mesh.micro_batches();
+  const ParallelProgram parallel = packer_.Divide(strategy);
+  const TrialDraft draft = packer_.Draft(strategy, parallel);
+  const int64_t micro_batches = parallel.mesh.micro_batches();
   const auto stages = static_cast<int>(strategy.pp);
   double slowest = 0;
   double first = 0;
   double rest = 0;
   for (int stage = 0; stage < stages; ++stage) {
     TrialContext context = draft.ContextOf(stage * strategy.ranks() / stages);
-    const Program& main = division.stages[stage].main;
+    const Program& main = parallel.stages[stage].main;
     const auto seconds_of = [&](int64_t count) {
       const Program step = Unroll(main, packer_.ops(), OneForwardOneBackward(stage, stages, count));
       return SecondsOf(step, context.groups, context.on_host, hardware_);

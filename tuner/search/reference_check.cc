@@ -33,7 +33,7 @@ RunSettings Delayed(RunSettings settings, int64_t skip_updates, double first_sca
 
 }  // namespace
 
-Strategy LayoutOf(const Strategy& strategy) {
+Strategy MeshShapeOf(const Strategy& strategy) {
   return {.dp = strategy.dp,
           .tp = strategy.tp,
           .tp_mode = strategy.tp_mode,
@@ -87,22 +87,22 @@ std::vector<Strategy> ReferenceCheck::OneRankChoices(const Strategy& strategy) c
 }
 
 // The plainest of each.
-std::vector<Strategy> ReferenceCheck::OtherLayouts(const Strategy& strategy) const {
+std::vector<Strategy> ReferenceCheck::OtherMeshShapes(const Strategy& strategy) const {
   std::vector<Strategy> others;
   const int64_t samples = SamplesSharingStatistics(model_, strategy);
   for (const Candidate& other : candidates_) {
     // One that was stopped for being slow still fits.
     const bool fits =
         other.status == Status::kPruned ? !other.folder.empty() : other.status != Status::kInvalid;
-    if (fits && LayoutOf(other.strategy) != LayoutOf(strategy) &&
+    if (fits && MeshShapeOf(other.strategy) != MeshShapeOf(strategy) &&
         (samples == 0 || SamplesSharingStatistics(model_, other.strategy) == samples))
       others.push_back(other.strategy);
   }
   std::ranges::stable_sort(others, {}, Complexity);
-  std::vector<Strategy> layouts;
+  std::vector<Strategy> mesh_shapes;
   std::erase_if(others, [&](const Strategy& other) {
-    const bool seen = std::ranges::count(layouts, LayoutOf(other)) > 0;
-    layouts.push_back(LayoutOf(other));
+    const bool seen = std::ranges::count(mesh_shapes, MeshShapeOf(other)) > 0;
+    mesh_shapes.push_back(MeshShapeOf(other));
     return seen;
   });
   return others;
@@ -140,7 +140,7 @@ std::vector<Strategy> ReferenceCheck::References(const Strategy& strategy, size_
     if (found.empty() && failures + 1 < kMostFailures && Fits(choice)) try_out(choice);
   }
   if (!found.empty()) return found;
-  for (const Strategy& choice : OtherLayouts(strategy)) {
+  for (const Strategy& choice : OtherMeshShapes(strategy)) {
     if (found.size() < wanted && failures < kMostFailures) try_out(choice);
   }
   return found;

@@ -10,7 +10,7 @@
 namespace shakedown {
 
 // The strategy without what only trades time for memory.
-Strategy LayoutOf(const Strategy& strategy);
+Strategy MeshShapeOf(const Strategy& strategy);
 
 // Decides whether candidates train as the serial run does.
 //
@@ -39,7 +39,7 @@ class ReferenceCheck {
   // The first few that fit, the best first. `wanted` may stop the search early.
   std::vector<Strategy> References(const Strategy& strategy, size_t wanted);
   std::vector<Strategy> OneRankChoices(const Strategy& strategy) const;
-  std::vector<Strategy> OtherLayouts(const Strategy& strategy) const;
+  std::vector<Strategy> OtherMeshShapes(const Strategy& strategy) const;
   bool IsRejected(const Strategy& reference) const;
   bool Fits(const Strategy& one_rank);
   const TrialResult& Run(const Strategy& reference, bool perturbed = false,

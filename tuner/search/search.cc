@@ -94,7 +94,7 @@ void Search::FirstRound() {
   std::map<std::string, double> corrections;
   double best_correction = 0;
   const auto predicted_score = [&](const Candidate* one) {
-    const auto known = corrections.find(ToString(LayoutOf(one->strategy)));
+    const auto known = corrections.find(ToString(MeshShapeOf(one->strategy)));
     // Only halfway, as one slow run may be chance.
     return *one->predicted_samples_per_second * (known != corrections.end()
                                                      ? std::sqrt(known->second * best_correction)
@@ -113,8 +113,8 @@ void Search::FirstRound() {
     Measure(candidate, !options_.exhaustive);
     if (candidate.runs.empty()) continue;
     const double correction = candidate.Speed().mean / *candidate.predicted_samples_per_second;
-    double& of_layout = corrections[ToString(LayoutOf(candidate.strategy))];
-    of_layout = std::max(of_layout, correction);
+    double& of_mesh_shape = corrections[ToString(MeshShapeOf(candidate.strategy))];
+    of_mesh_shape = std::max(of_mesh_shape, correction);
     best_correction = std::max(best_correction, correction);
   }
 }
@@ -123,11 +123,12 @@ void Search::Finals() {
   // Candidates of one layout are alike, so the best of each layout comes before the second of any.
   std::vector<Candidate*> finalists;
   std::vector<Candidate*> seconds;
-  std::set<std::string> layouts;
+  std::set<std::string> mesh_shapes;
   for (Candidate* const one : Measured()) {
     if (!finalists.empty() && one->Speed().high < kWithinReach * finalists[0]->Speed().low)
       continue;
-    (layouts.insert(ToString(LayoutOf(one->strategy))).second ? finalists : seconds).push_back(one);
+    (mesh_shapes.insert(ToString(MeshShapeOf(one->strategy))).second ? finalists : seconds)
+        .push_back(one);
   }
   finalists.insert(finalists.end(), seconds.begin(), seconds.end());
   finalists.resize(std::min(finalists.size(), kMostFinalists));

@@ -6,7 +6,7 @@
 
 #include "base/strings.h"
 #include "tuner/import/paddle/weight_file.h"
-#include "tuner/parallel/training.h"
+#include "tuner/parallel/training_step.h"
 
 namespace shakedown {
 namespace {

@@ -67,7 +67,7 @@ Checkpointer::Checkpointer(const WorkerJob& job, Heartbeat& heartbeat, const Sig
 
   for (const Variable& variable : plan_.variables) {
     holders_.push_back(state.places.contains(variable.name) ? world.index() : -1);
-    if (place_.LayoutOf(variable.name).summed_rings.empty()) continue;
+    if (place_.ShardingOf(variable.name).partial_groups.empty()) continue;
     Fail(ErrorType::kUnimplemented, "{} is a partial sum under this strategy, and cannot be saved",
          variable.name);
   }
@@ -132,17 +132,17 @@ void Checkpointer::AwaitCommit() {
 
 // One rank for each shard, out of its replicas.
 std::vector<int> Checkpointer::SendersOf(size_t variable) const {
-  const auto pipeline = job_.context.groups.find(kPipelineRing);
+  const auto pipeline = job_.context.groups.find(kPipelineGroup);
   const int stages =
       pipeline == job_.context.groups.end() ? 1 : static_cast<int>(pipeline->second.size());
   const int stage_ranks = world_.size() / stages;
   const int first = holders_[variable] / stage_ranks * stage_ranks;
-  const Layout& layout = place_.LayoutOf(plan_.variables[variable].name);
+  const ShardingSpec& sharding = place_.ShardingOf(plan_.variables[variable].name);
   std::vector<int> senders;
   for (int rank = first; rank < first + stage_ranks; ++rank) {
     bool is_replica = false;
-    for (int64_t axis = 0; axis < kPipelineRing; ++axis)
-      is_replica |= coordinates_[rank][axis] > 0 && !layout.Names(axis);
+    for (int64_t axis = 0; axis < kPipelineGroup; ++axis)
+      is_replica |= coordinates_[rank][axis] > 0 && !sharding.Names(axis);
     if (!is_replica && (world_.index() == 0 || world_.index() == rank)) senders.push_back(rank);
   }
   return senders;
@@ -185,8 +185,8 @@ void Checkpointer::GatherPiece(const Variable& variable, int sender, int64_t beg
   const int64_t width = SizeOf(variable.type.dtype);
   const auto for_each_run = [&](const std::function<void(const ShardRun&)>& visit) {
     ForEachShardRun(
-        place_.LayoutOf(variable.name), [&](int64_t axis) { return coordinates_[sender].at(axis); },
-        begin, end, visit);
+        place_.ShardingOf(variable.name),
+        [&](int64_t axis) { return coordinates_[sender].at(axis); }, begin, end, visit);
   };
   int64_t first = -1;
   int64_t last = 0;

@@ -39,7 +39,7 @@ class Checkpointer {
  private:
   using Variable = CheckpointPlan::Variable;
   // A rank's position along each mesh axis of its pipeline stage.
-  using Coordinates = std::array<int32_t, kPipelineRing>;
+  using Coordinates = std::array<int32_t, kPipelineGroup>;
 
   int OwnStopSignal();
   void AwaitCommit();

@@ -13,7 +13,7 @@
 
 namespace shakedown {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CollectiveCall, origin, ring, signature, root, peer, members,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CollectiveCall, origin, group_id, signature, root, peer, members,
                                    sent, received)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CollectiveCalls, startup, step)
 
@@ -37,7 +37,7 @@ std::vector<CollectiveCall> CallsIn(const Program& program) {
       return op.attributes.contains(name) ? OpView(program, op).Int(name) : otherwise;
     };
     CollectiveCall call{.origin = Describe(program, op),
-                        .ring = number("ring_id", 0),
+                        .group_id = number("ring_id", 0),
                         .root = number("root", number("root_id", -1)),
                         .peer = number("peer", -1),
                         .members = number("nranks", 0)};
@@ -59,7 +59,8 @@ std::vector<CollectiveCall> CallsIn(const Program& program) {
   return calls;
 }
 
-// The ranks' groups, told apart as JoinGroups does: by their members, and then by ring order.
+// The ranks' groups, told apart as JoinGroups does: by their members, and then by the order of
+// their ids.
 struct SharedGroups {
   struct Group {
     std::vector<int> members;
@@ -69,21 +70,21 @@ struct SharedGroups {
   };
 
   std::vector<Group> all;
-  // By rank, from its ring ids to positions in `all`.
-  std::vector<std::map<int64_t, size_t>> of_ring;
+  // By rank, from its group ids to positions in `all`.
+  std::vector<std::map<int64_t, size_t>> of_id;
 
-  explicit SharedGroups(const std::vector<RankCalls>& ranks) : of_ring(ranks.size()) {
+  explicit SharedGroups(const std::vector<RankCalls>& ranks) : of_id(ranks.size()) {
     std::map<std::pair<std::vector<int>, int>, size_t> known;
     for (int rank = 0; rank < std::ssize(ranks); ++rank) {
       CheckGroups(ranks[rank].groups, static_cast<int>(ranks.size()));
       std::map<std::vector<int>, int> duplicates;
-      for (const auto& [ring, members] : ranks[rank].groups) {
+      for (const auto& [group_id, members] : ranks[rank].groups) {
         if (std::ranges::count(members, rank) == 0) continue;
         const auto [entry, is_new] =
             known.try_emplace({members, duplicates[members]++}, all.size());
         if (is_new) all.push_back({members});
         all[entry->second].joined.push_back(rank);
-        of_ring[rank][ring] = entry->second;
+        of_id[rank][group_id] = entry->second;
       }
     }
     for (const Group& group : all) {
@@ -146,10 +147,10 @@ class Rehearsal {
 
   void Arrive(int rank) {
     const CollectiveCall& call = *CallOf(rank);
-    const auto found = groups_.of_ring[rank].find(call.ring);
-    if (found == groups_.of_ring[rank].end()) {
+    const auto found = groups_.of_id[rank].find(call.group_id);
+    if (found == groups_.of_id[rank].end()) {
       Fail(ErrorType::kNotFound, "{}: rank {} has no {} {}", call.origin, rank,
-           ProcessGroup::kResourceName, call.ring);
+           ProcessGroup::kResourceName, call.group_id);
     }
     const SharedGroups::Group& group = groups_.all[found->second];
     const int64_t size = std::ssize(group.members);
@@ -218,8 +219,8 @@ class Rehearsal {
                                 : place.sent < call->sent.size()
                                     ? "sending " + call->sent[place.sent]
                                     : "receiving " + call->received[place.received];
-    return fmt::format("waits for rank {} in {} on ring {}, {}", AwaitedBy(rank), call->origin,
-                       call->ring, purpose);
+    return fmt::format("waits for rank {} in {} on process group {}, {}", AwaitedBy(rank),
+                       call->origin, call->group_id, purpose);
   }
 
   [[noreturn]] void FailAsStuck(int rank) const {

@@ -13,7 +13,7 @@ namespace shakedown {
 struct CollectiveCall {
   // The op and what it writes, for messages.
   std::string origin;
-  int64_t ring = 0;
+  int64_t group_id = 0;
   // What every member must call, such as "c_allreduce_sum of 64 f32". Empty if there is a peer.
   std::string signature;
   // Positions among the members, or -1.

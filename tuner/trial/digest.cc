@@ -7,7 +7,7 @@
 #include <unordered_set>
 
 #include "runtime/cpu/cpu_device.h"
-#include "tuner/parallel/training.h"
+#include "tuner/parallel/training_step.h"
 
 namespace shakedown {
 namespace {
@@ -69,7 +69,7 @@ void StepDigest::FindGradients(const Program& program) {
     const std::string name = GradName(state.name);
     const auto gradient = last_version.find(name);
     if (!state.is_parameter || gradient == last_version.end() || place_.HasCopy(name) ||
-        std::ranges::count(context_.borrowed, state.name) > 0)
+        std::ranges::count(context_.tied, state.name) > 0)
       continue;
     const TensorType& type = program.type(gradient->second);
     if (!IsFloat(type.dtype)) continue;
@@ -85,8 +85,7 @@ void StepDigest::FindUpdated(const Program& program) {
   std::unordered_set<std::string> written;
   ForEachOp(program.ops, [&](const Op& op) {
     const OpView view(program, op);
-    if (!view.Has("Param") || std::ranges::count(context_.borrowed, view.NameOf("Param")) > 0)
-      return;
+    if (!view.Has("Param") || std::ranges::count(context_.tied, view.NameOf("Param")) > 0) return;
     for (const ValueId output : Flatten(op.outputs)) written.insert(program.name(output));
   });
   for (const State& state : program.state) {

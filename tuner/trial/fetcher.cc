@@ -6,7 +6,7 @@
 #include "graph/half_float.h"
 #include "ops/collective/collective.h"
 #include "tuner/parallel/mesh.h"
-#include "tuner/parallel/schedule.h"
+#include "tuner/parallel/unroll.h"
 
 namespace shakedown {
 namespace {
@@ -40,7 +40,7 @@ Fetcher::Fetcher(const Program& program, const TrialContext& context, const RunS
     }
     Request& request = requests_.emplace_back(Request{variable, file});
     const ValueId last = program.Find(variable);
-    if (last == kNoValue && !context.groups.contains(kPipelineRing)) FailToFind(variable);
+    if (last == kNoValue && !context.groups.contains(kPipelineGroup)) FailToFind(variable);
     const bool alone = settings.only_rank >= 0 && context.world_size > 1;
     Require(!alone || last != kNoValue,
             "--fetch: the stage of rank {} has no variable {}, and --only_rank runs no other",
@@ -48,7 +48,7 @@ Fetcher::Fetcher(const Program& program, const TrialContext& context, const RunS
     Require(!alone || !place_.IsShared(variable),
             "--fetch: other ranks hold part of {}, and --only_rank does not run them", variable);
     if (last == kNoValue) continue;
-    const bool varies = place_.LayoutOf(variable).Names(kMicroBatchRing);
+    const bool varies = place_.ShardingOf(variable).Names(kMicroBatchGroup);
     for (int64_t i = 0; varies && i + 1 < MicroBatchesIn(context.schedule); ++i) {
       request.values.push_back(program.Find(NameInMicroBatch(variable, i)));
       if (request.values.back() == kNoValue) FailToFind(variable);
@@ -64,7 +64,7 @@ void Fetcher::AfterOp(const BoundProgram& program, const Op& op) {
   }
 }
 
-HostTensor Fetcher::OwnTerm(const Request& request) const {
+HostTensor Fetcher::OwnPartial(const Request& request) const {
   HostTensor total;
   for (int64_t i = 0; i < std::ssize(request.values); ++i) {
     const std::optional<HostTensor>& part = tensors_.at(request.values[i]);
@@ -72,7 +72,7 @@ HostTensor Fetcher::OwnTerm(const Request& request) const {
       Fail(ErrorType::kPreconditionNotMet,
            "--fetch: the last step skipped the block that writes {}", request.variable);
     }
-    HostTensor term = place_.Term(request.variable, *part, i);
+    HostTensor term = place_.PartialOfGlobal(request.variable, *part, i);
     if (i > 0) Add(total, term);
     total = std::move(term);
   }
@@ -84,7 +84,7 @@ void Fetcher::Save(const BoundProgram& program, ProcessGroup& ranks) {
     if (tensors_.contains(state.last()))
       tensors_[state.last()] = Upcast(program.Read(state.last()));
   }
-  const auto pipeline = context_.groups.find(kPipelineRing);
+  const auto pipeline = context_.groups.find(kPipelineGroup);
   const int stages =
       pipeline == context_.groups.end() ? 1 : static_cast<int>(pipeline->second.size());
   const auto stage_of = [&](int rank) { return rank * stages / ranks.size(); };
@@ -93,7 +93,7 @@ void Fetcher::Save(const BoundProgram& program, ProcessGroup& ranks) {
     int32_t holder = request.values.empty() ? -1 : ranks.index();
     ranks.AllReduce(&holder, &holder, 1, DType::kInt32, Reduction::kMax);
     if (holder < 0) FailToFind(request.variable);
-    HostTensor tensor = OwnTerm(request);
+    HostTensor tensor = OwnPartial(request);
     const TensorType type = Broadcast(tensor.type, holder, ranks);
     const bool adds_nothing =
         stage_of(ranks.index()) != stage_of(holder) || place_.HasCopy(request.variable);

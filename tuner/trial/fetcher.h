@@ -28,7 +28,7 @@ class Fetcher : public Observer {
     Values values;
   };
 
-  HostTensor OwnTerm(const Request& request) const;
+  HostTensor OwnPartial(const Request& request) const;
 
   const TrialContext& context_;
   RankPlace place_;

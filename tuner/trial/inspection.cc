@@ -62,8 +62,9 @@ void NoteWhatAStepDoes(const LoadedTrial& trial, Inspection& found) {
   }
   ForEachOp(main.ops, [&](const Op& op) { found.flops += CostOf({main, op}).flops; });
   const GroupMap& groups = found.context.groups;
-  const Traffic traffic = TrafficOf(
-      main, [&](int64_t ring) { return groups.contains(ring) ? std::ssize(groups.at(ring)) : 1; });
+  const Traffic traffic = TrafficOf(main, [&](int64_t group_id) {
+    return groups.contains(group_id) ? std::ssize(groups.at(group_id)) : 1;
+  });
   for (const auto& [kind, bytes] : traffic) found.collective_bytes += bytes;
   found.collectives = std::make_shared<CollectiveCalls>(CallsOf(trial.startup, main));
 }
@@ -117,8 +118,8 @@ std::string ToText(const Inspection& inspection) {
   row("Loss", context.loss_variable);
   row("Weights", context.weights,
       context.startup_program.empty() ? "synthetic" : "from the startup program");
-  for (const auto& [ring, ranks] : context.groups) {
-    row("Group", fmt::format("ring {}: ranks {}", ring, fmt::join(ranks, ", ")));
+  for (const auto& [group_id, ranks] : context.groups) {
+    row("Group", fmt::format("ring_id {}: ranks {}", group_id, fmt::join(ranks, ", ")));
   }
   row("Dataset", fmt::format("batch size {}, seed {}", context.dataset.batch_size, context.seed));
   for (const FieldSpec& field : context.dataset.fields) row("", Describe(field));
@@ -163,7 +164,8 @@ std::string ToJson(const Inspection& inspection) {
                {"peak_bytes", inspection.memory ? Json(inspection.memory->total) : Json()},
                {"startup_program", inspection.startup_text},
                {"main_program", inspection.main_text}};
-  for (const auto& [ring, ranks] : context.groups) json["groups"][std::to_string(ring)] = ranks;
+  for (const auto& [group_id, ranks] : context.groups)
+    json["groups"][std::to_string(group_id)] = ranks;
   for (const FieldSpec& field : context.dataset.fields) {
     json["inputs"].push_back({{"name", field.name},
                               {"dtype", Name(field.type.dtype)},

@@ -10,7 +10,7 @@
 #include "ops/reader/read.h"
 #include "tuner/import/paddle/import.h"
 #include "tuner/parallel/mesh.h"
-#include "tuner/parallel/schedule.h"
+#include "tuner/parallel/unroll.h"
 
 namespace shakedown {
 namespace {
@@ -103,10 +103,10 @@ DatasetSpec DatasetFor(const Program& main, const DatasetSpec& saved) {
   return dataset;
 }
 
-ProgramDesc WithWholeShapes(ProgramDesc program, const Layouts& layouts) {
+ProgramDesc WithGlobalShapes(ProgramDesc program, const ShardingSpecs& shardings) {
   for (VarDesc& variable : program.blocks.front().vars) {
-    const auto layout = layouts.find(variable.name);
-    if (variable.persistable && layout != layouts.end()) variable.dims = layout->second.shape;
+    const auto sharding = shardings.find(variable.name);
+    if (variable.persistable && sharding != shardings.end()) variable.dims = sharding->second.shape;
   }
   return program;
 }
@@ -147,7 +147,8 @@ LoadedTrial FromDescs(const Descs& descs, const TrialContext& context, const OpR
     return Within("the startup program", [&] { return Import(descs.startup, registry); });
   });
   ImportOptions options{.startup = &descs.startup};
-  for (const auto& [ring, ranks] : context.groups) options.group_sizes[ring] = std::ssize(ranks);
+  for (const auto& [group_id, ranks] : context.groups)
+    options.group_sizes[group_id] = std::ssize(ranks);
   for (const FieldSpec& field : context.dataset.fields) {
     options.feed_shapes[field.name] = field.LocalType().shape;
   }
@@ -189,8 +190,8 @@ LoadedTrial LoadTrial(const TrialContext& context, const fs::path& folder,
   if (!context.weights.empty()) {
     // A stage may have none of the variables that were saved.
     trial.weights = SavedWeights(PathInside(folder, context.weights),
-                                 WithWholeShapes(descs.main, context.layouts),
-                                 context.groups.contains(kPipelineRing));
+                                 WithGlobalShapes(descs.main, context.shardings),
+                                 context.groups.contains(kPipelineGroup));
   }
   RequireInitialized(trial);
   return trial;

@@ -5,7 +5,7 @@
 
 #include "runtime/parallel.h"
 #include "tuner/parallel/strategy.h"
-#include "tuner/parallel/training.h"
+#include "tuner/parallel/training_step.h"
 #include "tuner/trial/rank_place.h"
 
 namespace shakedown {

@@ -108,11 +108,11 @@ JoinedGroups JoinPeers(const WorkerJob& job, const Backend& backend, double core
                       backend.transport, hosts);
   }
   JoinedGroups alone = JoinGroups({}, 0, 1, store, false);
-  for (const auto& [ring, members] : context.groups) {
+  for (const auto& [group_id, members] : context.groups) {
     const auto own = std::ranges::find(members, context.rank);
     if (own == members.end()) continue;
-    alone.by_ring[ring] = MakeLoneGroup(static_cast<int>(own - members.begin()),
-                                        static_cast<int>(members.size()), *backend.device);
+    alone.by_id[group_id] = MakeLoneGroup(static_cast<int>(own - members.begin()),
+                                          static_cast<int>(members.size()), *backend.device);
   }
   return alone;
 }

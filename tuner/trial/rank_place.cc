@@ -7,52 +7,53 @@
 
 namespace shakedown {
 
-const Layout& RankPlace::LayoutOf(const std::string& variable) const {
-  const auto found = context_.layouts.find(variable);
-  return found == context_.layouts.end() ? whole_ : found->second;
+const ShardingSpec& RankPlace::ShardingOf(const std::string& variable) const {
+  const auto found = context_.shardings.find(variable);
+  return found == context_.shardings.end() ? replicated_ : found->second;
 }
 
-int64_t RankPlace::PositionIn(int64_t ring) const {
-  const auto group = context_.groups.find(ring);
-  Require(group != context_.groups.end(), "a variable is cut along ring {}, which has no group",
-          ring);
+int64_t RankPlace::PositionIn(int64_t group_id) const {
+  const auto group = context_.groups.find(group_id);
+  Require(group != context_.groups.end(),
+          "a variable is sharded over process group {}, which the context does not list", group_id);
   return std::ranges::find(group->second, context_.rank) - group->second.begin();
 }
 
-HostTensor RankPlace::Part(const std::string& variable, HostTensor whole) const {
-  return TakePart(std::move(whole), LayoutOf(variable),
-                  [&](int64_t ring) { return PositionIn(ring); });
+HostTensor RankPlace::LocalShard(const std::string& variable, HostTensor whole) const {
+  return shakedown::LocalShard(std::move(whole), ShardingOf(variable),
+                               [&](int64_t group_id) { return PositionIn(group_id); });
 }
 
 bool RankPlace::HasCopy(const std::string& variable) const {
   return std::ranges::any_of(context_.groups, [&](const auto& group) {
-    return group.first < kPipelineRing && !LayoutOf(variable).Names(group.first) &&
+    return group.first < kPipelineGroup && !ShardingOf(variable).Names(group.first) &&
            PositionIn(group.first) > 0;
   });
 }
 
 bool RankPlace::HasLaterCopy(const std::string& variable) const {
   return std::ranges::any_of(context_.groups, [&](const auto& group) {
-    return group.first < kPipelineRing && !LayoutOf(variable).Names(group.first) &&
+    return group.first < kPipelineGroup && !ShardingOf(variable).Names(group.first) &&
            PositionIn(group.first) + 1 < std::ssize(group.second);
   });
 }
 
 ShardIndex RankPlace::IndexOf(const std::string& variable, int64_t elements) const {
-  return IndexOfPart(elements, LayoutOf(variable),
-                     [&](int64_t ring) { return ring == kMicroBatchRing ? 0 : PositionIn(ring); });
+  return IndexOfShard(elements, ShardingOf(variable), [&](int64_t group_id) {
+    return group_id == kMicroBatchGroup ? 0 : PositionIn(group_id);
+  });
 }
 
 bool RankPlace::IsShared(const std::string& variable) const {
   return std::ranges::any_of(context_.groups, [&](const auto& group) {
-    return group.second.size() > 1 && LayoutOf(variable).Names(group.first);
+    return group.second.size() > 1 && ShardingOf(variable).Names(group.first);
   });
 }
 
-HostTensor RankPlace::Term(const std::string& variable, HostTensor part,
-                           int64_t micro_batch) const {
-  return PlaceInWhole(std::move(part), LayoutOf(variable), [&](int64_t ring) {
-    return ring == kMicroBatchRing ? micro_batch : PositionIn(ring);
+HostTensor RankPlace::PartialOfGlobal(const std::string& variable, HostTensor part,
+                                      int64_t micro_batch) const {
+  return ZeroPadToGlobal(std::move(part), ShardingOf(variable), [&](int64_t group_id) {
+    return group_id == kMicroBatchGroup ? micro_batch : PositionIn(group_id);
   });
 }
 

@@ -10,7 +10,7 @@ class RankPlace {
   explicit RankPlace(const TrialContext& context) : context_(context) {}
 
   // Its part of a whole variable.
-  HostTensor Part(const std::string& variable, HostTensor whole) const;
+  HostTensor LocalShard(const std::string& variable, HostTensor whole) const;
   // Whether another rank of its stage, which comes first, has the same part.
   bool HasCopy(const std::string& variable) const;
   // Whether another rank of its stage, which comes later, has the same part.
@@ -21,14 +21,15 @@ class RankPlace {
   bool IsShared(const std::string& variable) const;
   // Its part in place in the whole variable, with zeros around it. Over the ranks that have no mere
   // copy, and over the micro-batches that differ, these add up to the variable.
-  HostTensor Term(const std::string& variable, HostTensor part, int64_t micro_batch = 0) const;
-  const Layout& LayoutOf(const std::string& variable) const;
+  HostTensor PartialOfGlobal(const std::string& variable, HostTensor part,
+                             int64_t micro_batch = 0) const;
+  const ShardingSpec& ShardingOf(const std::string& variable) const;
 
  private:
-  int64_t PositionIn(int64_t ring) const;
+  int64_t PositionIn(int64_t group_id) const;
 
   const TrialContext& context_;
-  const Layout whole_;
+  const ShardingSpec replicated_;
 };
 
 }  // namespace shakedown

@@ -20,7 +20,7 @@
 #include "ops/registries.h"
 #include "runtime/parallel.h"
 #include "runtime/tracer.h"
-#include "tuner/parallel/training.h"
+#include "tuner/parallel/training_step.h"
 #include "tuner/trial/checkpointer.h"
 #include "tuner/trial/collective_match.h"
 #include "tuner/trial/digest.h"
@@ -94,9 +94,7 @@ class Worker {
 
   bool Trains() const { return !settings_.staging_folder.empty(); }
 
-  bool DeviceAwaitsPeers() const {
-    return device().streams() != nullptr && !groups_.by_ring.empty();
-  }
+  bool DeviceAwaitsPeers() const { return device().streams() != nullptr && !groups_.by_id.empty(); }
 
   bool ReportsProgress() const {
     return context_.rank == ReportingRank(context_) || settings_.only_rank >= 0;
@@ -131,8 +129,8 @@ class Worker {
     report_.parameter_count =
         context_.parameter_count > 0 ? context_.parameter_count : ParameterCount(trial_.main);
     CountMatmulFlops(trial_.main, report_);
-    report_.collective_bytes = TrafficOf(trial_.main, [&](int64_t ring) {
-      return context_.groups.contains(ring) ? std::ssize(context_.groups.at(ring)) : 1;
+    report_.collective_bytes = TrafficOf(trial_.main, [&](int64_t group_id) {
+      return context_.groups.contains(group_id) ? std::ssize(context_.groups.at(group_id)) : 1;
     });
     ForEachOp(trial_.main.ops, [&](const Op& op) {
       const OpView view(trial_.main, op);
@@ -181,10 +179,10 @@ class Worker {
     // NCCL would listen on the network even for ranks of one host.
     if (!spans_hosts_ && backend_->transport) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
     groups_ = JoinPeers(job_, *backend_, cores_, *store_, hosts);
-    for (const auto& [ring, group] : groups_.by_ring) {
-      resources_.Add(ring, *group);
-      log_.Line(fmt::format("joined group {} of ranks {}", ring,
-                            fmt::join(context_.groups.at(ring), ", ")));
+    for (const auto& [group_id, group] : groups_.by_id) {
+      resources_.Add(group_id, *group);
+      log_.Line(fmt::format("joined group {} of ranks {}", group_id,
+                            fmt::join(context_.groups.at(group_id), ", ")));
     }
   }
 
@@ -223,12 +221,12 @@ class Worker {
     const RankPlace place(context_);
     for (const auto& [name, record] : trial_.weights.by_name()) {
       if (!plan_.layout.places.contains(name)) continue;
-      if (place.LayoutOf(name).cuts.empty()) {
+      if (place.ShardingOf(name).shards.empty()) {
         executor_->WriteState(name, record.type, record.data);
       } else {
         HostTensor whole(record.type);
         std::ranges::copy(record.data, whole.bytes.begin());
-        const HostTensor part = place.Part(name, std::move(whole));
+        const HostTensor part = place.LocalShard(name, std::move(whole));
         executor_->WriteState(name, part.type, part.bytes);
       }
       ReleasePages(record.data);
@@ -319,7 +317,7 @@ class Worker {
     heartbeat_.Enter(Stage::kFinishing);
     fetcher_->Save(executor_->main(), *groups_.world);
     groups_.world->Barrier();
-    for (const auto& [ring, group] : groups_.by_ring) group->Close();
+    for (const auto& [group_id, group] : groups_.by_id) group->Close();
     if (spans_hosts_) ExchangeLines(*store_, "done", context_.rank, context_.world_size, "done");
   }
 

@@ -8,7 +8,7 @@
 #include "tuner/format/context.h"
 #include "tuner/import/load_context.h"
 #include "tuner/launch/result_aggregation.h"
-#include "tuner/parallel/schedule.h"
+#include "tuner/parallel/unroll.h"
 
 namespace shakedown {
 namespace {
@@ -133,10 +133,10 @@ TEST(Context, EveryTruncationIsNoticed) {
                   4,
                   8},
       .seed = 5,
-      .layouts = {{"x", {{4, 2}, {{Cut::kFlat, 0, 2, 4}}}}, {"g", {{3}, {}, {0, -2}}}},
+      .shardings = {{"x", {{4, 2}, {{DimShard::kFlat, 0, 2, 4}}}}, {"g", {{3}, {}, {0, -2}}}},
       .schedule = OneForwardOneBackward(0, 2, 3),
       .on_host = {"m"},
-      .borrowed = {"w"},
+      .tied = {"w"},
       .parameter_count = 7};
   std::string bytes = Serialize(context);
   EXPECT_TRUE(ParseContext(bytes) == context);

@@ -88,8 +88,8 @@ TrialContext ContextOf(const SerialRun& serial, const std::string& name, int ran
                        .startup_program = program("startup"),
                        .rank = rank,
                        .world_size = static_cast<int>(record["groups"].size())};
-  for (const auto& [ring, ranks] : record["groups"][rank].items()) {
-    context.groups[std::stoll(ring)] = ranks.get<std::vector<int>>();
+  for (const auto& [group_id, ranks] : record["groups"][rank].items()) {
+    context.groups[std::stoll(group_id)] = ranks.get<std::vector<int>>();
   }
   const ProgramDesc main = ParseProgramDesc(context.main_program);
   for (const OpDesc& op : main.blocks[0].ops) {
@@ -132,7 +132,8 @@ class RankTraining : public Observer {
     ImportOptions options{.startup = &startup};
     for (const FieldSpec& field : context_.dataset.fields)
       options.feed_shapes[field.name] = field.LocalType().shape;
-    for (const auto& [ring, ranks] : context_.groups) options.group_sizes[ring] = std::ssize(ranks);
+    for (const auto& [group_id, ranks] : context_.groups)
+      options.group_sizes[group_id] = std::ssize(ranks);
     if (!context_.loss_variable.empty()) options.outputs = {context_.loss_variable};
     main_ = Import(ParseProgramDesc(context_.main_program), Ops(), options);
     startup_ = Import(startup, Ops());
@@ -151,7 +152,7 @@ class RankTraining : public Observer {
     const JoinedGroups groups =
         JoinGroups(context_.groups, context_.rank, context_.world_size, store, false);
     Resources resources;
-    for (const auto& [ring, group] : groups.by_ring) resources.Add(ring, *group);
+    for (const auto& [group_id, group] : groups.by_id) resources.Add(group_id, *group);
     Runner runner(main_, {.startup = startup_, .resources = resources});
     for (const auto& [name, place] : runner.plan().layout.places) {
       const auto weight = serial_.weights.find(ParameterOf(name));

@@ -97,7 +97,7 @@ TEST_F(PaddleTuner, ARankTakesItsShareOfWhatOneStepReads) {
 
   Copy("2.6/mlp-pp");
   const std::string shown = Run("shakedown inspect trial/profile_ctx.1").out;
-  EXPECT_TRUE(Contains(shown, "ring 13: ranks 1, 0"));
+  EXPECT_TRUE(Contains(shown, "ring_id 13: ranks 1, 0"));
   EXPECT_TRUE(Contains(shown, "label0: i64[8,1], synthetic in [0, 32)"));
 }
 

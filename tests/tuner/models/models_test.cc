@@ -9,9 +9,9 @@
 #include "tests/support/runner.h"
 #include "tests/support/training_runs.h"
 #include "tuner/import/paddle/weight_file.h"
-#include "tuner/parallel/division.h"
 #include "tuner/parallel/interim_ops.h"
-#include "tuner/parallel/schedule.h"
+#include "tuner/parallel/parallelize.h"
+#include "tuner/parallel/unroll.h"
 
 namespace shakedown {
 namespace {

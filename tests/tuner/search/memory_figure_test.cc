@@ -8,7 +8,7 @@
 #include "tests/support/plan_checker.h"
 #include "tests/support/runner.h"
 #include "tuner/parallel/interim_ops.h"
-#include "tuner/parallel/schedule.h"
+#include "tuner/parallel/unroll.h"
 #include "tuner/search/planner.h"
 #include "tuner/trial/loaded_trial.h"
 

@@ -424,20 +424,20 @@ TEST(ShardRuns, PutEveryElementWhereTakePartFoundIt) {
   std::mt19937 random(7);
   const auto draw = [&](int64_t count) { return static_cast<int64_t>(random() % count); };
   for (int round = 0; round < 300; ++round) {
-    Layout layout{.shape = {1 + draw(7), 1 + draw(7), 1 + draw(3)}};
+    ShardingSpec layout{.shape = {1 + draw(7), 1 + draw(7), 1 + draw(3)}};
     Shape shape = layout.shape;
     std::vector<int64_t> positions;
-    for (int64_t axis = 0, cuts = draw(4); axis < cuts; ++axis) {
-      Cut cut{static_cast<int>(draw(std::ssize(shape) + 1)) - 1, axis, 1 + draw(4)};
+    for (int64_t axis = 0, shards = draw(4); axis < shards; ++axis) {
+      DimShard cut{static_cast<int>(draw(std::ssize(shape) + 1)) - 1, axis, 1 + draw(4)};
       shape = cut.Before(shape);
       cut.size = shape[cut.axis()] = (shape[cut.axis()] + cut.parts - 1) / cut.parts;
-      layout.cuts.push_back(cut);
+      layout.shards.push_back(cut);
       positions.push_back(draw(cut.parts));
     }
     const PositionIn position = [&](int64_t axis) { return positions[axis]; };
     HostTensor whole({DType::kInt64, layout.shape});
     std::iota(whole.As<int64_t>().begin(), whole.As<int64_t>().end(), 1);
-    const HostTensor shard = TakePart(whole, layout, position);
+    const HostTensor shard = LocalShard(whole, layout, position);
 
     std::vector<int64_t> rebuilt(shard.type.elements());
     int64_t next = 0;

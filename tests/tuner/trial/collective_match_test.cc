@@ -56,11 +56,12 @@ TEST(CollectiveMatch, GroupsMustExistAndFit) {
 }
 
 TEST(CollectiveMatch, TwoRingsTakenInOppositeOrdersWouldHang) {
-  const GroupMap rings = {{0, {0, 1}}, {1, {0, 1}}};
+  const GroupMap group_ids = {{0, {0, 1}}, {1, {0, 1}}};
   const std::string first = "c_allreduce_sum(X=%x) -> (Out=%a)  ";
   const std::string second = "c_allreduce_sum(X=%x) {ring_id=1} -> (Out=%b)  ";
-  EXPECT_ERROR(kInvalidArgument, "but rank 1 waits for rank 0 in op c_allreduce_sum (writes b)",
-               MatchCollectives({RankOf(first + second, rings), RankOf(second + first, rings)}));
+  EXPECT_ERROR(
+      kInvalidArgument, "but rank 1 waits for rank 0 in op c_allreduce_sum (writes b)",
+      MatchCollectives({RankOf(first + second, group_ids), RankOf(second + first, group_ids)}));
 }
 
 TEST(CollectiveMatch, ASendWaitsForItsReceive) {
@@ -91,24 +92,24 @@ TEST(CollectiveMatch, RandomOrdersMatchUntilOneRankDeparts) {
     std::mt19937 random(seed);
     const int world = 2 + static_cast<int>(random() % 5);
     GroupMap groups;
-    for (int ring = 0; ring < 4; ++ring) {
-      groups[ring].resize(world);
-      std::iota(groups[ring].begin(), groups[ring].end(), 0);
-      std::ranges::shuffle(groups[ring], random);
-      groups[ring].resize(2 + random() % (world - 1));
+    for (int group_id = 0; group_id < 4; ++group_id) {
+      groups[group_id].resize(world);
+      std::iota(groups[group_id].begin(), groups[group_id].end(), 0);
+      std::ranges::shuffle(groups[group_id], random);
+      groups[group_id].resize(2 + random() % (world - 1));
     }
     std::vector<CollectiveCalls> calls(world);
     for (int i = 0; i < 20; ++i) {
-      const auto ring = static_cast<int64_t>(random() % 4);
-      const std::vector<int>& members = groups[ring];
+      const auto group_id = static_cast<int64_t>(random() % 4);
+      const std::vector<int>& members = groups[group_id];
       const std::string payload = fmt::format("{} f32", 1 + random() % 2);
       if (random() % 2 == 0) {
-        for (const int rank : members) calls[rank].step.push_back({"op", ring, payload});
+        for (const int rank : members) calls[rank].step.push_back({"op", group_id, payload});
         continue;
       }
       const auto to = static_cast<int64_t>(1 + random() % (members.size() - 1));
-      calls[members[0]].step.push_back({.ring = ring, .peer = to, .sent = {payload}});
-      calls[members[to]].step.push_back({.ring = ring, .peer = 0, .received = {payload}});
+      calls[members[0]].step.push_back({.group_id = group_id, .peer = to, .sent = {payload}});
+      calls[members[to]].step.push_back({.group_id = group_id, .peer = 0, .received = {payload}});
     }
     const auto match = [&] {
       std::vector<RankCalls> ranks(world);

@@ -25,7 +25,7 @@ struct ImportOptions {
   std::map<std::string, Shape> feed_shapes;
   // Variables to make outputs, after the targets of the program's fetch ops.
   Strings outputs;
-  // The members of each group, by ring id.
+  // The members of each group, by group id.
   std::map<int64_t, int64_t> group_sizes;
   // The program that runs first, which may fuse variables for this one.
   const ProgramDesc* startup = nullptr;

@@ -24,11 +24,11 @@ void RequirePlain(const OpDesc& op, const std::string& attribute) {
 
 }  // namespace
 
-int64_t OpImport::GroupSize(int64_t ring) const {
-  const auto found = context_.group_sizes.find(ring);
+int64_t OpImport::GroupSize(int64_t group_id) const {
+  const auto found = context_.group_sizes.find(group_id);
   if (found == context_.group_sizes.end()) {
     Fail(ErrorType::kNotFound, "op {}: this rank has no process group with ring id {}", op_.type,
-         ring);
+         group_id);
   }
   return found->second;
 }

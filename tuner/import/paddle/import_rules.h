@@ -19,7 +19,7 @@ class OpImport {
 
   // What the rules know of the rest of the program.
   struct ImportContext {
-    // By ring id.
+    // By group id.
     std::map<int64_t, int64_t> group_sizes;
     // By the value of a `seed` op: the `random_id` of the ops that take it.
     std::map<ValueId, int64_t> random_ids;
@@ -33,7 +33,7 @@ class OpImport {
   Builder& builder() { return builder_; }
   const OpDesc& desc() const { return op_; }
   ImportContext& context() { return context_; }
-  int64_t GroupSize(int64_t ring) const;
+  int64_t GroupSize(int64_t group_id) const;
 
   bool Has(std::string_view slot) const { return inputs_.contains(slot); }
   ValueId Input(std::string_view slot) const;

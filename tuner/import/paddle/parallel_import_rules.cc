@@ -114,9 +114,9 @@ OpImport::Slots SplitEmbedding(OpImport& op) {
       out != op.desc().outputs.end()) {
     const OpDesc& next = following.front();
     const bool completes = next.inputs.size() == 1 && next.inputs.begin()->second == out->second;
-    for (const auto& [ring, members] : op.context().group_sizes) {
+    for (const auto& [group_id, members] : op.context().group_sizes) {
       const auto named = next.attributes.find("ring_id");
-      if (!completes || named == next.attributes.end() || named->second != Attribute(ring))
+      if (!completes || named == next.attributes.end() || named->second != Attribute(group_id))
         continue;
       op.Set("vocab_size", table.front() * members);
     }

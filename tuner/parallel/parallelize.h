@@ -2,10 +2,10 @@
 
 #include <set>
 
-#include "tuner/format/layout.h"
+#include "tuner/format/sharding_spec.h"
 #include "tuner/models/model.h"
 #include "tuner/parallel/mesh.h"
-#include "tuner/parallel/schedule.h"
+#include "tuner/parallel/unroll.h"
 
 namespace shakedown {
 
@@ -17,26 +17,26 @@ struct StageProgram {
   // Empty where the program runs as it stands.
   Schedule schedule;
   // Parameters that an earlier stage has too.
-  Strings borrowed;
+  Strings tied;
 };
 
 // A model's training under a strategy. The programs point into the registry.
-struct Division {
+struct ParallelProgram {
   Mesh mesh;
   std::vector<StageProgram> stages;
   // As in Mesh::GroupsOf.
-  std::vector<std::vector<int>> stage_rings;
-  Layouts layouts;
+  std::vector<std::vector<int>> stage_groups;
+  ShardingSpecs shardings;
   std::set<std::string> on_host;
   // One step on the global batch, with all its variables whole.
-  Program undivided;
+  Program global_step;
 };
 
 // Refuses tensor parallelism that does not divide the attention heads. Divide calls it.
 void CheckHeads(const Program& forward, const Strategy& strategy);
 
 // Refuses a strategy that cannot apply, with the numbers. `registry` must have the interim ops.
-Division Divide(const Model& model, const Recipe& recipe, const Strategy& strategy,
-                const OpRegistry& registry);
+ParallelProgram Parallelize(const Model& model, const Recipe& recipe, const Strategy& strategy,
+                            const OpRegistry& registry);
 
 }  // namespace shakedown

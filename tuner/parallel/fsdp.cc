@@ -1,4 +1,4 @@
-#include "tuner/parallel/state_division.h"
+#include "tuner/parallel/fsdp.h"
 
 #include <algorithm>
 #include <unordered_map>
@@ -6,7 +6,7 @@
 #include "graph/passes/subprogram.h"
 #include "ops/collective/collective.h"
 #include "ops/common/broadcast.h"
-#include "tuner/parallel/flat_update.h"
+#include "tuner/parallel/flat_parameters.h"
 #include "tuner/parallel/interim_ops.h"
 #include "tuner/parallel/prefetch.h"
 #include "tuner/parallel/recompute.h"
@@ -34,13 +34,13 @@ struct Use {
   int stage;
   size_t chunk = 0;
   // Flat and padded, if the parameter is.
-  ValueId fetched = kNoValue;
+  ValueId unsharded = kNoValue;
 };
 
-class StateDivision {
+class Fsdp {
  public:
-  StateDivision(const Program& program, const OpRegistry& registry, const Strategy& strategy,
-                const Mesh& mesh)
+  Fsdp(const Program& program, const OpRegistry& registry, const Strategy& strategy,
+       const Mesh& mesh)
       : source_(program),
         strategy_(strategy),
         shards_(ShardAxes(strategy, mesh)),
@@ -55,17 +55,17 @@ class StateDivision {
     FindUses();
   }
 
-  Program Run(Layouts& layouts) && {
+  Program Run(ShardingSpecs& shardings) && {
     Program result = rewriter_.Run([&](const Op& op) { Rewrite(op); }, [&] { Flush(); });
     std::unordered_map<std::string_view, ValueId> last_versions;
     for (ValueId value = 0; value < std::ssize(source_.values); ++value)
       last_versions[source_.name(value)] = value;
-    for (auto& [name, layout] : layouts) {
+    for (auto& [name, sharding] : shardings) {
       const auto found = last_versions.find(name);
       if (found == last_versions.end() || !update_.IsFlat(found->second)) continue;
       int64_t size = update_.PaddedSize(found->second);
       for (const MeshAxis& axis : shards_)
-        layout.cuts.push_back({Cut::kFlat, axis.ring_id, axis.size, size /= axis.size});
+        sharding.shards.push_back({DimShard::kFlat, axis.group_id, axis.size, size /= axis.size});
     }
     return result;
   }
@@ -134,7 +134,7 @@ class StateDivision {
     }
   }
 
-  void Fetch(const Values& chunk) {
+  void Unshard(const Values& chunk) {
     Values values;
     for (const ValueId used : chunk) {
       const Use& use = uses_.at(used);
@@ -148,46 +148,46 @@ class StateDivision {
       values.push_back(value);
     }
     for (auto axis = shards_.rbegin(); axis != shards_.rend(); ++axis) {
-      const bool once = axis->ring_id == Mesh::kDataRing && strategy_.zero < 3;
+      const bool once = axis->group_id == Mesh::kDataRing && strategy_.zero < 3;
       ApplyToBucket("c_allgather", values,
-                    {{"ring_id", axis->ring_id}, {"nranks", axis->size}, {"once", once}},
+                    {{"ring_id", axis->group_id}, {"nranks", axis->size}, {"once", once}},
                     [&](size_t i) { return update_.IsFlat(uses_.at(chunk[i]).parameter); });
     }
-    for (size_t i = 0; i < chunk.size(); ++i) uses_.at(chunk[i]).fetched = values[i];
+    for (size_t i = 0; i < chunk.size(); ++i) uses_.at(chunk[i]).unsharded = values[i];
   }
 
   void UseParameter(ValueId used) {
     const Use& use = uses_.at(used);
-    if (use.fetched == kNoValue) Fetch(chunks_[use.chunk]);
+    if (use.unsharded == kNoValue) Unshard(chunks_[use.chunk]);
     const TensorType& type = source_.type(used);
-    ValueId value = use.fetched;
+    ValueId value = use.unsharded;
     if (update_.IsFlat(use.parameter))
       value = Reshaped(builder_, TrimmedTo(builder_, value, 0, type.elements()), type.shape);
     value == rewriter_.Mapped(use.parameter) ? rewriter_.Alias(used, value)
                                              : rewriter_.Replace(used, value);
   }
 
-  bool IsPartial(size_t entry, int64_t ring) const {
-    return std::ranges::count(OpView(source_, *bucket_[entry]).IntList("rings"), ring) > 0;
+  bool IsPartial(size_t entry, int64_t group_id) const {
+    return std::ranges::count(OpView(source_, *bucket_[entry]).IntList("rings"), group_id) > 0;
   }
 
   // What micro-batches add up is not in one op with what they do not.
-  void Reduce(const char* op, Values& values, int64_t ring, Attributes attributes) {
-    attributes["ring_id"] = ring;
-    for (const bool over_time : {true, false}) {
+  void Reduce(const char* op, Values& values, int64_t group_id, Attributes attributes) {
+    attributes["ring_id"] = group_id;
+    for (const bool accumulates : {true, false}) {
       ApplyToBucket(op, values, attributes, [&](size_t i) {
-        return IsPartial(i, ring) && IsPartial(i, kMicroBatchRing) == over_time;
+        return IsPartial(i, group_id) && IsPartial(i, kMicroBatchGroup) == accumulates;
       });
     }
   }
 
   void Scatter(Values& values, const MeshAxis& axis) {
-    Reduce("c_reducescatter", values, axis.ring_id, {{"nranks", axis.size}});
+    Reduce("c_reducescatter", values, axis.group_id, {{"nranks", axis.size}});
     for (size_t i = 0; i < values.size(); ++i) {
-      if (IsPartial(i, axis.ring_id)) continue;
-      values[i] =
-          EmitCut(builder_, values[i],
-                  {0, axis.ring_id, axis.size, builder_.TypeOf(values[i]).elements() / axis.size});
+      if (IsPartial(i, axis.group_id)) continue;
+      values[i] = EmitLocalShard(
+          builder_, values[i],
+          {0, axis.group_id, axis.size, builder_.TypeOf(values[i]).elements() / axis.size});
     }
   }
 
@@ -195,30 +195,30 @@ class StateDivision {
     if (bucket_.empty()) return;
     builder_.Follow(*bucket_[0]);
     Values values;
-    std::set<int64_t> rings;
+    std::set<int64_t> group_ids;
     for (const Op* const op : bucket_) {
       const OpView view(source_, *op);
       ValueId& value = values.emplace_back(rewriter_.Mapped(view.Operand("Out@GRAD")));
-      rings.insert(view.IntList("rings").begin(), view.IntList("rings").end());
+      group_ids.insert(view.IntList("rings").begin(), view.IntList("rings").end());
       if (shards_.empty()) continue;
       value = PaddedTo(builder_, Reshaped(builder_, value, {view.Size("X")}), 0,
                        update_.PaddedSize(view.Operand("X")));
     }
     // Under ZeRO 1 a replica adds up whole gradients, and scatters them once.
     const auto scatters_late = [&](const MeshAxis& axis) {
-      return axis.ring_id == Mesh::kDataRing && strategy_.zero == 1;
+      return axis.group_id == Mesh::kDataRing && strategy_.zero == 1;
     };
     for (const MeshAxis& axis : shards_) {
       if (!scatters_late(axis)) Scatter(values, axis);
-      rings.erase(axis.ring_id);
+      group_ids.erase(axis.group_id);
     }
     for (size_t i = 0; i < values.size(); ++i) {
-      if (IsPartial(i, kMicroBatchRing))
+      if (IsPartial(i, kMicroBatchGroup))
         values[i] = builder_.Emit("sum_micro_batches", {{"X", values[i]}});
     }
-    rings.erase(kMicroBatchRing);
+    group_ids.erase(kMicroBatchGroup);
     if (!shards_.empty() && scatters_late(shards_.back())) Scatter(values, shards_.back());
-    for (const int64_t ring : rings) Reduce("c_allreduce_sum", values, ring, {});
+    for (const int64_t group_id : group_ids) Reduce("c_allreduce_sum", values, group_id, {});
     for (size_t i = 0; i < values.size(); ++i)
       rewriter_.Replace(bucket_[i]->outputs[0][0], values[i]);
     bucket_.clear();
@@ -228,7 +228,7 @@ class StateDivision {
   const Program& source_;
   const Strategy& strategy_;
   std::vector<MeshAxis> shards_;
-  FlatUpdate update_;
+  FlatParameters update_;
   Rewriter rewriter_;
   Builder& builder_;
   int64_t bucket_bytes_ = 0;
@@ -240,9 +240,9 @@ class StateDivision {
 };
 
 // The fetched parameters that are let go after forward, with all that is made of them alone.
-std::vector<bool> FetchedTwice(const Program& program, const Strategy& strategy) {
+std::vector<bool> ReshardedAfterForward(const Program& program, const Strategy& strategy) {
   const std::vector<bool> fed = Downstream(program, program.feeds);
-  Values fetched;
+  Values unsharded;
   for (const Op& op : program.ops) {
     const OpView view(program, op);
     // A 3D grid keeps its weights for backward.
@@ -250,9 +250,9 @@ std::vector<bool> FetchedTwice(const Program& program, const Strategy& strategy)
         op.def->name == "c_allgather" && !view.Bool("once") &&
         (view.Int("ring_id") == Mesh::kDataRing || strategy.tp_mode != Strategy::TensorMode::k3d);
     if (gathers || op.def->name == "memcpy_h2d")
-      std::ranges::copy(op.outputs[0], std::back_inserter(fetched));
+      std::ranges::copy(op.outputs[0], std::back_inserter(unsharded));
   }
-  std::vector<bool> dropped = Downstream(program, fetched);
+  std::vector<bool> dropped = Downstream(program, unsharded);
   for (const Op& op : program.ops) {
     for (const ValueId output : Flatten(op.outputs))
       dropped[output] = dropped[output] && !fed[output] && op.role == Role::kForward;
@@ -265,10 +265,10 @@ std::set<std::string> OnHost(const Program& program, Strategy::Offload offload) 
   for (const Op& op : program.ops) {
     const OpView view(program, op);
     if (offload == Strategy::Offload::kNone || !view.Has("Param")) continue;
-    const Labels labels = op.def->labels(view);
+    const ShardingRule rule = op.def->sharding(view);
     for (const Overwrite& updated : op.def->overwrites) {
       const bool moves = updated.input == "Param" ? offload == Strategy::Offload::kAll
-                                                  : labels.of_slot.contains(updated.input);
+                                                  : rule.of_slot.contains(updated.input);
       if (moves) names.insert(view.NameOf(updated.input));
     }
   }
@@ -278,9 +278,9 @@ std::set<std::string> OnHost(const Program& program, Strategy::Offload offload) 
 }  // namespace
 
 DividedState DivideState(const Program& program, const OpRegistry& registry,
-                         const Strategy& strategy, const Mesh& mesh, Layouts& layouts) {
-  Program divided = StateDivision(program, registry, strategy, mesh).Run(layouts);
-  const std::vector<bool> dropped = FetchedTwice(divided, strategy);
+                         const Strategy& strategy, const Mesh& mesh, ShardingSpecs& shardings) {
+  Program divided = Fsdp(program, registry, strategy, mesh).Run(shardings);
+  const std::vector<bool> dropped = ReshardedAfterForward(divided, strategy);
   if (std::ranges::count(dropped, true) > 0) divided = Rematerialize(divided, registry, dropped);
   Prefetch(divided);
   return {std::move(divided), OnHost(program, strategy.offload)};

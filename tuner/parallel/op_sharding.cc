@@ -1,4 +1,4 @@
-#include "tuner/parallel/split_rules.h"
+#include "tuner/parallel/op_sharding.h"
 
 #include <algorithm>
 
@@ -10,62 +10,62 @@ namespace {
 constexpr char kSamples = 'n';
 
 // Each part takes its own statistics, and only the gradients of the weights are summed.
-void SplitSamples(Labels& labels) {
-  std::erase_if(labels.of_slot, [](const auto& entry) {
+void ShardSamples(ShardingRule& rule) {
+  std::erase_if(rule.of_slot, [](const auto& entry) {
     return entry.second.size() < 2 && !entry.first.ends_with(kGradSuffix);
   });
-  for (auto& [slot, letters] : labels.of_slot) {
+  for (auto& [slot, letters] : rule.of_slot) {
     const bool batched = letters.size() > 1;
-    std::ranges::fill(letters, kWhole);
+    std::ranges::fill(letters, kReplicatedLabel);
     if (batched) letters.front() = kSamples;
   }
 }
 
-void SplitClasses(const Op& op, Labels& labels) {
+void ShardClasses(const Op& op, ShardingRule& rule) {
   if (IsLookup(op)) {
-    for (const char* slot : {"W", "W@GRAD"}) labels.of_slot[slot].front() = kClasses;
+    for (const char* slot : {"W", "W@GRAD"}) rule.of_slot[slot].front() = kClasses;
   } else {
     for (const char* slot : {"Logits", "Softmax", "Logits@GRAD"})
-      labels.of_slot[slot].back() = kClasses;
+      rule.of_slot[slot].back() = kClasses;
   }
 }
 
 }  // namespace
 
-SplitRules::SplitRules(const OpView& op, const MeshAxis& axis)
-    : op_(op), axis_(axis), labels_(op.def().labels ? op.def().labels(op) : Labels()) {
+OpSharding::OpSharding(const OpView& op, const MeshAxis& axis)
+    : op_(op), axis_(axis), rule_(op.def().sharding ? op.def().sharding(op) : ShardingRule()) {
   if (axis.splits_batch()) {
-    if (labels_.mixes_samples) SplitSamples(labels_);
+    if (rule_.mixes_samples) ShardSamples(rule_);
   } else if (IsLookup(op.op()) || (IsCrossEntropy(op.op()) && IsUsualCrossEntropy(op))) {
     const bool split_already = op.attributes().contains("split_ring") && op.Int("split_ring") >= 0;
-    if (!split_already) SplitClasses(op.op(), labels_);
+    if (!split_already) ShardClasses(op.op(), rule_);
   }
 }
 
-bool SplitRules::AllowsPadding(char label) const {
+bool OpSharding::AllowsPadding(char label) const {
   if (axis_.splits_batch()) return false;
   if (label == kClasses || op_.def().keeps_zeros) return true;
-  return labels_.linear && std::ranges::all_of(op_.def().inputs, [&](const Slot& slot) {
+  return rule_.linear && std::ranges::all_of(op_.def().inputs, [&](const Slot& slot) {
            return !op_.Has(slot.name) || Has(slot.name, label);
          });
 }
 
-bool SplitRules::Allows(char label) const {
+bool OpSharding::Allows(char label) const {
   std::vector<int64_t> sizes;
-  for (const auto& [slot, letters] : labels_.of_slot) {
+  for (const auto& [slot, letters] : rule_.of_slot) {
     const size_t dimension = letters.find(label);
     for (int i = 0; i < op_.Count(slot) && dimension != std::string::npos; ++i) {
       if (dimension >= op_.Dims(slot, i).size()) return false;
       sizes.push_back(op_.Dims(slot, i)[dimension]);
     }
   }
-  if (label == kWhole || sizes.empty()) return false;
+  if (label == kReplicatedLabel || sizes.empty()) return false;
   if (std::ranges::all_of(sizes, [&](int64_t size) { return size % axis_.size == 0; })) return true;
   return std::ranges::min(sizes) == std::ranges::max(sizes) && sizes[0] > axis_.size &&
          AllowsPadding(label);
 }
 
-bool SplitRules::PassesSums() const {
+bool OpSharding::PassesSums() const {
   // Micro-batches add up their terms first, so that the rest happens once.
   if (axis_.style == AxisStyle::kMicroBatch &&
       (op_.def().collective || op_.op().role == Role::kOptimize)) {
@@ -73,28 +73,29 @@ bool SplitRules::PassesSums() const {
   }
   // A sum that is needed whole soon is better sent before it is upcast.
   const bool widens = op_.def().name == "cast" && op_.Type("Out").bytes() > op_.Type("X").bytes();
-  return labels_.linear && (axis_.splits_batch() || !widens);
+  return rule_.linear && (axis_.splits_batch() || !widens);
 }
 
-char SplitRules::LabelOf(std::string_view slot, Placement placement) const {
-  const auto found = labels_.of_slot.find(slot);
-  const bool labelled = placement.is_split() && found != labels_.of_slot.end() &&
+char OpSharding::LabelOf(std::string_view slot, Placement placement) const {
+  const auto found = rule_.of_slot.find(slot);
+  const bool labelled = placement.is_shard() && found != rule_.of_slot.end() &&
                         placement.dimension < std::ssize(found->second);
-  return labelled ? found->second[placement.dimension] : kWhole;
+  return labelled ? found->second[placement.dimension] : kReplicatedLabel;
 }
 
-Placement SplitRules::OfInput(std::string_view slot, char label) const {
+Placement OpSharding::OfInput(std::string_view slot, char label) const {
   if (label == kOnPartialSums) return Placement::Partial();
-  const auto found = labels_.of_slot.find(slot);
-  if (label == kWhole || found == labels_.of_slot.end()) return {};
+  const auto found = rule_.of_slot.find(slot);
+  if (label == kReplicatedLabel || found == rule_.of_slot.end()) return {};
   const size_t dimension = found->second.find(label);
   return dimension == std::string::npos ? Placement()
-                                        : Placement::Split(static_cast<int>(dimension));
+                                        : Placement::Shard(static_cast<int>(dimension));
 }
 
-Placement SplitRules::OfOutput(std::string_view slot, char label) const {
+Placement OpSharding::OfOutput(std::string_view slot, char label) const {
   const Placement placement = OfInput(slot, label);
-  const bool summed = label != kWhole && labels_.of_slot.contains(slot) && !placement.is_split();
+  const bool summed =
+      label != kReplicatedLabel && rule_.of_slot.contains(slot) && !placement.is_shard();
   return summed ? Placement::Partial() : placement;
 }
 

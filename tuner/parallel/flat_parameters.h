@@ -7,10 +7,10 @@ namespace shakedown {
 
 // Has the update work on flat shards: of each parameter, of its gradient, and of all that the
 // update keeps or computes in that shape.
-class FlatUpdate {
+class FlatParameters {
  public:
   // `shards` are the axes that the flat tensors are cut along. With none, nothing is flat.
-  FlatUpdate(const Program& program, std::vector<MeshAxis> shards);
+  FlatParameters(const Program& program, std::vector<MeshAxis> shards);
 
   bool IsFlat(ValueId value) const { return flat_[value]; }
   // With the padding that makes it divide.

@@ -11,7 +11,7 @@ struct Stages {
   // Each receives at the start of its forward and backward ops, and sends at their end.
   std::vector<Program> programs;
   // The stages that ring kPipelineRing + i joins. The first has them all.
-  std::vector<std::vector<int>> rings;
+  std::vector<std::vector<int>> group_ids;
 };
 
 // Gives each stage its ops, and those without a stage that it needs. An update runs wherever its

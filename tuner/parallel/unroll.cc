@@ -1,4 +1,4 @@
-#include "tuner/parallel/schedule.h"
+#include "tuner/parallel/unroll.h"
 
 #include <algorithm>
 
@@ -19,23 +19,23 @@ bool IsAccumulation(const Op& op) { return op.def->name == "sum_micro_batches"; 
 Runs OwnNeed(const OpView& op) {
   if (IsAccumulation(op.op())) return Runs::kAtTheEnd;
   const bool takes_micro_batch =
-      op.def().name == "take_part" && op.Int("ring_id") == kMicroBatchRing;
+      op.def().name == "take_part" && op.Int("ring_id") == kMicroBatchGroup;
   const bool moves = op.def().collective || op.def().name == "memcpy_h2d";
   const bool shared = op.attributes().contains("once") && op.Bool("once");
   return takes_micro_batch || (moves && !shared) ? Runs::kEachTime : Runs::kOnce;
 }
 
 void PutMicroBatch(Op& op, int64_t micro_batch) {
-  if (op.def->name == "take_part" && op.attributes["ring_id"] == Attribute(kMicroBatchRing)) {
+  if (op.def->name == "take_part" && op.attributes["ring_id"] == Attribute(kMicroBatchGroup)) {
     op.attributes["ring_id"] = int64_t{-1};
     op.attributes["part"] = micro_batch;
   }
   if (!op.def->random) return;
-  auto& rings = std::get<Ints>(op.attributes["split_rings"]);
+  auto& group_ids = std::get<Ints>(op.attributes["split_rings"]);
   auto& steps = std::get<Ints>(op.attributes["split_steps"]);
-  for (size_t i = 0; i < std::min(rings.size(), steps.size()); ++i) {
-    if (rings[i] != kMicroBatchRing) continue;
-    rings[i] = -1;
+  for (size_t i = 0; i < std::min(group_ids.size(), steps.size()); ++i) {
+    if (group_ids[i] != kMicroBatchGroup) continue;
+    group_ids[i] = -1;
     steps[i] = Elements(Shape{steps[i], micro_batch});
   }
 }
@@ -71,7 +71,7 @@ class Unrolling {
 
   Program Run(const Schedule& schedule) && {
     std::array<int64_t, 2> taken{};
-    for (const Turn& turn : schedule) {
+    for (const Action& turn : schedule) {
       const bool forward = turn.section == Role::kForward;
       Require(turn.section != Role::kOptimize && turn.micro_batch == taken[forward ? 0 : 1]++ &&
                   taken[1] <= taken[0],
@@ -186,7 +186,7 @@ Schedule OneForwardOneBackward(int stage, int stages, int64_t micro_batches) {
 }
 
 int64_t MicroBatchesIn(const Schedule& schedule) {
-  return std::max<int64_t>(std::ranges::count(schedule, Role::kForward, &Turn::section), 1);
+  return std::max<int64_t>(std::ranges::count(schedule, Role::kForward, &Action::section), 1);
 }
 
 std::string NameInMicroBatch(const std::string& name, int64_t micro_batch) {

@@ -1,4 +1,4 @@
-#include "tuner/parallel/division.h"
+#include "tuner/parallel/parallelize.h"
 
 #include <algorithm>
 #include <unordered_set>
@@ -6,23 +6,24 @@
 #include "graph/passes/rewriter.h"
 #include "graph/passes/subprogram.h"
 #include "tuner/parallel/forward_passes.h"
+#include "tuner/parallel/fsdp.h"
 #include "tuner/parallel/interim_ops.h"
 #include "tuner/parallel/partitioner.h"
+#include "tuner/parallel/pipeline_stages.h"
 #include "tuner/parallel/recompute.h"
-#include "tuner/parallel/stages.h"
-#include "tuner/parallel/state_division.h"
-#include "tuner/parallel/training.h"
+#include "tuner/parallel/training_step.h"
 
 namespace shakedown {
 namespace {
 
 // Makes each variable whole, as the serial run does, and cuts it at once.
-Program CutStartup(const Program& startup, const OpRegistry& registry, const Layouts& layouts) {
-  std::map<ValueId, const Layout*> to_cut;
+Program ShardStartup(const Program& startup, const OpRegistry& registry,
+                     const ShardingSpecs& shardings) {
+  std::map<ValueId, const ShardingSpec*> to_cut;
   for (const State& state : startup.state) {
-    const auto layout = layouts.find(state.name);
-    if (layout != layouts.end() && !layout->second.cuts.empty())
-      to_cut[state.out] = &layout->second;
+    const auto sharding = shardings.find(state.name);
+    if (sharding != shardings.end() && !sharding->second.shards.empty())
+      to_cut[state.out] = &sharding->second;
   }
   Rewriter rewriter(registry, startup);
   std::map<ValueId, ValueId> parts;
@@ -31,11 +32,12 @@ Program CutStartup(const Program& startup, const OpRegistry& registry, const Lay
     for (const ValueId output : Flatten(op.outputs)) {
       if (!to_cut.contains(output)) continue;
       ValueId& part = parts[output] = rewriter.Mapped(output);
-      for (const Cut& cut : to_cut[output]->cuts) part = EmitCut(rewriter.builder(), part, cut);
+      for (const DimShard& shard : to_cut[output]->shards)
+        part = EmitLocalShard(rewriter.builder(), part, shard);
     }
   };
   return rewriter.Run(copy_and_cut, [&] {
-    for (const auto& [whole, part] : parts) rewriter.Replace(whole, part);
+    for (const auto& [global, part] : parts) rewriter.Replace(global, part);
   });
 }
 
@@ -57,7 +59,7 @@ StagedProgram GlobalStep(const Model& model, const Recipe& recipe, const Strateg
       AssignStages(splits_features ? DecomposeNorms(model.forward, registry) : model.forward,
                    registry, strategy);
   if (strategy.precision != DType::kFloat32) {
-    staged.program = LowerPrecision(staged.program, registry, strategy.precision);
+    staged.program = Autocast(staged.program, registry, strategy.precision);
   }
   AppendTraining(startup, staged.program, model.update, recipe,
                  strategy.precision == DType::kFloat16, registry);
@@ -79,37 +81,37 @@ void CheckHeads(const Program& forward, const Strategy& strategy) {
   }
 }
 
-Division Divide(const Model& model, const Recipe& recipe, const Strategy& strategy,
-                const OpRegistry& registry) {
-  Division division{Mesh(strategy, model.batch_size)};
-  const Mesh& mesh = division.mesh;
+ParallelProgram Parallelize(const Model& model, const Recipe& recipe, const Strategy& strategy,
+                            const OpRegistry& registry) {
+  ParallelProgram parallel{Mesh(strategy, model.batch_size)};
+  const Mesh& mesh = parallel.mesh;
   CheckHeads(model.forward, strategy);
   Program startup = model.startup;
   auto [step, checkpoints] = GlobalStep(model, recipe, strategy, registry, startup);
-  division.undivided = step;
+  parallel.global_step = step;
 
-  Layouts& layouts = division.layouts;
-  for (const Value& value : step.values) layouts[value.name] = {value.type.shape};
+  ShardingSpecs& shardings = parallel.shardings;
+  for (const Value& value : step.values) shardings[value.name] = {value.type.shape};
   int64_t batch_rows = model.batch_size;
   for (const MeshAxis& axis : mesh.axes()) {
-    step = Partition(step, registry, axis, batch_rows, layouts);
+    step = Partition(step, registry, axis, batch_rows, shardings);
     if (axis.style == AxisStyle::kBatch) batch_rows /= axis.size;
   }
   if (strategy.recompute > 0)
     step = Rematerialize(step, registry, BetweenCheckpoints(step, checkpoints));
-  DividedState divided = DivideState(step, registry, strategy, mesh, layouts);
-  division.on_host = std::move(divided.on_host);
-  std::erase_if(layouts, [](const auto& entry) {
-    return entry.second.cuts.empty() && entry.second.summed_rings.empty();
+  DividedState divided = DivideState(step, registry, strategy, mesh, shardings);
+  parallel.on_host = std::move(divided.on_host);
+  std::erase_if(shardings, [](const auto& entry) {
+    return entry.second.shards.empty() && entry.second.partial_groups.empty();
   });
 
   const auto count = static_cast<int>(strategy.pp);
-  Stages stages = SplitStages(LowerExchanges(divided.program, registry), registry, count);
-  division.stage_rings = std::move(stages.rings);
-  startup = CutStartup(startup, registry, layouts);
+  Stages stages = SplitStages(ExpandReshards(divided.program, registry), registry, count);
+  parallel.stage_groups = std::move(stages.group_ids);
+  startup = ShardStartup(startup, registry, shardings);
   std::unordered_set<std::string> seen;
   for (int index = 0; index < count; ++index) {
-    StageProgram& stage = division.stages.emplace_back();
+    StageProgram& stage = parallel.stages.emplace_back();
     stage.main = std::move(stages.programs[index]);
     stage.startup = StartupFor(stage.main, startup);
     if (count > 1 || mesh.micro_batches() > 1) {
@@ -117,11 +119,10 @@ Division Divide(const Model& model, const Recipe& recipe, const Strategy& strate
       stage.schedule = OneForwardOneBackward(index, count, mesh.micro_batches());
     }
     for (const State& state : stage.main.state) {
-      if (state.is_parameter && !seen.insert(state.name).second)
-        stage.borrowed.push_back(state.name);
+      if (state.is_parameter && !seen.insert(state.name).second) stage.tied.push_back(state.name);
     }
   }
-  return division;
+  return parallel;
 }
 
 }  // namespace shakedown

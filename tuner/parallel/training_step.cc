@@ -1,4 +1,4 @@
-#include "tuner/parallel/training.h"
+#include "tuner/parallel/training_step.h"
 
 #include <algorithm>
 #include <limits>
@@ -146,9 +146,9 @@ class Training {
     const ValueId steps = main_.Emit("increment", {{"X", Variable("steps_taken", {1}, 0)}});
     main_.Store("steps_taken", steps);
     const auto times_share = [&](ValueId count, double of) {
-      const ValueId whole = Constant(of);
+      const ValueId global = Constant(of);
       rate = Apply("elementwise_mul", rate,
-                   Apply("elementwise_div", Apply("elementwise_min", count, whole), whole));
+                   Apply("elementwise_div", Apply("elementwise_min", count, global), global));
     };
     if (warmup > 0) times_share(steps, warmup);
     if (decay > 0)

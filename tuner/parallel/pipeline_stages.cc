@@ -1,4 +1,4 @@
-#include "tuner/parallel/stages.h"
+#include "tuner/parallel/pipeline_stages.h"
 
 #include <algorithm>
 #include <numeric>
@@ -12,59 +12,60 @@ namespace shakedown {
 namespace {
 
 // The stages that have a value, in order. Empty for one that any stage can compute.
-using Home = std::vector<int>;
+using Owners = std::vector<int>;
 
 class StageSplit {
  public:
   StageSplit(const Program& program, const OpRegistry& registry, int count)
-      : source_(program), registry_(registry), homes_(program.values.size()) {
-    Home& all = result_.rings.emplace_back(count);
+      : source_(program), registry_(registry), owners_(program.values.size()) {
+    Owners& all = result_.group_ids.emplace_back(count);
     std::iota(all.begin(), all.end(), 0);
     for (const Op& op : program.ops) {
-      const Home home = HomeOf(op);
+      const Owners owners = OwnersOf(op);
       for (const ValueId output : Flatten(op.outputs)) {
-        homes_[output] = home;
+        owners_[output] = owners;
       }
     }
   }
 
   Stages Run() && {
-    const Home all = result_.rings[0];
+    const Owners all = result_.group_ids[0];
     for (const int stage : all) result_.programs.push_back(ProgramOf(stage));
     return std::move(result_);
   }
 
  private:
-  static bool Includes(const Home& home, int stage) {
-    return std::ranges::binary_search(home, stage);
+  static bool Includes(const Owners& owners, int stage) {
+    return std::ranges::binary_search(owners, stage);
   }
 
   bool JoinsStages(const Op& op) const {
     if (op.stage != kAnyStage || op.def->name != "sum") return false;
-    std::set<Home> homes;
-    for (const ValueId term : op.inputs[0]) homes.insert(homes_[term]);
-    homes.erase(Home());
-    return homes.size() > 1;
+    std::set<Owners> distinct;
+    for (const ValueId term : op.inputs[0]) distinct.insert(owners_[term]);
+    distinct.erase(Owners());
+    return distinct.size() > 1;
   }
 
-  Home HomeOf(const Op& op) const {
+  Owners OwnersOf(const Op& op) const {
     if (op.stage != kAnyStage) return {op.stage};
     const bool joins = JoinsStages(op);
-    Home home;
+    Owners owners;
     for (const ValueId input : AllInputs(op)) {
-      const Home& other = homes_[input];
+      const Owners& other = owners_[input];
       if (other.empty()) continue;
-      Home both;
-      joins || home.empty()
-          ? static_cast<void>(std::ranges::set_union(home, other, std::back_inserter(both)))
-          : static_cast<void>(std::ranges::set_intersection(home, other, std::back_inserter(both)));
+      Owners both;
+      joins || owners.empty()
+          ? static_cast<void>(std::ranges::set_union(owners, other, std::back_inserter(both)))
+          : static_cast<void>(
+                std::ranges::set_intersection(owners, other, std::back_inserter(both)));
       if (both.empty()) {
         Fail(ErrorType::kUnimplemented, "{} needs values from several stages of the pipeline",
              Describe(source_, op));
       }
-      home = std::move(both);
+      owners = std::move(both);
     }
-    return home;
+    return owners;
   }
 
   // What `to` reads of the values that `from` makes.
@@ -72,7 +73,7 @@ class StageSplit {
     std::set<ValueId> values;
     for (const Op& op : source_.ops) {
       for (const ValueId input : op.stage == to ? AllInputs(op) : Values()) {
-        if (homes_[input] == Home{from}) values.insert(input);
+        if (owners_[input] == Owners{from}) values.insert(input);
       }
     }
     return {values.begin(), values.end()};
@@ -90,13 +91,13 @@ class StageSplit {
   }
 
   void AddMessage(std::vector<Op>& ops, int stage, int peer, bool sends) const {
-    if (peer < 0 || peer >= std::ssize(result_.rings[0])) return;
+    if (peer < 0 || peer >= std::ssize(result_.group_ids[0])) return;
     const Values values = sends ? Crossing(stage, peer) : Crossing(peer, stage);
     if (values.empty()) return;
     std::vector<TensorType> types;
     for (const ValueId value : sends ? Values() : values) types.push_back(source_.type(value));
     Attributes attributes = ListedTypeAttributes(types);
-    attributes.insert({{"ring_id", kPipelineRing}, {"peer", peer}});
+    attributes.insert({{"ring_id", kPipelineGroup}, {"peer", peer}});
     ops.push_back(MakeOp("send_recv", sends ? values : Values(), sends ? Values() : values,
                          attributes, (peer > stage) == sends ? Role::kForward : Role::kBackward));
   }
@@ -104,10 +105,10 @@ class StageSplit {
   // Each term counts in the first stage that has it.
   void AddJoin(Program& program, const Op& op, int stage) {
     const ValueId total = op.outputs[0][0];
-    const Home& home = homes_[total];
+    const Owners& owners = owners_[total];
     Values terms = op.inputs[0];
     std::erase_if(terms, [&](ValueId term) {
-      return (homes_[term].empty() ? home : homes_[term]).front() != stage;
+      return (owners_[term].empty() ? owners : owners_[term]).front() != stage;
     });
     const auto own = static_cast<ValueId>(program.values.size());
     const TensorType& type = source_.type(total);
@@ -116,11 +117,11 @@ class StageSplit {
         terms.empty() ? MakeOp("fill_constant", {}, {own},
                                {{"shape", type.shape}, {"dtype", Code(type.dtype)}}, op.role)
                       : MakeOp("sum", terms, {own}, {}, op.role));
-    auto ring = std::ranges::find(result_.rings, home);
-    if (ring == result_.rings.end()) ring = result_.rings.insert(ring, home);
-    program.ops.push_back(MakeOp("c_allreduce_sum", {own}, {total},
-                                 {{"ring_id", kPipelineRing + (ring - result_.rings.begin())}},
-                                 op.role));
+    auto group_id = std::ranges::find(result_.group_ids, owners);
+    if (group_id == result_.group_ids.end()) group_id = result_.group_ids.insert(group_id, owners);
+    program.ops.push_back(
+        MakeOp("c_allreduce_sum", {own}, {total},
+               {{"ring_id", kPipelineGroup + (group_id - result_.group_ids.begin())}}, op.role));
   }
 
   // The stage's own ops with its messages, and all those that have no home.
@@ -131,8 +132,8 @@ class StageSplit {
       if (role != Role::kOptimize) AddMessage(program.ops, stage, stage - ahead, false);
       for (const Op& op : source_.ops) {
         if (op.role != role) continue;
-        const Home& home = homes_[Flatten(op.outputs).front()];
-        if (!home.empty() && !Includes(home, stage)) continue;
+        const Owners& owners = owners_[Flatten(op.outputs).front()];
+        if (!owners.empty() && !Includes(owners, stage)) continue;
         JoinsStages(op) ? AddJoin(program, op, stage) : program.ops.push_back(op);
       }
       if (role != Role::kOptimize) AddMessage(program.ops, stage, stage + ahead, true);
@@ -143,7 +144,7 @@ class StageSplit {
   Program ProgramOf(int stage) {
     const Program program = Candidates(stage);
     const auto is_own = [&](ValueId value) {
-      return value >= std::ssize(homes_) || Includes(homes_[value], stage);
+      return value >= std::ssize(owners_) || Includes(owners_[value], stage);
     };
     Values roots;
     for (const Op& op : program.ops) {
@@ -165,7 +166,7 @@ class StageSplit {
       for (const ValueId root : roots) rooted[root] = true;
       for (const State& state : program.state) {
         if (state.in != kNoValue && state.out != kNoValue && used[state.in] &&
-            homes_[state.out].empty() && !rooted[state.out]) {
+            owners_[state.out].empty() && !rooted[state.out]) {
           roots.push_back(state.out);
         }
       }
@@ -179,7 +180,7 @@ class StageSplit {
 
   const Program& source_;
   const OpRegistry& registry_;
-  std::vector<Home> homes_;
+  std::vector<Owners> owners_;
   Stages result_;
 };
 

@@ -11,13 +11,13 @@
 
 namespace shakedown {
 
-// The members of a ring each take an equal run of one dimension, padded with zeros at its end.
-struct Cut {
+// The members of a group each take an equal run of one dimension, padded with zeros at its end.
+struct DimShard {
   // The tensor is flattened first.
   static constexpr int kFlat = -1;
 
   int dimension = 0;
-  int64_t ring_id = 0;
+  int64_t group_id = 0;
   int64_t parts = 1;
   // Of each run.
   int64_t size = 0;
@@ -28,32 +28,33 @@ struct Cut {
   }
   int axis() const { return dimension == kFlat ? 0 : dimension; }
 
-  bool operator==(const Cut&) const = default;
+  bool operator==(const DimShard&) const = default;
 };
 
 // How the ranks of a stage hold a variable of the serial program. Along any ring that is not named
 // here, they have copies.
-struct Layout {
+struct ShardingSpec {
   Shape shape;
   // In the order in which they apply.
-  std::vector<Cut> cuts;
+  std::vector<DimShard> shards;
   // Along these rings each has a term of a sum.
-  Ints summed_rings;
+  Ints partial_groups;
 
-  bool Names(int64_t ring) const;
-  bool operator==(const Layout&) const = default;
+  bool Names(int64_t group_id) const;
+  bool operator==(const ShardingSpec&) const = default;
 };
 
 // By name. Every rank has all of a variable that is not listed.
-using Layouts = std::map<std::string, Layout, std::less<>>;
+using ShardingSpecs = std::map<std::string, ShardingSpec, std::less<>>;
 
 // A rank's position in a ring.
-using PositionIn = std::function<int64_t(int64_t ring)>;
+using PositionIn = std::function<int64_t(int64_t group_id)>;
 
-HostTensor TakePart(HostTensor whole, const Layout& layout, const PositionIn& position);
+HostTensor LocalShard(HostTensor whole, const ShardingSpec& sharding, const PositionIn& position);
 // The whole tensor with the part in its place, and zeros around it.
-HostTensor PlaceInWhole(HostTensor part, const Layout& layout, const PositionIn& position);
+HostTensor ZeroPadToGlobal(HostTensor part, const ShardingSpec& sharding,
+                           const PositionIn& position);
 // Where the elements of a part, which has that many, are in the whole tensor.
-ShardIndex IndexOfPart(int64_t elements, const Layout& layout, const PositionIn& position);
+ShardIndex IndexOfShard(int64_t elements, const ShardingSpec& sharding, const PositionIn& position);
 
 }  // namespace shakedown

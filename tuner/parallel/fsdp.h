@@ -3,7 +3,7 @@
 #include <set>
 
 #include "graph/program.h"
-#include "tuner/format/layout.h"
+#include "tuner/format/sharding_spec.h"
 #include "tuner/parallel/mesh.h"
 
 namespace shakedown {
@@ -18,6 +18,6 @@ struct DividedState {
 // are summed in buckets while backward runs, and sharded or offloaded parameters are fetched in
 // chunks, one ahead of their use. It replaces use_parameter and its gradient.
 DividedState DivideState(const Program& program, const OpRegistry& registry,
-                         const Strategy& strategy, const Mesh& mesh, Layouts& layouts);
+                         const Strategy& strategy, const Mesh& mesh, ShardingSpecs& shardings);
 
 }  // namespace shakedown

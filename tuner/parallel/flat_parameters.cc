@@ -1,4 +1,4 @@
-#include "tuner/parallel/flat_update.h"
+#include "tuner/parallel/flat_parameters.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 
 namespace shakedown {
 
-FlatUpdate::FlatUpdate(const Program& program, std::vector<MeshAxis> shards)
+FlatParameters::FlatParameters(const Program& program, std::vector<MeshAxis> shards)
     : source_(program),
       shards_(std::move(shards)),
       flat_(program.values.size()),
@@ -25,7 +25,7 @@ FlatUpdate::FlatUpdate(const Program& program, std::vector<MeshAxis> shards)
   }
 }
 
-void FlatUpdate::Spread(const OpView& op) {
+void FlatParameters::Spread(const OpView& op) {
   const Values inputs = AllInputs(op.op());
   const auto first = std::ranges::find_if(inputs, [&](ValueId input) { return flat_[input]; });
   if (first == inputs.end()) return;
@@ -33,13 +33,13 @@ void FlatUpdate::Spread(const OpView& op) {
     if (!condition)
       Fail(ErrorType::kUnimplemented, "it cannot work on a flat shard of a parameter");
   };
-  require(static_cast<bool>(op.def().labels));
-  const Labels labels = op.def().labels(op);
-  require(!labels.averages && (op.def().keeps_zeros || labels.linear));
+  require(static_cast<bool>(op.def().sharding));
+  const ShardingRule rule = op.def().sharding(op);
+  require(!rule.averages && (op.def().keeps_zeros || rule.linear));
   const std::string letters = Letters(source_.type(*first).rank());
   const auto is_elementwise = [&](const Slot& slot) {
-    const auto found = labels.of_slot.find(slot.name);
-    return found != labels.of_slot.end() && found->second == letters &&
+    const auto found = rule.of_slot.find(slot.name);
+    return found != rule.of_slot.end() && found->second == letters &&
            op.Size(slot.name) == source_.type(*first).elements();
   };
   for (const Slot& slot : op.def().inputs) {
@@ -48,7 +48,7 @@ void FlatUpdate::Spread(const OpView& op) {
     for (const ValueId input : op.Operands(slot.name)) {
       if (updated && is_state_[input] && is_elementwise(slot)) flat_[input] = true;
       require(flat_[input] ? is_elementwise(slot)
-                           : source_.type(input).elements() == 1 && !labels.linear);
+                           : source_.type(input).elements() == 1 && !rule.linear);
     }
   }
   const bool reduces = op.def().name.starts_with("reduce_") || op.def().name == "squared_l2_norm";
@@ -61,23 +61,23 @@ void FlatUpdate::Spread(const OpView& op) {
   }
 }
 
-TensorType FlatUpdate::LocalType(ValueId value) const {
+TensorType FlatParameters::LocalType(ValueId value) const {
   const TensorType& type = source_.type(value);
   return flat_[value] ? TensorType{type.dtype, {PaddedSize(value) / parts_}} : type;
 }
 
-ValueId FlatUpdate::Summed(Builder& builder, ValueId value) const {
+ValueId FlatParameters::Summed(Builder& builder, ValueId value) const {
   for (const MeshAxis& axis : shards_) {
-    value = builder.Emit("c_allreduce_sum", {{"X", value}}, {{"ring_id", axis.ring_id}});
+    value = builder.Emit("c_allreduce_sum", {{"X", value}}, {{"ring_id", axis.group_id}});
   }
   return value;
 }
 
-void FlatUpdate::Copy(const Op& op, Rewriter& rewriter) {
+void FlatParameters::Copy(const Op& op, Rewriter& rewriter) {
   const Values inputs = DataInputs(op);
   const auto is_partial = [&](ValueId input) { return partial_[input]; };
   if (std::ranges::any_of(inputs, is_partial)) {
-    const bool passes = op.def->labels && op.def->labels({source_, op}).linear &&
+    const bool passes = op.def->sharding && op.def->sharding({source_, op}).linear &&
                         std::ranges::all_of(inputs, is_partial);
     for (const ValueId output : Flatten(op.outputs)) partial_[output] = passes;
     for (const ValueId input : passes ? Values() : inputs) {
