@@ -38,9 +38,13 @@ endforeach()
 
 include(cmake/Cuda.cmake)
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ops/op_table.txt)
-file(READ ops/op_table.txt op_table)
-file(CONFIGURE OUTPUT generated/ops/op_table.inc CONTENT "R\"table(@op_table@)table\"\n" @ONLY)
+# Each becomes a string literal, which a source includes as NAME.inc.
+foreach(file ops/op_table.txt tuner/search/report.html)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  cmake_path(REPLACE_EXTENSION file inc)
+  file(CONFIGURE OUTPUT generated/${file} CONTENT "R\"text(@text@)text\"\n" @ONLY)
+endforeach()
 
 set_property(SOURCE ops/backend.cc ops/cuda/module.cc APPEND PROPERTY COMPILE_DEFINITIONS
   SHAKEDOWN_VERSION="${PROJECT_VERSION}")

@@ -65,13 +65,25 @@ Error Error::In(std::string_view where) const {
   return {type_, fmt::format("{}: {}", where, what())};
 }
 
+Error OutOfHostMemory() {
+  return {ErrorType::kResourceExhausted,
+          "the host is out of memory; free some, or run a smaller job"};
+}
+
+Error InternalError(std::string_view what) {
+  return {
+      ErrorType::kFatal,
+      fmt::format("{}; this is Shakedown's fault, so report this message and `shakedown --version`",
+                  what)};
+}
+
 Error CurrentError() {
   try {
     throw;
   } catch (const Error& error) {
     return error;
   } catch (const std::bad_alloc&) {
-    return {ErrorType::kResourceExhausted, "the host is out of memory"};
+    return OutOfHostMemory();
   } catch (const std::system_error& error) {
     // This is all that std::thread and std::async say.
     if (error.what() == error.code().message() &&
@@ -81,9 +93,9 @@ Error CurrentError() {
     }
     return {ClassOfErrno(error.code().value()), error.what()};
   } catch (const std::exception& error) {
-    return {ErrorType::kFatal, error.what()};
+    return InternalError(error.what());
   } catch (...) {
-    return {ErrorType::kFatal, "an exception of unknown type"};
+    return InternalError("an exception of unknown type");
   }
 }
 

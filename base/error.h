@@ -29,7 +29,8 @@ enum class ErrorType {
 std::string_view Name(ErrorType type);
 std::optional<ErrorType> ErrorTypeNamed(std::string_view name);
 
-// Every failure carries its class from the place where it arises.
+// Every failure gets its class at the place where it arises. If the user can do something about it,
+// the message ends by saying what, after a semicolon.
 class Error : public std::runtime_error {
  public:
   Error(ErrorType type, const std::string& message) : std::runtime_error(message), type_(type) {}
@@ -42,8 +43,18 @@ class Error : public std::runtime_error {
   ErrorType type_;
 };
 
+// A fault in the command line, for which the exit status is 2.
+class UsageError : public Error {
+ public:
+  explicit UsageError(const std::string& message) : Error(ErrorType::kInvalidArgument, message) {}
+};
+
 // Classifies the exception being handled by its C++ type. Call it only inside a catch block.
 Error CurrentError();
+
+Error OutOfHostMemory();
+// A fault of Shakedown's own, with what to report about it.
+Error InternalError(std::string_view what);
 
 // Classifies an errno value.
 Error SystemError(int code, std::string_view what);

@@ -5,7 +5,7 @@
 
 namespace shakedown {
 
-void RequireModestJson(std::string_view text, size_t most_bytes) {
+void CheckJsonLimits(std::string_view text, size_t most_bytes) {
   constexpr int64_t kMaxDepth = 100;
   Require(text.size() <= most_bytes, "its JSON is larger than the limit of {}",
           FormatBytes(static_cast<int64_t>(most_bytes)));

@@ -16,7 +16,7 @@ endif()
 
 install(CODE "set(source_dir \"${PROJECT_SOURCE_DIR}\")")
 install(SCRIPT cmake/InstallHeaders.cmake)
-install(FILES tuner/import/paddle/program_desc.proto tuner/format/context.proto docs/result.schema.json
+install(FILES graph/program.proto tuner/import/paddle/program_desc.proto tuner/format/context.proto docs/result.schema.json
   DESTINATION share/shakedown)
 install(FILES LICENSE README.md CHANGELOG.md DESTINATION share/doc/shakedown)
 install(DIRECTORY docs examples DESTINATION share/doc/shakedown USE_SOURCE_PERMISSIONS

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/file_lock.h"
 #include "base/strings.h"
 #include "graph/attribute.h"
 
@@ -24,16 +25,34 @@ Strings ExchangeLines(Store& store, const std::string& key, int index, int size,
 }
 
 void FolderStore::Set(const std::string& key, const std::string& value) {
-  WriteFileAtomically(folder_ / key, value);
+  WriteFileAtomically(FileOf(key), value);
 }
 
 std::string FolderStore::Wait(const std::string& key) {
   using std::chrono::microseconds;
-  for (microseconds pause(50); !fs::exists(folder_ / key);) {
+  for (microseconds pause(50); !fs::exists(FileOf(key));) {
     std::this_thread::sleep_for(pause);
     pause = std::min(pause * 5 / 4, microseconds(20'000));
   }
-  return ReadFile(folder_ / key);
+  return ReadFile(FileOf(key));
+}
+
+std::optional<std::string> FolderStore::Claim(const std::string& key, const std::string& value) {
+  return CreateFileAtomically(FileOf(key), value) ? value : ReadFile(FileOf(key));
+}
+
+std::optional<std::string> FolderStore::Find(const std::string& key) {
+  if (!fs::exists(FileOf(key))) return std::nullopt;
+  return ReadFile(FileOf(key));
+}
+
+Membership FolderStore::MembershipOf(int member) {
+  if (!fs::exists(MemberFile(kJoined, member))) return Membership::kAbsent;
+  return FileLock::IsHeld(MemberFile(kAlive, member)) ? Membership::kPresent : Membership::kLeft;
+}
+
+fs::path FolderStore::MemberFile(std::string_view kind, int member) const {
+  return folder_ / fmt::format("{}.{}", kind, member);
 }
 
 }  // namespace shakedown

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "base/strings.h"
+#include "graph/half_float.h"
 
 namespace shakedown {
 namespace {
@@ -38,7 +39,24 @@ std::string Spell(const std::vector<Element>& list) {
   return "[" + Join(parts, ",") + "]";
 }
 
+std::string Spell(const Constant& constant) {
+  if (constant.get() == nullptr) return "dense none";
+  const HostTensor tensor = Upcast(*constant.get());
+  const std::string elements = VisitDType(tensor.type.dtype, [&]<typename T>(T) {
+    const std::span<const T> numbers = tensor.As<T>();
+    using List = std::conditional_t<std::is_floating_point_v<T>, Reals, Ints>;
+    return Spell(List(numbers.begin(), numbers.end()));
+  });
+  return fmt::format("dense {} {}", ToString(constant.get()->type), elements);
+}
+
 }  // namespace
+
+bool Constant::operator==(const Constant& other) const {
+  return tensor_ == other.tensor_ ||
+         (tensor_ && other.tensor_ && tensor_->type == other.tensor_->type &&
+          tensor_->bytes == other.tensor_->bytes);
+}
 
 std::optional<Attribute> Convert(const Attribute& value, const Attribute& like) {
   if (value.index() == like.index()) return value;

@@ -3,18 +3,35 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 #include "base/strings.h"
+#include "graph/host_tensor.h"
 
 namespace shakedown {
 
 using Ints = std::vector<int64_t>;
 using Reals = std::vector<double>;
 
-using Attribute = std::variant<bool, int64_t, double, std::string, Ints, Reals, Strings>;
+// An immutable tensor. Copies of a program share its bytes, so copying one costs nothing.
+class Constant {
+ public:
+  Constant() = default;
+  explicit Constant(HostTensor tensor)
+      : tensor_(std::make_shared<const HostTensor>(std::move(tensor))) {}
+
+  // Null for the empty constant, which is the default of such an attribute.
+  const HostTensor* get() const { return tensor_.get(); }
+  bool operator==(const Constant& other) const;
+
+ private:
+  std::shared_ptr<const HostTensor> tensor_;
+};
+
+using Attribute = std::variant<bool, int64_t, double, std::string, Ints, Reals, Strings, Constant>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 // `value` as the kind of attribute that `like` is, if nothing is lost. Paddle's versions disagree

@@ -61,7 +61,7 @@ class BackwardPass {
     Values& terms = terms_[value];
     if (terms.empty()) return kNoValue;
     if (terms.size() > 1) terms = {builder_.Emit("sum", {{"X", terms}})};
-    return builder_.Name(terms.front(), GradName(builder_.program().name(value)));
+    return builder_.NameGradient(terms.front(), builder_.program().name(value));
   }
 
  private:
@@ -76,6 +76,7 @@ class BackwardPass {
     if (!reached && !holds_copy) return;
     builder_.SetCallStack(op.call_stack);
     builder_.SetStage(op.stage);
+    builder_.SetScope(op.scope);
     if (!reached) {
       const ValueId output = op.outputs[0][0];
       terms_[output] = {builder_.Emit("fill_any_like", {{"X", output}})};
@@ -134,18 +135,20 @@ Values AppendBackward(Builder& builder, ValueId loss, const Values& sources, Val
   Require(IsFloat(type.dtype) && type.elements() == 1, "the loss {} must be one number, not {}",
           builder.program().name(loss), ToString(type));
   builder.SetRole(Role::kBackward);
+  builder.SetScope(nullptr);
   builder.SetStage(kAnyStage);
   BackwardPass pass(builder, sources);
   pass.Run(loss, scale);
   builder.SetRole(last_role);
   builder.SetStage(kAnyStage);
   builder.SetCallStack(nullptr);
+  builder.SetScope(nullptr);
 
   Values gradients;
   for (const ValueId source : sources) {
     ValueId gradient = pass.GradientOf(source);
     if (gradient == kNoValue) gradient = builder.Emit("fill_any_like", {{"X", source}});
-    gradients.push_back(builder.Name(gradient, GradName(builder.program().name(source))));
+    gradients.push_back(builder.NameGradient(gradient, builder.program().name(source)));
   }
   return gradients;
 }

@@ -26,6 +26,13 @@ Attributes CompleteAttributes(const OpDef& def, const Attributes& given) {
   return attributes;
 }
 
+void RequireValidInput(const std::string& name, const TensorType& type) {
+  Within("variable " + name, [&] {
+    Require(type.rank() <= kMaxRank, "rank {} is past the limit of {}", type.rank(), kMaxRank);
+    Require(type.elements() > 0, "{} is empty", ToString(type));
+  });
+}
+
 Builder::Builder(const OpRegistry& registry, Program start)
     : registry_(registry), program_(std::move(start)) {
   for (size_t i = 0; i < program_.state.size(); ++i) state_index_[program_.state[i].name] = i;
@@ -39,6 +46,8 @@ void Builder::Follow(const Op& op) {
   role_ = op.role;
   call_stack_ = op.call_stack;
   stage_ = op.stage;
+  scope_ = op.scope;
+  recomputed_ = op.recomputed;
 }
 
 ValueId Builder::AddValue(Value value) {
@@ -47,10 +56,7 @@ ValueId Builder::AddValue(Value value) {
 }
 
 ValueId Builder::AddInput(std::string name, TensorType type) {
-  Within("variable " + name, [&] {
-    Require(type.rank() <= kMaxRank, "rank {} is past the limit of {}", type.rank(), kMaxRank);
-    Require(type.elements() > 0, "{} is empty", ToString(type));
-  });
+  RequireValidInput(name, type);
   return AddValue({std::move(name), std::move(type)});
 }
 
@@ -77,8 +83,10 @@ void Builder::Store(const std::string& name, ValueId value, bool is_parameter) {
   StateNamed(name, is_parameter).out = Name(value, name);
 }
 
-ValueId Builder::Name(ValueId value, std::string name) {
-  program_.values[value].name = std::move(name);
+ValueId Builder::Name(ValueId value, std::string name, std::string gradient_of) {
+  Value& named = program_.values[value];
+  if (named.name != name || !gradient_of.empty()) named.gradient_of = std::move(gradient_of);
+  named.name = std::move(name);
   return value;
 }
 
@@ -149,6 +157,8 @@ OpView Builder::Append(Op op, const Strings& optional_outputs) {
   }
   op.role = role_;
   op.stage = stage_;
+  op.scope = scope_;
+  op.recomputed = recomputed_;
   op.call_stack = call_stack_;
   std::vector<Op>& block = open_bodies_.empty() ? program_.ops : open_bodies_.back();
   return {program_, block.emplace_back(std::move(op))};

@@ -35,7 +35,10 @@ class Builder {
   void SetRole(Role role) { role_ = role; }
   void SetCallStack(CallStack call_stack) { call_stack_ = std::move(call_stack); }
   void SetStage(int stage) { stage_ = stage; }
-  // Takes all three from an op.
+  void SetScope(ModuleScope scope) { scope_ = std::move(scope); }
+  const ModuleScope& scope() const { return scope_; }
+  void SetRecomputed(bool recomputed) { recomputed_ = recomputed; }
+  // Takes all of those from an op.
   void Follow(const Op& op);
 
   ValueId Feed(std::string name, TensorType type);
@@ -44,8 +47,12 @@ class Builder {
   // Makes `value`, which an op wrote, the variable's value when a run ends.
   void Store(const std::string& name, ValueId value, bool is_parameter = false);
   void Output(ValueId value) { program_.outputs.push_back(value); }
-  // Returns `value`.
-  ValueId Name(ValueId value, std::string name);
+  // Returns `value`. Under a new name it is no longer anything's gradient, unless that is given.
+  ValueId Name(ValueId value, std::string name, std::string gradient_of = "");
+  // Marks `value` as the gradient of a variable, and names it after that.
+  ValueId NameGradient(ValueId value, const std::string& variable) {
+    return Name(value, GradName(variable), variable);
+  }
   void StopGradient(ValueId value) { program_.values[value].stop_gradient = true; }
 
   // Makes the op's required outputs and the optional ones listed. The view that it returns is
@@ -67,6 +74,8 @@ class Builder {
 
   // Verifies the program and hands it over.
   Program Finish() &&;
+  // The same inside a pass, whose result the pass manager verifies.
+  Program FinishUnverified() && { return std::move(program_); }
 
  private:
   ValueId AddValue(Value value);
@@ -81,10 +90,15 @@ class Builder {
   Role role_ = Role::kForward;
   CallStack call_stack_;
   int stage_ = kAnyStage;
+  ModuleScope scope_;
+  bool recomputed_ = false;
   int64_t next_random_id_ = 0;
 };
 
 // The op's defaults overlaid with `given`, refusing unknown names and values of the wrong kind.
 Attributes CompleteAttributes(const OpDef& def, const Attributes& given);
+
+// Refuses a type that no feed or persistable variable may have.
+void RequireValidInput(const std::string& name, const TensorType& type);
 
 }  // namespace shakedown

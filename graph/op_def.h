@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "graph/attribute.h"
+#include "graph/traits.h"
 
 namespace shakedown {
 
@@ -64,6 +65,12 @@ struct ShardingRule {
   bool mixes_samples = false;
 };
 
+struct Cost {
+  double flops = 0;
+  // Read and written, each tensor once.
+  double bytes = 0;
+};
+
 // "abc" for rank 3.
 std::string Letters(int rank);
 
@@ -101,14 +108,15 @@ struct OpDef {
   // Zeros that pad a labelled dimension of its inputs come out as zeros, and change no other
   // result.
   bool keeps_zeros = false;
-  // Draws random numbers. The registry adds the attribute `random_id`, and those that say which
+  // It draws random numbers. The registry adds the attribute `random_id`, and those that say which
   // part of a global tensor this rank has: it starts at the sum of each of `split_steps` times the
   // rank's position in the matching one of `split_rings`, where group -1 counts as position 1.
   bool random = false;
   // The slot whose elements the draws are numbered by.
   std::string drawn_like = "Out";
-  // Waits for the other ranks of the group `ring_id`.
-  bool collective = false;
+  Traits traits;
+  // Corrects the nominal cost to what the kernels really do, such as skipping masked blocks.
+  std::function<Cost(const OpView&, Cost nominal)> executed_cost;
 };
 
 // The position of the slot with this name, or -1.

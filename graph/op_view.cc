@@ -35,6 +35,9 @@ const Ints& AttributeView::IntList(std::string_view name) const {
 const Reals& AttributeView::RealList(std::string_view name) const {
   return GetAttribute<Reals>(attributes_, name);
 }
+const HostTensor* AttributeView::Dense(std::string_view name) const {
+  return GetAttribute<Constant>(attributes_, name).get();
+}
 
 const Values& OpView::Operands(std::string_view slot) const {
   static const Values none;
@@ -89,7 +92,7 @@ void Inference::RequireThat(bool condition, std::string_view slot,
 }
 
 void Inference::RequireType(std::string_view slot, const TensorType& type) const {
-  if (Has(slot)) RequireThat(Type(slot) == type, slot, "be " + ToString(type));
+  if (Has(slot) && Type(slot) != type) RequireThat(false, slot, "be " + ToString(type));
 }
 void Inference::RequireFloat(std::string_view slot) const {
   if (Has(slot)) RequireThat(IsFloat(Type(slot).dtype), slot, "hold floating-point numbers");
@@ -125,6 +128,15 @@ Cost CostOf(const OpView& op) {
   }
   if (op.def().flops) cost.flops = op.def().flops(op);
   return cost;
+}
+
+Cost ExecutedCostOf(const OpView& op) {
+  return op.def().executed_cost ? op.def().executed_cost(op, CostOf(op)) : CostOf(op);
+}
+
+Cost ReadsOnlyItsResult(const OpView& op, Cost nominal) {
+  if (op.Has("Out")) nominal.bytes = 2 * static_cast<double>(op.Type("Out").bytes());
+  return nominal;
 }
 
 }  // namespace shakedown

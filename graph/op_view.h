@@ -22,6 +22,8 @@ class AttributeView {
   const std::string& String(std::string_view name) const;
   const Ints& IntList(std::string_view name) const;
   const Reals& RealList(std::string_view name) const;
+  // Null if the attribute holds no tensor.
+  const HostTensor* Dense(std::string_view name) const;
 
  private:
   const Attributes& attributes_;
@@ -36,6 +38,7 @@ class OpView : public AttributeView {
   const Program& program() const { return program_; }
   const Op& op() const { return op_; }
   const OpDef& def() const { return *op_.def; }
+  bool Is(Trait trait) const { return op_.Is(trait); }
 
   // Empty for a slot that is left out, or that this op does not have.
   const Values& Operands(std::string_view slot) const;
@@ -84,12 +87,11 @@ class Inference : public OpView {
 // Labels for an op that treats each position alone: the given slots all get the same letters.
 ShardingRule ElementwiseSharding(const OpView& op, const Strings& slots);
 
-struct Cost {
-  double flops = 0;
-  // Read and written, each tensor once.
-  double bytes = 0;
-};
-
+// The nominal cost, which counts attention as unmasked and every tensor as moved in full.
 Cost CostOf(const OpView& op);
+// What the kernels really do: attention skips what is masked, and a lookup reads only some rows.
+Cost ExecutedCostOf(const OpView& op);
+// An `executed_cost` for an op that reads only as much as it writes to `Out`.
+Cost ReadsOnlyItsResult(const OpView& op, Cost nominal);
 
 }  // namespace shakedown

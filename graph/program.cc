@@ -1,5 +1,6 @@
 #include "graph/program.h"
 
+#include <algorithm>
 #include "graph/op_view.h"
 
 namespace shakedown {
@@ -30,6 +31,13 @@ void ForEachOp(const std::vector<Op>& ops, const std::function<void(const Op&)>&
     visit(op);
     ForEachOp(op.body, visit);
   }
+}
+
+void RenumberValues(Op& op, const std::function<void(ValueId&)>& renumber) {
+  for (Values& slot : op.inputs) std::ranges::for_each(slot, renumber);
+  for (Op& inner : op.body) RenumberValues(inner, renumber);
+  std::ranges::for_each(op.yields, renumber);
+  for (Values& slot : op.outputs) std::ranges::for_each(slot, renumber);
 }
 
 Values Flatten(const std::vector<Values>& slots) {
@@ -64,11 +72,10 @@ Values DataInputs(const Op& op) {
 }
 
 std::string Describe(const Program& program, const Op& op) {
-  for (const Values& slot : op.outputs) {
-    if (!slot.empty())
-      return fmt::format("op {} (writes {})", op.def->name, program.name(slot.front()));
-  }
-  return "op " + op.def->name;
+  std::string text = "op " + op.def->name;
+  if (const Values outputs = Flatten(op.outputs); !outputs.empty())
+    text += fmt::format(" (writes {})", program.name(outputs.front()));
+  return op.scope ? text + " in " + *op.scope : text;
 }
 
 }  // namespace shakedown

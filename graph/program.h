@@ -26,6 +26,12 @@ struct Value {
   std::optional<Ints> contents;
   // The backward pass treats it as a constant. On a parameter, this means that it is frozen.
   bool stop_gradient = false;
+  // The variable whose gradient this is; empty if it is none.
+  std::string gradient_of;
+  // Only in a step that is unrolled over micro-batches. The last micro-batch keeps the program's
+  // own values. Each earlier one has copies, which name their original and their micro-batch.
+  ValueId copy_of = kNoValue;
+  int micro_batch = 0;
 };
 
 enum class Role { kForward, kBackward, kOptimize };
@@ -35,6 +41,9 @@ constexpr int kAnyStage = -1;
 
 // The Python frames that made an op, as Paddle saved them.
 using CallStack = std::shared_ptr<const Strings>;
+
+// The module that an op belongs to, such as "layers.3.mlp". Null where there is none.
+using ModuleScope = std::shared_ptr<const std::string>;
 
 struct Op {
   const OpDef* def = nullptr;
@@ -48,8 +57,13 @@ struct Op {
   // For a conditional block: what runs when `Cond` holds, and what `Out` then becomes.
   std::vector<Op> body;
   Values yields;
-  // Only for the passes that divide a program; it is not saved.
+  // The pipeline stage that runs it.
   int stage = kAnyStage;
+  ModuleScope scope;
+  // The backward pass repeats this forward op, in place of keeping its result.
+  bool recomputed = false;
+
+  bool Is(Trait trait) const { return def->traits.Has(trait); }
 };
 
 // Inputs `Cond` and `Old`, output `Out`. `Out` is `Old` when the body is skipped.
@@ -67,6 +81,8 @@ struct State {
   bool is_parameter = false;
   // Kept in host memory, which the device reaches over its bus.
   bool on_host = false;
+  // A tied weight that an earlier pipeline stage holds too. That stage reports it.
+  bool is_tied_copy = false;
 
   ValueId last() const { return out == kNoValue ? in : out; }
 };
@@ -83,6 +99,10 @@ struct Program {
 
   const TensorType& type(ValueId value) const { return values[value].type; }
   const std::string& name(ValueId value) const { return values[value].name; }
+  // Whether it is a parameter that is not frozen.
+  bool IsTrainable(const State& variable) const {
+    return variable.is_parameter && variable.in != kNoValue && !values[variable.in].stop_gradient;
+  }
   // The last version of a variable, or kNoValue.
   ValueId Find(std::string_view variable) const;
 };
@@ -90,16 +110,20 @@ struct Program {
 // Visits ops in program order, a conditional block before its body.
 void ForEachOp(const std::vector<Op>& ops, const std::function<void(const Op&)>& visit);
 
+// Calls `renumber` on every value id in the op, its body included.
+void RenumberValues(Op& op, const std::function<void(ValueId&)>& renumber);
+
 Values Flatten(const std::vector<Values>& slots);
 // What an op reads, in its body too; and those of them whose bytes it needs.
 Values AllInputs(const Op& op);
 Values DataInputs(const Op& op);
 
-// The variable or slot that holds the gradient of another: "w" -> "w@GRAD".
+// The name of the variable or slot that holds the gradient of another: "w" -> "w@GRAD". Only
+// importers may read it back; passes use Value::gradient_of.
 constexpr std::string_view kGradSuffix = "@GRAD";
 inline std::string GradName(std::string_view name) { return std::string(name).append(kGradSuffix); }
 
-// Such as "op mul (writes fc_0.tmp_0)", for messages.
+// Such as "op mul (writes fc_0.tmp_0) in layers.3.mlp", for messages.
 std::string Describe(const Program& program, const Op& op);
 
 }  // namespace shakedown

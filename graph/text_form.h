@@ -21,10 +21,16 @@ namespace shakedown {
 //   output %y
 //
 // `#n` tells the versions of a variable apart. Attributes at their defaults are left out. A number
-// with a fraction is a float unless it ends in `d`. `//` starts a comment.
+// with a fraction is a float unless it ends in `d`, and `dense f32[2] [1,2]` is a tensor. After its
+// role, an op may have `@recomputed`, `@stage(1)` and `@scope("layers.3.mlp")`, in that order. The
+// value `%w@GRAD` is the gradient of `w`. `//` starts a comment.
 std::string ToText(const Program& program);
 
 // The types of results may be left out; those that are given are checked.
 Program ParseText(std::string_view text, const OpRegistry& registry);
+
+// Sets `gradient_of` from the names, for a format that has nothing else to say it with: this one,
+// and Paddle's.
+void MarkGradientsByName(Program& program);
 
 }  // namespace shakedown

@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "graph/builder.h"
+#include "graph/half_float.h"
 #include "graph/text_form.h"
 
 namespace shakedown {
@@ -90,7 +91,7 @@ Attribute ScanScalar(Scanner& scanner) {
   return is_double ? *real : static_cast<float>(*real);
 }
 
-Attribute ScanAttribute(Scanner& scanner) {
+Attribute ScanPlainAttribute(Scanner& scanner) {
   if (!scanner.Take("[")) return ScanScalar(scanner);
   Ints ints;
   Reals reals;
@@ -111,9 +112,30 @@ TensorType ScanType(Scanner& scanner) {
   const std::optional<DType> dtype = DTypeNamed(name);
   Require(dtype.has_value(), "'{}' is not a data type", name);
   Require(scanner.Sees("["), "expected a shape after '{}'", name);
-  const Attribute shape = ScanAttribute(scanner);
+  const Attribute shape = ScanPlainAttribute(scanner);
   Require(std::holds_alternative<Ints>(shape), "a shape holds whole numbers");
   return {*dtype, std::get<Ints>(shape)};
+}
+
+Constant ScanConstant(Scanner& scanner) {
+  if (scanner.Take("none")) return {};
+  const TensorType type = ScanType(scanner);
+  const Attribute given = ScanPlainAttribute(scanner);
+  const DType computed = AccumulationType(type.dtype);
+  return VisitDType(computed, [&]<typename T>(T) {
+    using List = std::conditional_t<std::is_floating_point_v<T>, Reals, Ints>;
+    const List numbers = std::get<List>(Convert(given, List()).value_or(List()));
+    Require(std::ssize(numbers) == type.elements(), "expected the {} elements of {}",
+            type.elements(), ToString(type));
+    HostTensor tensor({computed, type.shape});
+    std::ranges::transform(numbers, tensor.As<T>().begin(),
+                           [](auto number) { return static_cast<T>(number); });
+    return Constant(Downcast(std::move(tensor), type.dtype));
+  });
+}
+
+Attribute ScanAttribute(Scanner& scanner) {
+  return scanner.Take("dense") ? ScanConstant(scanner) : ScanPlainAttribute(scanner);
 }
 
 class Parser {
@@ -126,7 +148,9 @@ class Parser {
     } catch (const Error& error) {
       throw error.In(fmt::format("line {}", scanner_.Line()));
     }
-    return std::move(builder_).Finish();
+    Program program = std::move(builder_).Finish();
+    MarkGradientsByName(program);
+    return program;
   }
 
  private:
@@ -182,10 +206,23 @@ class Parser {
     }
   }
 
-  void ParseRole() {
+  void ParseAnnotations() {
     builder_.SetRole(scanner_.Take("@backward")   ? Role::kBackward
                      : scanner_.Take("@optimize") ? Role::kOptimize
                                                   : Role::kForward);
+    builder_.SetRecomputed(scanner_.Take("@recomputed"));
+    builder_.SetStage(kAnyStage);
+    if (scanner_.Take("@stage(")) {
+      const int64_t stage = ParseInt(scanner_.Word()).value_or(-1);
+      Require(stage >= 0 && stage <= INT32_MAX, "a stage is a whole number from 0");
+      builder_.SetStage(static_cast<int>(stage));
+      scanner_.Expect(")");
+    }
+    builder_.SetScope(nullptr);
+    if (scanner_.Take("@scope(")) {
+      builder_.SetScope(std::make_shared<const std::string>(scanner_.QuotedText()));
+      scanner_.Expect(")");
+    }
   }
 
   void ParseStatement(const std::string& word) {
@@ -217,7 +254,7 @@ class Parser {
     const Values old = ParseUses();
     scanner_.Expect("->");
     const std::vector<Result> results = ParseResults();
-    ParseRole();
+    ParseAnnotations();
     Define(results, builder_.AddConditional(condition, builder_.EndBody(), old, yields));
   }
 
@@ -248,9 +285,9 @@ class Parser {
       slots.push_back(slot);
       results.push_back(ParseResults());
     });
-    // Looking for the role moves on to the next line, and errors belong to this one.
+    // Looking for annotations moves on to the next line, and errors belong to this one.
     const Scanner at_op = scanner_;
-    ParseRole();
+    ParseAnnotations();
     const Scanner after_op = std::exchange(scanner_, at_op);
     const OpView op = builder_.Add(type, inputs, attributes, slots);
     for (size_t i = 0; i < slots.size(); ++i) Define(results[i], op.Operands(slots[i]));
@@ -263,6 +300,13 @@ class Parser {
 };
 
 }  // namespace
+
+void MarkGradientsByName(Program& program) {
+  for (Value& value : program.values) {
+    if (value.name.ends_with(kGradSuffix))
+      value.gradient_of = value.name.substr(0, value.name.size() - kGradSuffix.size());
+  }
+}
 
 Program ParseText(std::string_view text, const OpRegistry& registry) {
   return Parser(text, registry).Run();

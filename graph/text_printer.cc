@@ -86,6 +86,9 @@ class Printer {
       IsConditional(op) ? PrintConditional({program_, op}, indent) : PrintOp(op);
       if (op.role == Role::kBackward) text_ += " @backward";
       if (op.role == Role::kOptimize) text_ += " @optimize";
+      if (op.recomputed) text_ += " @recomputed";
+      if (op.stage != kAnyStage) text_ += fmt::format(" @stage({})", op.stage);
+      if (op.scope) text_ += fmt::format(" @scope({})", Quoted(*op.scope));
       text_ += "\n";
     }
   }

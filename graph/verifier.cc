@@ -9,8 +9,9 @@ namespace {
 
 class Verifier {
  public:
-  explicit Verifier(const Program& program)
-      : program_(program), status_(program.values.size(), Status::kUnwritten) {}
+  // The inferred contents go to `known`, if that is given. It must be the program's own values.
+  explicit Verifier(const Program& program, std::vector<Value>* known = nullptr)
+      : program_(program), known_(known), status_(program.values.size(), Status::kUnwritten) {}
 
   void Run() {
     for (const ValueId feed : program_.feeds) Write(feed, Status::kGiven);
@@ -45,7 +46,11 @@ class Verifier {
   void CheckBlock(const std::vector<Op>& ops) {
     for (const Op& op : ops) {
       Require(op.def != nullptr, "an op has no definition");
-      Within("op " + op.def->name, [&] { CheckOp(op); });
+      try {
+        CheckOp(op);
+      } catch (...) {
+        throw CurrentError().In("op " + op.def->name);
+      }
     }
   }
 
@@ -64,7 +69,10 @@ class Verifier {
       if (outputs.empty() && op.def->outputs[slot].optional) continue;
       Require(outputs.size() == inferred[slot].size(), "output {} must have {} tensor(s), not {}",
               op.def->outputs[slot].name, inferred[slot].size(), outputs.size());
-      for (size_t i = 0; i < outputs.size(); ++i) RequireType(outputs[i], inferred[slot][i].type);
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        RequireType(outputs[i], inferred[slot][i].type);
+        if (known_ != nullptr) (*known_)[outputs[i]].contents = inferred[slot][i].contents;
+      }
     }
   }
 
@@ -108,11 +116,14 @@ class Verifier {
   }
 
   const Program& program_;
+  std::vector<Value>* known_;
   std::vector<Status> status_;
 };
 
 }  // namespace
 
 void Verify(const Program& program) { Verifier(program).Run(); }
+
+void VerifyAndFoldShapes(Program& program) { Verifier(program, &program.values).Run(); }
 
 }  // namespace shakedown

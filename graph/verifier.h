@@ -8,4 +8,7 @@ namespace shakedown {
 // those that inference gives; and each persistable variable keeps its type.
 void Verify(const Program& program);
 
+// The same for a program that was not made by a Builder. It also fills in `Value::contents`.
+void VerifyAndFoldShapes(Program& program);
+
 }  // namespace shakedown

@@ -138,7 +138,7 @@ void BoundProgram::BindForStreams(const Binding::Environment& environment) {
     launch = [shared = std::make_shared<Launch>(std::move(launch))] { (*shared)(); };
     work[index].launch = Described(index, launch);
     // NCCL connects to its peers in a collective's first call, which must not be in a timed step.
-    if (task.op != nullptr && task.op->def->collective) work[index].launch();
+    if (task.op != nullptr && task.op->Is(Trait::kCollective)) work[index].launch();
   }
   AppendProbes(work, launched_by);
   device_.streams()->Synchronize();

@@ -15,7 +15,8 @@ PlannedProgram PlanProgram(Program program, const StateLayout& layout,
   planned.tasks = BuildTasks(planned.program);
   for (const Task& task : planned.tasks) {
     const Kernel*& kernel = planned.kernels.emplace_back();
-    if (task.kind != Task::Kind::kKernel || (Writes(task).empty() && !task.op->def->collective))
+    if (task.kind != Task::Kind::kKernel ||
+        (Writes(task).empty() && !task.op->Is(Trait::kCollective)))
       continue;
     const OpView op(planned.program, *task.op);
     try {

@@ -164,7 +164,7 @@ class Planner {
     const Task* running = nullptr;
     for (int time = 0; time < end_; ++time) {
       const Task& task = tasks_[time];
-      const bool collective = task.kind == Task::Kind::kKernel && task.op->def->collective;
+      const bool collective = task.kind == Task::Kind::kKernel && task.op->Is(Trait::kCollective);
       if (running != nullptr && task.kind != Task::Kind::kView &&
           (collective || StartsNextForward(task, *running) || ReadsFrom(task, *running))) {
         for (const ValueId input : Reads(*std::exchange(running, nullptr))) {

@@ -8,10 +8,6 @@
 
 namespace shakedown {
 
-// In a step that is unrolled over micro-batches, the copy of the value `x` in micro-batch 3 is
-// named `x@micro3`. The last micro-batch keeps the plain names.
-constexpr std::string_view kMicroBatchSuffix = "@micro";
-
 // How a step repeats itself. It is a hint for packing: no plan is unsafe if it is mistaken.
 struct MicroBatches {
   int count = 1;
@@ -21,7 +17,7 @@ struct MicroBatches {
   int steady_from = 0;
   // The rest is empty where `count` is 1. By task: the micro-batch that it belongs to.
   std::vector<int> of_task;
-  // By value: the first value that has the same name without the suffix.
+  // By value: the value that it is a copy of, or else itself.
   Values original;
   // By original value: whether each micro-batch has a copy of it.
   std::vector<bool> is_repeated;

@@ -53,7 +53,7 @@ std::vector<SlotFamily> FamiliesOf(const std::vector<LiveInterval>& intervals, i
     slots += family.period;
     too_many = too_many || family.period > kMaxSlots || slots > 4 * std::ssize(intervals);
   }
-  // No unrolled step has so many, but a program whose names only look like those of one may.
+  // A schedule that keeps thousands of micro-batches in flight would make the graph too large.
   if (too_many) {
     families.clear();
     for (const int index : order) families.push_back({intervals[index].bytes, 1, {index}});

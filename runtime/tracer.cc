@@ -1,16 +1,13 @@
 #include "runtime/tracer.h"
 
 #include <array>
-#include <nlohmann/json.hpp>
+#include "base/json.h"
 
 namespace shakedown {
 namespace {
 
-using Json = nlohmann::json;
-
-std::string TraceOf(Json events) {
-  return Json{{"version", 1}, {"traceEvents", std::move(events)}}.dump(
-      -1, ' ', false, Json::error_handler_t::replace);
+std::string TraceOf(SortedJson events) {
+  return JsonLine(SortedJson{{"version", 1}, {"traceEvents", std::move(events)}});
 }
 
 }  // namespace
@@ -25,10 +22,10 @@ void Tracer::AfterOp(const BoundProgram& program, const Op& op) {
 std::string Tracer::ToJson(int rank) const {
   using Microseconds = std::chrono::duration<double, std::micro>;
   constexpr std::array kRoles = {"forward", "backward", "optimize"};
-  Json events = Json::array();
+  SortedJson events = SortedJson::array();
   for (const Event& event : events_) {
     const Cost cost = CostOf({*event.program, *event.op});
-    Json outputs = Json::object();
+    SortedJson outputs = SortedJson::object();
     for (const ValueId value : Flatten(event.op->outputs)) {
       outputs[event.program->name(value)] = ToString(event.program->type(value));
     }
@@ -41,6 +38,7 @@ std::string Tracer::ToJson(int rank) const {
                       {"dur", Microseconds(event.end - event.start).count()},
                       {"args",
                        {{"step", event.step},
+                        {"scope", event.op->scope ? *event.op->scope : ""},
                         {"writes", outputs},
                         {"flops", cost.flops},
                         {"bytes", cost.bytes}}}});
@@ -49,10 +47,10 @@ std::string Tracer::ToJson(int rank) const {
 }
 
 std::string MergeTraces(const std::vector<std::string>& traces) {
-  Json events = Json::array();
+  SortedJson events = SortedJson::array();
   for (const std::string& text : traces) {
-    Json trace = Json::parse(text);
-    for (Json& event : trace.at("traceEvents")) events.push_back(std::move(event));
+    SortedJson trace = SortedJson::parse(text);
+    for (SortedJson& event : trace.at("traceEvents")) events.push_back(std::move(event));
   }
   return TraceOf(std::move(events));
 }

@@ -3,11 +3,11 @@
 #include <map>
 
 #include "base/build_info.h"
+#include "base/log.h"
 #include "base/suggestion.h"
 #include "tools/cli/abrupt_end.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/flags.h"
-#include "tuner/format/remedy.h"
 #include "tuner/format/summary.h"
 
 namespace shakedown {
@@ -49,7 +49,7 @@ int Main(const std::string& command, const Strings& arguments) {
 
   const bool json = command == "--json" || std::ranges::count(arguments, "--json") > 0;
   const auto report = [&](const Error& error) {
-    std::cerr << "shakedown: " << Name(error.type()) << ": " << error.what() << "\n";
+    Logger::Console("shakedown: ").Failure(error);
     if (json) std::cout << ErrorJson(error);
   };
   try {
@@ -68,9 +68,7 @@ int Main(const std::string& command, const Strings& arguments) {
               << "--help`.\n";
     return 2;
   } catch (...) {
-    const Error error = CurrentError();
-    report(error);
-    std::cerr << Remedy(error.type()) << "\n";
+    report(CurrentError());
     return 1;
   }
 }

@@ -5,12 +5,12 @@
 #include <span>
 
 #include "base/build_info.h"
+#include "base/log.h"
 #include "base/strings.h"
 #include "comm/group_map.h"
 #include "tools/cli/abrupt_end.h"
 #include "tools/cli/run_flags.h"
 #include "tuner/cost/machine.h"
-#include "tuner/format/remedy.h"
 #include "tuner/launch/supervisor.h"
 
 namespace shakedown {
@@ -39,12 +39,10 @@ void HideToken(std::span<char*> words) {
 }
 
 // --token wins over --token_file, and that over the environment.
-void AddTokenFlags(Flags& flags, std::string& token) {
+void AddTokenFlags(Flags& flags, RunSettings& settings) {
+  std::string& token = settings.token;
   if (const char* const secret = std::getenv("SHAKEDOWN_TOKEN")) token = secret;
-  flags.Add("token", "TEXT",
-            "Refuse ranks that give another (default: SHAKEDOWN_TOKEN, or the launcher's job). A "
-            "--rendezvous beyond loopback needs one",
-            SetText(token));
+  AddRunFlagGroup(flags, settings, RunFlag::Group::kToken);
   flags.Add("token_file", "FILE", "Read the token from the first line of this file",
             [&](const std::string& file) {
               const Strings lines = Split(ReadFile(file), '\n');
@@ -74,8 +72,8 @@ int Main(std::span<char*> words) {
   flags.AddSwitch("version", "Name this build", version);
   AddRunFlags(flags, request.settings);
   flags.Section("On several hosts");
-  AddRendezvousFlag(flags, request.settings);
-  AddTokenFlags(flags, request.settings.token);
+  AddRunFlagGroup(flags, request.settings, RunFlag::Group::kRendezvous);
+  AddTokenFlags(flags, request.settings);
   flags.AddSwitch("allow_spares", "Let processes that the launcher starts beyond the ranks leave",
                   request.allows_spares);
   flags.Add("probe", "DIR", "Run no trial, but describe this host there, for `shakedown tune`",
@@ -104,9 +102,7 @@ int Main(std::span<char*> words) {
       throw Error(*request.usage_error);
     return SuperviseTrial(request) ? 0 : failure;
   } catch (...) {
-    const Error error = CurrentError();
-    std::cerr << "shakedown-trial: " << Name(error.type()) << ": " << error.what() << "\n";
-    if (!request.usage_error) std::cerr << Remedy(error.type()) << "\n";
+    Logger::Console("shakedown-trial: ").Failure(CurrentError());
     return failure;
   }
 }

@@ -54,7 +54,8 @@ void Classified(const Body& body) {
   } catch (const gloo::IoException& error) {
     Fail(ErrorType::kUnavailable, "lost the connection to another rank: {}", error.what());
   } catch (const gloo::EnforceNotMet& error) {
-    Fail(ErrorType::kExternal, "Gloo failed: {}", error.what());
+    Fail(ErrorType::kExternal, "Gloo failed: {}; GLOO_SOCKET_IFNAME chooses the network interface",
+         error.what());
   }
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <set>
 
+#include "base/strings.h"
 #include "comm/store.h"
 #include "comm/tcp/connection.h"
 
@@ -21,24 +22,25 @@ class RemoteStore : public Store {
   void Set(const std::string& key, const std::string& value) override;
   std::string Wait(const std::string& key) override;
 
-  // The calls below never wait for the server longer than they are told to.
-  void Post(const std::string& key, const std::string& value);
-  void Watch(const std::string& key) { Ask(Message::Verb::kWatch, key); }
-  void WatchPrefix(const std::string& prefix) { Ask(Message::Verb::kWatchPrefix, prefix); }
-  // Takes in what the server has sent, or sends within the time.
-  void Listen(double seconds);
-  // The watched entries that have come.
-  const std::map<std::string, std::string>& entries() const { return entries_; }
-  bool severed() const { return connection_->closed(); }
+  void Post(const std::string& key, const std::string& value) override;
+  std::optional<std::string> Claim(const std::string& key, const std::string& value) override;
+  std::optional<std::string> Find(const std::string& key) override;
+  bool WatchAll(const std::string& prefix) override;
+  Membership MembershipOf(int member) override;
+  bool IsSevered() const override { return connection_->closed(); }
 
  private:
-  void Ask(Message::Verb verb, const std::string& key);
+  void Watch(const std::string& key);
+  void WatchPrefix(const std::string& prefix);
+  // Takes in what the server has sent, or sends within the time.
+  void Listen(double seconds);
   void ListenUntil(const std::function<bool()>& done);
 
   Address address_;
   std::optional<Connection> connection_;
   std::optional<Message> greeting_;
   std::set<std::string> watched_;
+  Strings watched_prefixes_;
   std::map<std::string, std::string> entries_;
 };
 

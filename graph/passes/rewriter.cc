@@ -27,7 +27,7 @@ Values Rewriter::Mapped(Values old) const {
 }
 
 void Rewriter::Replace(ValueId old, ValueId replacement) {
-  Alias(old, builder_.Name(replacement, source_.name(old)));
+  Alias(old, builder_.Name(replacement, source_.name(old), source_.values[old].gradient_of));
   if (source_.values[old].stop_gradient) builder_.StopGradient(replacement);
 }
 
@@ -91,7 +91,7 @@ Program Rewriter::Run(const Rule& rule, const std::function<void()>& finish) {
     if (state.out != kNoValue) builder_.Store(state.name, Mapped(state.out), state.is_parameter);
   }
   for (const ValueId output : source_.outputs) builder_.Output(Mapped(output));
-  return std::move(builder_).Finish();
+  return std::move(builder_).FinishUnverified();
 }
 
 }  // namespace shakedown

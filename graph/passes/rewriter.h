@@ -7,7 +7,7 @@
 namespace shakedown {
 
 // Rebuilds a program op by op. A pass says what each op becomes; the rewriter carries over the
-// state, outputs, names, roles and stages, infers the new types, and verifies the result.
+// state, outputs, names and each op's role, stage and scope, and infers the new types.
 class Rewriter {
  public:
   // Must Copy the op, or Replace each of its outputs. A conditional block is one op to it.

@@ -2,19 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/verifier.h"
-
 namespace shakedown {
-namespace {
-
-void Renumber(Op& op, const std::function<void(ValueId&)>& renumber) {
-  for (Values& slot : op.inputs) std::ranges::for_each(slot, renumber);
-  for (Op& inner : op.body) Renumber(inner, renumber);
-  std::ranges::for_each(op.yields, renumber);
-  for (Values& slot : op.outputs) std::ranges::for_each(slot, renumber);
-}
-
-}  // namespace
 
 std::vector<bool> NeededOps(const Program& program, const Values& roots,
                             const std::vector<bool>& given) {
@@ -60,9 +48,8 @@ Program Subprogram(const Program& program, const std::vector<bool>& ops, const V
   for (size_t value = 0; value < used.size(); ++value) {
     if (used[value] && !written[value]) part.feeds.push_back(numbers[value]);
   }
-  for (Op& op : part.ops) Renumber(op, renumber);
+  for (Op& op : part.ops) RenumberValues(op, renumber);
   std::ranges::for_each(part.outputs, renumber);
-  Verify(part);
   return part;
 }
 

@@ -42,6 +42,12 @@ double Flops(const OpView& op) {
          static_cast<double>(op.Dims("K")[1]);
 }
 
+// The gradient computes the scores again: five matmuls for the four that are counted.
+Cost ExecutedCost(const OpView& op, Cost nominal) {
+  nominal.flops *= (op.Bool("causal") ? 0.5 : 1) * (op.Has("Out@GRAD") ? 1.25 : 1);
+  return nominal;
+}
+
 }  // namespace
 
 // Out = dropout(softmax(Q K^T / sqrt(width))) V for each head, without storing the weights.
@@ -60,7 +66,9 @@ void DefineAttention(OpRegistry& ops) {
             .flops = Flops,
             .precision = Precision::kLow,
             .random = true,
-            .drawn_like = "LogSumExp"};
+            .drawn_like = "LogSumExp",
+            .traits = {Trait::kContraction, Trait::kAttention},
+            .executed_cost = ExecutedCost};
   ops.Add(def);
 
   def.name += "_grad";

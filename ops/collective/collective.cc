@@ -46,7 +46,12 @@ OpDef Collective(std::string name, Attributes defaults = {},
                 }
                 for (int i = 0; i < op.Count("X"); ++i) op.Set("Out", result(op, op.Type("X", i)));
               },
-          .collective = true};
+          .traits = {Trait::kCollective}};
+}
+
+OpDef WithTrait(OpDef def, Trait trait) {
+  def.traits.Add(trait);
+  return def;
 }
 
 OpDef InPlace(OpDef def) {
@@ -74,7 +79,7 @@ OpDef SendReceive() {
                         "ring_id and peer must not be negative");
                 for (const TensorType& type : ListedTypes(op)) op.Set("Out", type);
               },
-          .collective = true};
+          .traits = {Trait::kCollective, Trait::kSendRecv}};
 }
 
 // One of `parts` equal runs along an axis: this rank's in the group or, without one, run `part`.
@@ -98,7 +103,9 @@ OpDef TakePart() {
                 std::string letters = Letters(op.Rank("X"));
                 letters[NormalizeAxis(op.Int("axis"), op.Rank("X"))] = '.';
                 return ShardingRule{.of_slot = {{"X", letters}, {"Out", letters}}, .linear = true};
-              }};
+              },
+          .traits = {Trait::kDataMovement, Trait::kLocalShard},
+          .executed_cost = ReadsOnlyItsResult};
 }
 
 OpDef Unchanged(std::string name) {
@@ -106,7 +113,8 @@ OpDef Unchanged(std::string name) {
           .inputs = {"X"},
           .outputs = {"Out"},
           .infer = [](Inference& op) { op.Set("Out", op.Type("X")); },
-          .sharding = LinearSharding};
+          .sharding = LinearSharding,
+          .traits = {Trait::kDataMovement}};
 }
 
 struct TrafficKind {
@@ -136,14 +144,16 @@ void DefineCollectives(OpRegistry& ops) {
   // `once` lets micro-batches share the result.
   OpDef sum = InPlace(Collective("c_allreduce_sum", {{"once", false}}));
   sum.sharding = LinearSharding;
-  ops.Add(sum);
-  for (const char* name : {"c_allreduce_max", "c_allreduce_min", "barrier"}) {
-    ops.Add(InPlace(Collective(name)));
+  ops.Add(WithTrait(sum, Trait::kAllReduce));
+  for (const char* name : {"c_allreduce_max", "c_allreduce_min"}) {
+    ops.Add(WithTrait(InPlace(Collective(name)), Trait::kAllReduce));
   }
+  ops.Add(WithTrait(InPlace(Collective("barrier")), Trait::kBarrier));
   // A root is a position in the group, not a global rank. Away from it, the reduction gives X.
   ops.Add(InPlace(Collective("c_broadcast", {{"root", 0}})));
   ops.Add(InPlace(Collective("c_reduce_sum", {{"root_id", 0}})));
-  ops.Add(Collective("c_allgather", {{"nranks", 1}, {"once", false}}, Gathered));
+  ops.Add(WithTrait(Collective("c_allgather", {{"nranks", 1}, {"once", false}}, Gathered),
+                    Trait::kAllGather));
   ops.Add(Collective("c_reducescatter", {{"nranks", 1}}, Scattered));
   ops.Add(Collective("alltoall"));
   ops.Add(SendReceive());
@@ -152,9 +162,9 @@ void DefineCollectives(OpRegistry& ops) {
   // The sum of X over a step's micro-batches, which unrolling writes out.
   OpDef accumulation = Unchanged("sum_micro_batches");
   accumulation.view = true;
-  ops.Add(accumulation);
+  ops.Add(WithTrait(accumulation, Trait::kMicroBatchSum));
   // A copy on the device of a variable that is kept on the host.
-  ops.Add(Unchanged("memcpy_h2d"));
+  ops.Add(WithTrait(Unchanged("memcpy_h2d"), Trait::kHostToDevice));
 
   // The trial makes its groups from the context's group map, so these must open no socket.
   for (const char* name : {"gen_nccl_id", "c_gen_nccl_id", "c_comm_init"}) ops.Ignore(name);

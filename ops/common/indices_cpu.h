@@ -27,8 +27,10 @@ class Indices {
     for (int64_t i = 0; i < size_; ++i) {
       const int64_t index = (*this)[i];
       if ((index >= 0 && index < limit) || index == exempt) continue;
-      Fail(ErrorType::kOutOfRange, "element {} of {} is {}, outside the range [0, {})", i, name_,
-           index, limit);
+      Fail(ErrorType::kOutOfRange,
+           "element {} of {} is {}, outside the range [0, {}); check the data against --vocab_size "
+           "and --token_type",
+           i, name_, index, limit);
     }
   }
 

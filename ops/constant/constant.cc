@@ -33,6 +33,11 @@ HostTensor FillValue(const OpView& op, DType dtype) {
 }
 
 HostTensor ListedValues(const OpView& op, DType dtype) {
+  if (const HostTensor* const dense = op.Dense("tensor")) {
+    HostTensor flat = *dense;
+    flat.type.shape = {dense->type.elements()};
+    return flat;
+  }
   for (const char* name : {"bool_values", "int32_values", "int64_values"}) {
     if (!op.IntList(name).empty()) return TensorOf(op.IntList(name), dtype);
   }
@@ -109,6 +114,11 @@ void InferBatchSizeLike(Inference& op) {
 
 void InferAssignValue(Inference& op) {
   const TensorType type = TypeFromAttributes(op);
+  if (const HostTensor* const dense = op.Dense("tensor")) {
+    Require(dense->type == type, "a tensor of {} is given for {}", ToString(dense->type),
+            ToString(type));
+    if (!CanBeKnown(type)) return op.Set("Out", type);
+  }
   const int64_t given = ListedValues(op, type.dtype).type.elements();
   Require(given == type.elements(), "{} values are given for {}", given, ToString(type));
   SetConstant(op, type);
@@ -126,6 +136,14 @@ HostTensor ConstantElements(const OpView& op, DType dtype) {
   if (op.def().name == "size") return TensorOf(Ints{op.Size("Input")}, dtype);
   if (op.def().name == "range") return Progression(op).Elements();
   return op.def().name == "assign_value" ? ListedValues(op, dtype) : FillValue(op, dtype);
+}
+
+ValueId EmitConstant(Builder& builder, HostTensor tensor) {
+  const TensorType type = tensor.type;
+  return builder.Emit("assign_value", {},
+                      {{"shape", type.shape},
+                       {"dtype", Code(type.dtype)},
+                       {"tensor", Constant(std::move(tensor))}});
 }
 
 std::vector<Slot> ShapeInputs() {
@@ -186,7 +204,8 @@ void DefineConstants(OpRegistry& ops) {
                         {"int64_values", Ints()},
                         {"fp32_values", Reals()},
                         {"fp64_values", Reals()},
-                        {"values", Reals()}},
+                        {"values", Reals()},
+                        {"tensor", Constant()}},
            .infer = InferAssignValue});
 
   ops.Add({.name = "shape",

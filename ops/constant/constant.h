@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/builder.h"
 #include "graph/host_tensor.h"
 #include "graph/op_view.h"
 
@@ -7,6 +8,9 @@ namespace shakedown {
 
 // What a constant op writes: all the elements, or one that fills the tensor.
 HostTensor ConstantElements(const OpView& op, DType dtype);
+
+// Adds an op that gives this tensor, which all copies of the program then share.
+ValueId EmitConstant(Builder& builder, HostTensor tensor);
 
 // The inputs that override the `shape` attribute of an op that makes a tensor from nothing.
 std::vector<Slot> ShapeInputs();

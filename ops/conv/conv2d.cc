@@ -98,7 +98,8 @@ void DefineConv2d(OpRegistry& ops) {
             .gradient = UseGradOp,
             .sharding = ConvSharding,
             .flops = Flops,
-            .precision = Precision::kLow};
+            .precision = Precision::kLow,
+            .traits = {Trait::kContraction}};
   ops.Add(def);
 
   def.name = "conv2d_grad";

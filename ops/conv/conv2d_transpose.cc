@@ -93,7 +93,8 @@ void DefineConv2dTranspose(OpRegistry& ops) {
            .gradient = TransposedGradient,
            .sharding = TransposedSharding,
            .flops = TransposedFlops,
-           .precision = Precision::kLow});
+           .precision = Precision::kLow,
+           .traits = {Trait::kContraction}});
 }
 
 }  // namespace shakedown

@@ -45,7 +45,8 @@ void Define(OpRegistry& ops, const Activation& activation) {
                 },
             .precision = activation.precision,
             .overwrites = {{"Out", "X"}},
-            .keeps_zeros = activation.keeps_zeros};
+            .keeps_zeros = activation.keeps_zeros,
+            .traits = {Trait::kElementwise}};
   def.inputs.insert(def.inputs.end(), activation.more_inputs.begin(), activation.more_inputs.end());
   ops.Add(def);
   if (activation.saved.empty()) return;

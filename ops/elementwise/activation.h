@@ -24,6 +24,8 @@ inline float SwishBeta(const OpView& op) {
   return op.attributes().contains("beta") ? op.Float("beta") : 1;
 }
 
+using ActivationFilter = bool (*)(const OpView&);
+
 // An activation's function, with the op's attributes if it takes any.
 template <typename Function>
 Function FunctionOf(const OpView& op) {

@@ -70,7 +70,8 @@ OpDef Binary(std::string name, std::function<void(Inference&)> infer) {
           .defaults = {{"axis", -1}},
           .infer = std::move(infer),
           .sharding = BinarySharding,
-          .overwrites = {{"Out", "X"}, {"Out", "Y"}}};
+          .overwrites = {{"Out", "X"}, {"Out", "Y"}},
+          .traits = {Trait::kElementwise}};
 }
 
 // The pieces that the gradient rules are written in.
@@ -172,7 +173,8 @@ OpDef Unary(std::string name, std::function<void(Inference&)> infer) {
               [](const OpView& op) {
                 return ElementwiseSharding(op, {"X", "Out"});
               },
-          .overwrites = {{"Out", "X"}}};
+          .overwrites = {{"Out", "X"}},
+          .traits = {Trait::kElementwise}};
 }
 
 }  // namespace

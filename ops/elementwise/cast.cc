@@ -40,7 +40,8 @@ void DefineCast(OpRegistry& ops) {
                  rule.linear = IsFloat(op.Type("X").dtype) && IsFloat(op.Type("Out").dtype);
                  return rule;
                },
-           .overwrites = {{"Out", "X"}}});
+           .overwrites = {{"Out", "X"}},
+           .traits = {Trait::kElementwise, Trait::kCast}});
 }
 
 }  // namespace shakedown

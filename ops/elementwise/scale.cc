@@ -38,7 +38,8 @@ void DefineScale(OpRegistry& ops) {
                  rule.linear = op.Real("bias") == 0;
                  return rule;
                },
-           .overwrites = {{"Out", "X"}}});
+           .overwrites = {{"Out", "X"}},
+           .traits = {Trait::kElementwise}});
 
   ops.Add({.name = "increment",
            .inputs = {"X"},
@@ -49,7 +50,8 @@ void DefineScale(OpRegistry& ops) {
                  op.RequireSize("X", 1);
                  op.Set("Out", op.Type("X"));
                },
-           .overwrites = {{"Out", "X"}}});
+           .overwrites = {{"Out", "X"}},
+           .traits = {Trait::kElementwise}});
 }
 
 }  // namespace shakedown

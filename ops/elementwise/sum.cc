@@ -26,7 +26,8 @@ void DefineSum(OpRegistry& ops) {
                  rule.linear = true;
                  return rule;
                },
-           .overwrites = {{"Out", "X"}}});
+           .overwrites = {{"Out", "X"}},
+           .traits = {Trait::kElementwise, Trait::kAddN}});
 }
 
 }  // namespace shakedown

@@ -57,9 +57,13 @@ void DefineLookupTable(OpRegistry& ops) {
               .infer = [](Inference& op) { op.Set("Out", OutputType(op)); },
               .gradient = UseGradOp,
               .sharding = ShardingRuleOf,
-              .keeps_zeros = true};
+              .keeps_zeros = true,
+              .traits = {Trait::kEmbedding},
+              .executed_cost = ReadsOnlyItsResult};
     def.defaults.merge(name == "c_embedding" ? Attributes{{"start_index", 0}, {"vocab_size", -1}}
                                              : ClassRange::Defaults());
+    // Paddle's vocabulary-parallel embedding is sharded already.
+    if (name == "c_embedding") def.traits = {};
     ops.Add(def);
 
     def.name += "_grad";

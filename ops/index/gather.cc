@@ -64,7 +64,8 @@ OpDef Gathering(std::string name, Attributes defaults) {
           .outputs = {"Out"},
           .defaults = std::move(defaults),
           .infer = InferGather,
-          .gradient = GatherGradient};
+          .gradient = GatherGradient,
+          .traits = {Trait::kDataMovement}};
 }
 
 }  // namespace

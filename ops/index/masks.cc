@@ -60,7 +60,8 @@ void DefineMasks(OpRegistry& ops) {
                [](const OpView& op) {
                  return ElementwiseSharding(op, {"Condition", "X", "Y", "Out"});
                },
-           .overwrites = {{"Out", "X"}, {"Out", "Y"}}});
+           .overwrites = {{"Out", "X"}, {"Out", "Y"}},
+           .traits = {Trait::kElementwise}});
 
   ops.Add({.name = "tril_triu",
            .inputs = {"X"},

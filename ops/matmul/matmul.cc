@@ -94,7 +94,8 @@ OpDef Matmul(std::string name, Attributes defaults, ShardingRule (*rule)(const O
                        static_cast<double>(MatmulShape::Of(op).k);
               },
           .precision = Precision::kLow,
-          .keeps_zeros = true};
+          .keeps_zeros = true,
+          .traits = {Trait::kContraction}};
 }
 
 }  // namespace

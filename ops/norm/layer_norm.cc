@@ -66,10 +66,12 @@ void DefineLayerNorm(OpRegistry& ops) {
             .gradient = UseGradOp,
             .sharding = LayerNormSharding,
             .precision = Precision::kFull,
-            .overwrites = {{"Y", "X"}}};
+            .overwrites = {{"Y", "X"}},
+            .traits = {Trait::kLayerNorm}};
   ops.Add(def);
 
   def.name = "layer_norm_grad";
+  def.traits = {};
   def.inputs = {"X",
                 Slot("Scale").Optional().Fp32(),
                 Slot("Bias").Optional().Fp32().ShapeOnly(),

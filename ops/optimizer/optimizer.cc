@@ -16,7 +16,8 @@ OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scal
             .inputs = {"Param", "Grad", Slot("LearningRate").Fp32().Typically(1e-3, 1e-3)},
             .defaults = std::move(defaults),
             .precision = Precision::kFull,
-            .keeps_zeros = true};
+            .keeps_zeros = true,
+            .traits = {Trait::kOptimizerUpdate}};
   Strings updated = {"Param"};
   Strings like_param = {"Param", "ParamOut", "Grad"};
   for (const std::string& moment : moments) {

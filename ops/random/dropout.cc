@@ -39,7 +39,8 @@ void DefineDropout(OpRegistry& ops) {
                },
            .overwrites = {{"Out", "X"}},
            .keeps_zeros = true,
-           .random = true});
+           .random = true,
+           .traits = {Trait::kElementwise}});
 
   ops.Add({.name = "dropout_grad",
            .inputs = {"Mask", "Out@GRAD"},
@@ -57,7 +58,8 @@ void DefineDropout(OpRegistry& ops) {
                  return ElementwiseSharding(op, {"Mask", "Out@GRAD", "X@GRAD"});
                },
            .overwrites = {{"X@GRAD", "Out@GRAD"}},
-           .keeps_zeros = true});
+           .keeps_zeros = true,
+           .traits = {Trait::kElementwise}});
 }
 
 }  // namespace shakedown

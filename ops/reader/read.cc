@@ -17,7 +17,8 @@ void DefineRead(OpRegistry& ops) {
   ops.Add({.name = "read",
            .outputs = {Slot("Out").Variadic()},
            .defaults = ListedTypeAttributes({}),
-           .infer = Infer});
+           .infer = Infer,
+           .traits = {Trait::kDataSource}});
 }
 
 Program WithReader(Program program, const OpRegistry& registry) {

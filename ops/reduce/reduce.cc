@@ -118,7 +118,8 @@ OpDef Reduction(std::string name, Parts parts, std::function<void(GradientBuilde
           .gradient = std::move(gradient),
           .sharding = rule,
           .precision = parts == Parts::kDoNotCombine ? Precision::kFollow : Precision::kFull,
-          .keeps_zeros = parts == Parts::kAdd};
+          .keeps_zeros = parts == Parts::kAdd,
+          .traits = {Trait::kReduction}};
 }
 
 OpDef AlongDimensions(OpDef def) {

@@ -149,7 +149,8 @@ void DefineConcat(OpRegistry& ops) {
            .defaults = {{"axis", 0}},
            .infer = InferConcat,
            .gradient = [](GradientBuilder& g) { SplitAmongInputs(g, g.Grad("Out"), false); },
-           .sharding = AllButAxis});
+           .sharding = AllButAxis,
+           .traits = {Trait::kDataMovement}});
 
   ops.Add({.name = "stack",
            .inputs = {Slot("X").Variadic()},
@@ -157,7 +158,8 @@ void DefineConcat(OpRegistry& ops) {
            .defaults = {{"axis", 0}},
            .infer = InferStack,
            .gradient = [](GradientBuilder& g) { SplitAmongInputs(g, g.Grad("Y"), true); },
-           .sharding = StackSharding});
+           .sharding = StackSharding,
+           .traits = {Trait::kDataMovement}});
 
   ops.Add({.name = "unstack",
            .inputs = {"X"},
@@ -165,7 +167,8 @@ void DefineConcat(OpRegistry& ops) {
            .defaults = {{"axis", 0}},
            .infer = InferUnstack,
            .gradient = UnstackGradient,
-           .sharding = StackSharding});
+           .sharding = StackSharding,
+           .traits = {Trait::kDataMovement}});
 
   ops.Add({.name = "split",
            .inputs = {"X", axis_tensor, Slot("SectionsTensorList").Overrides("sections")},
@@ -173,7 +176,8 @@ void DefineConcat(OpRegistry& ops) {
            .defaults = {{"axis", 0}, {"num", 0}, {"sections", Ints()}},
            .infer = InferSplit,
            .gradient = SplitGradient,
-           .sharding = AllButAxis});
+           .sharding = AllButAxis,
+           .traits = {Trait::kDataMovement}});
 }
 
 }  // namespace shakedown

@@ -34,7 +34,8 @@ OpDef Expand(std::string name, std::vector<Slot> inputs, const std::string& attr
           .infer = InferExpand,
           .gradient = ExpandGradient,
           .sharding = ExpandSharding,
-          .shape_attribute = attribute};
+          .shape_attribute = attribute,
+          .traits = {Trait::kDataMovement, Trait::kBroadcast}};
 }
 
 }  // namespace

@@ -125,7 +125,8 @@ void DefinePad(OpRegistry& ops) {
             .defaults = {{"paddings", Ints()}, {"pad_value", 0.0}},
             .infer = InferPad,
             .gradient = PadGradient,
-            .sharding = PadSharding};
+            .sharding = PadSharding,
+            .traits = {Trait::kDataMovement}};
   ops.Add(def);
 
   def.name = "pad2d";

@@ -109,7 +109,9 @@ void DefineSlice(OpRegistry& ops) {
                    {"decrease_axis", Ints()}},
       .infer = InferSlice,
       .gradient = UseGradOp,
-      .sharding = SliceSharding};
+      .sharding = SliceSharding,
+      .traits = {Trait::kDataMovement},
+      .executed_cost = ReadsOnlyItsResult};
   DefineWithGradient(ops, def);
 
   def.name = "strided_slice";

@@ -36,7 +36,8 @@ OpDef Tile(std::string name, const char* tensor, const std::string& attribute) {
           .defaults = {{attribute, Ints()}},
           .infer = InferTile,
           .gradient = TileGradient,
-          .sharding = TileSharding};
+          .sharding = TileSharding,
+          .traits = {Trait::kDataMovement}};
 }
 
 }  // namespace

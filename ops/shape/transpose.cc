@@ -49,7 +49,8 @@ void DefineTranspose(OpRegistry& ops) {
            .defaults = {{"axis", Ints()}},
            .infer = InferTranspose,
            .gradient = TransposeGradient,
-           .sharding = TransposeSharding});
+           .sharding = TransposeSharding,
+           .traits = {Trait::kDataMovement, Trait::kTranspose}});
 }
 
 }  // namespace shakedown

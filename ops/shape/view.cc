@@ -39,7 +39,8 @@ OpDef View(std::string name, Strings older_names, Attributes defaults,
       .gradient =
           [](GradientBuilder& g) { g.Set("X", Reshaped(g.builder(), g.Grad("Out"), g.Dims("X"))); },
       .sharding = ViewSharding,
-      .view = true};
+      .view = true,
+      .traits = {Trait::kDataMovement}};
 }
 
 // 0 copies a dimension, and -1 takes what is left.

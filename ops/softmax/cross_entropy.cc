@@ -123,6 +123,8 @@ void DefineSplit(OpRegistry& ops, OpDef def) {
            .sharding = CrossEntropySharding});
 
   def.name = "split_cross_entropy";
+  // It is sharded over its classes already.
+  def.traits = {};
   def.inputs.push_back(Slot("LogSumExps").Fp32());
   def.infer = [=, infer = def.infer](Inference& op) {
     op.RequireType("LogSumExps",
@@ -171,7 +173,8 @@ void DefineCrossEntropy(OpRegistry& ops) {
             .gradient = Gradient,
             .sharding = CrossEntropySharding,
             .precision = Precision::kFull,
-            .overwrites = {{"Softmax", "Logits"}}};
+            .overwrites = {{"Softmax", "Logits"}},
+            .traits = {Trait::kCrossEntropy}};
   ops.Add(def);
   def.defaults.merge(ClassRange::Defaults());
   DefineSplit(ops, def);

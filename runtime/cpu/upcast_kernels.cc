@@ -73,7 +73,7 @@ Launch BindUpcast(const Binding& half, const KernelRegistry& kernels) {
   }
   environment.addresses = addresses;
   environment.workspace += fp32.bytes;
-  before.push_back(kernels.Choose(in_fp32.view()).bind({fp32.view(), environment}));
+  before.push_back(kernels.Choose(fp32.view()).bind({fp32.view(), environment}));
   before.insert(before.end(), after.begin(), after.end());
   return InSequence(std::move(before));
 }

@@ -58,7 +58,7 @@ void AsFile(std::string_view bytes, const Read& read) {
 
 void Context(std::string_view input) {
   const TrialContext context = ParseContext(input);
-  LoadedTrial trial = LoadPrograms(context, Known().ops);
+  LoadedTrial trial = LoadPrograms(*OpenPrograms(context), context, Known().ops);
   const ExecutionPlan plan =
       PlanExecution(std::move(trial.startup), std::move(trial.main), Known().kernels);
   Dataset dataset(trial.dataset, "/nonexistent", context.seed);
@@ -146,6 +146,10 @@ class Choices {
   void Change(int64_t& number) { number = Integer(); }
   void Change(double& number) { number = Real(); }
   void Change(std::string& word) { word = Word(); }
+  void Change(Constant& constant) {
+    constant = Constant(HostTensor(
+        {Below(2) == 0 ? DType::kFloat32 : DType::kInt64, {1 + static_cast<int64_t>(Below(8))}}));
+  }
   template <typename Element>
   void Change(std::vector<Element>& list) {
     if (list.empty() || Below(3) == 0) list.resize(Below(11));
@@ -205,8 +209,9 @@ void OpAttributes(std::string_view input) {
   if (const Differentiated gradient(Known().ops, forward); gradient.exists()) RunOnce(gradient);
 }
 
-std::string ContextOf(const Program& program) {
-  TrialContext context{.main_program = Serialize(Export(program))};
+std::string ContextOf(const Program& program, bool as_ir) {
+  TrialContext context{.main_program = as_ir ? Serialize(program) : Serialize(Export(program)),
+                       .program_format = as_ir ? ProgramFormat::kIr : ProgramFormat::kProgramDesc};
   for (const ValueId feed : program.feeds)
     context.dataset.fields.push_back({program.name(feed), program.type(feed)});
   return Serialize(context);
@@ -257,7 +262,7 @@ Strings SeedsOf(std::string_view target) {
 
   Strings seeds;
   if (target == "context")
-    seeds = {Sample("v1/trial/profile_ctx.0"), Sample("v2/trial/profile_ctx.1")};
+    seeds = {Sample("v2/trial/profile_ctx.1"), Sample("v2/pipeline/profile_ctx.0")};
   if (target == "text") {
     seeds = {R"(param %w: f32[4]  state %on: bool[1]
       if %on { scale(X=%w) {scale=0.5} -> (Out=%half) @optimize  yield [%half] } else [%w] -> [%w#1]
@@ -269,7 +274,7 @@ Strings SeedsOf(std::string_view target) {
     const Program program = row.Build(Known().ops);
     seeds.push_back(target == "text" ? ToText(program)
                     : target == "context"
-                        ? ContextOf(program)
+                        ? ContextOf(program, i % 2 == 0)
                         : std::string{static_cast<char>(i), static_cast<char>(i / 256)});
   }
   return seeds;

@@ -24,7 +24,7 @@ void ForEachRow(const std::function<void(const OpRow&, const Program&, const OpV
     try {
       const Program program = row.Build(Ops());
       const OpView op(program, program.ops.back());
-      if (!op.def().collective && op.def().name != "read") check(row, program, op);
+      if (!op.Is(Trait::kCollective) && op.def().name != "read") check(row, program, op);
     } catch (const std::exception& error) {
       ADD_FAILURE() << error.what();
     }
@@ -332,7 +332,8 @@ TEST(OpTable, ShardingRulesSayHowOpsSplit) {
     }
   });
   for (const auto& [name, def] : Ops().all())
-    EXPECT_TRUE(!def.sharding || def.collective || checked.contains(name)) << name;
+    EXPECT_TRUE(!def.sharding || def.traits.Has(Trait::kCollective) || checked.contains(name))
+        << name;
 }
 
 void ExpectRefused(const OpRow& row, const std::string& attribute) {

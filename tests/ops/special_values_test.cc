@@ -67,7 +67,7 @@ TEST(SpecialValues, NoOpHidesANaN) {
     if (op.def().name == "update_loss_scaling") continue;
     if (inputs.empty() || inputs[0].type.dtype != DType::kFloat32 ||
         op.def().inputs[0].shape_only || !IsFloat(program.type(program.outputs[0]).dtype) ||
-        op.def().collective || selects) {
+        op.Is(Trait::kCollective) || selects) {
       continue;
     }
     for (const size_t position :

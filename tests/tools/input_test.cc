@@ -249,7 +249,7 @@ TEST_F(Input, OverwritingATrialKeepsTheUsersFiles) {
 }
 
 TEST_F(Input, OverwritingAReleasedTrialRemovesItsResult) {
-  fs::copy(TestFile("data/v1/trial"), Path("trial"), fs::copy_options::recursive);
+  fs::copy(TestFile("data/v2/trial"), Path("trial"), fs::copy_options::recursive);
   Save("trial/rank.1.log", "[rank 1] done\n");
   Pack("trial", Mlp("--overwrite"));
   EXPECT_EQ(Manifest(Path("trial")).names(), std::set<std::string>{"profile_ctx.0"});

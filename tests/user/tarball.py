@@ -40,7 +40,7 @@ class Tarball(unittest.TestCase):
         module = "lib/libshakedown_cuda.so"
         self.assertEqual((self.prefix / module).exists(), (BUILD / module).exists())
         protos = {file.name for file in self.prefix.glob("share/shakedown/*.proto")}
-        self.assertEqual(protos, {"context.proto", "program_desc.proto"})
+        self.assertEqual(protos, {"context.proto", "program.proto", "program_desc.proto"})
         texts = [file.read_text() for file in self.prefix.glob("lib/cmake/*/*")]
         for file in [*self.prefix.glob("bin/*"), *self.prefix.glob("lib/*.so")]:
             texts.append(self.output_of("readelf", "--dynamic", file))

@@ -10,7 +10,6 @@
 #include <map>
 
 #include "base/process.h"
-#include "tuner/format/remedy.h"
 #include "tuner/format/summary.h"
 
 namespace shakedown {
@@ -104,16 +103,13 @@ void OnTerminate() {
 }  // namespace
 
 void ReportAbruptEnds(const std::string& program, bool json) {
-  const auto words_for = [&](const Error& error, const std::string& advice) {
-    return LastWords{
-        fmt::format("{}: {}: {}\n{}", program, Name(error.type()), error.what(), advice),
-        json ? ErrorJson(error) : ""};
+  const auto words_for = [&](const Error& error) {
+    return LastWords{fmt::format("{}: {}: {}\n", program, Name(error.type()), error.what()),
+                     json ? ErrorJson(error) : ""};
   };
   handlers = new Handlers;
   if (json) std::cout.rdbuf(&handlers->output);
-  handlers->on_out_of_memory =
-      words_for({ErrorType::kResourceExhausted, "the host is out of memory"},
-                fmt::format("{}\n", Remedy(ErrorType::kResourceExhausted)));
+  handlers->on_out_of_memory = words_for(OutOfHostMemory());
   std::set_terminate(OnTerminate);
 
   struct sigaction action {};
@@ -121,7 +117,7 @@ void ReportAbruptEnds(const std::string& program, bool json) {
   sigfillset(&action.sa_mask);
   for (const int signal : kStopSignals) {
     handlers->on_signal[signal] =
-        words_for({ErrorType::kFatal, "stopped by " + DescribeSignal(signal)}, "");
+        words_for({ErrorType::kFatal, "stopped by " + DescribeSignal(signal)});
   }
   for (const int signal : kStopSignals) {
     struct sigaction before {};

@@ -57,7 +57,7 @@ void AddFlags(Flags& flags, BenchRequest& request) {
   AddTimingFlags(flags, request.settings);
   AddLauncherFlags(flags, request.settings);
   flags.Section("What to record");
-  AddProgressFlag(flags, request.settings);
+  AddRunFlagGroup(flags, request.settings, RunFlag::Group::kProgress);
 }
 
 // The older command had other flags, and another model.

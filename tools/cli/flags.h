@@ -6,15 +6,10 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/flag_values.h"
 #include "graph/attribute.h"
 
 namespace shakedown {
-
-// A fault in the command line, for which the exit status is 2.
-class UsageError : public Error {
- public:
-  explicit UsageError(const std::string& message) : Error(ErrorType::kInvalidArgument, message) {}
-};
 
 // The flags of one command. Names are spelled with underscores, and dashes are accepted too.
 class Flags {
@@ -73,16 +68,8 @@ class Flags {
   Strings* positionals_ = nullptr;
 };
 
-// These read one value, and say what was expected when they cannot.
-int64_t WholeNumber(const std::string& text, int64_t least, int64_t most = INT32_MAX);
-double NonNegativeNumber(const std::string& text);
-// Such as "16B", "512MiB" or "1.5GB". A bare number is bytes.
-int64_t ByteSize(const std::string& text);
-std::string OneOf(const std::string& text, const Strings& choices);
 // Splits a command line at blanks, with a shell's quotes and backslashes and nothing else of it.
 Strings CommandWords(const std::string& text);
-// "NAME=VALUE", split at the first "=".
-std::pair<std::string, std::string> NameAndValue(const std::string& text);
 
 template <typename Target>
 Flags::Setter SetText(Target& target) {

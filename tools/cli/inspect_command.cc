@@ -23,7 +23,7 @@ int InspectCommand(const Strings& arguments) {
   RunSettings settings;
   Flags flags(kInspectIntroduction);
   flags.SetPositional("PATH", path);
-  AddThreadsFlag(flags, settings);
+  AddRunFlagGroup(flags, settings, RunFlag::Group::kThreads);
   flags.AddSwitch("json", "Print one JSON document", json);
   if (!flags.Parse(arguments)) return 0;
 

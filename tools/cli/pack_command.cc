@@ -1,12 +1,14 @@
 #include <iostream>
-#include <nlohmann/json.hpp>
 
+#include "base/json.h"
+#include "base/log.h"
 #include "base/strings.h"
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/notes.h"
 #include "tuner/format/run_settings.h"
+#include "tuner/pack/ir_dump.h"
 
 namespace shakedown {
 namespace {
@@ -27,6 +29,7 @@ constexpr const char* kPaddleSection = "From Paddle files";
 
 struct PackRequest {
   std::string out;
+  std::string dump_ir;
   bool overwrite = false;
   bool json = false;
   ModelRequest model;
@@ -42,6 +45,8 @@ void AddCommonFlags(Flags& flags, PackRequest& request) {
             });
   flags.AddSwitch("overwrite", "Replace a saved trial in DIR, with its result and logs",
                   request.overwrite);
+  flags.Add("dump_ir", "DIR", "With --model, write the program there as text after each pass",
+            SetText(request.dump_ir));
   flags.AddSwitch("json", "Print one JSON document", request.json);
 }
 
@@ -71,6 +76,7 @@ TrialDraft Draft(const Flags& flags, PackRequest& request, const Strings& argume
   if (!from_model && request.paddle.main.empty()) throw UsageError("give --model or --main");
   const Strings recipe = flags.GivenIn(ModelRequest::kRecipeSection);
   Strings misplaced = flags.GivenIn(from_model ? kPaddleSection : ModelRequest::kModelSection);
+  if (!from_model && flags.Given("dump_ir")) misplaced.emplace_back("--dump_ir");
   if (!from_model) misplaced.insert(misplaced.end(), recipe.begin(), recipe.end());
   if (!misplaced.empty()) {
     throw UsageError(
@@ -83,7 +89,8 @@ TrialDraft Draft(const Flags& flags, PackRequest& request, const Strings& argume
   }
   model.Settle(flags, "pack", arguments);
   model.source.strategy = model.OneStrategy(1);
-  return DraftFromModel(model.source, model.options, ops);
+  return DraftFromModel(model.source, model.options, ops,
+                        request.dump_ir.empty() ? PassObserver() : DumpIrInto(request.dump_ir));
 }
 
 }  // namespace
@@ -101,15 +108,14 @@ int PackCommand(const Strings& arguments) {
   const std::optional<std::string> obstacle = SaveTrial(draft, request.out, request.overwrite, ops);
   const TrialContext& context = draft.context;
   for (const std::string& note : draft.notes) Note(note);
-  if (obstacle) std::cerr << "shakedown: warning: this trial will not run: " << *obstacle << "\n";
+  if (obstacle) Logger::Console("shakedown: ").Warning("this trial will not run: " + *obstacle);
   if (request.json) {
-    using Json = nlohmann::ordered_json;
     const Json json = {{"schema_version", 1},
                        {"ErrorType", nullptr},
                        {"folder", request.out},
                        {"world_size", context.world_size},
                        {"warning", obstacle ? Json(*obstacle) : Json()}};
-    std::cout << json.dump(2, ' ', false, Json::error_handler_t::replace) << "\n";
+    std::cout << JsonText(json);
     return 0;
   }
   std::cout << fmt::format("Packed {} for {} rank(s) in {}\n", context.model, context.world_size,

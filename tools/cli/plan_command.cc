@@ -45,7 +45,7 @@ void AddFlags(Flags& flags, PlanRequest& request) {
   flags.AddSwitch("json", "Print one JSON document", request.json);
   request.model.AddDataFlags(flags);
   request.model.AddModelFlags(flags, "Plan just this one. May be repeated");
-  request.space.AddFlags(flags);
+  AddSpaceFlags(flags, request.space);
 }
 
 void RefuseIgnoredFlags(const Flags& flags) {

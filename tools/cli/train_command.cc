@@ -210,14 +210,14 @@ int RunAndReport(const Flags& flags, const TrainRequest& request, const ModelPac
     Note(text);
   };
   const auto summarize = [&](const TrainingOutcome& outcome) {
-    return TrainingSummary(outcome, packer.model(), command).Json();
+    return TrainingSummary(outcome, packer.model(), command).ToJson();
   };
   const TrainingOutcome outcome = Train(packer, request.options, {show, note, summarize});
   bar.reset();
   NoteFlagsOfOtherDevice(flags, outcome.result.device);
 
   const TrainingSummary summary(outcome, packer.model(), command);
-  std::cout << (request.json ? summary.Json() : request.yaml ? summary.Yaml() : summary.Text());
+  std::cout << (request.json ? summary.ToJson() : request.yaml ? summary.ToYaml() : summary.Text());
   return outcome.result.error_type ? 1 : 0;
 }
 

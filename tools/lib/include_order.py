@@ -69,6 +69,7 @@ def add_include(includes: Includes, file: Path, header: Path) -> None:
 
 def faults_of(root: Path) -> Iterator[str]:
     includes: Includes = defaultdict(set)
+    shared_headers = set()
     for top in sorted({folder.split("/")[0] for folder in LEVELS}):
         for path in sorted((root / top).rglob("*")):
             if path.suffix not in (".cc", ".h", ".cu", ".cuh"):
@@ -82,6 +83,11 @@ def faults_of(root: Path) -> Iterator[str]:
                     yield f"{file}:{number}: {fault}"
                 if is_ours:
                     add_include(includes, file, Path(include[2]))
+                if is_ours and Path(include[2]).parent != file.parent:
+                    shared_headers.add(root / include[2])
+    for header in sorted(shared_headers):
+        if header.exists() and not header.read_text().startswith("//"):
+            yield f"{header}: another folder uses it, so it must open with its contract"
     try:
         graphlib.TopologicalSorter(includes).prepare()
     except graphlib.CycleError as cycle:

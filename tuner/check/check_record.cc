@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <boost/algorithm/string/replace.hpp>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -18,46 +17,41 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunFigures, profile_start_step, profile_end_s
 
 namespace {
 
-using Json = nlohmann::json;
-
-Json EntryOf(const Observation& observation) {
+SortedJson EntryOf(const Observation& observation) {
   return {{"hashes", observation.hashes},
           {"plan", observation.plan},
-          {"run", observation.run ? Json(*observation.run) : Json()}};
+          {"run", observation.run ? SortedJson(*observation.run) : SortedJson()}};
 }
 
-Observation FromEntry(const Json& entry) {
+Observation FromEntry(const SortedJson& entry) {
   try {
     Observation observation;
     entry.at("hashes").get_to(observation.hashes);
     entry.at("plan").get_to(observation.plan);
     if (!entry.at("run").is_null()) entry["run"].get_to(observation.run.emplace());
     return observation;
-  } catch (const Json::exception& error) {
+  } catch (const SortedJson::exception& error) {
     Fail(ErrorType::kInvalidArgument, "the entry is damaged: {}", error.what());
   }
 }
 
 CheckRecord ParseCheckRecord(std::string_view text) {
   try {
-    RequireModestJson(text, kMaxRecordBytes);
-    const Json json = Json::parse(text);
+    const auto json = ParseJson<SortedJson>(text, kMaxRecordBytes);
     Require(json.contains("record_version"), "not a record that `check --record` wrote");
     if (json["record_version"].get<int64_t>() > kCheckRecordVersion) {
       Fail(ErrorType::kUnimplemented, "its record_version is newer than this Shakedown");
     }
     CheckRecord record;
-    for (const auto& entry : json.at("programs").get_ref<const Json::object_t&>())
+    for (const auto& entry : json.at("programs").get_ref<const SortedJson::object_t&>())
       record[entry.first] = Within(entry.first, [&] { return FromEntry(entry.second); });
     return record;
-  } catch (const Json::exception& error) {
+  } catch (const SortedJson::exception& error) {
     Fail(ErrorType::kInvalidArgument, "not a record, or a damaged one: {}", error.what());
   }
 }
 
-std::string Dumped(const Json& json) {
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
-}
+std::string Dumped(const SortedJson& json) { return JsonText(json); }
 
 }  // namespace
 
@@ -68,10 +62,10 @@ std::string Printable(std::string_view text) {
 
 std::string ToJson(const Observation& observation) { return Dumped(EntryOf(observation)); }
 
-Observation ParseObservation(std::string_view json) { return FromEntry(Json::parse(json)); }
+Observation ParseObservation(std::string_view json) { return FromEntry(SortedJson::parse(json)); }
 
 std::string ToJson(const CheckRecord& record) {
-  Json json = {{"record_version", kCheckRecordVersion}, {"programs", Json::object()}};
+  SortedJson json = {{"record_version", kCheckRecordVersion}, {"programs", SortedJson::object()}};
   for (const auto& [name, observation] : record) json["programs"][name] = EntryOf(observation);
   return Dumped(json);
 }

@@ -3,15 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <boost/property_tree/xml_parser.hpp>
-#include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "base/json.h"
 #include "base/strings.h"
 
 namespace shakedown {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 using CheckStatus = CheckOutcome::Status;
 
@@ -107,7 +105,7 @@ std::string ToJson(const CheckReport& report) {
          {"seconds", outcome.seconds},
          {"observed", outcome.observed ? Json::parse(ToJson(*outcome.observed)) : Json()}});
   }
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return JsonText(json);
 }
 
 std::string ToJUnit(const CheckReport& report) {

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "base/statistics.h"
 #include "dataloader/npy.h"
 #include "ops/gpu_search.h"
 #include "tuner/check/answers.h"
 #include "tuner/check/static_check.h"
+#include "tuner/format/run_flags.h"
 #include "tuner/launch/replay.h"
 
 namespace shakedown {
@@ -24,13 +25,12 @@ constexpr double kMostTimedSteps = 5000;
 constexpr double kSameSpeed = 1.2;
 
 std::string MachineOf(const TrialResult& result, const RunSettings& settings) {
-  const Strings flags = RunSettings{.overlap = settings.overlap,
-                                    .no_graph = settings.no_graph,
-                                    .single_stream = settings.single_stream,
-                                    .tf32 = settings.tf32,
-                                    .plain_kernels = settings.plain_kernels,
-                                    .no_fusion = settings.no_fusion}
-                            .ToArguments();
+  const Strings flags = ToArguments(RunSettings{.overlap = settings.overlap,
+                                                .no_graph = settings.no_graph,
+                                                .single_stream = settings.single_stream,
+                                                .tf32 = settings.tf32,
+                                                .plain_kernels = settings.plain_kernels,
+                                                .no_fusion = settings.no_fusion});
   return fmt::format("{}: {}, {} thread(s) a rank{}{}", result.device, result.provenance.hardware,
                      result.provenance.threads, flags.empty() ? "" : ", ", ShellCommand(flags));
 }
@@ -214,19 +214,19 @@ CheckOutcome Examine(const CheckTarget& target, const Observation* recorded,
 // CBOR, since JSON holds no text that is not UTF-8.
 std::string Serialize(const CheckOutcome& outcome) {
   std::string bytes;
-  nlohmann::json::to_cbor({{"status", outcome.status},
-                           {"error", outcome.error_type ? Name(*outcome.error_type) : ""},
-                           {"reasons", outcome.reasons},
-                           {"notes", outcome.notes},
-                           {"used_flags", outcome.used_flags},
-                           {"device", outcome.device},
-                           {"observed", outcome.observed ? ToJson(*outcome.observed) : ""}},
-                          bytes);
+  SortedJson::to_cbor({{"status", outcome.status},
+                       {"error", outcome.error_type ? Name(*outcome.error_type) : ""},
+                       {"reasons", outcome.reasons},
+                       {"notes", outcome.notes},
+                       {"used_flags", outcome.used_flags},
+                       {"device", outcome.device},
+                       {"observed", outcome.observed ? ToJson(*outcome.observed) : ""}},
+                      bytes);
   return bytes;
 }
 
 CheckOutcome ParseCheckOutcome(std::string_view bytes) {
-  const auto json = nlohmann::json::from_cbor(bytes);
+  const auto json = SortedJson::from_cbor(bytes);
   CheckOutcome outcome{.status = json["status"].get<Status>(),
                        .error_type = ErrorTypeNamed(json["error"].get<std::string>()),
                        .reasons = json["reasons"].get<Strings>(),

@@ -46,7 +46,7 @@ void TimeOps(Hardware& hardware) {
   constexpr double kMostSeconds = 3;
   const OpRegistry ops = WithInterimOps(AllOps());
   const ModelSpec spec{"gpt2", 2, 256, 4, 128, 2048, 0.1, 4};
-  StageProgram step = Parallelize(BuildModel(spec, ops), {.clip_norm = 1}, {}, ops).stages[0];
+  RankProgram step = Parallelize(BuildModel(spec, ops), {.clip_norm = 1}, {}, ops).programs[0];
   const Backend cpu = CpuBackend();
   const ExecutionPlan plan =
       PlanExecution(std::move(step.startup), std::move(step.main), cpu.kernels);
@@ -67,11 +67,11 @@ void TimeOps(Hardware& hardware) {
   std::map<std::string, Work> others;
   for (const auto& [op, times] : timer.times) {
     const OpView view(program, *op);
-    const Cost cost = WorkOf(view);
-    Work& work = op->def->precision != Precision::kLow ? others[op->def->name]
-                 : view.Has("Q")                       ? attention
-                                                       : matmuls;
-    work.Add(op->def->precision == Precision::kLow ? cost.flops : cost.bytes, LowerQuartile(times));
+    const Cost cost = ExecutedCostOf(view);
+    Work& work = !op->Is(Trait::kContraction) ? others[op->def->name]
+                 : view.Is(Trait::kAttention) ? attention
+                                              : matmuls;
+    work.Add(op->Is(Trait::kContraction) ? cost.flops : cost.bytes, LowerQuartile(times));
   }
   hardware.fp32_flops = matmuls.rate();
   // The CPU upcasts 16-bit operands for each matmul.

@@ -4,7 +4,7 @@
 
 #include "tuner/cost/op_time.h"
 #include "tuner/parallel/blocks.h"
-#include "tuner/parallel/parallelize.h"
+#include "tuner/parallel/compile_strategy.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
@@ -34,9 +34,9 @@ Estimator::Estimator(const Model& model, const Hardware& hardware)
   const std::vector<bool> activations = Activations(forward);
   for (const Op& op : forward.ops) {
     if (op.def->view || IsConditional(op) || !activations[op.outputs[0][0]]) continue;
-    const Cost cost = WorkOf({forward, op});
-    (op.def->precision == Precision::kLow ? matmul_flops_ : other_bytes_) +=
-        (op.def->precision == Precision::kLow ? cost.flops : cost.bytes) / batch;
+    const Cost cost = ExecutedCostOf({forward, op});
+    (op.Is(Trait::kContraction) ? matmul_flops_ : other_bytes_) +=
+        (op.Is(Trait::kContraction) ? cost.flops : cost.bytes) / batch;
     for (const ValueId output : Flatten(op.outputs))
       activations_ += Real(forward.type(output).elements()) / batch;
   }
@@ -45,12 +45,10 @@ Estimator::Estimator(const Model& model, const Hardware& hardware)
 double Estimator::BytesOf(const Strategy& s, double samples, double micro_batches) const {
   const double dp = Real(s.dp);
   const double own = parameters_ / Real(s.tp * s.pp) * Real(s.tp_depth);
-  const double master = s.offload == Strategy::Offload::kAll         ? 0
-                        : s.offload == Strategy::Offload::kOptimizer ? 4
-                                                                     : 12;
-  const double working = s.zero == 3 || s.offload == Strategy::Offload::kAll ? 0
-                         : s.zero == 0 && s.precision == DType::kFloat32     ? 0
-                                                                             : ElementBytes(s);
+  const double master = s.offload == Offload::kAll ? 0 : s.offload == Offload::kOptimizer ? 4 : 12;
+  const double working = s.zero == 3 || s.offload == Offload::kAll       ? 0
+                         : s.zero == 0 && s.precision == DType::kFloat32 ? 0
+                                                                         : ElementBytes(s);
   const double state = own * (master / (s.zero > 0 ? dp : 1) + 4 / (s.zero > 1 ? dp : 1) + working);
 
   // About half of what forward makes is kept for backward. In 1D every rank has all of what passes
@@ -99,15 +97,14 @@ double Estimator::SecondsOf(const Strategy& s, double samples, double micro_batc
   const double micro =
       (hardware_.overlaps ? std::max(compute, each_time) : compute + each_time) + tensor;
   const double update = 28 * own / (s.zero > 0 ? Real(s.dp) : 1) /
-                        (s.offload == Strategy::Offload::kNone ? hardware_.memory_bytes_per_second
-                                                               : hardware_.host_bytes_per_second);
+                        (s.offload == Offload::kNone ? hardware_.memory_bytes_per_second
+                                                     : hardware_.host_bytes_per_second);
   return (micro_batches + Real(s.pp) - 1) * micro +
          (hardware_.overlaps ? std::max(once - micro / 2, once / 8) : once) + update;
 }
 
 Estimate Estimator::Of(const Strategy& strategy) const {
-  const double micro_batches = Real(Mesh(strategy, model_.batch_size).micro_batches());
-  CheckHeads(model_.forward, strategy);
+  const double micro_batches = Real(CompileStrategy(strategy, model_).micro_batches());
   Require(Real(strategy.pp) <= blocks_,
           "pp {} is more than the {} block(s) that the model can be cut into", strategy.pp,
           blocks_);

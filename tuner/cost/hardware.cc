@@ -1,7 +1,6 @@
 #include "tuner/cost/hardware.h"
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/error.h"
@@ -11,8 +10,6 @@
 
 namespace shakedown {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr int kHardwareVersion = 1;
 
@@ -87,10 +84,9 @@ Hardware Hardware::Load(const std::string& name_or_file) {
 }
 
 Hardware Hardware::Parse(std::string_view text) {
-  RequireModestJson(text, kMaxSettingsBytes);
   Hardware hardware;
   try {
-    const Json json = Json::parse(text);
+    const Json json = ParseJson(text, kMaxSettingsBytes);
     const auto has = [&](const char* key) { return json.contains(key) && !json[key].is_null(); };
     if (has("version") && json["version"] > kHardwareVersion) {
       Fail(ErrorType::kUnimplemented, "its version is newer than this Shakedown");
@@ -105,7 +101,7 @@ Hardware Hardware::Parse(std::string_view text) {
       if (!has(key)) return;
       const Json usual = value;
       Require(std::string_view(json[key].type_name()) == usual.type_name(),
-              "{} must be a plain {}, not {}", key, usual.type_name(), json[key].dump());
+              "{} must be a plain {}, not {}", key, usual.type_name(), JsonLine(json[key]));
       // Such as 80e9, which must fit the integer.
       if (usual.is_number_integer())
         Require(std::abs(json[key].get<double>()) < 0x1p62, "{} is too large", key);
@@ -133,7 +129,7 @@ Hardware Hardware::Parse(std::string_view text) {
 std::string ToJson(const Hardware& hardware) {
   Json json = {{"version", kHardwareVersion}};
   Keys(hardware, [&](const char* key, const auto& value) { json[key] = value; });
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return JsonText(json);
 }
 
 }  // namespace shakedown

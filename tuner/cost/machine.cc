@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <csignal>
 #include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/process.h"
 #include "ops/backend.h"
 #include "ops/gpu_search.h"
@@ -13,14 +13,13 @@
 #include "runtime/host_limits.h"
 #include "runtime/parallel.h"
 #include "tuner/cost/calibration.h"
+#include "tuner/format/run_flags.h"
 #include "tuner/launch/launcher.h"
 #include "tuner/trial/core_share.h"
 #include "tuner/trial/launch_environment.h"
 
 namespace shakedown {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr int kUsualCpuRanks = 2;
 
@@ -103,7 +102,7 @@ Json InChild(const RunSettings& settings, const std::function<Json()>& work) {
     } catch (...) {
       answer = {{"type", Name(CurrentError().type())}, {"message", CurrentError().what()}};
     }
-    WriteFileAtomically(file, answer.dump(-1, ' ', false, Json::error_handler_t::replace));
+    WriteFileAtomically(file, JsonLine(answer));
     return 0;
   });
   constexpr double kPollSeconds = 0.1;
@@ -163,11 +162,10 @@ Machine ProbeLaunched(const RunSettings& settings, std::optional<int> ranks,
   Require(ranks || std::ranges::none_of(settings.launcher, counts_ranks),
           "a --launcher with {{ranks}} needs --devices");
   const ScratchFolder folder = ScratchForRanks(settings);
-  Strings words = RunSettings{.device = settings.device,
-                              .memory_limit = settings.memory_limit,
-                              .threads = settings.threads,
-                              .timeout = settings.timeout}
-                      .ToArguments();
+  Strings words = ToArguments(RunSettings{.device = settings.device,
+                                          .memory_limit = settings.memory_limit,
+                                          .threads = settings.threads,
+                                          .timeout = settings.timeout});
   words.insert(words.begin(), {TrialProgram(), "--probe=" + folder.path().string()});
   const double end = Now() + settings.SetupTimeout();
   Watch watch{.should_stop = [&] { return Now() > end; }};
@@ -178,7 +176,7 @@ Machine ProbeLaunched(const RunSettings& settings, std::optional<int> ranks,
   Machine machine{Hardware::Parse(first["hardware"].get<std::string>()),
                   ranks.value_or(first["ranks"])};
   Require(machine.ranks <= first["ranks"], "{} devices are asked for, and the launcher starts {}",
-          machine.ranks, first["ranks"].dump());
+          machine.ranks, JsonLine(first["ranks"]));
   Hardware& hardware = machine.hardware;
   int64_t memory = hardware.memory_bytes;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder.path())) {
@@ -206,7 +204,7 @@ void DescribeLaunchedHost(const RunSettings& settings, const fs::path& folder) {
   hardware.devices_per_node = launch.local_size;
   if (gpus == 0) hardware.between_nodes = kUsualNetwork;
   WriteFileAtomically(folder / fmt::format("{}.json", launch.rank),
-                      Json{{"ranks", launch.size}, {"hardware", ToJson(hardware)}}.dump());
+                      JsonLine(Json{{"ranks", launch.size}, {"hardware", ToJson(hardware)}}));
 }
 
 Machine Machine::Probe(const RunSettings& settings, std::optional<int> ranks,

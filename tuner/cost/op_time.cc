@@ -14,13 +14,13 @@ namespace {
 double SecondsOfCollective(const OpView& op, const GroupMap& groups, const Hardware& hardware) {
   const std::vector<int>& members = groups.at(op.Int("ring_id"));
   const auto size = static_cast<double>(members.size());
-  if (op.def().name == "send_recv") {
+  if (op.Is(Trait::kSendRecv)) {
     double bytes = 0;
     for (int i = 0; i < op.Count("Out"); ++i)
       bytes += static_cast<double>(op.Type("Out", i).bytes());
     return SecondsOfRingAlgorithm(bytes, 1, {members.front(), members.at(1)}, hardware);
   }
-  const double hops = (op.def().name.starts_with("c_allreduce") ? 2 : 1) * (size - 1);
+  const double hops = (op.Is(Trait::kAllReduce) ? 2 : 1) * (size - 1);
   return SecondsOfRingAlgorithm(static_cast<double>(BytesReceived(op, std::ssize(members))), hops,
                                 members, hardware);
 }
@@ -28,7 +28,7 @@ double SecondsOfCollective(const OpView& op, const GroupMap& groups, const Hardw
 // Of a 16-bit matmul, convolution or attention op. On a GPU, two kinds miss the fast kernels.
 double HalfPrecisionFlops(const OpView& op, const Hardware& hardware) {
   if (hardware.device != "cuda") return hardware.half_precision_flops;
-  if (op.Has("Q")) {
+  if (op.Is(Trait::kAttention)) {
     // Where cuDNN does not take it, our own kernel does, and that uses no tensor cores.
     const int64_t width = op.Dims("Q").back();
     const bool on_cudnn = op.Real("dropout_prob") == 0 && width % 8 == 0 && width <= 256;
@@ -45,30 +45,17 @@ double HalfPrecisionFlops(const OpView& op, const Hardware& hardware) {
 
 }  // namespace
 
-Cost WorkOf(const OpView& op) {
-  if (op.def().view) return {};
-  Cost cost = CostOf(op);
-  if (op.Has("Q")) {
-    // The gradient computes the scores again: five matmuls for the four that are counted.
-    cost.flops *= (op.Bool("causal") ? 0.5 : 1) * (op.Has("Out@GRAD") ? 1.25 : 1);
-  } else if ((op.Has("Ids") && op.Has("Out")) || op.def().name == "take_part" ||
-             op.def().name == "slice") {
-    cost.bytes = 2 * static_cast<double>(op.Type("Out").bytes());
-  }
-  return cost;
-}
-
 double SecondsOf(const OpView& op, const Hardware& hardware) {
   if (op.def().view || IsConditional(op.op())) return 0;
-  const Cost cost = WorkOf(op);
+  const Cost cost = ExecutedCostOf(op);
   const auto own_rate = hardware.bytes_per_second_of_op.find(op.def().name);
   double seconds = cost.bytes / (own_rate == hardware.bytes_per_second_of_op.end()
                                      ? hardware.memory_bytes_per_second
                                      : own_rate->second);
-  if (op.def().precision == Precision::kLow) {
+  if (op.Is(Trait::kContraction)) {
     const bool half = IsHalfPrecision(op.program().type(op.op().inputs[0][0]).dtype);
     const double rate = (half ? HalfPrecisionFlops(op, hardware) : hardware.fp32_flops) *
-                        (op.Has("Q") ? hardware.attention_share : 1);
+                        (op.Is(Trait::kAttention) ? hardware.attention_share : 1);
     // A GPU computes while it loads, and a core packs its operands first.
     seconds = hardware.device == "cuda"
                   ? std::max(seconds, cost.flops / rate)
@@ -92,16 +79,18 @@ double SecondsOfRingAlgorithm(double bytes, double hops, const std::vector<int>&
   return std::min(hops, 4 * std::log2(1 + hops)) * outside.latency + bytes / rate;
 }
 
-double SecondsOf(const Program& program, const GroupMap& groups, const Strings& on_host,
-                 const Hardware& hardware) {
-  const std::unordered_set<std::string_view> offloaded(on_host.begin(), on_host.end());
+double SecondsOf(const Program& program, const GroupMap& groups, const Hardware& hardware) {
+  std::unordered_set<std::string_view> offloaded;
+  for (const State& state : program.state) {
+    if (state.on_host) offloaded.insert(state.name);
+  }
   std::vector<double> ready(program.values.size());
   double computed = 0;
   double communicated = 0;
   double copied = 0;
   for (const Op& op : program.ops) {
     const OpView view(program, op);
-    const bool copies = op.def->name == "memcpy_h2d";
+    const bool copies = op.Is(Trait::kHostToDevice);
     double start = 0;
     double host_bytes = 0;
     for (const ValueId input : DataInputs(op)) {
@@ -111,13 +100,13 @@ double SecondsOf(const Program& program, const GroupMap& groups, const Strings& 
     }
     if (!op.def->view) {
       const double seconds =
-          op.def->collective
+          op.Is(Trait::kCollective)
               ? SecondsOfCollective(view, groups, hardware)
               : std::max(SecondsOf(view, hardware), host_bytes / hardware.host_bytes_per_second);
-      double& stream = !hardware.overlaps   ? computed
-                       : op.def->collective ? communicated
-                       : copies             ? copied
-                                            : computed;
+      double& stream = !hardware.overlaps          ? computed
+                       : op.Is(Trait::kCollective) ? communicated
+                       : copies                    ? copied
+                                                   : computed;
       // The memory that a fetch fills is free only once the ops before it have run.
       start = stream = std::max({start, stream, computed}) + seconds;
     }

@@ -6,10 +6,6 @@
 
 namespace shakedown {
 
-// As CostOf, but what the kernel really does: attention skips what is masked, and a lookup reads
-// only some of its table.
-Cost WorkOf(const OpView& op);
-
 // For an op that is no collective.
 double SecondsOf(const OpView& op, const Hardware& hardware);
 
@@ -18,7 +14,6 @@ double SecondsOfRingAlgorithm(double bytes, double hops, const std::vector<int>&
                               const Hardware& hardware);
 
 // When a program would end, if every peer were as ready as this rank.
-double SecondsOf(const Program& program, const GroupMap& groups, const Strings& on_host,
-                 const Hardware& hardware);
+double SecondsOf(const Program& program, const GroupMap& groups, const Hardware& hardware);
 
 }  // namespace shakedown

@@ -2,17 +2,15 @@
 
 #include <algorithm>
 #include <iterator>
-#include <nlohmann/json.hpp>
 
 #include "base/build_info.h"
+#include "base/json.h"
 #include "ops/gpu_search.h"
 #include "runtime/parallel.h"
 #include "tuner/cost/machine.h"
 
 namespace shakedown {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 Json JsonOf(const SelfTest& test) {
   Json failures = Json::array();
@@ -97,7 +95,7 @@ std::string ToJsonLine(const RowProgress& progress) {
                      {"rows", progress.rows},
                      {"row", progress.row},
                      {"outcome", progress.outcome ? JsonOf(*progress.outcome) : Json()}};
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  return JsonLine(json) + "\n";
 }
 
 std::string ToJson(const Diagnosis& diagnosis) {
@@ -111,7 +109,7 @@ std::string ToJson(const Diagnosis& diagnosis) {
   for (const auto& [name, version] : diagnosis.libraries) json["libraries"][name] = version;
   json["tests"] = Json::array();
   for (const SelfTest& test : diagnosis.tests) json["tests"].push_back(JsonOf(test));
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return JsonText(json);
 }
 
 }  // namespace shakedown

@@ -18,10 +18,10 @@ class RowResources {
  public:
   RowResources(const Program& program, const Backend& backend, const JoinedGroups* groups) {
     const OpView op(program, program.ops.back());
-    if (op.def().collective) {
+    if (op.Is(Trait::kCollective)) {
       if (groups == nullptr) groups = &(groups_ = JoinAlone(backend));
       resources_.Add(0, *groups->by_id.at(0));
-    } else if (op.def().name == "read") {
+    } else if (op.Is(Trait::kDataSource)) {
       DatasetSpec spec;
       for (const ValueId output : op.Operands("Out")) {
         spec.fields.push_back(

@@ -66,9 +66,9 @@ class Tester {
     result_ = EmptyResult();
     const std::vector<FedProgram> fp32 = row.Variants(ops_);
     const OpDef& def = *fp32[0].program.ops.back().def;
-    const bool has_library = def.precision == Precision::kLow;
+    const bool has_library = def.traits.Has(Trait::kContraction);
     // An NCCL communicator is slow to make, so a run of collective rows shares one.
-    if (!def.collective) groups_.reset();
+    if (!def.traits.Has(Trait::kCollective)) groups_.reset();
     for (const DType precision : precisions_) {
       const std::vector<FedProgram> variants = row.Variants(ops_, precision);
       if (IsHalfPrecision(precision) && !HasHalfValue(variants[0].program)) continue;
@@ -78,7 +78,7 @@ class Tester {
           Record(row,
                  fmt::format("{}, {}, {}", i == 0 ? "values" : "gradient", Name(precision), way),
                  [&] {
-                   if (def.collective && !groups_) groups_ = JoinAlone(backend);
+                   if (def.traits.Has(Trait::kCollective) && !groups_) groups_ = JoinAlone(backend);
                    return Difference(run(variants[i], backend, groups_ ? &*groups_ : nullptr),
                                      expected, ToleranceOf(precision));
                  });

@@ -32,15 +32,6 @@ void ToWire(const FieldSpec& field, wire::Field& saved) {
   }
 }
 
-// The lowest version that can describe the data, so that older programs run what they can.
-int VersionOf(const DatasetSpec& dataset) {
-  const bool is_newer = std::ranges::any_of(dataset.fields, [](const FieldSpec& field) {
-    return field.source > SourceKind::kTokens32 || !field.more_files.empty() ||
-           field.uses_last_token;
-  });
-  return is_newer ? 3 : 2;
-}
-
 FieldSpec FromWire(const wire::Field& saved) {
   const auto kind_of = [&](int code) {
     Require(code >= 0 && code <= static_cast<int>(SourceKind::kNpyTokens),
@@ -65,54 +56,73 @@ FieldSpec FromWire(const wire::Field& saved) {
           .uses_last_token = saved.uses_last_token()};
 }
 
-void DivisionToWire(const TrialContext& context, wire::TrialContext& saved) {
-  for (const auto& [variable, layout] : context.shardings) {
+void ParallelismToWire(const TrialContext& context, wire::TrialContext& saved) {
+  for (const auto& [variable, sharding] : context.shardings) {
     wire::Layout& entry = *saved.add_layouts();
     entry.set_variable(variable);
-    entry.mutable_shape()->Add(layout.shape.begin(), layout.shape.end());
-    entry.mutable_summed_rings()->Add(layout.partial_groups.begin(), layout.partial_groups.end());
-    for (const DimShard& cut : layout.shards) {
+    entry.mutable_shape()->Add(sharding.shape.begin(), sharding.shape.end());
+    entry.mutable_summed_rings()->Add(sharding.partial_groups.begin(),
+                                      sharding.partial_groups.end());
+    for (const DimShard& shard : sharding.shards) {
       wire::Layout::Cut& written = *entry.add_cuts();
-      written.set_dimension(cut.dimension);
-      written.set_ring_id(cut.group_id);
-      written.set_parts(cut.parts);
-      written.set_size(cut.size);
+      written.set_dimension(shard.dimension);
+      written.set_ring_id(shard.group_id);
+      written.set_parts(shard.parts);
+      written.set_size(shard.size);
     }
   }
-  for (const Action& turn : context.schedule) {
-    wire::Turn& entry = *saved.add_schedule();
-    entry.set_backward(turn.section == Role::kBackward);
-    entry.set_micro_batch(turn.micro_batch);
+  for (const Action& action : context.schedule) {
+    wire::Action& entry = *saved.add_actions();
+    entry.set_kind(static_cast<uint32_t>(action.kind));
+    entry.set_stage(action.stage);
+    entry.set_micro_batch(action.micro_batch);
   }
-  for (const std::string& name : context.on_host) saved.add_on_host(name);
-  for (const std::string& name : context.tied) saved.add_borrowed(name);
+  for (const std::string& name : context.extras.on_host) saved.add_on_host(name);
+  for (const std::string& name : context.extras.tied_copies) saved.add_borrowed(name);
+  saved.set_first_pipeline_group(context.first_pipeline_group);
+  if (context.loss_rank) saved.set_loss_rank(*context.loss_rank);
   saved.set_parameter_count(context.parameter_count);
   saved.set_synthetic_weights(context.synthetic_weights);
 }
 
-void DivisionFromWire(const wire::TrialContext& saved, TrialContext& context) {
-  for (const wire::Placement& entry : saved.placements()) {
-    ShardingSpec& layout = context.shardings[entry.variable()];
-    entry.has_split_dimension()
-        ? layout.shards.push_back({entry.split_dimension(), 0, context.world_size})
-        : layout.partial_groups.push_back(0);
-  }
+void ParallelismFromWire(const wire::TrialContext& saved, TrialContext& context) {
   for (const wire::Layout& entry : saved.layouts()) {
-    ShardingSpec& layout = context.shardings[entry.variable()];
-    layout.shape.assign(entry.shape().begin(), entry.shape().end());
-    layout.partial_groups.assign(entry.summed_rings().begin(), entry.summed_rings().end());
-    for (const wire::Layout::Cut& cut : entry.cuts()) {
-      layout.shards.push_back({cut.dimension(), cut.ring_id(), cut.parts(), cut.size()});
+    ShardingSpec& sharding = context.shardings[entry.variable()];
+    sharding.shape.assign(entry.shape().begin(), entry.shape().end());
+    sharding.partial_groups.assign(entry.summed_rings().begin(), entry.summed_rings().end());
+    for (const wire::Layout::Cut& shard : entry.cuts()) {
+      sharding.shards.push_back({shard.dimension(), shard.ring_id(), shard.parts(), shard.size()});
     }
   }
-  for (const wire::Turn& turn : saved.schedule()) {
+  for (const wire::Action& action : saved.actions()) {
+    Require(action.kind() <= static_cast<uint32_t>(Action::Kind::kSendBackward),
+            "the schedule has an unknown kind of action");
     context.schedule.push_back(
-        {turn.backward() ? Role::kBackward : Role::kForward, turn.micro_batch()});
+        {static_cast<Action::Kind>(action.kind()), action.stage(), action.micro_batch()});
   }
-  context.on_host.assign(saved.on_host().begin(), saved.on_host().end());
-  context.tied.assign(saved.borrowed().begin(), saved.borrowed().end());
+  constexpr int64_t kMaxMeshAxes = 64;
+  context.first_pipeline_group = saved.first_pipeline_group();
+  Require(context.first_pipeline_group >= 0 && context.first_pipeline_group <= kMaxMeshAxes,
+          "a mesh can have at most {} axes", kMaxMeshAxes);
+  if (saved.has_loss_rank()) {
+    context.loss_rank = saved.loss_rank();
+    Require(saved.loss_rank() >= 0 && saved.loss_rank() < context.world_size,
+            "there is no rank {} to report the loss", saved.loss_rank());
+  }
+  context.extras = {{saved.on_host().begin(), saved.on_host().end()},
+                    {saved.borrowed().begin(), saved.borrowed().end()}};
   context.parameter_count = saved.parameter_count();
   context.synthetic_weights = saved.synthetic_weights();
+}
+
+// Version 2 lists only the forward and backward passes of a rank's one stage. Its programs are
+// ProgramDescs, which the Paddle importer turns into the IR when they are loaded.
+void MigrateVersion2(const wire::TrialContext& saved, TrialContext& context) {
+  for (const wire::Turn& turn : saved.schedule()) {
+    AppendWithTransfers(context.schedule,
+                        {turn.backward() ? Action::Kind::kBackward : Action::Kind::kForward, 0,
+                         turn.micro_batch()});
+  }
 }
 
 void RequireOurFormat(std::string_view bytes) {
@@ -132,15 +142,20 @@ bool LiesIn(const fs::path& path, const fs::path& folder) {
 
 }  // namespace
 
+int TrialContext::PipelineRanks() const {
+  return HasPipeline() ? static_cast<int>(groups.at(first_pipeline_group).size()) : 1;
+}
+
 std::string Serialize(const TrialContext& context) {
   wire::TrialContext saved;
   saved.set_format(std::string(kFormat));
-  saved.set_version(VersionOf(context.dataset));
+  saved.set_version(kContextVersion);
+  saved.set_program_format(static_cast<uint32_t>(context.program_format));
   saved.set_main_program(context.main_program);
   saved.set_startup_program(context.startup_program);
-  for (const auto& [ring, ranks] : context.groups) {
+  for (const auto& [group_id, ranks] : context.groups) {
     wire::Group& group = *saved.add_groups();
-    group.set_ring_id(ring);
+    group.set_ring_id(group_id);
     group.mutable_ranks()->Add(ranks.begin(), ranks.end());
   }
   saved.mutable_environment()->set_rank(context.rank);
@@ -154,7 +169,7 @@ std::string Serialize(const TrialContext& context) {
   saved.set_result_file(context.result_file);
   saved.set_weights(context.weights);
   saved.set_seed(context.seed);
-  DivisionToWire(context, saved);
+  ParallelismToWire(context, saved);
   saved.set_model(context.model);
   saved.set_strategy(context.strategy);
   saved.set_packed_with(context.packed_with);
@@ -172,6 +187,14 @@ TrialContext ParseOurContext(std::string_view bytes) {
          saved.version(), kContextVersion);
   }
   Require(parsed && saved.IsInitialized(), "the context is cut short or damaged");
+  if (saved.version() < 2) {
+    Fail(ErrorType::kUnimplemented,
+         "the context has format version {}, which no release wrote; pack the trial again",
+         saved.version());
+  }
+  if (saved.program_format() > static_cast<uint32_t>(ProgramFormat::kIr))
+    Fail(ErrorType::kUnimplemented,
+         "the context's programs have an unknown format; upgrade Shakedown");
 
   TrialContext context{.main_program = saved.main_program(),
                        .startup_program = saved.startup_program(),
@@ -189,13 +212,15 @@ TrialContext ParseOurContext(std::string_view bytes) {
   if (!saved.result_file().empty()) context.result_file = saved.result_file();
   for (const wire::Group& group : saved.groups()) {
     const std::vector<int> ranks(group.ranks().begin(), group.ranks().end());
-    Require(context.groups.emplace(group.ring_id(), ranks).second, "ring id {} is listed twice",
-            group.ring_id());
+    Require(context.groups.emplace(group.ring_id(), ranks).second,
+            "process group {} is listed twice", group.ring_id());
   }
   for (const wire::Field& field : saved.dataset().fields()) {
     context.dataset.fields.push_back(FromWire(field));
   }
-  DivisionFromWire(saved, context);
+  context.program_format = static_cast<ProgramFormat>(saved.program_format());
+  ParallelismFromWire(saved, context);
+  MigrateVersion2(saved, context);
   return context;
 }
 
@@ -253,7 +278,7 @@ void RequireDistinct(const std::vector<fs::path>& outputs, const std::vector<fs:
 }
 
 int ReportingRank(const TrialContext& context) {
-  return context.groups.contains(kPipelineGroup) ? context.world_size - 1 : 0;
+  return context.loss_rank.value_or(context.HasPipeline() ? context.world_size - 1 : 0);
 }
 
 std::string ProgramHash(const TrialContext& context) {

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include <optional>
 #include "base/files.h"
 #include "comm/group_map.h"
 #include "dataloader/dataset_spec.h"
@@ -10,12 +11,24 @@
 
 namespace shakedown {
 
-// The newest that can be read. A context is written as version 2 unless its data needs more.
 constexpr int kContextVersion = 3;
 constexpr const char* kDefaultResultFile = "result.json";
 
-// The rings below this one join ranks that run the same program.
-constexpr int64_t kPipelineGroup = 5;
+// The numbers are stored in contexts.
+enum class ProgramFormat {
+  // A program that Paddle saved, byte for byte, or one that a context of version 2 holds.
+  kProgramDesc = 0,
+  // See graph/serialization.h.
+  kIr = 1,
+};
+
+// The IR's fields that a ProgramDesc cannot hold, as lists of variables. Only version 2 has any.
+struct ProgramDescExtras {
+  Strings on_host;
+  Strings tied_copies;
+
+  bool operator==(const ProgramDescExtras&) const = default;
+};
 
 // All that one rank needs to run. context.proto explains the fields.
 struct TrialContext {
@@ -37,15 +50,23 @@ struct TrialContext {
   std::string strategy;
   std::string packed_with;
   Schedule schedule;
-  Strings on_host;
-  Strings tied;
+  ProgramDescExtras extras;
   int64_t parameter_count = 0;
   bool synthetic_weights = false;
+  ProgramFormat program_format = ProgramFormat::kProgramDesc;
+  // The groups with lower ids are the mesh's axes, which join ranks that run the same program. This
+  // one joins the ranks of a pipeline. Version 2 always has five axes.
+  int64_t first_pipeline_group = 5;
+  std::optional<int> loss_rank;
 
+  // The number of programs that the ranks run between them.
+  int PipelineRanks() const;
+  bool HasPipeline() const { return groups.contains(first_pipeline_group); }
   bool operator==(const TrialContext&) const = default;
 };
 
 std::string Serialize(const TrialContext& context);
+// Version 2 is migrated. tuner/import/load_context.h also reads the contexts of other tuners.
 TrialContext ParseOurContext(std::string_view bytes);
 
 // "profile_ctx.<rank>", as in Paddle's trial folders.

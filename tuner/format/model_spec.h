@@ -3,9 +3,11 @@
 
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include "base/strings.h"
 
 namespace shakedown {
 
@@ -52,5 +54,11 @@ struct ModelSpec {
   // Leaves the weights beside a Hugging Face configuration unread.
   bool random_weights = false;
 };
+
+constexpr std::array kBuiltInModels = {"mlp", "ffn", "gpt2", "bert", "albert", "llama"};
+inline Strings BuiltInModels() { return {kBuiltInModels.begin(), kBuiltInModels.end()}; }
+
+// Whether `--model NAME` names a file or folder. A built-in model's name never does.
+bool IsModelPath(const std::string& name);
 
 }  // namespace shakedown

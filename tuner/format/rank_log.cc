@@ -8,20 +8,15 @@ namespace shakedown {
 
 std::string LogFileName(int rank) { return fmt::format("rank.{}.log", rank); }
 
-RankLog::RankLog(const fs::path& folder, int rank) : rank_(rank) {
+Logger RankConsole(int rank) { return Logger::Console(fmt::format("[rank {}] ", rank)); }
+
+Logger OpenRankLog(const fs::path& folder, int rank) {
   // The old one may be a link to somewhere else.
   const fs::path file = folder / LogFileName(rank);
   unlink(file.c_str());
-  file_ = Descriptor::Open(file, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NOFOLLOW);
-}
-
-void RankLog::Line(std::string_view text) const {
-  // One write a line keeps the lines of several ranks whole.
-  fmt::memory_buffer line;
-  fmt::format_to(std::back_inserter(line), "[rank {}] {}\n", rank_, text);
-  for (const int descriptor : {file_.number(), STDERR_FILENO}) {
-    [[maybe_unused]] const ssize_t written = write(descriptor, line.data(), line.size());
-  }
+  Logger log = RankConsole(rank);
+  log.AddFile(Descriptor::Open(file, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NOFOLLOW));
+  return log;
 }
 
 }  // namespace shakedown

@@ -1,24 +1,19 @@
+// A rank's log, `rank.<rank>.log`. Each line starts with "[rank <rank>] ", by which the file is
+// recognized as Shakedown's own.
+
 #pragma once
 
-#include <string_view>
-
-#include "base/files.h"
+#include <string>
+#include "base/log.h"
 
 namespace shakedown {
 
 std::string LogFileName(int rank);
 
-// One rank's log: each line goes to standard error and to `rank.<rank>.log` in a folder.
-class RankLog {
- public:
-  RankLog(const fs::path& folder, int rank);
-
-  // A log that cannot be written is no reason to fail a run, so this never throws Error.
-  void Line(std::string_view text) const;
-
- private:
-  int rank_;
-  Descriptor file_;
-};
+// To standard error alone.
+Logger RankConsole(int rank);
+// To standard error, and to a new log file in `folder`. A line that cannot be written fails
+// nothing.
+Logger OpenRankLog(const fs::path& folder, int rank);
 
 }  // namespace shakedown

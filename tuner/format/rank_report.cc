@@ -1,7 +1,7 @@
 #include "tuner/format/rank_report.h"
 
 #include <chrono>
-#include <nlohmann/json.hpp>
+#include "base/json.h"
 
 namespace shakedown {
 
@@ -30,12 +30,12 @@ void RankReport::SetFailure(const Error& error, Ending how) {
 // CBOR, since JSON holds neither NaN nor a name that is not UTF-8.
 std::string Serialize(const RankReport& report) {
   std::string bytes;
-  nlohmann::json::to_cbor(report, bytes);
+  SortedJson::to_cbor(report, bytes);
   return bytes;
 }
 
 RankReport ParseRankReport(std::string_view bytes) {
-  return nlohmann::json::from_cbor(bytes).get<RankReport>();
+  return SortedJson::from_cbor(bytes).get<RankReport>();
 }
 
 }  // namespace shakedown

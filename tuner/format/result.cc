@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "tuner/format/run_flags.h"
 
 namespace shakedown {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr const char* kFlopsFormula =
     "2 FLOPs a multiply-add in matrix products, convolutions and attention (counted as unfused and "
@@ -54,23 +52,11 @@ void ProvenanceKeys(Origin& origin, const Key& key) {
   key("build", origin.build);
   key("hardware", origin.hardware);
   key("threads", origin.threads);
-  key("profile_start_step", origin.settings.profile_start_step);
-  key("profile_end_step", origin.settings.profile_end_step);
-  key("device", origin.settings.device);
-  key("memory_limit", origin.settings.memory_limit);
-  key("timeout", origin.settings.timeout);
-  key("check_numerics", origin.settings.check_numerics);
-  key("no_graph", origin.settings.no_graph);
-  key("single_stream", origin.settings.single_stream);
-  key("tf32", origin.settings.tf32);
-  key("plain_kernels", origin.settings.plain_kernels);
-  key("no_fusion", origin.settings.no_fusion);
-  key("overlap", origin.settings.overlap);
-  key("only_rank", origin.settings.only_rank);
-  key("first_step", origin.settings.first_step);
-  key("nudge_weights", origin.settings.perturb_weights);
-  key("skip_updates", origin.settings.skip_updates);
-  key("loss_scale_after_skips", origin.settings.loss_scale_after_skips);
+  for (const RunFlag& flag : RunFlags()) {
+    if (flag.is_recorded)
+      std::visit([&](auto member) { key(flag.name.c_str(), origin.settings.*member); },
+                 flag.member);
+  }
   key("run_token", origin.run_token);
 }
 
@@ -213,13 +199,12 @@ std::string ToJson(const TrialResult& result) {
     json["replay"] = {{"recurred", OrNull(result.replay->recurred)},
                       {"explanation", result.replay->explanation}};
   }
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return JsonText(json);
 }
 
 TrialResult ParseResult(std::string_view json) {
   try {
-    RequireModestJson(json, kMaxRecordBytes);
-    return FromJson(Json::parse(json));
+    return FromJson(ParseJson(json, kMaxRecordBytes));
   } catch (const Json::exception& error) {
     Fail(ErrorType::kInvalidArgument, "not a trial result, or a damaged one: {}", error.what());
   }

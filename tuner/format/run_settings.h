@@ -10,9 +10,10 @@
 
 namespace shakedown {
 
-// How to run a trial, as opposed to what it runs.
+// How to run a trial, as opposed to what it runs. run_flags.h declares the flag of each member.
 struct RunSettings {
   static constexpr int64_t kMaxSteps = 10'000'000;
+  using Fetches = std::vector<std::pair<std::string, std::string>>;
 
   // Exactly `profile_end_step` steps run, and [start, end) is timed.
   int64_t profile_start_step = 10;
@@ -44,14 +45,14 @@ struct RunSettings {
   bool tf32 = false;
   bool plain_kernels = false;
   // Variables of the last step, each with the .npy file to save it in.
-  std::vector<std::pair<std::string, std::string>> fetches;
+  Fetches fetches;
   // Gives every op a launch of its own.
   bool no_fusion = false;
   // Seconds to wait for the other ranks before step 0; 0 for `timeout`.
   double setup_timeout = 0;
   // Lets the trial's data and weights be links to files outside its folder.
   bool follow_links = false;
-  // Where the ranks meet: "HOST:PORT", "launcher", or empty for the result's folder.
+  // The ranks' rendezvous: "HOST:PORT", "launcher", or empty for the result's folder.
   std::string rendezvous;
   // What all ranks of a run have in common; empty for the launcher's job.
   std::string token;
@@ -70,8 +71,6 @@ struct RunSettings {
   int ThreadsPerRank(int world_size) const;
   // The files that these settings have a run write.
   std::vector<std::filesystem::path> OutputFiles() const;
-  // The flags that give a rank these settings, leaving out the defaults.
-  Strings ToArguments() const;
 };
 
 // A command line that a POSIX shell reads back as these words.

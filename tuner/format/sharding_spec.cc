@@ -67,14 +67,8 @@ ShardIndex IndexOfShard(int64_t elements, const ShardingSpec& sharding,
 HostTensor ZeroPadToGlobal(HostTensor part, const ShardingSpec& sharding,
                            const PositionIn& position) {
   if (sharding.shards.empty()) return part;
-  std::vector<DimShard> shards = sharding.shards;
+  const std::vector<DimShard>& shards = sharding.shards;
   std::vector<Shape> shapes = {sharding.shape};
-  // A context of version 1 gives no sizes: its one cut is even.
-  if (shards.size() == 1 && shards[0].size == 0) {
-    shapes[0] = part.type.shape;
-    int64_t& size = shapes[0][NormalizeAxis(shards[0].dimension, part.type.rank())];
-    shards[0].size = std::exchange(size, Elements(Shape{size, shards[0].parts}));
-  }
   for (const DimShard& shard : shards) shapes.push_back(After(shard, shapes.back()));
   Require(Elements(shapes.back()) == part.type.elements(), "{} does not fit its layout",
           ToString(part.type));

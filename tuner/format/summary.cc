@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/strings.h"
-#include "tuner/format/remedy.h"
 
 namespace shakedown {
 
@@ -39,7 +38,6 @@ std::string Summary(const TrialResult& result) {
   }
   if (result.error_type) {
     row("Failed", fmt::format("{}: {}", Name(*result.error_type), result.error_message));
-    row("Next", std::string(Remedy(*result.error_type)));
   } else {
     row("Speed", fmt::format("{:.2f} steps/s, {:.1f} samples/s, {:.3g} TFLOP/s", result.throughput,
                              result.samples_per_second, result.model_tflops_per_second));

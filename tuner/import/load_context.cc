@@ -1,6 +1,8 @@
 #include "tuner/import/load_context.h"
 
+#include "tuner/import/ir_programs.h"
 #include "tuner/import/paddle/paddle_context.h"
+#include "tuner/import/paddle/paddle_programs.h"
 #include "tuner/import/paddle/pickle.h"
 
 namespace shakedown {
@@ -17,6 +19,11 @@ TrialContext ParseContext(std::string_view bytes) {
 TrialContext LoadContext(const fs::path& path) {
   const Mapping file = Mapping::OfFile(path);
   return Within(path.string(), [&] { return ParseContext(file.text()); });
+}
+
+std::unique_ptr<SavedPrograms> OpenPrograms(const TrialContext& context) {
+  return context.program_format == ProgramFormat::kIr ? OpenIrPrograms(context)
+                                                      : OpenPaddlePrograms(context);
 }
 
 }  // namespace shakedown

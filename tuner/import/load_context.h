@@ -2,7 +2,9 @@
 
 #pragma once
 
+#include <memory>
 #include "tuner/format/context.h"
+#include "tuner/format/saved_programs.h"
 
 namespace shakedown {
 
@@ -10,5 +12,8 @@ namespace shakedown {
 TrialContext ParseContext(std::string_view bytes);
 // The same from a file, which errors name.
 TrialContext LoadContext(const fs::path& path);
+
+// Parses the context's programs. The context must outlive the result.
+std::unique_ptr<SavedPrograms> OpenPrograms(const TrialContext& context);
 
 }  // namespace shakedown

@@ -8,7 +8,9 @@
 
 namespace shakedown {
 
-// A request with its context read and the launcher's word taken, as far as that is possible.
+// What one supervisor is to run: its request, completed from the context and the launch
+// environment. If those are faulty, it holds as much as is needed to report the fault to the other
+// ranks.
 struct Assignment {
   // Throws only if the result or the log would replace one of the trial's own files.
   explicit Assignment(const TrialRequest& request);
@@ -21,7 +23,7 @@ struct Assignment {
   int local_ranks = 1;
   // What tells this run's ranks from another's.
   std::string job;
-  // Where they meet, if not in the result's folder.
+  // Their rendezvous, if it is not in the result's folder.
   std::optional<Address> address;
   // The launcher started more processes than there are ranks, and this one has nothing to do.
   bool spare = false;

@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/strings.h"
+#include "tuner/format/run_flags.h"
 #include "tuner/format/staging_folder.h"
 #include "tuner/launch/run_token.h"
 #include "tuner/trial/launch_environment.h"
@@ -76,7 +77,7 @@ Strings TrialCommand(const fs::path& program, Strings words, const RunSettings& 
                      const fs::path& result_file) {
   words.insert(words.begin(), fs::absolute(program));
   words.push_back("--result_filename=" + result_file.string());
-  for (std::string& word : settings.ToArguments()) words.push_back(std::move(word));
+  for (std::string& word : ToArguments(settings)) words.push_back(std::move(word));
   return words;
 }
 

@@ -1,9 +1,9 @@
 #include "tuner/launch/progress_reader.h"
 
 #include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/strings.h"
 
 namespace shakedown {
@@ -20,7 +20,7 @@ std::vector<StepProgress> ProgressReader::Read() {
   file.seekg(offset_);
   // A line without its end is still being written.
   for (std::string line; std::getline(file, line) && !file.eof(); offset_ += std::ssize(line) + 1) {
-    const auto json = nlohmann::json::parse(line, nullptr, false);
+    const auto json = SortedJson::parse(line, nullptr, false);
     if (json.is_discarded()) continue;
     StepProgress& step = steps.emplace_back(
         StepProgress{json["step"], json["seconds"], {}, json["device_bytes"], json["host_bytes"]});

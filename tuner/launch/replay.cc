@@ -7,6 +7,7 @@
 #include "runtime/cpu/cpu_device.h"
 #include "tuner/format/context.h"
 #include "tuner/format/own_outputs.h"
+#include "tuner/format/run_flags.h"
 #include "tuner/launch/launcher.h"
 #include "tuner/trial/inspection.h"
 
@@ -29,13 +30,12 @@ std::string Outcome(const TrialResult& result) {
 
 // The flags that can change how a run ends.
 Strings DecidingFlags(const RunSettings& settings) {
-  return RunSettings{.profile_start_step = settings.profile_start_step,
-                     .profile_end_step = settings.profile_end_step,
-                     .device = settings.device,
-                     .memory_limit = settings.memory_limit,
-                     .timeout = settings.timeout,
-                     .tf32 = settings.tf32}
-      .ToArguments();
+  return ToArguments(RunSettings{.profile_start_step = settings.profile_start_step,
+                                 .profile_end_step = settings.profile_end_step,
+                                 .device = settings.device,
+                                 .memory_limit = settings.memory_limit,
+                                 .timeout = settings.timeout,
+                                 .tf32 = settings.tf32});
 }
 
 void RequireEvidenceIsSafe(const SavedTrial& trial, const RunSettings& settings,

@@ -5,14 +5,11 @@
 #include <algorithm>
 #include <thread>
 #include "base/clock.h"
+#include "base/file_lock.h"
 
 namespace shakedown {
 namespace {
 
-constexpr std::string_view kAlive = "alive";
-constexpr std::string_view kJoined = "joined";
-constexpr std::string_view kReport = "report";
-constexpr std::string_view kTroubleFile = "trouble";
 // Shared while a rank joins a live run, and exclusive while one starts or ends a run. Nothing else
 // takes it, so a suspended rank hardly ever holds up the others.
 constexpr std::string_view kLock = "lock";
@@ -40,19 +37,47 @@ bool KeepTrying(double seconds, const std::function<bool()>& attempt) {
   return true;
 }
 
-}  // namespace
+// The store, with this rank as a member for as long as it lives.
+class RunFolder : public FolderStore {
+ public:
+  RunFolder(fs::path result_file, int rank, const std::string& job);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder() override;
 
-RunFolder::RunFolder(fs::path result_file, int rank, int world_size, const std::string& job)
-    : result_file_(std::move(result_file)),
-      folder_(FolderOf(result_file_) / ("." + result_file_.filename().string() + ".run")),
+ private:
+  enum class Attempt { kJoined, kLockedOut, kOccupied };
+
+  // The result's key is the result file, which the run began by removing.
+  fs::path FileOf(const std::string& key) const override {
+    return key == RunConnection::kResultKey ? result_file_ : folder() / key;
+  }
+
+  Attempt TryJoin();
+  Attempt JoinAsRank();
+  bool AnyoneAlive() const;
+  // For the end of a refusal, if the run that is in the way cannot be seen from this host.
+  std::string Advice() const;
+  // It needs the exclusive lock.
+  void Clear() const;
+
+  fs::path result_file_;
+  int rank_;
+  // A hash, since the job may be named by a secret token.
+  std::string job_;
+  FileLock alive_;
+};
+
+RunFolder::RunFolder(fs::path result_file, int rank, const std::string& job)
+    : FolderStore(FolderOf(result_file) / ("." + result_file.filename().string() + ".run")),
+      result_file_(std::move(result_file)),
       rank_(rank),
-      job_(std::to_string(std::hash<std::string>()(job))),
-      reports_(std::max(world_size, rank + 1)) {
+      job_(std::to_string(std::hash<std::string>()(job))) {
   Attempt last{};
   if (KeepTrying(kJoiningSeconds, [&] { return (last = TryJoin()) == Attempt::kJoined; })) return;
   if (last == Attempt::kLockedOut) {
     Fail(ErrorType::kExecutionTimeout, "another rank holds {} and does not let go{}",
-         (folder_ / kLock).string(), Advice());
+         (folder() / kLock).string(), Advice());
   }
   Fail(ErrorType::kAlreadyExists, "another run that writes {} has not ended{}",
        result_file_.string(), Advice());
@@ -63,13 +88,13 @@ RunFolder::~RunFolder() {
   try {
     KeepTrying(kLeavingSeconds, [&] {
       if (AnyoneAlive()) return true;
-      std::optional<FileLock> lock = TryLock(folder_ / kLock);
+      std::optional<FileLock> lock = TryLock(folder() / kLock);
       if (!lock || AnyoneAlive()) return false;
       Clear();
       // The lock goes last, since a newcomer may move in as soon as it is gone.
-      fs::remove(folder_ / kLock);
+      fs::remove(folder() / kLock);
       lock.reset();
-      fs::remove(folder_);
+      fs::remove(folder());
       return true;
     });
   } catch (const std::exception&) {
@@ -78,32 +103,30 @@ RunFolder::~RunFolder() {
 }
 
 RunFolder::Attempt RunFolder::TryJoin() {
-  if (mkdir(folder_.c_str(), 0777) != 0 && errno != EEXIST)
+  if (mkdir(folder().c_str(), 0777) != 0 && errno != EEXIST)
     throw SystemError(errno, "cannot write in " + FolderOf(result_file_).string());
-  Require(!fs::is_symlink(folder_), "{} is a link; remove it", folder_.string());
-  if (const auto shared = TryLock(folder_ / kLock, FileLock::Mode::kShared);
+  Require(!fs::is_symlink(folder()), "{} is a link; remove it", folder().string());
+  if (const auto shared = TryLock(folder() / kLock, FileLock::Mode::kShared);
       shared && AnyoneAlive())
-    return ReadFile(folder_ / "job") == job_ ? JoinAsRank() : Attempt::kOccupied;
+    return ReadFile(folder() / "job") == job_ ? JoinAsRank() : Attempt::kOccupied;
 
-  const std::optional<FileLock> exclusive = TryLock(folder_ / kLock);
+  const std::optional<FileLock> exclusive = TryLock(folder() / kLock);
   if (!exclusive || AnyoneAlive()) return Attempt::kLockedOut;
   RemoveOldResult(result_file_);
   Clear();
-  WriteFileAtomically(folder_ / "job", job_);
-  WriteFileAtomically(folder_ / "token", RandomToken());
+  WriteFileAtomically(folder() / "job", job_);
   return JoinAsRank();
 }
 
 RunFolder::Attempt RunFolder::JoinAsRank() {
-  if (!HasJoined(rank_)) {
+  if (!fs::exists(MemberFile(kJoined, rank_))) {
     // Locked before it counts as joined, or the rank would look dead for a moment.
-    std::optional<FileLock> alive = TryLock(FileOf(kAlive, rank_));
-    if (!alive || !CreateFileAtomically(FileOf(kJoined, rank_), "")) return Attempt::kOccupied;
+    std::optional<FileLock> alive = TryLock(MemberFile(kAlive, rank_));
+    if (!alive || !CreateFileAtomically(MemberFile(kJoined, rank_), "")) return Attempt::kOccupied;
     alive_ = *std::move(alive);
-    token_ = ReadFile(folder_ / "token");
     return Attempt::kJoined;
   }
-  if (FileLock::IsHeld(FileOf(kAlive, rank_)) && !fs::exists(FileOf(kReport, rank_))) {
+  if (FileLock::IsHeld(MemberFile(kAlive, rank_)) && !fs::exists(folder() / ReportKey(rank_))) {
     Fail(ErrorType::kAlreadyExists,
          "rank {} of a run that writes {} is running already; give another --result_filename{}",
          rank_, result_file_.string(), Advice());
@@ -111,90 +134,38 @@ RunFolder::Attempt RunFolder::JoinAsRank() {
   return Attempt::kOccupied;
 }
 
-fs::path RunFolder::FileOf(std::string_view kind, int rank) const {
-  return folder_ / fmt::format("{}.{}", kind, rank);
-}
-
 std::string RunFolder::Advice() const {
   std::error_code gone;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, gone)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder(), gone)) {
     if (FileLock::Advice(entry.path()).empty()) continue;
     return fmt::format(
         " (the file system has no flock, and that run has a rank on another host; if it was "
         "killed, remove {})",
-        folder_.string());
+        folder().string());
   }
   return "";
 }
 
 void RunFolder::Clear() const {
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
-    if (entry.path().filename() != kLock && entry.path() != FileLock::LinkOf(folder_ / kLock))
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder())) {
+    if (entry.path().filename() != kLock && entry.path() != FileLock::LinkOf(folder() / kLock))
       fs::remove_all(entry.path());
   }
 }
 
 bool RunFolder::AnyoneAlive() const {
-  return std::ranges::any_of(fs::directory_iterator(folder_), [](const auto& entry) {
+  return std::ranges::any_of(fs::directory_iterator(folder()), [](const auto& entry) {
     return entry.path().stem() == kAlive && FileLock::IsHeld(entry.path());
   });
 }
 
-std::unique_ptr<Store> RunFolder::OpenStore() const {
-  return std::make_unique<FolderStore>(folder_);
-}
+}  // namespace
 
-std::string RunFolder::Propose(const std::string& terms) {
-  CreateFileAtomically(folder_ / "terms", terms);
-  return ReadFile(folder_ / "terms");
-}
-
-void RunFolder::Post(const RankReport& report) {
-  WriteFileAtomically(FileOf(kReport, rank_), Serialize(report));
-  if (report.ending != RankReport::Ending::kFinished)
-    CreateFileAtomically(folder_ / kTroubleFile, "");
-}
-
-bool RunFolder::HasJoined(int rank) { return fs::exists(FileOf(kJoined, rank)); }
-
-// In this order, since a rank posts its report before it lets go of its lock.
-bool RunFolder::HasVanished(int rank) const {
-  return !FileLock::IsHeld(FileOf(kAlive, rank)) && !fs::exists(FileOf(kReport, rank));
-}
-
-// Each rank watches only the next that is alive, and tells the others by its own report.
-bool RunFolder::Troubled() {
-  if (fs::exists(folder_ / kTroubleFile) || Concluded()) return true;
-  const int ranks = static_cast<int>(reports_.size());
-  for (int next = (rank_ + 1) % ranks; next != rank_; next = (next + 1) % ranks) {
-    if (!HasJoined(next)) continue;
-    if (HasVanished(next)) return true;
-    if (FileLock::IsHeld(FileOf(kAlive, next))) return false;
-  }
-  return false;
-}
-
-const Reports& RunFolder::Collect() {
-  for (int rank = 0; rank < std::ssize(reports_); ++rank) {
-    if (reports_[rank] || !HasJoined(rank)) continue;
-    if (HasVanished(rank)) {
-      reports_[rank] = Vanished(rank);
-    } else if (fs::exists(FileOf(kReport, rank))) {
-      reports_[rank] = ParseRankReport(ReadFile(FileOf(kReport, rank)));
-    }
-  }
-  return reports_;
-}
-
-// The run began by removing the old result.
-bool RunFolder::Concluded() { return fs::exists(result_file_); }
-
-std::string RunFolder::Publish(const std::function<std::string()>& make_result) {
-  if (!Concluded()) {
-    std::string result = make_result();
-    if (CreateFileAtomically(result_file_, result)) return result;
-  }
-  return ReadFile(result_file_);
+RunConnection JoinRunFolder(const fs::path& result_file, int rank, const std::string& job) {
+  auto store = std::make_unique<RunFolder>(result_file, rank, job);
+  const fs::path folder = store->folder();
+  return {nullptr, std::move(store), [folder] { return std::make_unique<FolderStore>(folder); },
+          folder};
 }
 
 }  // namespace shakedown

@@ -11,10 +11,10 @@
 #include "base/strings.h"
 #include "runtime/tracer.h"
 #include "tuner/format/staging_folder.h"
-#include "tuner/launch/address_meeting.h"
 #include "tuner/launch/assignment.h"
 #include "tuner/launch/paddle_launch.h"
 #include "tuner/launch/run_folder.h"
+#include "tuner/launch/tcp_rendezvous.h"
 #include "tuner/trial/worker.h"
 
 namespace shakedown {
@@ -44,15 +44,16 @@ int64_t OutOfMemoryKills() {
   return 0;
 }
 
-std::unique_ptr<Meeting> Meet(const TrialRequest& request, const Assignment& assignment,
-                              const SignalGate& gate) {
+Rendezvous JoinRun(const TrialRequest& request, const Assignment& assignment,
+                   const SignalGate& gate) {
   const RunSettings& settings = request.settings;
   const int ranks = settings.RunningRanks(assignment.context.world_size);
   const int rank = settings.only_rank < 0 ? assignment.context.rank : 0;
-  if (!assignment.address)
-    return std::make_unique<RunFolder>(assignment.result_file, rank, ranks, assignment.job);
-  return std::make_unique<AddressMeeting>(*assignment.address, assignment.result_file, rank, ranks,
-                                          assignment.job, settings.SetupTimeout(), gate);
+  const fs::path& result = assignment.result_file;
+  return {assignment.address ? JoinOverTcp(*assignment.address, result, rank, assignment.job,
+                                           settings.SetupTimeout(), gate)
+                             : JoinRunFolder(result, rank, assignment.job),
+          result, rank, ranks};
 }
 
 class Supervisor {
@@ -66,7 +67,7 @@ class Supervisor {
 
   bool Run(double started_at) {
     try {
-      run_ = Meet(request_, assignment_, gate_);
+      run_.emplace(JoinRun(request_, assignment_, gate_));
     } catch (const Error& error) {
       ReportAlone(error);
       return false;
@@ -76,16 +77,16 @@ class Supervisor {
                         .device_id = assignment_.device_id,
                         .trial_folder = FolderOf(assignment_.context_file),
                         .output_folder = FolderOf(assignment_.result_file),
-                        .run_folder = run_->path(),
+                        .run_folder = run_->connection().scratch_folder,
                         .started_at = started_at,
                         .local_ranks = assignment_.local_ranks,
-                        .open_store = [&] { return run_->OpenStore(); }};
+                        .open_store = run_->connection().open_store};
     RankReport report{.rank = context_.rank};
-    std::optional<RankLog> log;
+    std::optional<Logger> log;
     try {
-      log.emplace(job.output_folder, context_.rank);
+      log = OpenRankLog(job.output_folder, context_.rank);
       fs::remove_all(job.BadInputsFolder());
-      log->Line(fmt::format("rank {} of {}, process {}, context {}, {}", context_.rank,
+      log->Info(fmt::format("rank {} of {}, process {}, context {}, {}", context_.rank,
                             context_.world_size, getpid(), assignment_.context_file.string(),
                             BuildDescription()));
       if (assignment_.refusal) throw Error(*assignment_.refusal);
@@ -97,7 +98,7 @@ class Supervisor {
     run_->Post(report);
 
     const TrialResult result = ParseResult(AwaitResult());
-    if (log) log->Line(ClosingLine(result));
+    if (log) log->Info(ClosingLine(result));
     return !result.error_type;
   }
 
@@ -108,7 +109,7 @@ class Supervisor {
     std::string cause;
   };
 
-  // For a rank that could not meet the others. In a folder that another run is using, the result
+  // For a rank that could not join the others. In a folder that another run is using, the result
   // is that run's to write.
   void ReportAlone(const Error& error) const {
     if (!assignment_.address && error.type() != ErrorType::kExecutionTimeout) throw Error(error);
@@ -123,7 +124,7 @@ class Supervisor {
     }
     if (!assignment_.address) fs::remove(assignment_.result_file);
     CreateFileAtomically(assignment_.result_file, ToJson(result));
-    fmt::print(stderr, "[rank {}] {}\n", context_.rank, ClosingLine(result));
+    RankConsole(context_.rank).Info(ClosingLine(result));
   }
 
   void Agree() {
@@ -172,7 +173,7 @@ class Supervisor {
                  fmt::format("made no progress for {} s (--{}timeout)", limit,
                              gathering ? "setup_" : "")}};
       }
-      if (ranks_ > 1 && run_->Troubled()) {
+      if (ranks_ > 1 && run_->HasTrouble()) {
         // This message is shown only if the others ended by waiting for this rank.
         return {{Ending::kStopped, ErrorType::kExecutionTimeout,
                  "kept the other ranks waiting past --timeout"}};
@@ -181,7 +182,7 @@ class Supervisor {
     return std::nullopt;
   }
 
-  RankReport Watch(const WorkerJob& job, const RankLog& log) {
+  RankReport Watch(const WorkerJob& job, const Logger& log) {
     Heartbeat heartbeat;
     const int64_t kills_before = OutOfMemoryKills();
     ChildProcess worker(gate_, SIGKILL, [&] {
@@ -220,13 +221,17 @@ class Supervisor {
 
   static Error Crash(const ChildProcess::Exit& exit, bool memory_ran_out,
                      const std::string& where) {
+    const std::string advice = "; `shakedown plan` finds the strategies that need less";
     if (exit.RanOutOfMemory())
-      return {ErrorType::kResourceExhausted, "the host ran out of memory " + where};
+      return {ErrorType::kResourceExhausted, "the host ran out of memory " + where + advice};
     if (exit.signal == SIGKILL && memory_ran_out) {
       return {ErrorType::kResourceExhausted,
-              "the host ran out of memory and killed the worker " + where};
+              "the host ran out of memory and killed the worker " + where + advice};
     }
-    return {ErrorType::kFatal, fmt::format("the worker {} {}", exit.Describe(), where)};
+    const std::string what = fmt::format("the worker {} {}", exit.Describe(), where);
+    const bool was_stopped =
+        exit.signal == SIGKILL || std::ranges::count(kStopSignals, exit.signal) > 0;
+    return was_stopped ? Error(ErrorType::kFatal, what) : InternalError(what);
   }
 
   // Whichever rank first has all the reports, or tires of waiting for them, writes the result.
@@ -236,13 +241,13 @@ class Supervisor {
                                     ? std::min(kLateTrainerSeconds, request_.settings.timeout)
                                     : kLatePeerSeconds;
     const auto is_given = [](const auto& report) { return report.has_value(); };
-    for (double pause = 1e-4; !run_->Concluded(); pause = std::min(pause * 1.25, 0.02)) {
+    for (double pause = 1e-4; !run_->HasConcluded(); pause = std::min(pause * 1.25, 0.02)) {
       const double waited = Now() - since;
       const bool defers = context_.rank != 0 && ranks_ > 1 && waited < kDeferringSeconds;
       if (!defers && std::ranges::all_of(run_->Collect(), is_given)) break;
-      const double patience = signalled_         ? kSignalledSeconds
-                              : run_->Troubled() ? late_seconds
-                                                 : request_.settings.timeout;
+      const double patience = signalled_           ? kSignalledSeconds
+                              : run_->HasTrouble() ? late_seconds
+                                                   : request_.settings.timeout;
       if (waited > patience) break;
       signalled_ |= gate_.Wait(pause) != 0;
     }
@@ -308,7 +313,7 @@ class Supervisor {
   const SignalGate& gate_;
   // Those that run.
   int ranks_;
-  std::unique_ptr<Meeting> run_;
+  std::optional<Rendezvous> run_;
   bool signalled_ = false;
 };
 

@@ -18,8 +18,8 @@ struct LayerNames {
   std::string projections;
   std::string attention_output;
   std::string attention_norm;
-  std::string widening;
-  std::string narrowing;
+  std::string up_projection;
+  std::string down_projection;
   std::string last_norm;
 };
 
@@ -32,6 +32,7 @@ ValueId LabelInput(ModelBuilder& model, const ModelSpec& spec) {
 
 // Every token is of type 0, so that is the only row of its table.
 ValueId Embed(ModelBuilder& model, const TransformerSizes& sizes, ValueId ids, int64_t width) {
+  const InModule scope(model, "embeddings");
   const auto table = [&](const char* name, int64_t rows) {
     return model.NormalParameter(fmt::format("embeddings.{}_embeddings.weight", name),
                                  {rows, width}, sizes.deviation);
@@ -56,9 +57,9 @@ ValueId EncoderLayer(ModelBuilder& model, const TransformerSizes& sizes, const L
   x = model.Add(x, model.Dropout(branch, sizes.residual_dropout));
   x = model.LayerNorm(names.attention_norm, x, sizes.norm_epsilon);
 
-  branch = model.Linear(names.widening, x, sizes.inner_width, sizes.deviation);
+  branch = model.Linear(names.up_projection, x, sizes.inner_width, sizes.deviation);
   branch = Activate(model, sizes.activation, branch);
-  branch = model.Linear(names.narrowing, branch, sizes.width, sizes.deviation);
+  branch = model.Linear(names.down_projection, branch, sizes.width, sizes.deviation);
   x = model.Add(x, model.Dropout(branch, feed_forward_dropout));
   return model.LayerNorm(names.last_norm, x, sizes.norm_epsilon);
 }
@@ -85,6 +86,7 @@ ForwardPass BuildBert(ModelBuilder& model, const ModelSpec& spec) {
   ValueId x = Embed(model, sizes, ids, sizes.width);
   for (int64_t layer = 0; layer < sizes.layers; ++layer) {
     const std::string name = fmt::format("encoder.layer.{}.", layer);
+    const InModule scope(model, fmt::format("encoder.layer.{}", layer));
     const LayerNames names = {name + "attention.self.",
                               name + "attention.output.dense",
                               name + "attention.output.LayerNorm",
@@ -111,6 +113,7 @@ ForwardPass BuildAlbert(ModelBuilder& model, const ModelSpec& spec) {
                             name + "attention.LayerNorm", name + "ffn",
                             name + "ffn_output",          name + "full_layer_layer_norm"};
   for (int64_t layer = 0; layer < sizes.layers; ++layer) {
+    const InModule scope(model, fmt::format("encoder.layer.{}", layer));
     x = EncoderLayer(model, sizes, names, x, 0);
     model.main().Name(x, fmt::format("encoder.layer.{}.out", layer));
   }

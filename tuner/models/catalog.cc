@@ -9,31 +9,18 @@
 namespace shakedown {
 namespace {
 
-struct Entry {
-  const char* name;
-  ForwardPass (*build)(ModelBuilder&, const ModelSpec&);
-};
-
-constexpr std::array<Entry, 6> kModels = {{{"mlp", BuildMlp},
-                                           {"ffn", BuildFfn},
-                                           {"gpt2", BuildGpt2},
-                                           {"bert", BuildBert},
-                                           {"albert", BuildAlbert},
-                                           {"llama", BuildLlama}}};
+// In the order of kBuiltInModels.
+constexpr std::array kBuilders = {BuildMlp,  BuildFfn,    BuildGpt2,
+                                  BuildBert, BuildAlbert, BuildLlama};
+static_assert(kBuilders.size() == kBuiltInModels.size());
 
 }  // namespace
-
-Strings BuiltInModels() {
-  Strings names;
-  for (const Entry& entry : kModels) names.emplace_back(entry.name);
-  return names;
-}
 
 ForwardPass BuildForwardPass(ModelBuilder& model, const ModelSpec& given) {
   constexpr int64_t kMaxLayers = 10'000;
   const ModelSpec spec = WithConfig(given);
-  const auto* entry = std::ranges::find(kModels, spec.name, &Entry::name);
-  Require(entry != kModels.end(), "there is no built-in model '{}'; there are {}", spec.name,
+  const auto* entry = std::ranges::find(kBuiltInModels, spec.name);
+  Require(entry != kBuiltInModels.end(), "there is no built-in model '{}'; there are {}", spec.name,
           Join(BuiltInModels()));
   Require(spec.layers.value_or(1) <= kMaxLayers, "--layers is past the limit of {}", kMaxLayers);
   const Architecture& rates = spec.architecture;
@@ -42,7 +29,7 @@ ForwardPass BuildForwardPass(ModelBuilder& model, const ModelSpec& given) {
                                       rates.residual_dropout, rates.classifier_dropout}));
   Require(dropout >= 0 && dropout < 1, "--dropout must be in [0, 1), not {}", dropout);
 
-  ForwardPass forward = entry->build(model, spec);
+  ForwardPass forward = kBuilders.at(entry - kBuiltInModels.begin())(model, spec);
   if (dropout > 0) forward.description += fmt::format(", dropout {}", dropout);
   return forward;
 }

@@ -21,6 +21,7 @@ ValueId IntoResidual(ModelBuilder& model, const TransformerSizes& sizes, const s
 // Queries, keys and values have a projection each, so that each splits by heads.
 ValueId Attention(ModelBuilder& model, const TransformerSizes& sizes, const std::string& name,
                   ValueId x) {
+  const InModule scope(model, name);
   const auto project = [&](const char* part) {
     return SplitHeads(model, sizes, model.Linear(name + part, x, sizes.width, sizes.deviation));
   };
@@ -32,6 +33,7 @@ ValueId Attention(ModelBuilder& model, const TransformerSizes& sizes, const std:
 
 ValueId FeedForward(ModelBuilder& model, const TransformerSizes& sizes, const std::string& name,
                     ValueId x) {
+  const InModule scope(model, name);
   const ValueId hidden = model.Linear(name + ".fc", x, sizes.inner_width, sizes.deviation);
   return IntoResidual(model, sizes, name, Activate(model, sizes.activation, hidden));
 }
@@ -55,6 +57,7 @@ ForwardPass BuildGpt2(ModelBuilder& model, const ModelSpec& spec) {
   };
   for (int64_t layer = 0; layer < sizes.layers; ++layer) {
     const std::string name = fmt::format("h.{}", layer);
+    const InModule scope(model, name);
     x = model.Add(x, Attention(model, sizes, name + ".attn", normed(name + ".ln_1")));
     x = model.Add(x, FeedForward(model, sizes, name + ".mlp", normed(name + ".ln_2")));
     main.Name(x, name + ".out");

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ops/constant/constant.h"
 #include "tuner/models/catalog.h"
 #include "tuner/models/transformer.h"
 
@@ -23,7 +24,7 @@ ValueId Multiply(Builder& main, ValueId x, ValueId y) {
 class Rope {
  public:
   Rope(Builder& main, const TransformerSizes& sizes, double base) : main_(main) {
-    // The tables are attributes of the program, which every rank parses.
+    // Every rank's context holds the tables.
     constexpr int64_t kMaxTable = 1 << 25;
     Require(sizes.head_width % 2 == 0, "rotary positions need heads of an even width, not {}",
             sizes.head_width);
@@ -31,20 +32,22 @@ class Rope {
     Require(Elements(shape) <= kMaxTable, "--seq_len times the head width is past the limit of {}",
             kMaxTable);
     const int64_t half = sizes.head_width / 2;
-    Reals cosines;
-    Reals sines;
+    HostTensor cosines({DType::kFloat32, shape});
+    HostTensor sines(cosines.type);
     for (int64_t position = 0; position < sizes.length; ++position) {
-      for (int64_t i = 0; i < sizes.head_width; ++i) {
+      for (int64_t i = 0; i < half; ++i) {
         // In fp32, so that far positions round as they do in transformers.
-        const float exponent = static_cast<float>(i % half) / static_cast<float>(half);
+        const float exponent = static_cast<float>(i) / static_cast<float>(half);
         const float angle =
             static_cast<float>(position) * (1 / std::pow(static_cast<float>(base), exponent));
-        cosines.push_back(std::cos(angle));
-        sines.push_back(i < half ? -std::sin(angle) : std::sin(angle));
+        const int64_t at = position * sizes.head_width + i;
+        cosines.As<float>()[at] = cosines.As<float>()[at + half] = std::cos(angle);
+        sines.As<float>()[at + half] = std::sin(angle);
+        sines.As<float>()[at] = -sines.As<float>()[at + half];
       }
     }
-    cosines_ = main.Emit("assign_value", {}, {{"shape", shape}, {"fp32_values", cosines}});
-    signed_sines_ = main.Emit("assign_value", {}, {{"shape", shape}, {"fp32_values", sines}});
+    cosines_ = EmitConstant(main, std::move(cosines));
+    signed_sines_ = EmitConstant(main, std::move(sines));
   }
 
   // x is [batch, length, heads, head width].
@@ -64,6 +67,7 @@ class Rope {
 
 ValueId RmsNorm(ModelBuilder& model, const TransformerSizes& sizes, const std::string& name,
                 ValueId x) {
+  const InModule scope(model, name);
   Builder& main = model.main();
   const ValueId mean = main.Emit("reduce_mean", {{"X", main.Emit("square", {{"X", x}})}},
                                  {{"dim", Ints{2}}, {"keep_dim", true}});
@@ -85,6 +89,7 @@ ValueId ForEachQuery(ModelBuilder& model, const TransformerSizes& sizes, ValueId
 
 ValueId Attention(ModelBuilder& model, const TransformerSizes& sizes, const Rope& rope,
                   const std::string& name, ValueId x) {
+  const InModule scope(model, name);
   const auto project = [&](const char* part, int64_t heads) {
     return SplitHeads(model, sizes,
                       model.Project(name + part, x, heads * sizes.head_width, sizes.deviation));
@@ -99,11 +104,12 @@ ValueId Attention(ModelBuilder& model, const TransformerSizes& sizes, const Rope
 
 ValueId GatedFeedForward(ModelBuilder& model, const TransformerSizes& sizes,
                          const std::string& name, ValueId x) {
-  const auto widen = [&](const char* part) {
+  const InModule scope(model, name);
+  const auto project = [&](const char* part) {
     return model.Project(name + part, x, sizes.inner_width, sizes.deviation);
   };
-  const ValueId gate = Activate(model, sizes.activation, widen(".gate_proj"));
-  const ValueId gated = Multiply(model.main(), gate, widen(".up_proj"));
+  const ValueId gate = Activate(model, sizes.activation, project(".gate_proj"));
+  const ValueId gated = Multiply(model.main(), gate, project(".up_proj"));
   return model.Project(name + ".down_proj", gated, sizes.width, sizes.deviation);
 }
 
@@ -121,6 +127,7 @@ ForwardPass BuildLlama(ModelBuilder& model, const ModelSpec& spec) {
   ValueId x = EmbedTokens(model, sizes, words, ids);
   for (int64_t layer = 0; layer < sizes.layers; ++layer) {
     const std::string name = fmt::format("layers.{}", layer);
+    const InModule scope(model, name);
     ValueId normed = RmsNorm(model, sizes, name + ".input_layernorm", x);
     x = model.Add(x, Attention(model, sizes, rope, name + ".self_attn", normed));
     normed = RmsNorm(model, sizes, name + ".post_attention_layernorm", x);

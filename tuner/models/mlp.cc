@@ -41,6 +41,7 @@ ForwardPass BuildMlp(ModelBuilder& model, const ModelSpec& spec) {
 ForwardPass BuildFfn(ModelBuilder& model, const ModelSpec& spec) {
   return Regression(model, spec, 2, [&](int64_t index, ValueId x, int64_t width) {
     const std::string name = fmt::format("h.{}", index);
+    const InModule scope(model, name);
     x = model.Linear(name + ".fc", x, 4 * width, 1 / std::sqrt(width));
     x = model.main().Emit("gelu", {{"X", x}});
     x = model.Linear(name + ".proj", x, width, 1 / std::sqrt(4 * width));

@@ -45,8 +45,6 @@ struct Model {
 
 constexpr const char* kLossVariable = "loss";
 
-Strings BuiltInModels();
-
 Model BuildModel(const ModelSpec& spec, const OpRegistry& registry);
 
 }  // namespace shakedown

@@ -32,18 +32,21 @@ ValueId ModelBuilder::FilledParameter(const std::string& name, const Shape& shap
 
 ValueId ModelBuilder::Linear(const std::string& name, ValueId x, int64_t outputs,
                              double deviation) {
+  const InModule scope(*this, name);
   const ValueId product = Project(name, x, outputs, deviation);
   return NameOnce(Add(product, FilledParameter(name + ".bias", {outputs}, 0)), name + ".out");
 }
 
 ValueId ModelBuilder::Project(const std::string& name, ValueId x, int64_t outputs,
                               double deviation) {
+  const InModule scope(*this, name);
   const ValueId weight =
       NormalParameter(name + ".weight", {main_.TypeOf(x).shape.back(), outputs}, deviation);
   return NameOnce(main_.Emit("matmul_v2", {{"X", x}, {"Y", weight}}), name + ".product");
 }
 
 ValueId ModelBuilder::LayerNorm(const std::string& name, ValueId x, double epsilon) {
+  const InModule scope(*this, name);
   const TensorType type = main_.TypeOf(x);
   const ValueId scale = FilledParameter(name + ".weight", {type.shape.back()}, 1);
   const ValueId bias = FilledParameter(name + ".bias", {type.shape.back()}, 0);

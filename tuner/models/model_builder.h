@@ -44,6 +44,22 @@ class ModelBuilder {
   std::vector<FieldSpec> fields_;
 };
 
+// The ops that are added while it lives belong to this module, such as "layers.3.mlp".
+class InModule {
+ public:
+  InModule(ModelBuilder& model, const std::string& name)
+      : builder_(model.main()), outer_(builder_.scope()) {
+    builder_.SetScope(std::make_shared<const std::string>(name));
+  }
+  InModule(const InModule&) = delete;
+  InModule& operator=(const InModule&) = delete;
+  ~InModule() { builder_.SetScope(outer_); }
+
+ private:
+  Builder& builder_;
+  ModuleScope outer_;
+};
+
 // What a model's own code gives back.
 struct ForwardPass {
   ValueId loss = kNoValue;

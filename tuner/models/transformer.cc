@@ -51,6 +51,8 @@ ValueId TokenInput(ModelBuilder& model, const TransformerSizes& sizes, const std
 
 ValueId EmbedTokens(ModelBuilder& model, const TransformerSizes& sizes, ValueId table,
                     ValueId ids) {
+  const std::string name = model.main().program().name(table);
+  const InModule scope(model, name.substr(0, name.rfind('.')));
   return model.main().Emit("lookup_table_v2", {{"Ids", ids}, {"W", table}},
                            {{"frozen_row", sizes.pad_token}});
 }
@@ -81,6 +83,7 @@ ValueId Attend(ModelBuilder& model, const TransformerSizes& sizes, ValueId queri
 // that replicas and micro-batches add up their terms only at the end of the step.
 ValueId MeanCrossEntropy(ModelBuilder& model, ValueId logits, ValueId labels) {
   constexpr int kIgnoredLabel = -100;
+  const InModule scope(model, "loss");
   Builder& main = model.main();
   const auto constant = [&](DType dtype, int value) {
     return main.Emit("fill_constant", {},
@@ -106,6 +109,7 @@ ValueId MeanCrossEntropy(ModelBuilder& model, ValueId logits, ValueId labels) {
 
 ValueId NextTokenLoss(ModelBuilder& model, const TransformerSizes& sizes, ValueId x,
                       ValueId tied_words, ValueId labels) {
+  const InModule scope(model, "lm_head");
   const ValueId logits =
       tied_words == kNoValue
           ? model.Project("lm_head", x, sizes.vocabulary, sizes.deviation)

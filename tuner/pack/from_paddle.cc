@@ -3,6 +3,7 @@
 
 #include "dataloader/npy.h"
 #include "tuner/import/paddle/import.h"
+#include "tuner/import/paddle/paddle_programs.h"
 #include "tuner/import/paddle/weights.h"
 #include "tuner/pack/options.h"
 #include "tuner/pack/weight_folder.h"
@@ -30,7 +31,7 @@ void CheckWeightFolder(const fs::path& params, const ProgramDesc& main, TrialDra
 void CopyWeights(const PackOptions& options, const ProgramDesc& main, TrialDraft& draft) {
   TrialContext& context = draft.context;
   if (options.params.empty()) return;
-  const SavedWeights weights(options.params, main);
+  const SavedWeights weights(options.params, VariablesOf(main));
   if (!fs::is_directory(options.params)) {
     context.weights = "weights.pdiparams";
     draft.files[context.weights] = options.params;

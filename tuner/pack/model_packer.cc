@@ -4,26 +4,27 @@
 #include <set>
 
 #include "base/strings.h"
+#include "tuner/format/loss_scaling.h"
 #include "tuner/import/hugging_face/checkpoint.h"
 #include "tuner/import/hugging_face/config.h"
 #include "tuner/import/load_context.h"
-#include "tuner/import/paddle/export.h"
 #include "tuner/launch/saved_trial.h"
 #include "tuner/pack/data_files.h"
 #include "tuner/pack/options.h"
 #include "tuner/pack/published_weights.h"
 #include "tuner/pack/saved_model.h"
 #include "tuner/pack/weight_folder.h"
+#include "tuner/parallel/compile_strategy.h"
 #include "tuner/parallel/interim_ops.h"
-#include "tuner/parallel/training_step.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
 namespace {
 
 // As a file for each variable, since a stage has only some of them.
-void AddWeights(const fs::path& path, const ProgramDesc& program, TrialDraft& draft) {
-  const auto weights = std::make_shared<const SavedWeights>(path, program);
+void AddWeights(const fs::path& path, const std::vector<DeclaredVariable>& variables,
+                TrialDraft& draft) {
+  const auto weights = std::make_shared<const SavedWeights>(path, variables);
   draft.context.weights = "weights";
   for (const auto& entry : weights->by_name()) {
     draft.made_files["weights/" + entry.first] = [weights, record = entry.second] {
@@ -65,8 +66,7 @@ Model AdoptTrial(const ModelSource& source, const PackOptions& options, const Op
       draft.files[file.name] = PathInside(trial.folder, file.name);
   }
   if (!saved.weights.empty()) {
-    AddWeights(PathInside(trial.folder, saved.weights), ParseProgramDesc(saved.main_program),
-               draft);
+    AddWeights(PathInside(trial.folder, saved.weights), OpenPrograms(saved)->Variables(), draft);
   }
   draft.context.seed = saved.seed;
   draft.context.dataset.synthetic_samples = saved.dataset.synthetic_samples;
@@ -88,36 +88,43 @@ void AddModelWeights(const ModelSource& source, const fs::path& params, const Pr
       params, absent, draft.context.weights.empty() ? "random values" : "the model's own weights"));
 }
 
-// What the ranks of a stage share.
-struct SavedStage {
+// What the ranks of one pipeline rank's mesh share.
+struct StoredRankProgram {
   std::string main;
   std::string startup;
   Schedule schedule;
-  Strings tied;
   std::string loss;
 };
 
-std::function<void(TrialContext&)> Completion(const ParallelProgram& parallel) {
-  std::vector<SavedStage> stages;
-  for (const StageProgram& stage : parallel.stages) {
-    const Program& main = stage.main;
-    stages.push_back({Serialize(Export(main)), Serialize(Export(stage.startup)), stage.schedule,
-                      stage.tied, main.outputs.empty() ? "" : main.name(main.outputs.back())});
-  }
-  return [stages = std::move(stages), mesh = parallel.mesh,
-          group_ids = parallel.stage_groups](TrialContext& context) {
-    const SavedStage& stage = stages[mesh.StageOf(context.rank)];
-    context.main_program = stage.main;
-    context.startup_program = stage.startup;
-    context.schedule = stage.schedule;
-    context.tied = stage.tied;
-    context.loss_variable = stage.loss;
-    context.groups = mesh.GroupsOf(context.rank, group_ids);
-    for (FieldSpec& field : context.dataset.fields) {
-      if (field.type.rank() == 0 || field.global_rows() != context.dataset.batch_size) continue;
-      field.parts = mesh.batch_parts();
-      field.part = mesh.BatchPartOf(context.rank);
+// Has the rank read only its shard of each input that a data-parallel axis shards by samples.
+void ShardDataset(const ParallelPlan& plan, TrialContext& context) {
+  for (FieldSpec& field : context.dataset.fields) {
+    for (const AxisSharding& axis : plan.partitioning) {
+      const auto annotation = axis.annotations.find(field.name);
+      if (annotation == axis.annotations.end() || !axis.LoaderShards(annotation->second)) continue;
+      field.parts *= static_cast<int>(axis.size);
+      field.part =
+          field.part * static_cast<int>(axis.size) + plan.mesh.CoordinateOf(context.rank, axis);
     }
+  }
+}
+
+std::function<void(TrialContext&)> Completion(const ParallelProgram& parallel) {
+  std::vector<StoredRankProgram> programs;
+  for (const auto& [startup, main, schedule] : parallel.programs) {
+    programs.push_back({Serialize(main), Serialize(startup), schedule,
+                        main.outputs.empty() ? "" : main.name(main.outputs.back())});
+  }
+  const ParallelProgram topology{.plan = parallel.plan,
+                                 .pipeline_groups = parallel.pipeline_groups};
+  return [programs = std::move(programs), topology](TrialContext& context) {
+    const StoredRankProgram& own = programs[context.rank / topology.plan.mesh.size()];
+    context.main_program = own.main;
+    context.startup_program = own.startup;
+    context.schedule = own.schedule;
+    context.loss_variable = own.loss;
+    context.groups = topology.GroupsOf(context.rank);
+    ShardDataset(topology.plan, context);
   };
 }
 
@@ -199,18 +206,22 @@ std::string ModelPacker::PublishedConfig() const {
              : "";
 }
 
-ParallelProgram ModelPacker::Divide(const Strategy& strategy) const {
-  return Parallelize(model_, source_.recipe, strategy, ops_);
+ParallelProgram ModelPacker::Divide(const Strategy& strategy, const PassObserver& observer) const {
+  return Parallelize(model_, source_.recipe, CompileStrategy(strategy, model_), ops_, observer);
 }
 
 TrialDraft ModelPacker::Draft(const Strategy& strategy, const ParallelProgram& parallel) const {
   TrialDraft draft = common_;
   draft.complete = Completion(parallel);
   TrialContext& context = draft.context;
-  context.world_size = strategy.ranks();
+  const ParallelPlan& plan = parallel.plan;
+  context.world_size = plan.ranks();
   context.shardings = parallel.shardings;
   context.strategy = ToString(strategy);
-  context.on_host.assign(parallel.on_host.begin(), parallel.on_host.end());
+  context.program_format = ProgramFormat::kIr;
+  context.first_pipeline_group = plan.first_pipeline_group();
+  if (plan.pipeline_ranks() > 1)
+    context.loss_rank = (plan.rank_of_stage.back() + 1) * plan.mesh.size() - 1;
   if (!options_.params.empty()) UseWeights(options_.params, parallel.global_step, draft);
   // Weights that come from a checkpoint include its learning rate, its place in the schedule
   // and its count of overflows, none of which is this run's.
@@ -224,13 +235,13 @@ TrialDraft ModelPacker::Draft(const Strategy& strategy, const ParallelProgram& p
 }
 
 void UseWeights(const fs::path& path, const Program& global_step, TrialDraft& draft) {
-  AddWeights(path, Export(global_step), draft);
+  AddWeights(path, VariablesOf(global_step), draft);
 }
 
 TrialDraft DraftFromModel(const ModelSource& source, const PackOptions& options,
-                          const OpRegistry& registry) {
+                          const OpRegistry& registry, const PassObserver& observer) {
   const ModelPacker packer(source, options, registry);
-  return packer.Draft(source.strategy, packer.Divide(source.strategy));
+  return packer.Draft(source.strategy, packer.Divide(source.strategy, observer));
 }
 
 }  // namespace shakedown

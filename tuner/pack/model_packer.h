@@ -32,7 +32,8 @@ class ModelPacker {
   std::string PublishedConfig() const;
 
   // Refuses a strategy that cannot apply.
-  ParallelProgram Divide(const Strategy& strategy) const;
+  ParallelProgram Divide(const Strategy& strategy, const PassObserver& observer = {}) const;
+  // `strategy` only describes the trial, so `parallel` may come from any plan.
   TrialDraft Draft(const Strategy& strategy, const ParallelProgram& parallel) const;
 
  private:
@@ -44,7 +45,8 @@ class ModelPacker {
   Model model_;
 };
 
-// Has the trial start from the variables in a weight file or folder. See Division for `undivided`.
+// Has the trial start from the variables in a weight file or folder. `global_step` is a
+// ParallelProgram's.
 void UseWeights(const fs::path& path, const Program& global_step, TrialDraft& draft);
 
 }  // namespace shakedown

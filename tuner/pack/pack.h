@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "graph/passes/pass_manager.h"
 #include "tuner/format/context.h"
 #include "tuner/models/model.h"
 #include "tuner/parallel/strategy.h"
@@ -76,7 +77,7 @@ struct TrialDraft {
 };
 
 TrialDraft DraftFromModel(const ModelSource& source, const PackOptions& options,
-                          const OpRegistry& registry);
+                          const OpRegistry& registry, const PassObserver& observer = {});
 // The programs are stored byte for byte.
 TrialDraft DraftFromPaddle(const PaddleSource& source, const PackOptions& options,
                            const OpRegistry& registry);

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "graph/backward.h"
 #include "graph/passes/rewriter.h"
 #include "graph/passes/subprogram.h"
+#include "tuner/import/load_context.h"
 #include "tuner/import/paddle/program_desc.h"
 #include "tuner/parallel/strategy.h"
 #include "tuner/trial/loaded_trial.h"
@@ -17,7 +17,7 @@ namespace {
 Program WithoutCollectives(const Program& program, const OpRegistry& registry) {
   Rewriter rewriter(registry, program);
   return rewriter.Run([&](const Op& op) {
-    if (!op.def->collective) return rewriter.Copy(op);
+    if (!op.Is(Trait::kCollective)) return rewriter.Copy(op);
     for (size_t i = 0; i < op.outputs[0].size(); ++i) {
       rewriter.Replace(
           op.outputs[0][i],
@@ -29,13 +29,16 @@ Program WithoutCollectives(const Program& program, const OpRegistry& registry) {
 Program ForwardOf(const Program& main) {
   std::vector<bool> given(main.values.size());
   for (const Op& op : main.ops) {
-    for (const ValueId output : Flatten(op.outputs)) given[output] = op.def->name == "read";
+    for (const ValueId output : Flatten(op.outputs)) given[output] = op.Is(Trait::kDataSource);
   }
   const ValueId loss = main.outputs.back();
   Program forward = Subprogram(main, NeededOps(main, {loss}, given), {loss});
   Require(!forward.ops.empty(), "no op computes the loss {}, so there is nothing to train",
           main.name(loss));
-  for (Op& op : forward.ops) op.role = Role::kForward;
+  for (Op& op : forward.ops) {
+    op.role = Role::kForward;
+    op.stage = kAnyStage;
+  }
   return forward;
 }
 
@@ -48,12 +51,12 @@ std::optional<Program> UpdateOf(const Program& main, const Program& forward) {
   Values roots;
   std::vector<bool> given(main.values.size());
   const std::vector<bool> fed = Downstream(
-      main, main.ops.front().def->name == "read" ? main.ops.front().outputs[0] : Values());
+      main, main.ops.front().Is(Trait::kDataSource) ? main.ops.front().outputs[0] : Values());
   bool optimizes = false;
   for (const Op& op : main.ops) {
     for (const ValueId output : Flatten(op.outputs))
       given[output] = op.role != Role::kOptimize && fed[output];
-    optimizes = optimizes || OpView(main, op).Has("Param");
+    optimizes = optimizes || op.Is(Trait::kOptimizerUpdate);
   }
   if (!optimizes) return std::nullopt;
   for (const State& state : main.state) {
@@ -65,67 +68,12 @@ std::optional<Program> UpdateOf(const Program& main, const Program& forward) {
   return update;
 }
 
-// What a saved program's own backward pass and optimizer say about what trains.
-struct SavedTraining {
-  explicit SavedTraining(const ProgramDesc& program) {
-    for (const VarDesc& variable : program.blocks[0].vars) variables.insert(variable.name);
-    for (const OpDesc* const op : ReachableOps(program)) {
-      has_paddles_backward |= RoleBits(*op) == (kRoleBackward | kRoleLoss);
-      if (const auto param = op->inputs.find("Param"); param != op->inputs.end())
-        updated.insert(param->second.begin(), param->second.end());
-      for (const auto& [slot, names] : op->outputs) {
-        for (const std::string& name : names) {
-          if (const size_t suffix = name.find(kGradSuffix); suffix != std::string::npos)
-            differentiated.insert(name.substr(0, suffix));
-        }
-      }
-    }
-  }
-
-  bool has_paddles_backward = false;
-  std::set<std::string> variables;
-  std::set<std::string> differentiated;
-  std::set<std::string> updated;
-};
-
-// The marks in a file are not the whole story: `no_grad_set` and an optimizer's parameter list
-// leave none, and old versions of Paddle saved none at all.
-void StopWhereTheSavedProgramDoes(Program& forward, const SavedTraining& saved) {
-  Values differentiated;
-  for (const State& state : forward.state) {
-    if (state.is_parameter && saved.differentiated.contains(state.name))
-      differentiated.push_back(state.in);
-  }
-  if (saved.has_paddles_backward) {
-    Program marked = forward;
-    for (Value& value : marked.values) {
-      if (saved.variables.contains(value.name))
-        value.stop_gradient = !saved.differentiated.contains(value.name);
-    }
-    // Otherwise a pass has renamed the gradients, and their names tell nothing.
-    if (ReachedByGradient(marked, marked.outputs.back(), differentiated) == differentiated)
-      forward = std::move(marked);
-  }
-  for (const State& state : forward.state) {
-    const bool frozen = saved.updated.empty() ? saved.has_paddles_backward &&
-                                                    !saved.differentiated.contains(state.name)
-                                              : !saved.updated.contains(state.name);
-    if (state.is_parameter && frozen) forward.values[state.in].stop_gradient = true;
-  }
-}
-
-// Only the forward ops are kept, since backward's may have the old size in their attributes.
-TrialContext ForwardWithBatch(TrialContext context, int64_t batch_size) {
+TrialContext WithBatchSize(TrialContext context, int64_t batch_size) {
   for (FieldSpec& field : context.dataset.fields) {
     if (field.type.rank() > 0 && field.global_rows() == context.dataset.batch_size)
       field.type.shape[0] = batch_size;
   }
   context.dataset.batch_size = batch_size;
-  ProgramDesc program = ParseProgramDesc(context.main_program);
-  std::erase_if(program.blocks[0].ops, [](const OpDesc& op) {
-    return (RoleBits(op) & (kRoleBackward | kRoleOptimize)) != 0;
-  });
-  context.main_program = Serialize(program);
   return context;
 }
 
@@ -147,8 +95,10 @@ Model ModelOfTrial(const TrialContext& context, const fs::path& folder, const Op
               .description = context.model,
               .synthetic_weights = trial.synthetic_weights};
   model.update = UpdateOf(main, model.forward);
+  const std::unique_ptr<SavedPrograms> saved = OpenPrograms(context);
   if (batch_size) {
-    trial = LoadPrograms(ForwardWithBatch(context, *batch_size), registry);
+    trial =
+        LoadPrograms(*saved, WithBatchSize(context, *batch_size), registry, /*forward_only=*/true);
     const std::vector<State> variables =
         std::exchange(model.forward, ForwardOf(WithoutCollectives(trial.main, registry))).state;
     // Without the gradients, loading cannot tell which of them train.
@@ -159,8 +109,7 @@ Model ModelOfTrial(const TrialContext& context, const fs::path& folder, const Op
     for (State& state : model.forward.state) state.is_parameter = parameters.contains(state.name);
     model.batch_size = *batch_size;
   }
-  StopWhereTheSavedProgramDoes(model.forward,
-                               SavedTraining(ParseProgramDesc(context.main_program)));
+  saved->MarkFrozen(model.forward);
   for (const ValueId feed : model.forward.feeds) {
     model.fields.push_back(
         *std::ranges::find(trial.dataset.fields, model.forward.name(feed), &FieldSpec::name));

@@ -11,7 +11,6 @@
 #include "tuner/format/result.h"
 #include "tuner/import/load_context.h"
 #include "tuner/import/paddle/pickle.h"
-#include "tuner/import/paddle/program_desc.h"
 
 namespace shakedown {
 namespace {
@@ -42,11 +41,8 @@ Strings FilesByContexts(const fs::path& folder) {
     if (context->weights.empty()) continue;
     names.push_back(context->weights);
     if (!fs::is_directory(folder / context->weights)) continue;
-    for (const BlockDesc& block : ParseProgramDesc(context->main_program).blocks) {
-      for (const VarDesc& variable : block.vars) {
-        if (variable.persistable) names.push_back(context->weights + "/" + variable.name);
-      }
-    }
+    for (const DeclaredVariable& variable : OpenPrograms(*context)->Variables())
+      names.push_back(context->weights + "/" + variable.name);
   }
   return names;
 }

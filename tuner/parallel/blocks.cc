@@ -120,7 +120,7 @@ Blocks Blocks::Of(const Program& forward, int64_t wanted) {
     const OpView op(forward, forward.ops[i]);
     const Cost cost = CostOf(op);
     // A lookup reads only some of its table.
-    blocks.costs.back() += IsLookup(op.op())
+    blocks.costs.back() += op.Is(Trait::kEmbedding)
                                ? kFlopsForByte * static_cast<double>(op.Type("Out").bytes())
                                : cost.flops + kFlopsForByte * cost.bytes;
   }

@@ -6,7 +6,7 @@
 
 namespace shakedown {
 
-FlatParameters::FlatParameters(const Program& program, std::vector<MeshAxis> shards)
+FlatParameters::FlatParameters(const Program& program, std::vector<ParameterSharding> shards)
     : source_(program),
       shards_(std::move(shards)),
       flat_(program.values.size()),
@@ -19,7 +19,7 @@ FlatParameters::FlatParameters(const Program& program, std::vector<MeshAxis> sha
   }
   for (const Op& op : program.ops) {
     const OpView view(program, op);
-    if (op.def->name == kParameterGradient)
+    if (op.Is(Trait::kParameterGradient))
       flat_[view.Operand("X")] = flat_[view.Operand("X@GRAD")] = true;
     if (op.role == Role::kOptimize) Within(Describe(program, op), [&] { Spread(view); });
   }
@@ -51,7 +51,7 @@ void FlatParameters::Spread(const OpView& op) {
                            : source_.type(input).elements() == 1 && !rule.linear);
     }
   }
-  const bool reduces = op.def().name.starts_with("reduce_") || op.def().name == "squared_l2_norm";
+  const bool reduces = op.Is(Trait::kReduction);
   for (const Slot& slot : op.def().outputs) {
     for (const ValueId output : slot.shape_only ? Values() : op.Operands(slot.name)) {
       partial_[output] = reduces;

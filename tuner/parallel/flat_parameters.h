@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/passes/rewriter.h"
-#include "tuner/parallel/mesh.h"
+#include "tuner/parallel/parallel_plan.h"
 
 namespace shakedown {
 
@@ -10,7 +10,7 @@ namespace shakedown {
 class FlatParameters {
  public:
   // `shards` are the axes that the flat tensors are cut along. With none, nothing is flat.
-  FlatParameters(const Program& program, std::vector<MeshAxis> shards);
+  FlatParameters(const Program& program, std::vector<ParameterSharding> shards);
 
   bool IsFlat(ValueId value) const { return flat_[value]; }
   // With the padding that makes it divide.
@@ -27,7 +27,7 @@ class FlatParameters {
   ValueId Summed(Builder& builder, ValueId value) const;
 
   const Program& source_;
-  std::vector<MeshAxis> shards_;
+  std::vector<ParameterSharding> shards_;
   int64_t parts_ = 1;
   // By value.
   std::vector<bool> flat_;

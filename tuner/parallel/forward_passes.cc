@@ -4,6 +4,7 @@
 
 #include "graph/passes/rewriter.h"
 #include "graph/passes/subprogram.h"
+#include "graph/passes/use_def.h"
 #include "ops/common/broadcast.h"
 #include "tuner/parallel/blocks.h"
 #include "tuner/parallel/interim_ops.h"
@@ -45,20 +46,19 @@ class StageAssignment {
         first_ops_(std::move(first_ops)),
         crossing_(AliveBefore(forward, first_ops_)),
         activations_(Activations(forward)),
-        producers_(forward.values.size()) {
+        chains_(forward) {
     for (const State& state : forward.state) {
       if (state.is_parameter) parameters_.push_back(state.in);
     }
     trained_ = Downstream(forward, parameters_);
   }
 
-  Program Run(std::set<std::string, std::less<>>& checkpoints) && {
+  Program Run(Checkpoints& checkpoints) && {
     return rewriter_.Run([&](const Op& op) {
       if (stage_ + 1 < std::ssize(first_ops_) && &op == &source_.ops[first_ops_[stage_ + 1]]) {
         EnterNextStage(checkpoints);
       }
       const Values outputs = Flatten(op.outputs);
-      for (const ValueId output : outputs) producers_[output] = &op;
       if (!trained_[outputs.front()] && !ReadsTrained(op)) return rewriter_.Copy(op);
       if (IsConditional(op)) {
         Fail(ErrorType::kUnimplemented, "{} depends on a parameter, and has no gradient",
@@ -77,7 +77,7 @@ class StageAssignment {
     return std::ranges::any_of(AllInputs(op), [&](ValueId input) { return trained_[input]; });
   }
 
-  void EnterNextStage(std::set<std::string, std::less<>>& checkpoints) {
+  void EnterNextStage(Checkpoints& checkpoints) {
     Builder& builder = rewriter_.builder();
     builder.SetStage(++stage_);
     of_weights_.clear();
@@ -93,8 +93,8 @@ class StageAssignment {
   Arguments InputsOf(const Op& op) {
     return rewriter_.InputsOf(op, [&](const Slot& /*slot*/, ValueId value) {
       const bool own_copy =
-          !activations_[value] &&
-          (trained_[value] || (producers_[value] != nullptr && ReadsTrained(*producers_[value])));
+          !activations_[value] && (trained_[value] || (chains_.Producer(value) != nullptr &&
+                                                       ReadsTrained(*chains_.Producer(value))));
       return own_copy ? OfWeights(value) : rewriter_.Mapped(value);
     });
   }
@@ -103,7 +103,7 @@ class StageAssignment {
   ValueId OfWeights(ValueId value) {
     if (of_weights_.contains(value)) return of_weights_[value];
     Builder& builder = rewriter_.builder();
-    if (const Op* const producer = producers_[value]) {
+    if (const Op* const producer = chains_.Producer(value)) {
       const Values copies = rewriter_.Clone(*producer, InputsOf(*producer));
       const Values outputs = Flatten(producer->outputs);
       for (size_t i = 0; i < outputs.size(); ++i) of_weights_[outputs[i]] = copies[i];
@@ -119,7 +119,7 @@ class StageAssignment {
   std::vector<int> first_ops_;
   std::vector<Values> crossing_;
   std::vector<bool> activations_;
-  std::vector<const Op*> producers_;
+  UseDef chains_;
   Values parameters_;
   std::vector<bool> trained_;
   int stage_ = 0;
@@ -129,44 +129,41 @@ class StageAssignment {
 }  // namespace
 
 Program DecomposeNorms(const Program& forward, const OpRegistry& registry) {
-  std::vector<bool> read(forward.values.size());
-  for (const Op& op : forward.ops) {
-    for (const ValueId input : AllInputs(op)) read[input] = true;
-  }
+  const UseDef chains(forward);
   Rewriter rewriter(registry, forward);
   return rewriter.Run([&](const Op& op) {
     const OpView view(forward, op);
-    if (op.def->name != "layer_norm" || read[view.Operand("Mean")] ||
-        read[view.Operand("Variance")]) {
+    const auto is_read = [&](const char* slot) {
+      return !chains.Users(view.Operand(slot)).empty();
+    };
+    if (!op.Is(Trait::kLayerNorm) || is_read("Mean") || is_read("Variance")) {
       return rewriter.Copy(op);
     }
     rewriter.Replace(view.Operand("Y"), Normalized(rewriter.builder(), view, rewriter));
   });
 }
 
-StagedProgram AssignStages(const Program& forward, const OpRegistry& registry,
-                           const Strategy& strategy) {
-  const Blocks blocks = Blocks::Of(forward, strategy.pp);
-  Require(blocks.size() >= strategy.pp,
-          "pp {} is more than the {} block(s) that the model can be cut into", strategy.pp,
+Program AssignStages(const Program& forward, const OpRegistry& registry, int64_t stage_count,
+                     int64_t segments_per_stage, Checkpoints& checkpoints) {
+  const Blocks blocks = Blocks::Of(forward, stage_count);
+  Require(blocks.size() >= stage_count,
+          "pp {} is more than the {} block(s) that the model can be cut into", stage_count,
           blocks.size());
-  std::vector<int> stages = blocks.Balance(0, blocks.size(), strategy.pp);
+  std::vector<int> stages = blocks.Balance(0, blocks.size(), stage_count);
   std::vector<int> stage_ops;
   std::vector<int> segment_ops;
   for (size_t stage = 0; stage < stages.size(); ++stage) {
     stage_ops.push_back(blocks.starts[stages[stage]]);
     const int end = stage + 1 < stages.size() ? stages[stage + 1] : blocks.size();
-    if (strategy.recompute == 0) continue;
-    for (const int block : blocks.Balance(stages[stage], end, strategy.recompute)) {
+    if (segments_per_stage == 0) continue;
+    for (const int block : blocks.Balance(stages[stage], end, segments_per_stage)) {
       segment_ops.push_back(blocks.starts[block]);
     }
   }
-  StagedProgram staged;
   for (const Values& alive : AliveBefore(forward, segment_ops)) {
-    for (const ValueId value : alive) staged.checkpoints.insert(forward.name(value));
+    for (const ValueId value : alive) checkpoints.insert(forward.name(value));
   }
-  staged.program = StageAssignment(forward, registry, stage_ops).Run(staged.checkpoints);
-  return staged;
+  return StageAssignment(forward, registry, stage_ops).Run(checkpoints);
 }
 
 Program Autocast(const Program& forward, const OpRegistry& registry, DType precision) {
@@ -186,24 +183,24 @@ Program Autocast(const Program& forward, const OpRegistry& registry, DType preci
     }
     return cast->second;
   };
-  // Weights and constants go along with the activations, and of those the widest decides.
-  const auto runs_low = [&](const Op& op) {
-    if (op.def->precision != Precision::kFollow) return op.def->precision == Precision::kLow;
+  // Weights and constants go along with the activations, and of those the most precise decides.
+  const auto runs_in_half = [&](const Op& op) {
+    if (op.def->precision != Precision::kFollow) return op.Is(Trait::kContraction);
     std::set<DType> dtypes;
     for (const ValueId input : DataInputs(op)) {
       if (fed[input]) dtypes.insert(builder.TypeOf(rewriter.Mapped(input)).dtype);
     }
     return dtypes.contains(precision) && !dtypes.contains(DType::kFloat32);
   };
-  const auto lower = [&](const Op& op) {
+  const auto autocast = [&](const Op& op) {
     if (IsConditional(op)) return rewriter.Copy(op);
-    const DType dtype = runs_low(op) ? precision : DType::kFloat32;
+    const DType dtype = runs_in_half(op) ? precision : DType::kFloat32;
     rewriter.Copy(op, rewriter.InputsOf(op, [&](const Slot& slot, ValueId value) {
       return slot.shape_only ? rewriter.Mapped(value)
                              : as(slot.fp32 ? DType::kFloat32 : dtype, value, op.stage);
     }));
   };
-  return rewriter.Run(lower, [&] {
+  return rewriter.Run(autocast, [&] {
     const ValueId loss = forward.outputs.back();
     builder.SetStage(std::ranges::max(forward.ops, {}, &Op::stage).stage);
     rewriter.Replace(loss, as(DType::kFloat32, loss, kAnyStage));

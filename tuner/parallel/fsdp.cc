@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include <set>
 #include "graph/passes/subprogram.h"
 #include "ops/collective/collective.h"
 #include "ops/common/broadcast.h"
 #include "tuner/parallel/flat_parameters.h"
 #include "tuner/parallel/interim_ops.h"
-#include "tuner/parallel/prefetch.h"
 #include "tuner/parallel/recompute.h"
 
 namespace shakedown {
@@ -18,14 +18,6 @@ namespace {
 // in flight stay a small share of the memory.
 constexpr int64_t kMostBucketBytes = 25 << 20;
 constexpr int64_t kLeastBuckets = 16;
-
-// The grid's rows first: they are always sharded, and replicas then share out each row's part.
-std::vector<MeshAxis> ShardAxes(const Strategy& strategy, const Mesh& mesh) {
-  std::vector<MeshAxis> axes = {{Mesh::kRowRing, mesh.SizeOf(Mesh::kRowRing)},
-                                {Mesh::kDataRing, strategy.zero > 0 ? strategy.dp : 1}};
-  std::erase_if(axes, [](const MeshAxis& axis) { return axis.size == 1; });
-  return axes;
-}
 
 // A parameter as one stage computes with it.
 struct Use {
@@ -39,11 +31,10 @@ struct Use {
 
 class Fsdp {
  public:
-  Fsdp(const Program& program, const OpRegistry& registry, const Strategy& strategy,
-       const Mesh& mesh)
+  Fsdp(const Program& program, const OpRegistry& registry, const ParallelPlan& plan)
       : source_(program),
-        strategy_(strategy),
-        shards_(ShardAxes(strategy, mesh)),
+        offload_(plan.offload),
+        shards_(plan.parameter_sharding),
         update_(program, shards_),
         rewriter_(registry, program,
                   {.state_type = [this](ValueId value) { return update_.LocalType(value); }}),
@@ -51,7 +42,8 @@ class Fsdp {
     int64_t bytes = 0;
     for (const State& state : program.state)
       bytes += state.is_parameter ? program.type(state.in).bytes() : 0;
-    bucket_bytes_ = std::min(kMostBucketBytes, bytes / strategy.pp / kLeastBuckets);
+    bucket_bytes_ =
+        std::min(kMostBucketBytes, bytes / std::ssize(plan.rank_of_stage) / kLeastBuckets);
     FindUses();
   }
 
@@ -76,12 +68,12 @@ class Fsdp {
     std::map<ValueId, std::set<DType>> wanted;
     for (const Op& op : source_.ops) {
       for (const ValueId input : DataInputs(op)) {
-        wanted[input].insert(source_.type(op.def->name == "cast" ? op.outputs[0][0] : input).dtype);
+        wanted[input].insert(source_.type(op.Is(Trait::kCast) ? op.outputs[0][0] : input).dtype);
       }
     }
     int64_t filled = 0;
     for (const Op& op : source_.ops) {
-      if (op.def->name != kUseParameter) continue;
+      if (!op.Is(Trait::kParameterUse)) continue;
       const ValueId used = op.outputs[0][0];
       Use use{op.inputs[0][0],
               wanted[used].size() == 1 ? *wanted[used].begin() : source_.type(used).dtype,
@@ -106,11 +98,11 @@ class Fsdp {
       Flush();
       builder_.Follow(op);
     }
-    if (op.def->name == kUseParameter) return UseParameter(op.outputs[0][0]);
-    if (op.def->name == kParameterGradient) {
+    if (op.Is(Trait::kParameterUse)) return UseParameter(op.outputs[0][0]);
+    if (op.Is(Trait::kParameterGradient)) {
       bucket_.push_back(&op);
       if ((filled_ += source_.type(op.outputs[0][0]).bytes()) >= bucket_bytes_) Flush();
-    } else if (op.def->name == "cast" && uses_.contains(op.inputs[0][0]) &&
+    } else if (op.Is(Trait::kCast) && uses_.contains(op.inputs[0][0]) &&
                uses_.at(op.inputs[0][0]).dtype == source_.type(op.outputs[0][0]).dtype) {
       rewriter_.Alias(op.outputs[0][0], rewriter_.Mapped(op.inputs[0][0]));
     } else if (op.role == Role::kOptimize) {
@@ -139,8 +131,7 @@ class Fsdp {
     for (const ValueId used : chunk) {
       const Use& use = uses_.at(used);
       ValueId value = rewriter_.Mapped(use.parameter);
-      if (strategy_.offload == Strategy::Offload::kAll)
-        value = builder_.Emit("memcpy_h2d", {{"X", value}});
+      if (offload_ == Offload::kAll) value = builder_.Emit("memcpy_h2d", {{"X", value}});
       if (const DType stored = source_.type(used).dtype; use.dtype != stored) {
         value = builder_.Emit("cast", {{"X", value}},
                               {{"in_dtype", Code(stored)}, {"out_dtype", Code(use.dtype)}});
@@ -148,10 +139,10 @@ class Fsdp {
       values.push_back(value);
     }
     for (auto axis = shards_.rbegin(); axis != shards_.rend(); ++axis) {
-      const bool once = axis->group_id == Mesh::kDataRing && strategy_.zero < 3;
-      ApplyToBucket("c_allgather", values,
-                    {{"ring_id", axis->group_id}, {"nranks", axis->size}, {"once", once}},
-                    [&](size_t i) { return update_.IsFlat(uses_.at(chunk[i]).parameter); });
+      ApplyToBucket(
+          "c_allgather", values,
+          {{"ring_id", axis->group_id}, {"nranks", axis->size}, {"once", axis->gathers_once}},
+          [&](size_t i) { return update_.IsFlat(uses_.at(chunk[i]).parameter); });
     }
     for (size_t i = 0; i < chunk.size(); ++i) uses_.at(chunk[i]).unsharded = values[i];
   }
@@ -163,15 +154,15 @@ class Fsdp {
     ValueId value = use.unsharded;
     if (update_.IsFlat(use.parameter))
       value = Reshaped(builder_, TrimmedTo(builder_, value, 0, type.elements()), type.shape);
-    value == rewriter_.Mapped(use.parameter) ? rewriter_.Alias(used, value)
-                                             : rewriter_.Replace(used, value);
+    if (value == rewriter_.Mapped(use.parameter)) return rewriter_.Alias(used, value);
+    rewriter_.Replace(used, value);
   }
 
   bool IsPartial(size_t entry, int64_t group_id) const {
-    return std::ranges::count(OpView(source_, *bucket_[entry]).IntList("rings"), group_id) > 0;
+    return std::ranges::count(OpView(source_, *bucket_[entry]).IntList("groups"), group_id) > 0;
   }
 
-  // What micro-batches add up is not in one op with what they do not.
+  // Gradients that accumulate over micro-batches get a collective apart from those that do not.
   void Reduce(const char* op, Values& values, int64_t group_id, Attributes attributes) {
     attributes["ring_id"] = group_id;
     for (const bool accumulates : {true, false}) {
@@ -199,17 +190,13 @@ class Fsdp {
     for (const Op* const op : bucket_) {
       const OpView view(source_, *op);
       ValueId& value = values.emplace_back(rewriter_.Mapped(view.Operand("Out@GRAD")));
-      group_ids.insert(view.IntList("rings").begin(), view.IntList("rings").end());
+      group_ids.insert(view.IntList("groups").begin(), view.IntList("groups").end());
       if (shards_.empty()) continue;
       value = PaddedTo(builder_, Reshaped(builder_, value, {view.Size("X")}), 0,
                        update_.PaddedSize(view.Operand("X")));
     }
-    // Under ZeRO 1 a replica adds up whole gradients, and scatters them once.
-    const auto scatters_late = [&](const MeshAxis& axis) {
-      return axis.group_id == Mesh::kDataRing && strategy_.zero == 1;
-    };
-    for (const MeshAxis& axis : shards_) {
-      if (!scatters_late(axis)) Scatter(values, axis);
+    for (const ParameterSharding& axis : shards_) {
+      if (!axis.scatters_after_accumulation) Scatter(values, axis);
       group_ids.erase(axis.group_id);
     }
     for (size_t i = 0; i < values.size(); ++i) {
@@ -217,7 +204,8 @@ class Fsdp {
         values[i] = builder_.Emit("sum_micro_batches", {{"X", values[i]}});
     }
     group_ids.erase(kMicroBatchGroup);
-    if (!shards_.empty() && scatters_late(shards_.back())) Scatter(values, shards_.back());
+    if (!shards_.empty() && shards_.back().scatters_after_accumulation)
+      Scatter(values, shards_.back());
     for (const int64_t group_id : group_ids) Reduce("c_allreduce_sum", values, group_id, {});
     for (size_t i = 0; i < values.size(); ++i)
       rewriter_.Replace(bucket_[i]->outputs[0][0], values[i]);
@@ -226,8 +214,8 @@ class Fsdp {
   }
 
   const Program& source_;
-  const Strategy& strategy_;
-  std::vector<MeshAxis> shards_;
+  Offload offload_;
+  std::vector<ParameterSharding> shards_;
   FlatParameters update_;
   Rewriter rewriter_;
   Builder& builder_;
@@ -239,17 +227,19 @@ class Fsdp {
   int64_t filled_ = 0;
 };
 
-// The fetched parameters that are let go after forward, with all that is made of them alone.
-std::vector<bool> ReshardedAfterForward(const Program& program, const Strategy& strategy) {
+// Marks the unsharded parameters that are freed after forward, and what is computed from them
+// alone.
+std::vector<bool> FreedAfterForward(const Program& program, const ParallelPlan& plan) {
   const std::vector<bool> fed = Downstream(program, program.feeds);
   Values unsharded;
   for (const Op& op : program.ops) {
     const OpView view(program, op);
-    // A 3D grid keeps its weights for backward.
     const bool gathers =
-        op.def->name == "c_allgather" && !view.Bool("once") &&
-        (view.Int("ring_id") == Mesh::kDataRing || strategy.tp_mode != Strategy::TensorMode::k3d);
-    if (gathers || op.def->name == "memcpy_h2d")
+        op.Is(Trait::kAllGather) &&
+        std::ranges::any_of(plan.parameter_sharding, [&](const ParameterSharding& axis) {
+          return axis.reshards_after_forward && axis.group_id == view.Int("ring_id");
+        });
+    if (gathers || op.Is(Trait::kHostToDevice))
       std::ranges::copy(op.outputs[0], std::back_inserter(unsharded));
   }
   std::vector<bool> dropped = Downstream(program, unsharded);
@@ -260,30 +250,33 @@ std::vector<bool> ReshardedAfterForward(const Program& program, const Strategy& 
   return dropped;
 }
 
-std::set<std::string> OnHost(const Program& program, Strategy::Offload offload) {
-  std::set<std::string> names;
+}  // namespace
+
+Program ShardParameters(const Program& program, const OpRegistry& registry,
+                        const ParallelPlan& plan, ShardingSpecs& shardings) {
+  return Fsdp(program, registry, plan).Run(shardings);
+}
+
+Program ReshardAfterForward(Program program, const OpRegistry& registry, const ParallelPlan& plan) {
+  const std::vector<bool> freed = FreedAfterForward(program, plan);
+  if (std::ranges::count(freed, true) == 0) return program;
+  return Rematerialize(program, registry, freed);
+}
+
+void MarkOffloaded(Program& program, Offload offload) {
+  std::set<std::string_view> names;
   for (const Op& op : program.ops) {
+    if (offload == Offload::kNone || !op.Is(Trait::kOptimizerUpdate)) continue;
     const OpView view(program, op);
-    if (offload == Strategy::Offload::kNone || !view.Has("Param")) continue;
     const ShardingRule rule = op.def->sharding(view);
     for (const Overwrite& updated : op.def->overwrites) {
-      const bool moves = updated.input == "Param" ? offload == Strategy::Offload::kAll
+      // Scalars such as Adam's powers of beta stay on the device.
+      const bool moves = updated.input == "Param" ? offload == Offload::kAll
                                                   : rule.of_slot.contains(updated.input);
       if (moves) names.insert(view.NameOf(updated.input));
     }
   }
-  return names;
-}
-
-}  // namespace
-
-DividedState DivideState(const Program& program, const OpRegistry& registry,
-                         const Strategy& strategy, const Mesh& mesh, ShardingSpecs& shardings) {
-  Program divided = Fsdp(program, registry, strategy, mesh).Run(shardings);
-  const std::vector<bool> dropped = ReshardedAfterForward(divided, strategy);
-  if (std::ranges::count(dropped, true) > 0) divided = Rematerialize(divided, registry, dropped);
-  Prefetch(divided);
-  return {std::move(divided), OnHost(program, strategy.offload)};
+  for (State& state : program.state) state.on_host = names.contains(state.name);
 }
 
 }  // namespace shakedown

@@ -1,23 +1,26 @@
-#pragma once
+// The passes for data parallelism, ZeRO/FSDP and offload. They settle where parameters, gradients
+// and the optimizer's state live, and how they move.
 
-#include <set>
+#pragma once
 
 #include "graph/program.h"
 #include "tuner/format/sharding_spec.h"
-#include "tuner/parallel/mesh.h"
+#include "tuner/parallel/parallel_plan.h"
 
 namespace shakedown {
 
-struct DividedState {
-  Program program;
-  // The variables to keep on the host.
-  std::set<std::string> on_host;
-};
+// Replaces use_parameter and its gradient. Gradients are reduced in buckets while the backward pass
+// runs, as in DDP. Sharded or offloaded parameters are unsharded in chunks before their first use,
+// and the optimizer updates flat shards. The specs in `shardings` are extended with those shards.
+Program ShardParameters(const Program& program, const OpRegistry& registry,
+                        const ParallelPlan& plan, ShardingSpecs& shardings);
 
-// Settles where parameters, gradients and the optimizer's state live, and how they move: gradients
-// are summed in buckets while backward runs, and sharded or offloaded parameters are fetched in
-// chunks, one ahead of their use. It replaces use_parameter and its gradient.
-DividedState DivideState(const Program& program, const OpRegistry& registry,
-                         const Strategy& strategy, const Mesh& mesh, ShardingSpecs& shardings);
+// Frees unsharded parameters after the forward pass where the plan says so, and has the backward
+// pass unshard them again.
+Program ReshardAfterForward(Program program, const OpRegistry& registry, const ParallelPlan& plan);
+
+// Sets `on_host` on the variables that the program's optimizer ops update, as far as `offload`
+// asks.
+void MarkOffloaded(Program& program, Offload offload);
 
 }  // namespace shakedown

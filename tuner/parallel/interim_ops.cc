@@ -1,12 +1,13 @@
 #include "tuner/parallel/interim_ops.h"
 
+#include <algorithm>
 #include "graph/passes/rewriter.h"
 #include "ops/common/broadcast.h"
 
 namespace shakedown {
 namespace {
 
-OpDef Along(const char* name) {
+OpDef ReshardDef(const char* name) {
   const auto infer = [](Inference& op) {
     TensorType type = op.Type("X");
     if (op.Int("split") >= 0) type.shape.at(op.Int("split")) /= op.Int("parts");
@@ -26,7 +27,7 @@ OpDef Along(const char* name) {
           .defaults = {{"ring_id", 0}, {"parts", 1}, {"split", -1}, {"join", -1}},
           .infer = infer,
           .sharding = rule,
-          .collective = true};
+          .traits = {Trait::kCollective, Trait::kReshard}};
 }
 
 // [a, b, c] -> [b, a, c], on a tensor of that size.
@@ -64,23 +65,27 @@ OpRegistry WithInterimOps(OpRegistry registry) {
                 .infer = [](Inference& op) { op.Set("Out", op.Type("X")); },
                 .gradient = UseGradOp,
                 .sharding = rule,
-                .keeps_zeros = true});
-  registry.Add({.name = kParameterGradient,
+                .keeps_zeros = true,
+                .traits = {Trait::kParameterUse}});
+  registry.Add({.name = "use_parameter_grad",
                 .inputs = {Slot("X").ShapeOnly(), "Out@GRAD"},
                 .outputs = {"X@GRAD"},
-                .defaults = {{"rings", Ints()}},
+                .defaults = {{"groups", Ints()}},
                 .infer = [](Inference& op) { op.Set("X@GRAD", op.Type("Out@GRAD")); },
                 .sharding = rule,
-                .keeps_zeros = true});
-  for (const char* name : {"gather_along", "scatter_along", "exchange_along"})
-    registry.Add(Along(name));
+                .keeps_zeros = true,
+                .traits = {Trait::kParameterGradient}});
+  for (const char* name : {"all_gather_dim", "reduce_scatter_dim", "all_to_all_dim"})
+    registry.Add(ReshardDef(name));
   return registry;
 }
 
-Program ExpandReshards(const Program& program, const OpRegistry& registry) {
+Program ExpandReshards(Program program, const OpRegistry& registry) {
+  if (std::ranges::none_of(program.ops, [](const Op& op) { return op.Is(Trait::kReshard); }))
+    return program;
   Rewriter rewriter(registry, program);
   return rewriter.Run([&](const Op& op) {
-    if (!op.def->name.ends_with("_along")) return rewriter.Copy(op);
+    if (!op.Is(Trait::kReshard)) return rewriter.Copy(op);
     const OpView view(program, op);
     rewriter.Replace(view.Operand("Out"),
                      Expand(rewriter.builder(), view, rewriter.Mapped(view.Operand("X"))));

@@ -9,10 +9,11 @@ namespace {
 
 constexpr char kSamples = 'n';
 
-// Each part takes its own statistics, and only the gradients of the weights are summed.
-void ShardSamples(ShardingRule& rule) {
-  std::erase_if(rule.of_slot, [](const auto& entry) {
-    return entry.second.size() < 2 && !entry.first.ends_with(kGradSuffix);
+// Each shard takes its own statistics, and only the gradients of the weights are summed.
+void ShardSamples(const OpDef& def, ShardingRule& rule) {
+  const bool is_backward = !def.gradient;
+  std::erase_if(rule.of_slot, [&](const auto& entry) {
+    return entry.second.size() < 2 && !(is_backward && FindSlot(def.outputs, entry.first) >= 0);
   });
   for (auto& [slot, letters] : rule.of_slot) {
     const bool batched = letters.size() > 1;
@@ -22,7 +23,7 @@ void ShardSamples(ShardingRule& rule) {
 }
 
 void ShardClasses(const Op& op, ShardingRule& rule) {
-  if (IsLookup(op)) {
+  if (op.Is(Trait::kEmbedding)) {
     for (const char* slot : {"W", "W@GRAD"}) rule.of_slot[slot].front() = kClasses;
   } else {
     for (const char* slot : {"Logits", "Softmax", "Logits@GRAD"})
@@ -32,18 +33,18 @@ void ShardClasses(const Op& op, ShardingRule& rule) {
 
 }  // namespace
 
-OpSharding::OpSharding(const OpView& op, const MeshAxis& axis)
+OpSharding::OpSharding(const OpView& op, const AxisSharding& axis)
     : op_(op), axis_(axis), rule_(op.def().sharding ? op.def().sharding(op) : ShardingRule()) {
-  if (axis.splits_batch()) {
-    if (rule_.mixes_samples) ShardSamples(rule_);
-  } else if (IsLookup(op.op()) || (IsCrossEntropy(op.op()) && IsUsualCrossEntropy(op))) {
+  if (axis.shards_batch()) {
+    if (rule_.mixes_samples) ShardSamples(op.def(), rule_);
+  } else if (op.Is(Trait::kEmbedding) || (op.Is(Trait::kCrossEntropy) && IsUsualCrossEntropy(op))) {
     const bool split_already = op.attributes().contains("split_ring") && op.Int("split_ring") >= 0;
     if (!split_already) ShardClasses(op.op(), rule_);
   }
 }
 
 bool OpSharding::AllowsPadding(char label) const {
-  if (axis_.splits_batch()) return false;
+  if (axis_.shards_batch()) return false;
   if (label == kClasses || op_.def().keeps_zeros) return true;
   return rule_.linear && std::ranges::all_of(op_.def().inputs, [&](const Slot& slot) {
            return !op_.Has(slot.name) || Has(slot.name, label);
@@ -66,14 +67,13 @@ bool OpSharding::Allows(char label) const {
 }
 
 bool OpSharding::PassesSums() const {
-  // Micro-batches add up their terms first, so that the rest happens once.
-  if (axis_.style == AxisStyle::kMicroBatch &&
-      (op_.def().collective || op_.op().role == Role::kOptimize)) {
+  // Micro-batches accumulate first, so that the rest happens once.
+  if (axis_.accumulates() && (op_.Is(Trait::kCollective) || op_.op().role == Role::kOptimize)) {
     return false;
   }
-  // A sum that is needed whole soon is better sent before it is upcast.
-  const bool widens = op_.def().name == "cast" && op_.Type("Out").bytes() > op_.Type("X").bytes();
-  return rule_.linear && (axis_.splits_batch() || !widens);
+  // A sum that is needed in full soon is better sent before it is upcast.
+  const bool upcasts = op_.Is(Trait::kCast) && op_.Type("Out").bytes() > op_.Type("X").bytes();
+  return rule_.linear && (axis_.shards_batch() || !upcasts);
 }
 
 char OpSharding::LabelOf(std::string_view slot, Placement placement) const {

@@ -3,41 +3,45 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include <set>
 #include "graph/passes/rewriter.h"
+#include "graph/passes/simplify.h"
 #include "graph/passes/subprogram.h"
 #include "tuner/parallel/forward_passes.h"
 #include "tuner/parallel/fsdp.h"
 #include "tuner/parallel/interim_ops.h"
 #include "tuner/parallel/partitioner.h"
 #include "tuner/parallel/pipeline_stages.h"
+#include "tuner/parallel/prefetch.h"
 #include "tuner/parallel/recompute.h"
 #include "tuner/parallel/training_step.h"
+#include "tuner/parallel/unroll.h"
 
 namespace shakedown {
 namespace {
 
-// Makes each variable whole, as the serial run does, and cuts it at once.
+// Initializes each variable in full, as the serial run does, and then takes this rank's shard.
 Program ShardStartup(const Program& startup, const OpRegistry& registry,
                      const ShardingSpecs& shardings) {
-  std::map<ValueId, const ShardingSpec*> to_cut;
+  std::map<ValueId, const ShardingSpec*> to_shard;
   for (const State& state : startup.state) {
     const auto sharding = shardings.find(state.name);
     if (sharding != shardings.end() && !sharding->second.shards.empty())
-      to_cut[state.out] = &sharding->second;
+      to_shard[state.out] = &sharding->second;
   }
   Rewriter rewriter(registry, startup);
-  std::map<ValueId, ValueId> parts;
-  const auto copy_and_cut = [&](const Op& op) {
+  std::map<ValueId, ValueId> local_shards;
+  const auto copy_and_shard = [&](const Op& op) {
     rewriter.Copy(op);
     for (const ValueId output : Flatten(op.outputs)) {
-      if (!to_cut.contains(output)) continue;
-      ValueId& part = parts[output] = rewriter.Mapped(output);
-      for (const DimShard& shard : to_cut[output]->shards)
-        part = EmitLocalShard(rewriter.builder(), part, shard);
+      if (!to_shard.contains(output)) continue;
+      ValueId& local = local_shards[output] = rewriter.Mapped(output);
+      for (const DimShard& shard : to_shard[output]->shards)
+        local = EmitLocalShard(rewriter.builder(), local, shard);
     }
   };
-  return rewriter.Run(copy_and_cut, [&] {
-    for (const auto& [global, part] : parts) rewriter.Replace(global, part);
+  return rewriter.Run(copy_and_shard, [&] {
+    for (const auto& [global, local] : local_shards) rewriter.Replace(global, local);
   });
 }
 
@@ -51,78 +55,119 @@ Program StartupFor(const Program& main, const Program& startup) {
   return Subprogram(own, NeededOps(own, roots), {});
 }
 
-// Returns the global step, and the checkpoints in it.
-StagedProgram GlobalStep(const Model& model, const Recipe& recipe, const Strategy& strategy,
-                         const OpRegistry& registry, Program& startup) {
-  const bool splits_features = strategy.tp_mode != Strategy::TensorMode::k1d && strategy.side() > 1;
-  StagedProgram staged =
-      AssignStages(splits_features ? DecomposeNorms(model.forward, registry) : model.forward,
-                   registry, strategy);
-  if (strategy.precision != DType::kFloat32) {
-    staged.program = Autocast(staged.program, registry, strategy.precision);
+// The passes from the forward program to one step on the global batch.
+void AddGlobalPasses(PassManager& passes, const Model& model, const Recipe& recipe,
+                     const ParallelPlan& plan, const OpRegistry& registry, Program& startup,
+                     Checkpoints& checkpoints) {
+  if (plan.decomposes_norms)
+    passes.Add("decompose_norms",
+               [&](const Program& program) { return DecomposeNorms(program, registry); });
+  passes.Add("assign_stages", [&](const Program& program) {
+    return AssignStages(program, registry, std::ssize(plan.rank_of_stage), plan.recompute_segments,
+                        checkpoints);
+  });
+  if (plan.precision != DType::kFloat32)
+    passes.Add("autocast",
+               [&](const Program& program) { return Autocast(program, registry, plan.precision); });
+  passes.Add("backward_and_optimizer", [&](Program program) {
+    AppendTraining(startup, program, model.update, recipe, plan.precision == DType::kFloat16,
+                   registry);
+    return program;
+  });
+}
+
+// The passes from that step to one SPMD program that holds all stages.
+void AddShardingPasses(PassManager& passes, const ParallelPlan& plan, const OpRegistry& registry,
+                       const Checkpoints& checkpoints, ShardingSpecs& shardings) {
+  for (const AxisSharding& axis : plan.partitioning) {
+    passes.Add("partition_" + axis.name, [&](const Program& program) {
+      return Partition(program, registry, axis, shardings);
+    });
   }
-  AppendTraining(startup, staged.program, model.update, recipe,
-                 strategy.precision == DType::kFloat16, registry);
-  return staged;
+  if (plan.recompute_segments > 0) {
+    passes.Add("recompute", [&](const Program& program) {
+      return Rematerialize(program, registry, BetweenCheckpoints(program, checkpoints));
+    });
+  }
+  passes.Add("fsdp", [&](const Program& program) {
+    return ShardParameters(program, registry, plan, shardings);
+  });
+  if (!plan.parameter_sharding.empty() || plan.offload == Offload::kAll) {
+    passes.Add("reshard_after_forward", [&](Program program) {
+      return ReshardAfterForward(std::move(program), registry, plan);
+    });
+    passes.Add("prefetch", Prefetch);
+  }
+  passes.Add("expand_reshards",
+             [&](Program program) { return ExpandReshards(std::move(program), registry); });
+  passes.Add("simplify", [](Program program) {
+    // Elsewhere a shared result would keep an activation alive for longer.
+    const auto in_optimizer = [](const Op& op) { return op.role == Role::kOptimize; };
+    return EliminateDeadCode(EliminateCommonSubexpressions(std::move(program), in_optimizer));
+  });
+}
+
+void RequireSoundPipeline(const ParallelPlan& plan) {
+  Require(!plan.rank_of_stage.empty() && std::ranges::min(plan.rank_of_stage) == 0 &&
+              std::ssize(std::set(plan.rank_of_stage.begin(), plan.rank_of_stage.end())) ==
+                  plan.pipeline_ranks(),
+          "every pipeline rank, from 0 on, must hold a stage");
+  Require(plan.schedule || (plan.rank_of_stage.size() == 1 && plan.micro_batches() == 1),
+          "a plan with several stages or micro-batches needs a schedule");
 }
 
 }  // namespace
 
-void CheckHeads(const Program& forward, const Strategy& strategy) {
-  for (const Op& op : forward.ops) {
-    if (op.def->name != "scaled_dot_product_attention") continue;
-    const int64_t heads = OpView(forward, op).Dims("Q")[2];
-    if (strategy.tp_mode == Strategy::TensorMode::k1d) {
-      Require(heads % strategy.tp == 0, "heads {} is not divisible by tp {}", heads, strategy.tp);
-    }
-    Require(heads % strategy.side() == 0,
-            "heads {} is not divisible by {}, the side of the grid of tp {}", heads,
-            strategy.side(), strategy.tp);
+GroupMap ParallelProgram::GroupsOf(int rank) const {
+  GroupMap groups = plan.mesh.GroupsOf(rank);
+  const int size = plan.mesh.size();
+  for (int i = 0; i < std::ssize(pipeline_groups); ++i) {
+    if (std::ranges::count(pipeline_groups[i], rank / size) == 0) continue;
+    for (const int member : pipeline_groups[i])
+      groups[plan.first_pipeline_group() + i].push_back(member * size + rank % size);
   }
+  return groups;
 }
 
-ParallelProgram Parallelize(const Model& model, const Recipe& recipe, const Strategy& strategy,
-                            const OpRegistry& registry) {
-  ParallelProgram parallel{Mesh(strategy, model.batch_size)};
-  const Mesh& mesh = parallel.mesh;
-  CheckHeads(model.forward, strategy);
+ParallelProgram Parallelize(const Model& model, const Recipe& recipe, ParallelPlan plan_to_apply,
+                            const OpRegistry& registry, const PassObserver& observer) {
+  ParallelProgram result{std::move(plan_to_apply)};
+  const ParallelPlan& plan = result.plan;
+  RequireSoundPipeline(plan);
   Program startup = model.startup;
-  auto [step, checkpoints] = GlobalStep(model, recipe, strategy, registry, startup);
-  parallel.global_step = step;
+  Checkpoints checkpoints;
+  PassManager global_passes(observer);
+  global_passes.Check("input", model.forward);
+  AddGlobalPasses(global_passes, model, recipe, plan, registry, startup, checkpoints);
+  result.global_step = global_passes.Run(model.forward);
 
-  ShardingSpecs& shardings = parallel.shardings;
-  for (const Value& value : step.values) shardings[value.name] = {value.type.shape};
-  int64_t batch_rows = model.batch_size;
-  for (const MeshAxis& axis : mesh.axes()) {
-    step = Partition(step, registry, axis, batch_rows, shardings);
-    if (axis.style == AxisStyle::kBatch) batch_rows /= axis.size;
-  }
-  if (strategy.recompute > 0)
-    step = Rematerialize(step, registry, BetweenCheckpoints(step, checkpoints));
-  DividedState divided = DivideState(step, registry, strategy, mesh, shardings);
-  parallel.on_host = std::move(divided.on_host);
-  std::erase_if(shardings, [](const auto& entry) {
+  for (const Value& value : result.global_step.values)
+    result.shardings[value.name] = {value.type.shape};
+  PassManager passes(observer);
+  AddShardingPasses(passes, plan, registry, checkpoints, result.shardings);
+  PipelinePrograms pipeline = SplitPipeline(passes.Run(result.global_step), registry,
+                                            plan.rank_of_stage, plan.first_pipeline_group());
+  result.pipeline_groups = std::move(pipeline.groups);
+  std::erase_if(result.shardings, [](const auto& entry) {
     return entry.second.shards.empty() && entry.second.partial_groups.empty();
   });
 
-  const auto count = static_cast<int>(strategy.pp);
-  Stages stages = SplitStages(ExpandReshards(divided.program, registry), registry, count);
-  parallel.stage_groups = std::move(stages.group_ids);
-  startup = ShardStartup(startup, registry, shardings);
+  startup = ShardStartup(startup, registry, result.shardings);
   std::unordered_set<std::string> seen;
-  for (int index = 0; index < count; ++index) {
-    StageProgram& stage = parallel.stages.emplace_back();
-    stage.main = std::move(stages.programs[index]);
-    stage.startup = StartupFor(stage.main, startup);
-    if (count > 1 || mesh.micro_batches() > 1) {
-      RequireWithinStepLimit(stage.main, mesh.micro_batches());
-      stage.schedule = OneForwardOneBackward(index, count, mesh.micro_batches());
-    }
-    for (const State& state : stage.main.state) {
-      if (state.is_parameter && !seen.insert(state.name).second) stage.tied.push_back(state.name);
-    }
+  for (int rank = 0; rank < plan.pipeline_ranks(); ++rank) {
+    RankProgram& own = result.programs.emplace_back();
+    own.main = std::move(pipeline.programs[rank]);
+    MarkOffloaded(own.main, plan.offload);
+    for (State& state : own.main.state)
+      state.is_tied_copy = state.is_parameter && !seen.insert(state.name).second;
+    own.startup = StartupFor(own.main, startup);
+    passes.Check(fmt::format("pipeline_rank{}", rank), own.main);
+    passes.Check(fmt::format("startup_rank{}", rank), own.startup);
+    if (plan.rank_of_stage.size() == 1 && plan.micro_batches() == 1) continue;
+    RequireWithinStepLimit(own.main, plan.micro_batches());
+    own.schedule = plan.schedule(rank, plan.micro_batches());
   }
-  return parallel;
+  return result;
 }
 
 }  // namespace shakedown

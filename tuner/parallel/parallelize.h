@@ -1,42 +1,42 @@
+// Turns a model's forward program and a parallel plan into the SPMD programs that the ranks run. It
+// adds the backward pass and the optimizer, partitions the result along each mesh axis, and splits
+// it into pipeline stages. docs/architecture.md lists the passes, none of which knows a model.
+
 #pragma once
 
-#include <set>
-
+#include "graph/passes/pass_manager.h"
 #include "tuner/format/sharding_spec.h"
 #include "tuner/models/model.h"
-#include "tuner/parallel/mesh.h"
-#include "tuner/parallel/unroll.h"
+#include "tuner/parallel/parallel_plan.h"
 
 namespace shakedown {
 
-// What the ranks of one stage run.
-struct StageProgram {
+// What the ranks of one pipeline rank's mesh run.
+struct RankProgram {
   Program startup;
   // Its one output, if it has any, is the loss.
   Program main;
   // Empty where the program runs as it stands.
   Schedule schedule;
-  // Parameters that an earlier stage has too.
-  Strings tied;
 };
 
-// A model's training under a strategy. The programs point into the registry.
+// A model's training under a plan. The programs point into the registry.
 struct ParallelProgram {
-  Mesh mesh;
-  std::vector<StageProgram> stages;
-  // As in Mesh::GroupsOf.
-  std::vector<std::vector<int>> stage_groups;
+  ParallelPlan plan;
+  // By pipeline rank.
+  std::vector<RankProgram> programs;
+  // The pipeline ranks that the group `plan.first_pipeline_group() + i` joins. The first has all.
+  std::vector<std::vector<int>> pipeline_groups;
   ShardingSpecs shardings;
-  std::set<std::string> on_host;
-  // One step on the global batch, with all its variables whole.
+  // One step on the global batch, with no variable sharded.
   Program global_step;
+
+  // The process groups of a global rank.
+  GroupMap GroupsOf(int rank) const;
 };
 
-// Refuses tensor parallelism that does not divide the attention heads. Divide calls it.
-void CheckHeads(const Program& forward, const Strategy& strategy);
-
-// Refuses a strategy that cannot apply, with the numbers. `registry` must have the interim ops.
-ParallelProgram Parallelize(const Model& model, const Recipe& recipe, const Strategy& strategy,
-                            const OpRegistry& registry);
+// Refuses a plan that cannot apply, with the numbers. `registry` must have the interim ops.
+ParallelProgram Parallelize(const Model& model, const Recipe& recipe, ParallelPlan plan_to_apply,
+                            const OpRegistry& registry, const PassObserver& observer = {});
 
 }  // namespace shakedown

@@ -5,6 +5,7 @@
 
 #include "graph/passes/rewriter.h"
 #include "graph/passes/subprogram.h"
+#include "graph/passes/use_def.h"
 #include "ops/common/broadcast.h"
 #include "runtime/region.h"
 #include "tuner/parallel/interim_ops.h"
@@ -42,7 +43,7 @@ Program WithoutUnreadData(const Program& program) {
 
 class Partitioner {
  public:
-  Partitioner(const Program& program, const OpRegistry& registry, const MeshAxis& axis,
+  Partitioner(const Program& program, const OpRegistry& registry, const AxisSharding& axis,
               AxisPlan plan)
       : source_(program),
         axis_(axis),
@@ -50,21 +51,27 @@ class Partitioner {
         rewriter_(registry, program,
                   {.state_type = [this](ValueId value) { return LocalType(value); }}),
         builder_(rewriter_.builder()),
-        producers_(program.values.size()),
+        chains_(program),
         needs_all_micro_batches_(program.values.size()),
         from_data_alone_(accumulates() ? FromDataAlone(program) : std::vector<bool>()) {}
 
   Program Run(ShardingSpecs& shardings) && {
     for (const ValueId feed : source_.feeds) Feed(feed);
     Program result = rewriter_.Run(
-        [&](const Op& op) { Within(Describe(source_, op), [&] { PartitionOp(op); }); },
+        [&](const Op& op) {
+          try {
+            PartitionOp(op);
+          } catch (...) {
+            throw CurrentError().In(Describe(source_, op));
+          }
+        },
         [&] { Finish(); });
     Record(shardings);
     return recomputed_for_all_ ? WithoutUnreadData(result) : result;
   }
 
  private:
-  bool accumulates() const { return axis_.style == AxisStyle::kMicroBatch; }
+  bool accumulates() const { return axis_.accumulates(); }
 
   DimShard ShardOf(const Shape& shape, int dimension) const {
     return {dimension, axis_.group_id, axis_.size, CeilDiv(shape.at(dimension), axis_.size)};
@@ -78,16 +85,19 @@ class Partitioner {
   }
   TensorType LocalType(ValueId value) const { return LocalType(value, plan_.placements[value]); }
 
-  // A rank reads all its micro-batches at once.
+  // Whether a rank reads all of an input and takes its shard itself, as it does each micro-batch.
+  bool ShardsAfterReading(ValueId feed) const {
+    return plan_.placements[feed].is_shard() && !axis_.LoaderShards(plan_.placements[feed]);
+  }
+
   void Feed(ValueId feed) {
     const Placement placement = plan_.placements[feed];
-    if (!accumulates() || !placement.is_shard())
+    if (!ShardsAfterReading(feed))
       return rewriter_.Replace(feed, builder_.Feed("", LocalType(feed)));
     const ValueId all = builder_.Feed(source_.name(feed), source_.type(feed));
     for_all_micro_batches_[feed] = all;
     rewriter_.Alias(feed, builder_.Name(Reshard(all, source_.type(feed).shape, {}, placement),
                                         source_.name(feed) + "@part"));
-    plan_.placements[feed] = placement;
   }
 
   ValueId EmitReshard(const char* op, ValueId value, Attributes attributes) {
@@ -95,7 +105,7 @@ class Partitioner {
     return builder_.Emit(op, {{"X", value}}, attributes);
   }
 
-  // `whole` is the shape before this axis splits it.
+  // `global` is the shape before this axis shards it.
   ValueId Reshard(ValueId value, const Shape& global, Placement from, Placement to) {
     if (from == to) return value;
     if (from.is_shard()) {
@@ -105,35 +115,36 @@ class Partitioner {
       }
       if (to.is_shard() && global[from.dimension] % axis_.size == 0 &&
           global[to.dimension] % axis_.size == 0) {
-        return EmitReshard("exchange_along", value,
+        return EmitReshard("all_to_all_dim", value,
                            {{"split", to.dimension}, {"join", from.dimension}});
       }
-      value = EmitReshard("gather_along", value, {{"join", from.dimension}});
+      value = EmitReshard("all_gather_dim", value, {{"join", from.dimension}});
       value = TrimmedTo(builder_, value, from.dimension, global[from.dimension]);
     } else if (from.is_partial() && accumulates()) {
       value = builder_.Emit("sum_micro_batches", {{"X", value}});
     } else if (from.is_partial() && to.is_shard()) {
       value = PaddedTo(builder_, value, to.dimension, RoundUp(global[to.dimension], axis_.size));
-      return EmitReshard("scatter_along", value, {{"split", to.dimension}});
+      return EmitReshard("reduce_scatter_dim", value, {{"split", to.dimension}});
     } else if (from.is_partial()) {
       value = builder_.Emit("c_allreduce_sum", {{"X", value}}, {{"ring_id", axis_.group_id}});
     }
     return to.is_shard() ? EmitLocalShard(builder_, value, ShardOf(global, to.dimension)) : value;
   }
 
-  // Users in one stage share a conversion. On a 2D grid backward gathers again, as SUMMA does.
+  // Users in one stage share a reshard. On a 2D grid backward gathers again, as SUMMA does.
   using Key = std::tuple<ValueId, Placement, int, Role>;
   Key KeyOf(ValueId value, Placement placement, const Op& user) const {
     return {value, placement, user.stage,
-            axis_.style == AxisStyle::kColumns ? user.role : Role::kForward};
+            axis_.weights && axis_.weights->gathers_again_in_backward ? user.role : Role::kForward};
   }
 
-  // The whole value, if that or what it is a view of has been put together already.
+  // The replicated value, if it or what it is a view of has been all-gathered or all-reduced
+  // already.
   ValueId ReplicaAtHand(ValueId value, const Op& user) {
     if (const auto found = resharded_.find(KeyOf(value, {}, user)); found != resharded_.end())
       return found->second;
-    const Op* const producer = producers_[value];
-    if (producer == nullptr || !producer->def->view || producer->def->name == "sum_micro_batches")
+    const Op* const producer = chains_.Producer(value);
+    if (producer == nullptr || !producer->def->view || producer->Is(Trait::kMicroBatchSum))
       return kNoValue;
     const ValueId viewed = ReplicaAtHand(producer->inputs[0][0], user);
     return viewed == kNoValue ? kNoValue : Reshaped(builder_, viewed, source_.type(value).shape);
@@ -145,7 +156,7 @@ class Partitioner {
   ValueId ForAllMicroBatches(ValueId value) {
     if (plan_.placements[value] == Placement()) return rewriter_.Mapped(value);
     if (!for_all_micro_batches_.contains(value)) {
-      const Op& op = *producers_[value];
+      const Op& op = *chains_.Producer(value);
       const Arguments inputs = rewriter_.InputsOf(op, [&](const Slot& slot, ValueId input) {
         return slot.shape_only ? OfType(input, {}) : ForAllMicroBatches(input);
       });
@@ -170,8 +181,8 @@ class Partitioner {
     }
     const Key key = KeyOf(value, wanted, user);
     if (const auto found = resharded_.find(key); found != resharded_.end()) return found->second;
-    // The terms of a sum are added in the part of the step that makes them.
-    if (has.is_partial() && accumulates()) builder_.Follow(*producers_[value]);
+    // A partial value accumulates in the phase of the step that computes it.
+    if (has.is_partial() && accumulates()) builder_.Follow(*chains_.Producer(value));
     const Shape& shape = source_.type(value).shape;
     const ValueId global = ReplicaAtHand(value, user);
     const ValueId result = global != kNoValue
@@ -191,16 +202,15 @@ class Partitioner {
 
   void PartitionOp(const Op& op) {
     const char label = plan_.labels[&op - source_.ops.data()];
-    for (const ValueId output : Flatten(op.outputs)) producers_[output] = &op;
     if (IsConditional(op)) return CopyBlock(op);
     const OpView view(source_, op);
     const OpSharding rules(view, axis_);
-    if (accumulates()) CheckOrderInTime(op, label);
-    if (op.def->name == kParameterGradient &&
+    if (accumulates()) CheckAccumulationOrder(op, label);
+    if (op.Is(Trait::kParameterGradient) &&
         plan_.placements[view.Operand("Out@GRAD")].is_partial() && label == kReplicatedLabel) {
-      Ints group_ids = view.IntList("rings");
+      Ints group_ids = view.IntList("groups");
       group_ids.push_back(axis_.group_id);
-      return rewriter_.Copy(op, rewriter_.InputsOf(op), {{"rings", group_ids}});
+      return rewriter_.Copy(op, rewriter_.InputsOf(op), {{"groups", group_ids}});
     }
 
     const Values results = Apply(view, rules, label, InputsFor(view, rules, label));
@@ -209,9 +219,11 @@ class Partitioner {
       for (const ValueId output : op.outputs[slot]) {
         if (result == results.end()) return;
         const Slot& kind = op.def->outputs[slot];
-        kind.shape_only
-            ? rewriter_.Replace(output, *result++)
-            : Keep(output, *result++, rules.OfOutput(kind.name, label), rules.rule().averages);
+        if (kind.shape_only) {
+          rewriter_.Replace(output, *result++);
+        } else {
+          Keep(output, *result++, rules.OfOutput(kind.name, label), rules.rule().averages);
+        }
       }
     }
   }
@@ -219,14 +231,14 @@ class Partitioner {
   void CopyBlock(const Op& op) {
     for (const ValueId input : AllInputs(op)) {
       if (plan_.placements[input] == Placement()) continue;
-      Fail(ErrorType::kUnimplemented, "a conditional block cannot read {}, which is divided",
+      Fail(ErrorType::kUnimplemented, "a conditional block cannot read {}, which is sharded",
            source_.name(input));
     }
     rewriter_.Copy(op);
   }
 
   // A sum over micro-batches is there only after the last of them.
-  void CheckOrderInTime(const Op& op, char label) {
+  void CheckAccumulationOrder(const Op& op, char label) {
     const bool late = std::ranges::any_of(DataInputs(op), [&](ValueId input) {
       return needs_all_micro_batches_[input] ||
              (plan_.placements[input].is_partial() && label != kOnPartialSums &&
@@ -240,7 +252,7 @@ class Partitioner {
   }
 
   Arguments InputsFor(const OpView& op, const OpSharding& rules, char label) {
-    if (op.def().name == "sum" && label != kOnPartialSums && !accumulates())
+    if (op.Is(Trait::kAddN) && label != kOnPartialSums && !accumulates())
       return AddendsFor(op, rules.OfInput("X", label));
     return rewriter_.InputsOf(op.op(), [&](const Slot& slot, ValueId value) {
       const Placement wanted = rules.OfInput(slot.name, label);
@@ -248,13 +260,16 @@ class Partitioner {
     });
   }
 
-  // The terms that are partial go in one collective.
+  // The partial addends are added first, so that they need only one collective.
   Arguments AddendsFor(const OpView& op, Placement wanted) {
     Values addends;
     Values partial;
     for (const ValueId addend : op.Operands("X")) {
-      plan_.placements[addend].is_partial() ? partial.push_back(rewriter_.Mapped(addend))
-                                            : addends.push_back(Resharded(addend, wanted, op.op()));
+      if (plan_.placements[addend].is_partial()) {
+        partial.push_back(rewriter_.Mapped(addend));
+      } else {
+        addends.push_back(Resharded(addend, wanted, op.op()));
+      }
     }
     if (!partial.empty()) {
       const ValueId total =
@@ -285,11 +300,11 @@ class Partitioner {
     if (label != kClasses) return rewriter_.Clone(op.op(), inputs, changes);
 
     changes = {{"split_ring", axis_.group_id},
-               {"classes", IsLookup(op.op()) ? op.Dims("W")[0] : op.Dims("Softmax").back()}};
+               {"classes", op.Is(Trait::kEmbedding) ? op.Dims("W")[0] : op.Dims("Softmax").back()}};
     if (!op.Has("Logits")) return rewriter_.Clone(op.op(), inputs, changes);
     const ValueId own = builder_.Emit("split_log_sum_exp", {inputs[0]}, changes);
     inputs.emplace_back("LogSumExps",
-                        EmitReshard("gather_along", own, {{"join", op.Rank("Logits") - 1}}));
+                        EmitReshard("all_gather_dim", own, {{"join", op.Rank("Logits") - 1}}));
     changes.insert(op.attributes().begin(), op.attributes().end());
     return Flatten(builder_.Add("split_cross_entropy", inputs, changes).op().outputs);
   }
@@ -336,8 +351,9 @@ class Partitioner {
     std::unordered_map<std::string_view, ValueId> last_versions;
     for (ValueId value = 0; value < std::ssize(source_.values); ++value)
       last_versions[source_.name(value)] = value;
-    for (const ValueId feed : accumulates() ? source_.feeds : Values())
-      last_versions.erase(source_.name(feed));
+    for (const ValueId feed : source_.feeds) {
+      if (ShardsAfterReading(feed)) last_versions.erase(source_.name(feed));
+    }
     for (auto& [name, sharding] : shardings) {
       const auto found = last_versions.find(name);
       if (found == last_versions.end()) continue;
@@ -349,11 +365,11 @@ class Partitioner {
   }
 
   const Program& source_;
-  const MeshAxis& axis_;
+  const AxisSharding& axis_;
   AxisPlan plan_;
   Rewriter rewriter_;
   Builder& builder_;
-  std::vector<const Op*> producers_;
+  UseDef chains_;
   std::vector<bool> needs_all_micro_batches_;
   // These three serve only the axis of the micro-batches.
   std::vector<bool> from_data_alone_;
@@ -364,9 +380,9 @@ class Partitioner {
 
 }  // namespace
 
-Program Partition(const Program& program, const OpRegistry& registry, const MeshAxis& axis,
-                  int64_t batch_rows, ShardingSpecs& shardings) {
-  return Partitioner(program, registry, axis, Propagate(program, axis, batch_rows)).Run(shardings);
+Program Partition(const Program& program, const OpRegistry& registry, const AxisSharding& axis,
+                  ShardingSpecs& shardings) {
+  return Partitioner(program, registry, axis, Propagate(program, axis)).Run(shardings);
 }
 
 }  // namespace shakedown

@@ -2,17 +2,16 @@
 
 #include "graph/program.h"
 #include "tuner/format/sharding_spec.h"
-#include "tuner/parallel/mesh.h"
+#include "tuner/parallel/parallel_plan.h"
 
 namespace shakedown {
 
-// Divides a program among the ranks of one axis, as Propagate plans it, with a collective wherever
-// a value is not placed as its user needs it. All ranks run the result, and learn their place when
-// they bind it. Outputs end up whole. The cuts are added to `layouts`, for the variables listed
-// there.
+// Partitions a program along one axis, as Propagate plans it, and reshards wherever a value is not
+// placed as its user needs it. All ranks run the result, and learn their coordinates when they bind
+// it. Outputs end up replicated. The specs in `shardings` are extended with this axis.
 //
-// Dividing the result again, along another axis, splits the parts further.
-Program Partition(const Program& program, const OpRegistry& registry, const MeshAxis& axis,
-                  int64_t batch_rows, ShardingSpecs& shardings);
+// Partitioning the result again, along another axis, shards the shards further.
+Program Partition(const Program& program, const OpRegistry& registry, const AxisSharding& axis,
+                  ShardingSpecs& shardings);
 
 }  // namespace shakedown

@@ -6,7 +6,6 @@
 #include "graph/builder.h"
 #include "graph/passes/subprogram.h"
 #include "ops/common/listed_types.h"
-#include "tuner/parallel/mesh.h"
 
 namespace shakedown {
 namespace {
@@ -16,33 +15,36 @@ using Owners = std::vector<int>;
 
 class StageSplit {
  public:
-  StageSplit(const Program& program, const OpRegistry& registry, int count)
-      : source_(program), registry_(registry), owners_(program.values.size()) {
-    Owners& all = result_.group_ids.emplace_back(count);
-    std::iota(all.begin(), all.end(), 0);
+  StageSplit(const Program& program, const OpRegistry& registry,
+             const std::vector<int>& rank_of_stage, int64_t first_group)
+      : source_(program),
+        registry_(registry),
+        rank_of_stage_(rank_of_stage),
+        first_group_(first_group),
+        owners_(program.values.size()) {
     for (const Op& op : program.ops) {
       const Owners owners = OwnersOf(op);
-      for (const ValueId output : Flatten(op.outputs)) {
-        owners_[output] = owners;
-      }
+      for (const ValueId output : Flatten(op.outputs)) owners_[output] = owners;
     }
   }
 
-  Stages Run() && {
-    const Owners all = result_.group_ids[0];
-    for (const int stage : all) result_.programs.push_back(ProgramOf(stage));
+  PipelinePrograms Run() && {
+    std::vector<int> all(std::ranges::max(rank_of_stage_) + 1);
+    std::iota(all.begin(), all.end(), 0);
+    result_.groups = {all};
+    for (const int rank : all) result_.programs.push_back(ProgramOf(rank));
     return std::move(result_);
   }
 
  private:
-  static bool Includes(const Owners& owners, int stage) {
-    return std::ranges::binary_search(owners, stage);
+  bool Includes(const Owners& owners, int rank) const {
+    return std::ranges::any_of(owners, [&](int stage) { return rank_of_stage_[stage] == rank; });
   }
 
   bool JoinsStages(const Op& op) const {
-    if (op.stage != kAnyStage || op.def->name != "sum") return false;
+    if (op.stage != kAnyStage || !op.Is(Trait::kAddN)) return false;
     std::set<Owners> distinct;
-    for (const ValueId term : op.inputs[0]) distinct.insert(owners_[term]);
+    for (const ValueId addend : op.inputs[0]) distinct.insert(owners_[addend]);
     distinct.erase(Owners());
     return distinct.size() > 1;
   }
@@ -55,10 +57,11 @@ class StageSplit {
       const Owners& other = owners_[input];
       if (other.empty()) continue;
       Owners both;
-      joins || owners.empty()
-          ? static_cast<void>(std::ranges::set_union(owners, other, std::back_inserter(both)))
-          : static_cast<void>(
-                std::ranges::set_intersection(owners, other, std::back_inserter(both)));
+      if (joins || owners.empty()) {
+        std::ranges::set_union(owners, other, std::back_inserter(both));
+      } else {
+        std::ranges::set_intersection(owners, other, std::back_inserter(both));
+      }
       if (both.empty()) {
         Fail(ErrorType::kUnimplemented, "{} needs values from several stages of the pipeline",
              Describe(source_, op));
@@ -90,65 +93,84 @@ class StageSplit {
     return op;
   }
 
-  void AddMessage(std::vector<Op>& ops, int stage, int peer, bool sends) const {
-    if (peer < 0 || peer >= std::ssize(result_.group_ids[0])) return;
+  void AddTransfer(std::vector<Op>& ops, int stage, int peer, bool sends) const {
+    if (peer < 0 || peer >= std::ssize(rank_of_stage_) ||
+        rank_of_stage_[peer] == rank_of_stage_[stage])
+      return;
     const Values values = sends ? Crossing(stage, peer) : Crossing(peer, stage);
     if (values.empty()) return;
     std::vector<TensorType> types;
     for (const ValueId value : sends ? Values() : values) types.push_back(source_.type(value));
     Attributes attributes = ListedTypeAttributes(types);
-    attributes.insert({{"ring_id", kPipelineGroup}, {"peer", peer}});
+    attributes.insert({{"ring_id", first_group_}, {"peer", rank_of_stage_[peer]}});
     ops.push_back(MakeOp("send_recv", sends ? values : Values(), sends ? Values() : values,
                          attributes, (peer > stage) == sends ? Role::kForward : Role::kBackward));
+    ops.back().stage = stage;
   }
 
-  // Each term counts in the first stage that has it.
-  void AddJoin(Program& program, const Op& op, int stage) {
+  void AddTransfers(std::vector<Op>& ops, int rank, Role role, bool sends) const {
+    const int ahead = (role == Role::kForward) == sends ? 1 : -1;
+    for (int stage = 0; stage < std::ssize(rank_of_stage_) && role != Role::kOptimize; ++stage) {
+      if (rank_of_stage_[stage] == rank) AddTransfer(ops, stage, stage + ahead, sends);
+    }
+  }
+
+  // Each addend counts on the rank of the first stage that has it.
+  void AddJoin(Program& program, const Op& op, int rank) {
     const ValueId total = op.outputs[0][0];
     const Owners& owners = owners_[total];
-    Values terms = op.inputs[0];
-    std::erase_if(terms, [&](ValueId term) {
-      return (owners_[term].empty() ? owners : owners_[term]).front() != stage;
+    std::set<int> ranks;
+    for (const int stage : owners) ranks.insert(rank_of_stage_[stage]);
+    if (ranks.size() == 1) return program.ops.push_back(op);
+
+    Values addends = op.inputs[0];
+    std::erase_if(addends, [&](ValueId addend) {
+      return rank_of_stage_[(owners_[addend].empty() ? owners : owners_[addend]).front()] != rank;
     });
     const auto own = static_cast<ValueId>(program.values.size());
     const TensorType& type = source_.type(total);
     program.values.push_back({source_.name(total) + "@own", type});
     program.ops.push_back(
-        terms.empty() ? MakeOp("fill_constant", {}, {own},
-                               {{"shape", type.shape}, {"dtype", Code(type.dtype)}}, op.role)
-                      : MakeOp("sum", terms, {own}, {}, op.role));
-    auto group_id = std::ranges::find(result_.group_ids, owners);
-    if (group_id == result_.group_ids.end()) group_id = result_.group_ids.insert(group_id, owners);
-    program.ops.push_back(
-        MakeOp("c_allreduce_sum", {own}, {total},
-               {{"ring_id", kPipelineGroup + (group_id - result_.group_ids.begin())}}, op.role));
+        addends.empty() ? MakeOp("fill_constant", {}, {own},
+                                 {{"shape", type.shape}, {"dtype", Code(type.dtype)}}, op.role)
+                        : MakeOp("sum", addends, {own}, {}, op.role));
+
+    const std::vector<int> members(ranks.begin(), ranks.end());
+    auto group = std::ranges::find(result_.groups, members);
+    if (group == result_.groups.end()) group = result_.groups.insert(group, members);
+    program.ops.push_back(MakeOp("c_allreduce_sum", {own}, {total},
+                                 {{"ring_id", first_group_ + (group - result_.groups.begin())}},
+                                 op.role));
   }
 
-  // The stage's own ops with its messages, and all those that have no home.
-  Program Candidates(int stage) {
+  // The rank's own ops with their transfers, and all the ops that no stage owns.
+  Program Candidates(int rank) {
     Program program{.values = source_.values, .state = source_.state};
     for (const Role role : {Role::kForward, Role::kBackward, Role::kOptimize}) {
-      const int ahead = role == Role::kForward ? 1 : -1;
-      if (role != Role::kOptimize) AddMessage(program.ops, stage, stage - ahead, false);
+      AddTransfers(program.ops, rank, role, /*sends=*/false);
       for (const Op& op : source_.ops) {
         if (op.role != role) continue;
         const Owners& owners = owners_[Flatten(op.outputs).front()];
-        if (!owners.empty() && !Includes(owners, stage)) continue;
-        JoinsStages(op) ? AddJoin(program, op, stage) : program.ops.push_back(op);
+        if (!owners.empty() && !Includes(owners, rank)) continue;
+        if (JoinsStages(op)) {
+          AddJoin(program, op, rank);
+        } else {
+          program.ops.push_back(op);
+        }
       }
-      if (role != Role::kOptimize) AddMessage(program.ops, stage, stage + ahead, true);
+      AddTransfers(program.ops, rank, role, /*sends=*/true);
     }
     return program;
   }
 
-  Program ProgramOf(int stage) {
-    const Program program = Candidates(stage);
+  Program ProgramOf(int rank) {
+    const Program program = Candidates(rank);
     const auto is_own = [&](ValueId value) {
-      return value >= std::ssize(owners_) || Includes(owners_[value], stage);
+      return value >= std::ssize(owners_) || Includes(owners_[value], rank);
     };
     Values roots;
     for (const Op& op : program.ops) {
-      for (const ValueId value : op.def->name == "send_recv" ? AllInputs(op) : Values())
+      for (const ValueId value : op.Is(Trait::kSendRecv) ? AllInputs(op) : Values())
         roots.push_back(value);
       std::ranges::copy_if(Flatten(op.outputs), std::back_inserter(roots), is_own);
     }
@@ -172,7 +194,7 @@ class StageSplit {
       }
     }
     for (size_t i = 0; i < kept.size(); ++i)
-      kept[i] = kept[i] || program.ops[i].def->name == "send_recv";
+      kept[i] = kept[i] || program.ops[i].Is(Trait::kSendRecv);
     Values outputs = source_.outputs;
     std::erase_if(outputs, [&](ValueId output) { return !is_own(output); });
     return Subprogram(program, kept, outputs);
@@ -180,15 +202,21 @@ class StageSplit {
 
   const Program& source_;
   const OpRegistry& registry_;
+  const std::vector<int>& rank_of_stage_;
+  int64_t first_group_;
   std::vector<Owners> owners_;
-  Stages result_;
+  PipelinePrograms result_;
 };
 
 }  // namespace
 
-Stages SplitStages(const Program& program, const OpRegistry& registry, int count) {
-  if (count == 1) return {{program}};
-  return StageSplit(program, registry, count).Run();
+PipelinePrograms SplitPipeline(Program program, const OpRegistry& registry,
+                               const std::vector<int>& rank_of_stage, int64_t first_group) {
+  if (std::ranges::max(rank_of_stage) > 0)
+    return StageSplit(program, registry, rank_of_stage, first_group).Run();
+  PipelinePrograms single;
+  single.programs.push_back(std::move(program));
+  return single;
 }
 
 }  // namespace shakedown

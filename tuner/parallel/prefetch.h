@@ -4,8 +4,8 @@
 
 namespace shakedown {
 
-// Starts each fetch of parameters where the one before it was, so that it runs beside that one's
-// users.
-void Prefetch(Program& program);
+// Prefetches each FSDP all-gather, and each copy of offloaded parameters, one chunk ahead. It then
+// overlaps the ops that use the chunk before it.
+Program Prefetch(Program program);
 
 }  // namespace shakedown

@@ -20,13 +20,13 @@ void ForEachTensor(const std::vector<Slot>& slots, const std::vector<Values>& va
 
 // Whether the op only rearranges or converts its one input.
 bool IsReshaping(const Op& op) {
-  const std::string& name = op.def->name;
-  return op.def->view || name == "cast" || name == "transpose2" || name == kUseParameter;
+  return op.def->view || op.Is(Trait::kCast) || op.Is(Trait::kTranspose) ||
+         op.Is(Trait::kParameterUse);
 }
 
 class Propagation {
  public:
-  Propagation(const Program& program, const MeshAxis& axis)
+  Propagation(const Program& program, const AxisSharding& axis)
       : program_(program),
         axis_(axis),
         plan_{std::vector<char>(program.ops.size(), kReplicatedLabel),
@@ -43,15 +43,21 @@ class Propagation {
     }
   }
 
-  AxisPlan Run(int64_t batch_rows) && {
-    for (const ValueId feed : program_.feeds) {
-      const Shape& shape = program_.type(feed).shape;
-      if (axis_.splits_batch() && !shape.empty() && shape[0] == batch_rows) {
-        plan_.placements[feed] = Placement::Shard(0);
-      }
+  AxisPlan Run() && {
+    for (const auto& [name, placement] : axis_.annotations) {
+      if (program_.Find(name) == kNoValue)
+        Fail(ErrorType::kNotFound, "the axis {} annotates {}, which the program does not have",
+             axis_.name, name);
     }
+    for (const ValueId feed : program_.feeds)
+      plan_.placements[feed] = AnnotationOf(feed).value_or(Placement());
     for (const State& state : program_.state) {
-      if (state.in != kNoValue) open_[state.in] = is_weight_[state.in] = !axis_.splits_batch();
+      if (state.in == kNoValue) continue;
+      open_[state.in] = is_weight_[state.in] = !axis_.shards_batch();
+      if (const std::optional<Placement> annotation = AnnotationOf(state.in)) {
+        open_[state.in] = false;
+        plan_.placements[state.in] = *annotation;
+      }
     }
     bool in_backward = false;
     for (int index = 0; index < std::ssize(program_.ops); ++index) {
@@ -64,6 +70,20 @@ class Propagation {
   }
 
  private:
+  std::optional<Placement> AnnotationOf(ValueId value) const {
+    const auto found = axis_.annotations.find(program_.name(value));
+    if (found == axis_.annotations.end()) return std::nullopt;
+    const Placement placement = found->second;
+    const TensorType& type = program_.type(value);
+    Require(!placement.is_partial(), "{} cannot be annotated as a partial sum", found->first);
+    Require(
+        !placement.is_shard() || (placement.dimension >= 0 && placement.dimension < type.rank() &&
+                                  type.shape[placement.dimension] % axis_.size == 0),
+        "dimension {} of {}, which is {}, does not divide over the {} ranks of the axis {}",
+        placement.dimension, found->first, ToString(type), axis_.size, axis_.name);
+    return placement;
+  }
+
   void Visit(int index) {
     const Op& op = program_.ops[index];
     for (const ValueId input : AllInputs(op)) CatchUp(input);
@@ -112,8 +132,9 @@ class Propagation {
     });
     ForEachTensor(op.def->outputs, op.outputs, [&](const Slot& slot, ValueId value) {
       open_[value] = false;
-      if (!slot.shape_only)
-        plan_.placements[value] = Kept(op, value, rules.OfOutput(slot.name, label));
+      if (slot.shape_only) return;
+      plan_.placements[value] =
+          AnnotationOf(value).value_or(Kept(op, value, rules.OfOutput(slot.name, label)));
     });
   }
 
@@ -121,13 +142,12 @@ class Propagation {
   // of a value that was split.
   Placement Kept(const Op& op, ValueId value, Placement made) const {
     const Shape& shape = program_.type(value).shape;
-    if (!made.is_partial() || axis_.splits_batch() || shape.empty()) return made;
-    Placement better =
-        program_.name(value).ends_with(kGradSuffix) ? preferred_[value] : Placement();
-    if (op.role == Role::kForward && IsLayer(op) && axis_.style != AxisStyle::kAlternating) {
-      better = Placement::Shard(
-          axis_.style == AxisStyle::kColumns ? static_cast<int>(shape.size()) - 1 : 0);
-    }
+    if (!made.is_partial() || axis_.shards_batch() || shape.empty()) return made;
+    Placement better = program_.values[value].gradient_of.empty() ? Placement() : preferred_[value];
+    if (op.role == Role::kForward && IsLayer(op) && axis_.weights &&
+        axis_.weights->scatter_dimension)
+      better =
+          Placement::Shard(NormalizeAxis(*axis_.weights->scatter_dimension, std::ssize(shape)));
     return better.is_shard() && shape[better.dimension] % axis_.size == 0 ? better : made;
   }
 
@@ -137,16 +157,16 @@ class Propagation {
     for (const Op& op : program_.ops) {
       for (const ValueId value : op.role == Role::kForward ? Flatten(op.outputs) : Values()) {
         Decide(value, {});
-        forward[GradName(program_.name(value))] = plan_.placements[value];
+        forward[program_.name(value)] = plan_.placements[value];
       }
     }
     for (auto op = program_.ops.rbegin(); op != program_.ops.rend(); ++op) {
       if (op->role != Role::kBackward) continue;
       for (const ValueId value : Flatten(op->outputs)) {
-        const auto found = forward.find(program_.name(value));
+        const auto found = forward.find(program_.values[value].gradient_of);
         if (found != forward.end()) preferred_[value] = found->second;
       }
-      if (!IsReshaping(*op) && op->def->name != "sum") continue;
+      if (!IsReshaping(*op) && !op->Is(Trait::kAddN)) continue;
       const OpView view(program_, *op);
       const OpSharding rules(view, axis_);
       const char label = rules.LabelOf("Out", preferred_[op->outputs[0][0]]);
@@ -156,6 +176,8 @@ class Propagation {
 
   // For a matmul with a weight that nothing has placed yet.
   char ByStyle(const OpView& op, const OpSharding& rules, const std::string& weight) const {
+    if (!axis_.weights) return kReplicatedLabel;
+    const WeightSharding& style = *axis_.weights;
     const std::vector<Slot>& inputs = op.def().inputs;
     const std::string& other = inputs[0].name == weight ? inputs[1].name : inputs[0].name;
     char rows = kReplicatedLabel;
@@ -168,15 +190,13 @@ class Propagation {
         columns = label;
       }
     }
-    if (IsLookup(op.op())) return axis_.style == AxisStyle::kScatterRows ? columns : rows;
+    if (op.Is(Trait::kEmbedding)) return style.starts_with_rows ? columns : rows;
     // One gather serves all the matmuls of an input, where by rows each would need its own sum.
-    if (axis_.style == AxisStyle::kAlternating && layers_reading_[op.Operand(other)] > 1)
-      return columns;
+    if (style.columns_for_shared_input && layers_reading_[op.Operand(other)] > 1) return columns;
     const Placement arrives = plan_.placements[op.Operand(other)];
-    const bool by_rows = arrives.is_shard() ? rules.LabelOf(other, arrives) == rows
-                                            : axis_.style == AxisStyle::kScatterRows;
-    return by_rows && rows != kReplicatedLabel && axis_.style != AxisStyle::kColumns ? rows
-                                                                                     : columns;
+    const bool by_rows =
+        arrives.is_shard() ? rules.LabelOf(other, arrives) == rows : style.starts_with_rows;
+    return by_rows && rows != kReplicatedLabel && style.pairs_columns_with_rows ? rows : columns;
   }
 
   // The bytes of split inputs that are not split as the label wants them.
@@ -195,7 +215,7 @@ class Propagation {
     const Op& op = program_.ops[index];
     const OpView view(program_, op);
     const OpSharding rules(view, axis_);
-    if (op.def->name == kParameterGradient)
+    if (op.Is(Trait::kParameterGradient))
       return rules.LabelOf("X", plan_.placements[view.Operand("X")]);
 
     const bool matmul = IsLayer(op);
@@ -229,7 +249,7 @@ class Propagation {
   }
 
   const Program& program_;
-  const MeshAxis& axis_;
+  const AxisSharding& axis_;
   AxisPlan plan_;
   // The rest is by value. A variable, or a reshaping of one, is open until it has been placed.
   std::vector<bool> open_;
@@ -242,8 +262,8 @@ class Propagation {
 
 }  // namespace
 
-AxisPlan Propagate(const Program& program, const MeshAxis& axis, int64_t batch_rows) {
-  return Propagation(program, axis).Run(batch_rows);
+AxisPlan Propagate(const Program& program, const AxisSharding& axis) {
+  return Propagation(program, axis).Run();
 }
 
 }  // namespace shakedown

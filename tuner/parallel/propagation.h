@@ -12,9 +12,8 @@ struct AxisPlan {
   std::vector<Placement> placements;
 };
 
-// An axis that splits the batch starts from the feeds that have `batch_rows` rows. Any other starts
-// from the matmuls with a weight, which it splits in its style. From there each op follows its
-// split inputs, and a variable is placed as its first user wants it.
-AxisPlan Propagate(const Program& program, const MeshAxis& axis, int64_t batch_rows);
+// Starts from the axis's annotations, and from the layers whose weights it shards. From there each
+// op follows its sharded inputs, and a variable is placed as its first user wants it.
+AxisPlan Propagate(const Program& program, const AxisSharding& axis);
 
 }  // namespace shakedown

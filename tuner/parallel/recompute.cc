@@ -3,16 +3,14 @@
 #include <algorithm>
 
 #include "graph/passes/rewriter.h"
+#include "graph/passes/use_def.h"
 #include "tuner/parallel/blocks.h"
 
 namespace shakedown {
 
 Program Rematerialize(const Program& program, const OpRegistry& registry,
                       const std::vector<bool>& dropped) {
-  std::vector<const Op*> producers(program.values.size());
-  for (const Op& op : program.ops) {
-    for (const ValueId output : Flatten(op.outputs)) producers[output] = &op;
-  }
+  const UseDef chains(program);
   Rewriter rewriter(registry, program);
   Builder& builder = rewriter.builder();
   Values again(program.values.size(), kNoValue);
@@ -28,13 +26,15 @@ Program Rematerialize(const Program& program, const OpRegistry& registry,
     for (Values wanted = DataInputs(op); !wanted.empty();) {
       const ValueId value = wanted.back();
       wanted.pop_back();
-      if (!dropped[value] || again[value] != kNoValue || !repeated.insert(producers[value]).second)
+      if (!dropped[value] || again[value] != kNoValue ||
+          !repeated.insert(chains.Producer(value)).second)
         continue;
-      std::ranges::copy(DataInputs(*producers[value]), std::back_inserter(wanted));
+      std::ranges::copy(DataInputs(*chains.Producer(value)), std::back_inserter(wanted));
     }
     for (const Op* const earlier : repeated) {
       builder.Follow(*earlier);
       builder.SetRole(Role::kBackward);
+      builder.SetRecomputed(true);
       const Values outputs = Flatten(earlier->outputs);
       const Values copies = rewriter.Clone(*earlier, inputs_of(*earlier));
       for (size_t i = 0; i < outputs.size(); ++i) {
@@ -46,8 +46,7 @@ Program Rematerialize(const Program& program, const OpRegistry& registry,
   });
 }
 
-std::vector<bool> BetweenCheckpoints(const Program& program,
-                                     const std::set<std::string, std::less<>>& checkpoints) {
+std::vector<bool> BetweenCheckpoints(const Program& program, const Checkpoints& checkpoints) {
   const std::vector<bool> activations = Activations(program);
   std::vector<bool> dropped(program.values.size());
   Values since_checkpoint;

@@ -7,13 +7,15 @@
 
 namespace shakedown {
 
+// The names of the activation checkpoints, from which recomputation starts.
+using Checkpoints = std::set<std::string, std::less<>>;
+
 // Has the backward pass compute the `dropped` values again just before it needs them, from those
 // that are kept. A random op keeps its id, and so draws the same numbers.
 Program Rematerialize(const Program& program, const OpRegistry& registry,
                       const std::vector<bool>& dropped);
 
 // The activations between checkpoints. Those after the last are needed at once, and stay.
-std::vector<bool> BetweenCheckpoints(const Program& program,
-                                     const std::set<std::string, std::less<>>& checkpoints);
+std::vector<bool> BetweenCheckpoints(const Program& program, const Checkpoints& checkpoints);
 
 }  // namespace shakedown

@@ -64,7 +64,6 @@ Key Recompute() {
 }
 
 std::vector<Key> Keys() {
-  using Offload = Strategy::Offload;
   return {Number("dp", &Strategy::dp, 1, kMaxRanks),
           Number("tp", &Strategy::tp, 1, kMaxRanks),
           Choice("tp_mode", &Strategy::tp_mode, {"1d", "2d", "2.5d", "3d"},

@@ -5,13 +5,13 @@
 #include <string_view>
 
 #include "graph/tensor_type.h"
+#include "tuner/parallel/parallel_plan.h"
 
 namespace shakedown {
 
 // How to divide the training of a model. docs/strategies.md explains the keys.
 struct Strategy {
   enum class TensorMode { k1d, k2d, k25d, k3d };
-  enum class Offload { kNone, kOptimizer, kAll };
   static constexpr int64_t kEveryBlock = INT32_MAX;
 
   int64_t dp = 1;

@@ -6,6 +6,7 @@
 
 #include "graph/backward.h"
 #include "graph/passes/rewriter.h"
+#include "tuner/format/loss_scaling.h"
 
 namespace shakedown {
 namespace {
@@ -22,9 +23,10 @@ class Training {
 
   void Differentiate(const std::optional<Program>& update, bool scales_loss) {
     std::set<std::string> wanted;
-    for (const ValueId feed : update ? update->feeds : Values()) wanted.insert(update->name(feed));
+    for (const ValueId feed : update ? update->feeds : Values())
+      wanted.insert(update->values[feed].gradient_of);
     for (const State& state : main_.program().state) {
-      if (state.is_parameter && (!update || wanted.contains(GradName(state.name))))
+      if (main_.program().IsTrainable(state) && (!update || wanted.contains(state.name)))
         parameters_.push_back(state.in);
     }
     // As in PyTorch and Paddle, a parameter with no gradient does not even decay.
@@ -49,7 +51,7 @@ class Training {
   }
 
   Program FinishStartup() { return std::move(startup_).Finish(); }
-  Program FinishMain() { return std::move(main_).Finish(); }
+  Program FinishMain() { return std::move(main_).FinishUnverified(); }
 
   Program FinishWith(const Program& update) {
     const OpRegistry& registry = main_.registry();
@@ -114,8 +116,9 @@ class Training {
     const ValueId inverse = Apply("elementwise_div", Constant(1), scale);
     for (ValueId& gradient : gradients_) {
       const std::string name = main_.program().name(gradient);
-      gradient = main_.Name(
-          Apply("elementwise_mul", main_.Name(gradient, name + "@scaled"), inverse), name);
+      const std::string variable = main_.program().values[gradient].gradient_of;
+      gradient = main_.NameGradient(
+          Apply("elementwise_mul", main_.Name(gradient, name + "@scaled"), inverse), variable);
     }
     // The norm is finite only if every gradient is.
     const ValueId finite =

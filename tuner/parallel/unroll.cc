@@ -2,31 +2,31 @@
 
 #include <algorithm>
 
+#include <unordered_map>
 #include "graph/builder.h"
-#include "graph/verifier.h"
 #include "ops/collective/collective.h"
-#include "runtime/micro_batches.h"
 #include "runtime/program_limit.h"
+#include "tuner/parallel/schedule_sections.h"
 
 namespace shakedown {
 namespace {
 
-// How often an op runs in a step. Its outputs pass that on, and the later of two wins.
+// When an op runs in a step: in the first micro-batch, in each, or in the last. An op takes the
+// latest of its own need and its inputs'.
 enum class Runs { kOnce, kEachTime, kAtTheEnd };
 
-bool IsAccumulation(const Op& op) { return op.def->name == "sum_micro_batches"; }
+bool IsAccumulation(const Op& op) { return op.Is(Trait::kMicroBatchSum); }
 
 Runs OwnNeed(const OpView& op) {
   if (IsAccumulation(op.op())) return Runs::kAtTheEnd;
-  const bool takes_micro_batch =
-      op.def().name == "take_part" && op.Int("ring_id") == kMicroBatchGroup;
-  const bool moves = op.def().collective || op.def().name == "memcpy_h2d";
+  const bool takes_micro_batch = op.Is(Trait::kLocalShard) && op.Int("ring_id") == kMicroBatchGroup;
+  const bool moves = op.Is(Trait::kCollective) || op.Is(Trait::kHostToDevice);
   const bool shared = op.attributes().contains("once") && op.Bool("once");
   return takes_micro_batch || (moves && !shared) ? Runs::kEachTime : Runs::kOnce;
 }
 
 void PutMicroBatch(Op& op, int64_t micro_batch) {
-  if (op.def->name == "take_part" && op.attributes["ring_id"] == Attribute(kMicroBatchGroup)) {
+  if (op.Is(Trait::kLocalShard) && op.attributes["ring_id"] == Attribute(kMicroBatchGroup)) {
     op.attributes["ring_id"] = int64_t{-1};
     op.attributes["part"] = micro_batch;
   }
@@ -70,21 +70,14 @@ class Unrolling {
   }
 
   Program Run(const Schedule& schedule) && {
-    std::array<int64_t, 2> taken{};
-    for (const Action& turn : schedule) {
-      const bool forward = turn.section == Role::kForward;
-      Require(turn.section != Role::kOptimize && turn.micro_batch == taken[forward ? 0 : 1]++ &&
-                  taken[1] <= taken[0],
-              "the schedule is out of order");
-      for (const Op& op : source_.ops) {
-        if (op.role == turn.section) Add(op, turn.micro_batch);
-      }
+    const ScheduleSections sections(source_, schedule);
+    result_.ops.reserve(source_.ops.size() * (last_ + 1));
+    for (const Action& action : schedule) {
+      for (const Op* const op : sections.OpsOf(action)) Add(*op, action.micro_batch);
     }
-    Require(taken[0] == taken[1], "the schedule leaves out a backward pass");
     for (const Op& op : source_.ops) {
       if (op.role == Role::kOptimize) result_.ops.push_back(op);
     }
-    Verify(result_);
     return std::move(result_);
   }
 
@@ -98,8 +91,9 @@ class Unrolling {
   }
 
   void Classify() {
+    runs_of_ops_.clear();
     for (const Op& op : source_.ops) {
-      const Runs runs = RunsOf(op);
+      const Runs runs = runs_of_ops_.emplace_back(RunsOf(op));
       for (const ValueId output : Flatten(op.outputs)) runs_[output] = runs;
     }
   }
@@ -114,13 +108,18 @@ class Unrolling {
         versions_[micro_batch].try_emplace(value, static_cast<ValueId>(result_.values.size()));
     if (is_new) {
       Value& copy = result_.values.emplace_back(source_.values[value]);
-      if (carried_[value] == kNoValue) copy.name = NameInMicroBatch(copy.name, micro_batch);
+      copy.gradient_of.clear();
+      if (carried_[value] == kNoValue) {
+        copy.name += "@micro" + std::to_string(micro_batch);
+        copy.copy_of = value;
+        copy.micro_batch = static_cast<int>(micro_batch);
+      }
     }
     return version->second;
   }
 
   void Add(const Op& original, int64_t micro_batch) {
-    const Runs runs = RunsOf(original);
+    const Runs runs = runs_of_ops_[&original - source_.ops.data()];
     if (IsAccumulation(original)) return Accumulate(original, micro_batch);
     if (runs != Runs::kEachTime && micro_batch != (runs == Runs::kOnce ? 0 : last_)) return;
     Op op = original;
@@ -141,7 +140,7 @@ class Unrolling {
   }
 
   bool FacesLastSend(const Op& op) const {
-    if (op.def->name != "send_recv" || !op.inputs[0].empty() || result_.ops.empty()) return false;
+    if (!op.Is(Trait::kSendRecv) || !op.inputs[0].empty() || result_.ops.empty()) return false;
     const Op& last = result_.ops.back();
     return last.def == op.def && last.outputs[0].empty() &&
            last.attributes.at("peer") == op.attributes.at("peer") &&
@@ -150,48 +149,34 @@ class Unrolling {
 
   void Accumulate(const Op& op, int64_t micro_batch) {
     const ValueId total = op.outputs[0][0];
-    const ValueId term = Version(op.inputs[0][0], micro_batch);
+    const ValueId addend = Version(op.inputs[0][0], micro_batch);
     if (last_ == 0) return result_.ops.push_back(op);
     if (micro_batch == 0) {
-      versions_[0][total] = term;
+      versions_[0][total] = addend;
       return;
     }
     result_.ops.push_back({.def = &registry_.Get("sum"),
-                           .inputs = {{Version(total, micro_batch - 1), term}},
+                           .inputs = {{Version(total, micro_batch - 1), addend}},
                            .outputs = {{Version(total, micro_batch)}},
-                           .role = op.role});
+                           .role = op.role,
+                           .stage = op.stage,
+                           .scope = op.scope});
   }
 
   const Program& source_;
   const OpRegistry& registry_;
   int64_t last_;
   Program result_;
+  std::vector<Runs> runs_of_ops_;
+  // By value.
   std::vector<Runs> runs_;
   // By micro-batch, from the program's values.
-  std::vector<std::map<ValueId, ValueId>> versions_;
+  std::vector<std::unordered_map<ValueId, ValueId>> versions_;
   // For both values of a variable that each micro-batch updates: the new one.
   Values carried_;
 };
 
 }  // namespace
-
-Schedule OneForwardOneBackward(int stage, int stages, int64_t micro_batches) {
-  const int64_t ahead = stages - stage - 1;
-  Schedule schedule;
-  for (int64_t i = 0; i < micro_batches + ahead; ++i) {
-    if (i < micro_batches) schedule.push_back({Role::kForward, i});
-    if (i >= ahead) schedule.push_back({Role::kBackward, i - ahead});
-  }
-  return schedule;
-}
-
-int64_t MicroBatchesIn(const Schedule& schedule) {
-  return std::max<int64_t>(std::ranges::count(schedule, Role::kForward, &Action::section), 1);
-}
-
-std::string NameInMicroBatch(const std::string& name, int64_t micro_batch) {
-  return fmt::format("{}{}{}", name, kMicroBatchSuffix, micro_batch);
-}
 
 void RequireWithinStepLimit(const Program& program, int64_t micro_batches) {
   if (micro_batches <= kMaxUnrolledOps / std::max<int64_t>(std::ssize(program.ops), 1)) return;

@@ -1,6 +1,7 @@
-#pragma once
+// Unrolls a rank's program by its schedule into the flat program of a whole step. The executor and
+// the cost model both run on that result, so they follow the same action list.
 
-#include <vector>
+#pragma once
 
 #include "graph/program.h"
 #include "tuner/format/schedule.h"
@@ -8,19 +9,14 @@
 namespace shakedown {
 
 constexpr int64_t kMaxUnrolledOps = 2'000'000;
+
 // Throws ResourceExhaustedError if unrolling would give more ops than that.
 void RequireWithinStepLimit(const Program& program, int64_t micro_batches);
 
-// A stage first fills the pipeline, then alternates one forward and one backward, then drains it.
-Schedule OneForwardOneBackward(int stage, int stages, int64_t micro_batches);
-int64_t MicroBatchesIn(const Schedule& schedule);
-
-// The name of a value in all but the last micro-batch, which keeps the plain one.
-std::string NameInMicroBatch(const std::string& name, int64_t micro_batch);
-
-// The flat program of a whole step, with the update last. What is the same in every micro-batch is
-// computed once, and what follows from a sum over them only in the last. A send that faces the
-// receive after it becomes one op with it.
+// The optimizer update comes last. What is the same in every micro-batch is computed once, and what
+// follows from their accumulated gradients only in the last one. A send and the receive that
+// follows it from the same peer become one op, so that neither blocks the other. The result is not
+// verified.
 Program Unroll(const Program& program, const OpRegistry& registry, const Schedule& schedule);
 
 }  // namespace shakedown

@@ -2,15 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "base/strings.h"
 
 namespace shakedown {
 namespace {
-
-using Json = nlohmann::ordered_json;
-using Offload = Strategy::Offload;
 
 struct Sizes {
   int64_t micro_batch;
@@ -53,7 +50,7 @@ std::string DeepSpeed(const Strategy& s, const ModelOutline& model) {
                        {"zero_optimization", zero},
                        {"bf16", {{"enabled", s.precision == DType::kBFloat16}}},
                        {"fp16", {{"enabled", s.precision == DType::kFloat16}}}};
-  return config.dump(2) + "\n";
+  return JsonText(config);
 }
 
 std::string WhyNotInMegatron(const Strategy& s, const ModelOutline& model) {
@@ -140,7 +137,7 @@ std::string Paddle(const Strategy& s, const ModelOutline& model) {
          {"pipeline_configs",
           {{"micro_batch_size", sizes.micro_batch}, {"accumulate_steps", sizes.accumulated}}}});
   }
-  return strategy.dump(2) + "\n";
+  return JsonText(strategy);
 }
 
 struct Framework {

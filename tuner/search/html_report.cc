@@ -1,97 +1,143 @@
 #include "tuner/search/html_report.h"
 
 #include <algorithm>
-
-#include "base/strings.h"
-#include "tuner/format/summary.h"
-#include "tuner/search/html_charts.h"
+#include <cmath>
+#include <functional>
+#include <numeric>
+#include "base/html_template.h"
 #include "tuner/search/ranking_text.h"
 
 namespace shakedown {
+
 namespace {
 
-constexpr const char* kHead = R"(<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<meta name="generator" content="Shakedown report 1"><title>Shakedown: tuning report</title>
-<style>
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 64em; margin: 2em auto; padding: 0 1em; color: #1c2430 }
-h2 { margin-top: 1.8em; font-size: 1.2em } table { border-collapse: collapse; width: 100% }
-th, td { text-align: left; padding: .25em .8em .25em 0; border-bottom: 1px solid #e2e6ec; vertical-align: top; overflow-wrap: anywhere }
-th, .n, .word { white-space: nowrap } .n { text-align: right; font-variant-numeric: tabular-nums } .wide { width: 28% } code { overflow-wrap: normal }
-.verdict { background: #eef6f0; border-left: 4px solid #1a7f4b; padding: .7em 1em; white-space: pre-line }
-.pair { display: flex; flex-wrap: wrap; gap: 1em } .pair > div { flex: 1 1 24em }
-svg { display: block; width: 100% } svg text { font-size: 12px; fill: #505a68 } .note { color: #505a68 }
-.key { display: inline-block; width: .8em; height: .8em; margin: 0 .3em 0 .8em }
-</style>
-<h1>Tuning report</h1>
-)";
+constexpr std::string_view kReportTemplate =
+#include "tuner/search/report.inc"
+    ;
 
-// A long name wraps at its commas.
-std::string NameCell(const Candidate& candidate) {
-  return "<td><code>" + Join(Split(Escaped(ToString(candidate.strategy)), ','), ",<wbr>") +
-         "</code>";
+using Measured = std::vector<const Candidate*>;
+
+std::string PercentOf(double amount, double most) {
+  return fmt::format("{:.2f}", most > 0 ? 100 * amount / most : 0);
+}
+const char* StyleOf(bool wins) { return wins ? "winner" : "other"; }
+
+// The strategy is a list of its settings, so that a long one wraps at its commas.
+TemplateData RowOf(const Candidate& candidate, decltype(TemplateData::text) text) {
+  TemplateData row{std::move(text)};
+  std::vector<TemplateData>& settings = row.lists["strategy"];
+  for (const std::string& setting : Split(ToString(candidate.strategy), ',')) {
+    if (!settings.empty()) settings.back().text["setting"] += ",";
+    settings.push_back({{{"setting", setting}}});
+  }
+  return row;
 }
 
-const TrialResult& FastestRun(const Candidate& candidate) {
-  return *std::ranges::max_element(candidate.runs, {}, &TrialResult::throughput);
-}
-
-std::string RankingSection(const std::vector<const Candidate*>& measured) {
+std::vector<TemplateData> RankingRows(const Measured& measured) {
   double most = 0;
   for (const Candidate* one : measured) most = std::max(most, one->Speed().high);
-  std::string html =
-      "<h2>Ranking</h2><table><tr><th>Strategy<th class=n>Samples/s<th class=wide>With its 95% "
-      "interval<th class=n>Runs<th class=n>Memory\n";
+  std::vector<TemplateData> rows;
   for (const Candidate* one : measured) {
-    html += fmt::format("<tr>{}<td class=n>{}<td>{}<td class=n>{}<td class=n>{}\n", NameCell(*one),
-                        FormatRate(one->Speed().mean),
-                        IntervalBar(one->Speed(), most, one == measured[0]), one->runs.size(),
-                        FormatBytes(one->runs.back().memory.total));
+    const Interval speed = one->Speed();
+    rows.push_back(RowOf(*one, {{"speed", FormatRate(speed.mean)},
+                                {"style", StyleOf(one == measured[0])},
+                                {"mean", PercentOf(speed.mean, most)},
+                                {"low", PercentOf(speed.low, most)},
+                                {"high", PercentOf(speed.high, most)},
+                                {"runs", std::to_string(one->runs.size())},
+                                {"memory", FormatBytes(one->runs.back().memory.total)}}));
   }
-  return html + "</table>\n";
+  return rows;
 }
 
-std::string ChartsSection(const std::vector<const Candidate*>& measured) {
-  std::vector<Point> by_memory;
-  std::vector<Point> by_prediction;
-  for (const Candidate* one : measured) {
-    const std::string name = ToString(one->strategy);
-    by_memory.push_back(
-        {static_cast<double>(one->runs.back().memory.total) / (1 << 20), one->Speed().mean, name});
-    by_prediction.push_back(
-        {one->predicted_samples_per_second.value_or(0), one->Speed().mean, name});
+// A round step that reaches `most` in at most five.
+double TickFor(double most) {
+  const double power = std::pow(10, std::floor(std::log10(std::max(most, 1e-9) / 5)));
+  for (const double times : {1, 2, 5}) {
+    if (5 * times * power >= most) return times * power;
   }
-  return fmt::format(
-      "<div class=pair><div><h2>Speed against memory</h2>{}</div><div><h2>Predicted against "
-      "measured</h2>{}</div></div>\n"
-      "<p class=note>The winner is green. Point at a dot for its strategy.</p>\n",
-      Scatter(by_memory, "MiB a rank", "samples/s", false),
-      Scatter(by_prediction, "predicted samples/s", "measured samples/s", true));
+  return 10 * power;
 }
 
-// A table of stacked bars. `parts_of` gives a candidate's amounts in the order of `names`.
-std::string Breakdown(const char* title, const std::vector<const Candidate*>& finalists,
-                      const Strings& names,
-                      const std::function<std::vector<double>(const TrialResult&)>& parts_of,
-                      std::string (*text)(double)) {
-  const auto total_of = [&](const Candidate* one) {
-    double total = 0;
-    for (const double part : parts_of(FastestRun(*one))) total += part;
-    return total;
+// Measured speed against `x_of`. Both axes start at zero, and with a diagonal they have one scale.
+TemplateData ScatterChart(const Measured& measured,
+                          const std::function<double(const Candidate*)>& x_of, bool has_diagonal,
+                          decltype(TemplateData::text) names) {
+  const auto y_of = [](const Candidate* one) { return one->Speed().mean; };
+  double most_x = x_of(std::ranges::max(measured, {}, x_of));
+  double most_y = y_of(std::ranges::max(measured, {}, y_of));
+  if (has_diagonal) most_x = most_y = std::max(most_x, most_y);
+  const double tick_x = TickFor(1.05 * most_x);
+  const double tick_y = TickFor(1.05 * most_y);
+  const auto across = [&](double x) { return fmt::format("{:.1f}", 70 + 370 * x / (5 * tick_x)); };
+  const auto down = [&](double y) { return fmt::format("{:.1f}", 250 - 240 * y / (5 * tick_y)); };
+
+  TemplateData chart{std::move(names)};
+  chart.lists["diagonal"].resize(has_diagonal ? 1 : 0);
+  for (int i = 0; i <= 5; ++i) {
+    chart.lists["ticks"].push_back({{{"x", across(i * tick_x)},
+                                     {"y", down(i * tick_y)},
+                                     {"x_label", fmt::format("{:g}", i * tick_x)},
+                                     {"y_label", fmt::format("{:g}", i * tick_y)}}});
+  }
+  // The winner is drawn last, on top.
+  for (auto one = measured.rbegin(); one != measured.rend(); ++one) {
+    chart.lists["points"].push_back({{{"x", across(x_of(*one))},
+                                      {"y", down(y_of(*one))},
+                                      {"style", StyleOf(*one == measured[0])},
+                                      {"name", ToString((*one)->strategy)}}});
+  }
+  return chart;
+}
+
+std::vector<TemplateData> Charts(const Measured& measured) {
+  const auto mebibytes = [](const Candidate* one) {
+    return static_cast<double>(one->runs.back().memory.total) / (1 << 20);
   };
-  const double most = total_of(std::ranges::max(finalists, {}, total_of));
-  std::string html = fmt::format("<h2>{}</h2><table><tr><th>Strategy<th class=wide>", title);
-  for (size_t i = 0; i < names.size(); ++i)
-    html += fmt::format("<th class=n>{}{}", Key(i), names[i]);
-  for (const Candidate* one : finalists) {
-    const std::vector<double> parts = parts_of(FastestRun(*one));
-    html += fmt::format("\n<tr>{}<td>{}", NameCell(*one), StackedBar(parts, most));
-    for (const double part : parts) html += "<td class=n>" + text(part);
-  }
-  return html + "</table>\n";
+  const auto predicted = [](const Candidate* one) {
+    return one->predicted_samples_per_second.value_or(0);
+  };
+  return {
+      ScatterChart(
+          measured, mebibytes, false,
+          {{"title", "Speed against memory"}, {"x_name", "MiB per rank"}, {"y_name", "samples/s"}}),
+      ScatterChart(measured, predicted, true,
+                   {{"title", "Predicted against measured"},
+                    {"x_name", "predicted samples/s"},
+                    {"y_name", "measured samples/s"}})};
 }
 
-std::string FinalistsSection(std::vector<const Candidate*> finalists) {
+// A table of stacked bars. `parts_of` gives the amounts of a run in the order of `names`.
+TemplateData Breakdown(const char* title, const Measured& finalists, const Strings& names,
+                       const std::function<std::vector<double>(const TrialResult&)>& parts_of,
+                       std::string (*text)(double)) {
+  const auto amounts_of = [&](const Candidate* one) {
+    return parts_of(*std::ranges::max_element(one->runs, {}, &TrialResult::throughput));
+  };
+  double most = 0;
+  for (const Candidate* one : finalists) {
+    const std::vector<double> amounts = amounts_of(one);
+    most = std::max(most, std::reduce(amounts.begin(), amounts.end()));
+  }
+  TemplateData table{{{"title", title}}};
+  for (size_t i = 0; i < names.size(); ++i)
+    table.lists["keys"].push_back({{{"index", std::to_string(i)}, {"name", names[i]}}});
+  for (const Candidate* one : finalists) {
+    std::vector<TemplateData>& parts =
+        table.lists["rows"].emplace_back(RowOf(*one, {})).lists["parts"];
+    double from = 0;
+    for (const double amount : amounts_of(one)) {
+      parts.push_back({{{"index", std::to_string(parts.size())},
+                        {"from", PercentOf(from, most)},
+                        {"width", PercentOf(amount, most)},
+                        {"amount", text(amount)}}});
+      from += amount;
+    }
+  }
+  return table;
+}
+
+std::vector<TemplateData> Breakdowns(Measured finalists) {
   constexpr size_t kShown = 4;
   finalists.resize(std::min(finalists.size(), kShown));
   const Strings phases = {"forward", "backward", "optimizer", "communication"};
@@ -106,45 +152,42 @@ std::string FinalistsSection(std::vector<const Candidate*> finalists) {
                         run.memory.workspace};
     return std::vector<double>(bytes.begin(), bytes.end());
   };
-  return Breakdown("Where a step's time goes", finalists, phases, times,
-                   [](double seconds) { return fmt::format("{:.2f} ms", 1e3 * seconds); }) +
-         Breakdown("Where a rank's memory goes", finalists,
-                   {"parameters", "other state", "temporaries", "workspace"}, memory,
-                   [](double bytes) { return FormatBytes(static_cast<int64_t>(bytes)); });
+  return {Breakdown("Where a step's time goes", finalists, phases, times,
+                    [](double seconds) { return fmt::format("{:.2f} ms", 1e3 * seconds); }),
+          Breakdown("Where a rank's memory goes", finalists,
+                    {"parameters", "other state", "temporaries", "workspace"}, memory,
+                    [](double bytes) { return FormatBytes(static_cast<int64_t>(bytes)); })};
 }
 
-std::string LosersSection(const Ranking& ranking) {
-  std::string html =
-      "<h2>Why the others lost</h2><table><tr><th>Strategy<th>Status<th class=n>Predicted<th "
-      "class=n>Memory<th>Cause\n";
-  for (const Candidate& one : ranking.candidates) {
-    if (&one == ranking.best()) continue;
-    html += fmt::format(
-        "<tr>{}<td class=word>{}<td class=n>{}<td class=n>{}<td>{}{}\n", NameCell(one),
-        Name(one.status),
-        one.predicted_samples_per_second ? FormatRate(*one.predicted_samples_per_second) : "",
-        one.memory ? FormatBytes(one.memory->total) : "",
-        one.error_type ? std::string(Name(*one.error_type)) + ": " : "", Escaped(one.reason));
-  }
-  return html + "</table>\n";
+TemplateData LoserRow(const Candidate& one) {
+  return RowOf(
+      one, {{"status", std::string(Name(one.status))},
+            {"predicted",
+             one.predicted_samples_per_second ? FormatRate(*one.predicted_samples_per_second) : ""},
+            {"memory", one.memory ? FormatBytes(one.memory->total) : ""},
+            {"cause", one.error_type ? fmt::format("{}: {}", Name(*one.error_type), one.reason)
+                                     : one.reason}});
 }
 
 }  // namespace
 
 std::string HtmlReport(const Ranking& ranking,
                        const std::vector<std::pair<std::string, std::string>>& facts) {
-  std::string html =
-      kHead + fmt::format("<p class=verdict>{}</p>\n<table>", Escaped(Conclusion(ranking)));
+  TemplateData page{{{"conclusion", Conclusion(ranking)}},
+                    {{"facts", {}}, {"measured", {}}, {"losers", {}}}};
   for (const auto& [heading, text] : facts)
-    html += fmt::format("<tr><th>{}<td>{}\n", Escaped(heading), Escaped(text));
-  html += "</table>\n";
-  std::vector<const Candidate*> measured;
+    page.lists["facts"].push_back({{{"heading", heading}, {"text", text}}});
+  Measured measured;
   for (const Candidate& one : ranking.candidates) {
     if (one.MayWin() && one.status == ranking.best()->status) measured.push_back(&one);
+    if (&one != ranking.best()) page.lists["losers"].push_back(LoserRow(one));
   }
-  if (!measured.empty())
-    html += RankingSection(measured) + ChartsSection(measured) + FinalistsSection(measured);
-  return html + LosersSection(ranking) + "</html>\n";
+  if (!measured.empty()) {
+    page.lists["measured"].push_back({.lists = {{"rows", RankingRows(measured)},
+                                                {"charts", Charts(measured)},
+                                                {"breakdowns", Breakdowns(measured)}}});
+  }
+  return RenderHtml(kReportTemplate, page);
 }
 
 }  // namespace shakedown

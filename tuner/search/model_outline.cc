@@ -3,26 +3,24 @@
 #include <algorithm>
 
 #include "graph/op_view.h"
+#include "graph/passes/pattern.h"
 #include "tuner/parallel/op_sharding.h"
 
 namespace shakedown {
 namespace {
 
-bool IsAttention(const Op& op) { return op.def->name == "scaled_dot_product_attention"; }
+bool IsAttention(const Op& op) { return op.Is(Trait::kAttention); }
 
 // Grouped-query attention repeats each key head before the op sees it.
 int64_t KeyValueHeads(const Program& forward, const Op& attention) {
   const OpView view(forward, attention);
-  ValueId keys = view.Operand("K");
-  for (auto op = forward.ops.rbegin(); op != forward.ops.rend(); ++op) {
-    if (std::ranges::count(Flatten(op->outputs), keys) == 0) continue;
-    const ValueId input = op->inputs.empty() || op->inputs[0].empty() ? kNoValue : op->inputs[0][0];
-    if (op->def->name == "expand_v2" && forward.type(input).rank() == 5)
-      return forward.type(input).shape[2];
-    if (!op->def->view) break;
-    keys = input;
-  }
-  return view.Dims("K")[2];
+  ValueId keys = kNoValue;
+  const bool repeats = Pattern::ResultOf(Trait::kBroadcast)
+                           .WithInput("X", Pattern::AnyValue().BindTo(keys))
+                           .ThroughViews()
+                           .Match(UseDef(forward), view.Operand("K"));
+  return repeats && forward.type(keys).rank() == 5 ? forward.type(keys).shape[2]
+                                                   : view.Dims("K")[2];
 }
 
 }  // namespace
@@ -31,7 +29,8 @@ ModelOutline::ModelOutline(const Model& model)
     : batch_size(model.batch_size), blocks(Blocks::Of(model.forward, 1)) {
   const Program& forward = model.forward;
   for (const Op& op : forward.ops) {
-    if (IsLookup(op)) vocabulary = std::max(vocabulary, OpView(forward, op).Dims("W")[0]);
+    if (op.Is(Trait::kEmbedding))
+      vocabulary = std::max(vocabulary, OpView(forward, op).Dims("W")[0]);
     if (IsAttention(op) && layers++ == 0) key_value_heads = KeyValueHeads(forward, op);
   }
   for (const State& state : forward.state) {
@@ -39,7 +38,7 @@ ModelOutline::ModelOutline(const Model& model)
     if (!state.is_parameter || shape.size() != 2) continue;
     // A table's rows are tokens or positions, not features.
     const bool is_table = std::ranges::any_of(forward.ops, [&](const Op& op) {
-      return IsLookup(op) && OpView(forward, op).Operand("W") == state.in;
+      return op.Is(Trait::kEmbedding) && OpView(forward, op).Operand("W") == state.in;
     });
     for (const int64_t size : shape) {
       if (!is_table && size != vocabulary) inner_width = std::max(inner_width, size);

@@ -7,6 +7,7 @@
 
 #include "base/strings.h"
 #include "ops/backend.h"
+#include "ops/reader/read.h"
 #include "ops/registries.h"
 #include "runtime/execution_plan.h"
 #include "runtime/parallel.h"
@@ -14,7 +15,6 @@
 #include "tuner/cost/estimate.h"
 #include "tuner/cost/op_time.h"
 #include "tuner/parallel/unroll.h"
-#include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
 namespace {
@@ -41,15 +41,15 @@ KernelRegistry KernelsOf(const Hardware& hardware, const OpRegistry& ops, std::s
 
 // The arena of a stage's whole step, from a step that is just long enough to fill the pipeline,
 // repeat itself and drain. Further micro-batches take the same offsets (runtime/packing.h).
-MemoryBreakdown MemoryOf(TrialContext context, int stage, int stages, const OpRegistry& ops,
-                         const KernelRegistry& kernels) {
-  const int64_t all = MicroBatchesIn(context.schedule);
-  const int in_flight = stages - stage;
+MemoryBreakdown MemoryOf(RankProgram own, const ParallelPlan& parallel, int pipeline_rank,
+                         const OpRegistry& ops, const KernelRegistry& kernels) {
+  const int64_t all = parallel.micro_batches();
+  const auto in_flight = static_cast<int>(WarmUpOf(own.schedule));
   const int64_t planned = std::min<int64_t>(all, 2 * in_flight + 2);
-  if (planned < all) context.schedule = OneForwardOneBackward(stage, stages, planned);
-  LoadedTrial trial = LoadPrograms(context, ops);
+  if (!own.schedule.empty())
+    own.main = Unroll(own.main, ops, parallel.schedule(pipeline_rank, planned));
   const ExecutionPlan plan =
-      PlanExecution(std::move(trial.startup), std::move(trial.main), kernels);
+      PlanExecution(std::move(own.startup), WithReader(std::move(own.main), ops), kernels);
   MemoryBreakdown memory = plan.memory;
   if (planned < all) {
     const int64_t storage = (all - planned) * StorageOfMicroBatch(plan.main, in_flight);
@@ -76,29 +76,26 @@ Planner::Planner(const ModelPacker& packer, const Hardware& hardware)
 void Planner::PlanStages(Candidate& candidate) const {
   candidate.memory.reset();
   SetThreadCount(static_cast<int>(hardware_.threads));
-  const Strategy& strategy = candidate.strategy;
-  const ParallelProgram parallel = packer_.Divide(strategy);
-  const TrialDraft draft = packer_.Draft(strategy, parallel);
-  const int64_t micro_batches = parallel.mesh.micro_batches();
-  const auto stages = static_cast<int>(strategy.pp);
+  ParallelProgram parallel = packer_.Divide(candidate.strategy);
+  const ParallelPlan& plan = parallel.plan;
+  const int64_t micro_batches = plan.micro_batches();
   double slowest = 0;
   double first = 0;
   double rest = 0;
-  for (int stage = 0; stage < stages; ++stage) {
-    TrialContext context = draft.ContextOf(stage * strategy.ranks() / stages);
-    const Program& main = parallel.stages[stage].main;
+  for (int rank = 0; rank < plan.pipeline_ranks(); ++rank) {
+    RankProgram& own = parallel.programs[rank];
+    const GroupMap groups = parallel.GroupsOf(rank * plan.mesh.size());
     const auto seconds_of = [&](int64_t count) {
-      const Program step = Unroll(main, packer_.ops(), OneForwardOneBackward(stage, stages, count));
-      return SecondsOf(step, context.groups, context.on_host, hardware_);
+      return SecondsOf(Unroll(own.main, packer_.ops(), plan.schedule(rank, count)), groups,
+                       hardware_);
     };
     const double one = seconds_of(1);
-    const double each = stages > 1 || micro_batches > 1 ? seconds_of(2) - one : one;
+    const double each = own.schedule.empty() ? one : seconds_of(2) - one;
     slowest = std::max(slowest, each);
     first += each;
     rest = std::max(rest, one - each);
 
-    const MemoryBreakdown memory =
-        MemoryOf(std::move(context), stage, stages, packer_.ops(), kernels_);
+    const MemoryBreakdown memory = MemoryOf(std::move(own), plan, rank, packer_.ops(), kernels_);
     if (!candidate.memory || memory.total > candidate.memory->total) candidate.memory = memory;
   }
   const double seconds = first + static_cast<double>(micro_batches - 1) * slowest + rest;

@@ -1,15 +1,14 @@
 #include "tuner/search/ranking_text.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "base/strings.h"
 #include "tuner/format/summary.h"
 
 namespace shakedown {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Status = Candidate::Status;
 
 Json JsonOf(const Candidate& candidate) {
@@ -35,7 +34,7 @@ Json JsonOf(const Candidate& candidate) {
 }
 
 std::string CsvCell(const Json& value) {
-  if (!value.is_string()) return value.is_null() ? "" : value.dump();
+  if (!value.is_string()) return value.is_null() ? "" : JsonLine(value);
   const std::string text = value;
   std::string cell =
       !text.empty() && std::string_view("=+-@\t\r").find(text[0]) != std::string_view::npos ? "\"'"
@@ -80,7 +79,7 @@ std::string ToJson(const Ranking& ranking) {
                {"candidates", Json::array()}};
   for (const Candidate& candidate : ranking.candidates)
     json["candidates"].push_back(JsonOf(candidate));
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return JsonText(json);
 }
 
 std::string ToCsv(const Ranking& ranking) {

@@ -79,7 +79,7 @@ std::vector<Strategy> ReferenceCheck::OneRankChoices(const Strategy& strategy) c
   next.recompute = Strategy::kEveryBlock;
   add();
   // Where the device is the host, offload frees nothing.
-  for (const auto offload : {Strategy::Offload::kOptimizer, Strategy::Offload::kAll}) {
+  for (const auto offload : {Offload::kOptimizer, Offload::kAll}) {
     next.offload = offload;
     if (settings_.device != "cpu") add();
   }

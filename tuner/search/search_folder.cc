@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "base/json.h"
 #include "tuner/format/manifest.h"
@@ -35,7 +34,7 @@ Strings AllFiles() {
 bool HasSettingsOfSearch(const fs::path& folder) {
   const fs::path file = folder / kSettings;
   if (!fs::is_regular_file(file) || fs::file_size(file) > kMaxSettingsBytes) return false;
-  const nlohmann::json settings = nlohmann::json::parse(ReadFile(file), nullptr, false);
+  const auto settings = TryParseJson<SortedJson>(ReadFile(file), kMaxSettingsBytes);
   return settings.contains("schema_version") && settings.contains("Command") &&
          settings["Command"].is_string() &&
          settings["Command"].get<std::string>().starts_with("shakedown tune ");
@@ -77,19 +76,16 @@ SearchFolder::SearchFolder(fs::path path, Facts settings, const Hardware& hardwa
   Claim(path_);
   lock_ =
       FileLock::Acquire(path_ / kLog, fmt::format("another search is using {}", path_.string()));
-  log_ = Descriptor::Open(path_ / kLog, O_WRONLY | O_APPEND);
+  log_.AddFile(Descriptor::Open(path_ / kLog, O_WRONLY | O_APPEND), path_ / kLog);
   Manifest manifest(path_);
   manifest.Write(HardwareFile(""), ToJson(hardware));
-  nlohmann::ordered_json json = {{"schema_version", 1}};
+  Json json = {{"schema_version", 1}};
   for (const auto& [name, value] : settings_) {
     json[name] = value;
     Log(fmt::format("{}: {}", name, value));
   }
-  manifest.Write(kSettings,
-                 json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+  manifest.Write(kSettings, JsonText(json));
 }
-
-void SearchFolder::Log(const std::string& line) const { log_.Write(line + "\n", path_ / kLog); }
 
 void SearchFolder::Save(const Ranking& ranking, const ModelOutline& model) const {
   Facts facts = settings_;

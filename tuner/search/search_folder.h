@@ -2,6 +2,7 @@
 
 #include "base/file_lock.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "tuner/cost/hardware.h"
 #include "tuner/search/candidate.h"
 #include "tuner/search/model_outline.h"
@@ -19,7 +20,7 @@ class SearchFolder {
 
   static fs::path HardwareFile(const fs::path& folder) { return folder / "hardware.json"; }
 
-  void Log(const std::string& line) const;
+  void Log(const std::string& line) const { log_.Info(line); }
   // Rewrites the history, the report and the winner's files.
   void Save(const Ranking& ranking, const ModelOutline& model) const;
   fs::path report() const { return path_ / "report.html"; }
@@ -28,7 +29,7 @@ class SearchFolder {
   fs::path path_;
   Facts settings_;
   FileLock lock_;
-  Descriptor log_;
+  Logger log_;
 };
 
 }  // namespace shakedown

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/strings.h"
+#include "tuner/format/run_flags.h"
 #include "tuner/launch/progress_reader.h"
 #include "tuner/launch/saved_trial.h"
 
@@ -53,7 +54,7 @@ TrialStore::TrialStore(fs::path folder, const ModelPacker& packer, const std::st
   settings.profile_start_step = settings.profile_end_step = settings.memory_limit = 0;
   settings.timeout = settings.setup_timeout = 0;
   settings.rendezvous.clear();
-  identity_ = identity + packer_.DescribeFiles() + Join(settings.ToArguments());
+  identity_ = identity + packer_.DescribeFiles() + Join(ToArguments(settings));
 }
 
 fs::path TrialStore::Pack(const Strategy& strategy) {

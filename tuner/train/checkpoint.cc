@@ -5,8 +5,8 @@
 #include <system_error>
 
 #include "base/strings.h"
+#include "tuner/format/loss_scaling.h"
 #include "tuner/import/paddle/weight_file.h"
-#include "tuner/parallel/training_step.h"
 
 namespace shakedown {
 namespace {

@@ -107,7 +107,7 @@ Experiment::Experiment(fs::path folder, const ModelPacker& packer, const Program
   if (!packer.PublishedConfig().empty()) manifest_.RequireWritable(kConfig);
   if (!manifest_.names().contains(kStagingMark)) manifest_.RequireWritable(kStaging);
   manifest_.Write(kStagingMark, "`shakedown train` stages checkpoints here, and deletes it all.\n");
-  log_ = Descriptor::Open(folder_ / kLog, O_WRONLY | O_APPEND | O_NOFOLLOW);
+  log_.AddFile(Descriptor::Open(folder_ / kLog, O_WRONLY | O_APPEND | O_NOFOLLOW), folder_ / kLog);
   Log(packer.common().context.packed_with);
 
   if (staged) Commit(*staged);
@@ -174,8 +174,6 @@ void Experiment::AdoptFiles() {
   // Making one removes those that were abandoned.
   const ScratchFolder sweep(folder_, kOldDraftPrefix);
 }
-
-void Experiment::Log(const std::string& line) const { log_.Write(line + "\n", folder_ / kLog); }
 
 void Experiment::WriteSummary(std::string_view json) { Replace(kSummary, json); }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/file_lock.h"
+#include "base/log.h"
 #include "tuner/format/manifest.h"
 #include "tuner/train/checkpoint.h"
 #include "tuner/train/experiment_settings.h"
@@ -31,7 +32,7 @@ class Experiment {
 
   const fs::path& folder() const { return folder_; }
   const std::optional<TrainingCheckpoint>& checkpoint() const { return checkpoint_; }
-  void Log(const std::string& line) const;
+  void Log(const std::string& line) const { log_.Info(line); }
   void WriteSummary(std::string_view json);
   // Moves a staged file to `name` in the folder, and returns its new path.
   fs::path Keep(const fs::path& staged, const fs::path& name);
@@ -59,7 +60,7 @@ class Experiment {
   const ModelPacker& packer_;
   const Program& step_;
   FileLock lock_;
-  Descriptor log_;
+  Logger log_;
   Manifest manifest_;
   std::optional<ExperimentSettings> settings_;
   std::optional<TrainingCheckpoint> checkpoint_;

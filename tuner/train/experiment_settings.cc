@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <string_view>
 
 #include "base/json.h"
@@ -18,25 +17,19 @@
 namespace shakedown {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr int kVersion = 2;
 // The numbers that a flag of the same name gives.
 constexpr std::array<std::string_view, 7> kFlagKeys = {
     "batch_size",      "seed",          "learning_rate", "weight_decay", "clip_norm",
     "lr_warmup_steps", "lr_decay_steps"};
 
-std::string TextOf(const Json& json, int indent = -1) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
-
 // Null unless it is there, and is JSON.
 Json ReadSettings(const fs::path& folder) {
   const fs::path file = folder / ExperimentSettings::kFileName;
   if (!fs::is_regular_file(file)) return {};
   const Mapping text = Mapping::OfFile(file);
-  Within(file.string(), [&] { RequireModestJson(text.text(), kMaxSettingsBytes); });
-  Json settings = Json::parse(text.text(), nullptr, false);
+  Json settings =
+      Within(file.string(), [&] { return TryParseJson(text.text(), kMaxSettingsBytes); });
   return settings.is_object() ? settings : Json();
 }
 
@@ -224,7 +217,7 @@ std::string ExperimentSettings::Text() const {
                    {"command", packer_.common().context.packed_with},
                    {"strategy", strategy_}};
   settings.update(values_->json);
-  return TextOf(settings, 2) + "\n";
+  return JsonText(settings);
 }
 
 Strings ExperimentSettings::DifferencesFrom(const fs::path& folder,
@@ -238,14 +231,14 @@ Strings ExperimentSettings::DifferencesFrom(const fs::path& folder,
     const std::string& key = setting.key();
     const Json& before = earlier[key];
     // As text, since that is how a name which is not UTF-8 was recorded.
-    if (TextOf(before) == TextOf(setting.value())) continue;
+    if (JsonLine(before) == JsonLine(setting.value())) continue;
     std::string& text = differences.emplace_back(
         fmt::format("whose {} {} {}, and this one's {} {}", key, key == "weights" ? "were" : "was",
-                    before.is_null() ? "not recorded" : TextOf(before),
-                    key == "weights" ? "are" : "is", TextOf(setting.value())));
+                    before.is_null() ? "not recorded" : JsonLine(before),
+                    key == "weights" ? "are" : "is", JsonLine(setting.value())));
     if (key == "data") text += " (--allow_new_data resumes all the same)";
     if (before.is_number() && std::ranges::count(kFlagKeys, key) > 0)
-      text += fmt::format(" (to resume, give --{} {})", key, TextOf(before));
+      text += fmt::format(" (to resume, give --{} {})", key, JsonLine(before));
   }
   return differences;
 }

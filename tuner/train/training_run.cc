@@ -19,8 +19,8 @@ class TrainingRun {
       : packer_(packer),
         options_(options),
         listener_(listener),
-        division_(packer.Divide(options.strategy)),
-        draft_(packer.Draft(options.strategy, division_)) {
+        parallel_(packer.Divide(options.strategy)),
+        draft_(packer.Draft(options.strategy, parallel_)) {
     draft_.refers_to_files = true;
   }
 
@@ -33,7 +33,7 @@ class TrainingRun {
   }
 
   TrainingOutcome Keeping() {
-    experiment_.emplace(options_.out, packer_, division_.global_step, draft_, options_.resume);
+    experiment_.emplace(options_.out, packer_, parallel_.global_step, draft_, options_.resume);
     Experiment& experiment = *experiment_;
     outcome_.first_step = next_step_ = SavedSteps(experiment);
     Require(outcome_.first_step < options_.steps,
@@ -69,11 +69,11 @@ class TrainingRun {
     RunSettings settings = SettingsFor(SavedSteps(experiment), end_step);
     const StagingFolder staging = experiment.NewStaging();
     settings.staging_folder = staging.path();
-    staging.WritePlan({CheckpointVariables(division_.global_step), options_.checkpoint_every,
+    staging.WritePlan({CheckpointVariables(parallel_.global_step), options_.checkpoint_every,
                        60 * options_.checkpoint_minutes});
     TrialDraft draft = draft_;
     if (const std::optional<TrainingCheckpoint>& checkpoint = experiment.checkpoint())
-      checkpoint->Restore(division_.global_step, draft);
+      checkpoint->Restore(parallel_.global_step, draft);
     const fs::path trial = staging.path() / "trial";
     SaveTrial(draft, trial, false, packer_.ops());
     experiment.RequireRoom();
@@ -192,7 +192,7 @@ class TrainingRun {
   const ModelPacker& packer_;
   const TrainingOptions& options_;
   const TrainingListener& listener_;
-  const ParallelProgram division_;
+  const ParallelProgram parallel_;
   TrialDraft draft_;
   std::optional<SignalGate> gate_;
   std::optional<Experiment> experiment_;

@@ -1,24 +1,22 @@
 #include "tuner/train/training_summary.h"
 
-#include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/json.h"
 #include "base/strings.h"
 #include "tuner/format/summary.h"
 
 namespace shakedown {
 namespace {
 
-using Document = nlohmann::ordered_json;
-
-Document DocumentOf(const TrainingOutcome& outcome, int64_t tokens_a_sample,
-                    const std::string& command) {
+Json DocumentOf(const TrainingOutcome& outcome, int64_t tokens_a_sample,
+                const std::string& command) {
   const TrialResult& result = outcome.result;
   const bool failed = result.error_type.has_value();
   const std::optional<TrainingCheckpoint>& saved = outcome.checkpoint;
   return {{"schema_version", 1},
-          {"ErrorType", failed ? Document(Name(*result.error_type)) : Document()},
-          {"error_message", failed ? Document(result.error_message) : Document()},
+          {"ErrorType", failed ? Json(Name(*result.error_type)) : Json()},
+          {"error_message", failed ? Json(result.error_message) : Json()},
           {"model", result.provenance.model},
           {"strategy", result.provenance.strategy},
           {"device", result.device},
@@ -28,8 +26,8 @@ Document DocumentOf(const TrainingOutcome& outcome, int64_t tokens_a_sample,
           {"samples_per_second", result.samples_per_second},
           {"tokens_per_second",
            tokens_a_sample == 0 || failed
-               ? Document()
-               : Document(result.samples_per_second * static_cast<double>(tokens_a_sample))},
+               ? Json()
+               : Json(result.samples_per_second * static_cast<double>(tokens_a_sample))},
           {"model_tflops_per_second", result.model_tflops_per_second},
           {"hardware_tflops_per_second", result.hardware_tflops_per_second},
           {"peak_bytes", result.memory.total},
@@ -38,22 +36,18 @@ Document DocumentOf(const TrainingOutcome& outcome, int64_t tokens_a_sample,
           {"host_peak_bytes", result.host_peak_bytes},
           {"host_bytes_after", outcome.host_bytes_after},
           {"skipped_steps", result.skipped_steps},
-          {"out", saved ? Document(saved->folder.parent_path().string()) : Document()},
-          {"checkpoint_steps", saved ? Document(saved->steps) : Document()},
-          {"resume_command", saved ? Document(command) : Document()},
+          {"out", saved ? Json(saved->folder.parent_path().string()) : Json()},
+          {"checkpoint_steps", saved ? Json(saved->steps) : Json()},
+          {"resume_command", saved ? Json(command) : Json()},
           {"losses", result.losses}};
 }
 
-std::string Dump(const Document& json, int indent) {
-  return json.dump(indent, ' ', false, Document::error_handler_t::replace);
-}
-
 // YAML 1.1 takes a number with an exponent for text, unless it has a point.
-std::string YamlOf(const Document& value) {
+std::string YamlOf(const Json& value) {
   if (value.is_number_float()) return fmt::format("{:.9e}", value.get<double>());
-  if (!value.is_array()) return Dump(value, -1);
+  if (!value.is_array()) return JsonLine(value);
   Strings items;
-  for (const Document& item : value) items.push_back(YamlOf(item));
+  for (const Json& item : value) items.push_back(YamlOf(item));
   return "[" + Join(items) + "]";
 }
 
@@ -113,12 +107,12 @@ std::string TrainingSummary::Text() const {
   return text;
 }
 
-std::string TrainingSummary::Json() const {
-  return Dump(DocumentOf(outcome_, tokens_a_sample_, command_), 2) + "\n";
+std::string TrainingSummary::ToJson() const {
+  return JsonText(DocumentOf(outcome_, tokens_a_sample_, command_));
 }
 
-std::string TrainingSummary::Yaml() const {
-  const Document document = DocumentOf(outcome_, tokens_a_sample_, command_);
+std::string TrainingSummary::ToYaml() const {
+  const Json document = DocumentOf(outcome_, tokens_a_sample_, command_);
   std::string text;
   for (const auto& entry : document.items())
     text += fmt::format("{}: {}\n", entry.key(), YamlOf(entry.value()));

@@ -12,8 +12,8 @@ class TrainingSummary {
 
   std::string Text() const;
   // These two have the same keys, with plain numbers.
-  std::string Json() const;
-  std::string Yaml() const;
+  std::string ToJson() const;
+  std::string ToYaml() const;
 
  private:
   const TrainingOutcome& outcome_;

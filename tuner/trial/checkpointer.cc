@@ -55,15 +55,16 @@ Checkpointer::Checkpointer(const WorkerJob& job, Heartbeat& heartbeat, const Sig
       place_(job.context),
       staging_(job.settings.staging_folder),
       plan_(staging_.ReadPlan()),
-      coordinates_(world.size()),
+      coordinates_(world.size() * job.context.first_pipeline_group),
       saved_at_(Now()) {
   Require(job.settings.only_rank < 0, "--only_rank cannot save checkpoints");
-  Coordinates own{};
+  std::vector<int32_t> own(job.context.first_pipeline_group);
   for (const auto& [axis, members] : job.context.groups) {
     if (axis >= 0 && axis < std::ssize(own))
       own[axis] = static_cast<int32_t>(std::ranges::find(members, world.index()) - members.begin());
   }
-  world.AllGather(own.data(), coordinates_.data(), sizeof own);
+  if (!own.empty())
+    world.AllGather(own.data(), coordinates_.data(), std::ssize(own) * int64_t{sizeof(int32_t)});
 
   for (const Variable& variable : plan_.variables) {
     holders_.push_back(state.places.contains(variable.name) ? world.index() : -1);
@@ -125,6 +126,13 @@ void Checkpointer::Save(int64_t steps) {
 }
 
 // The disk then holds two checkpoints at most. After a signal, `train` may be gone.
+int64_t Checkpointer::CoordinateOf(int rank, int64_t axis) const {
+  const int64_t axes = job_.context.first_pipeline_group;
+  Require(axis >= 0 && axis < axes, "a variable is sharded over {}, which is no axis of the mesh",
+          axis);
+  return coordinates_[rank * axes + axis];
+}
+
 void Checkpointer::AwaitCommit() {
   while (!staging_.Staged().empty() && stop_signal_ == 0 && OwnStopSignal() == 0)
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
@@ -132,17 +140,14 @@ void Checkpointer::AwaitCommit() {
 
 // One rank for each shard, out of its replicas.
 std::vector<int> Checkpointer::SendersOf(size_t variable) const {
-  const auto pipeline = job_.context.groups.find(kPipelineGroup);
-  const int stages =
-      pipeline == job_.context.groups.end() ? 1 : static_cast<int>(pipeline->second.size());
-  const int stage_ranks = world_.size() / stages;
+  const int stage_ranks = world_.size() / job_.context.PipelineRanks();
   const int first = holders_[variable] / stage_ranks * stage_ranks;
   const ShardingSpec& sharding = place_.ShardingOf(plan_.variables[variable].name);
   std::vector<int> senders;
   for (int rank = first; rank < first + stage_ranks; ++rank) {
     bool is_replica = false;
-    for (int64_t axis = 0; axis < kPipelineGroup; ++axis)
-      is_replica |= coordinates_[rank][axis] > 0 && !sharding.Names(axis);
+    for (int64_t axis = 0; axis < job_.context.first_pipeline_group; ++axis)
+      is_replica |= CoordinateOf(rank, axis) > 0 && !sharding.Names(axis);
     if (!is_replica && (world_.index() == 0 || world_.index() == rank)) senders.push_back(rank);
   }
   return senders;
@@ -185,8 +190,8 @@ void Checkpointer::GatherPiece(const Variable& variable, int sender, int64_t beg
   const int64_t width = SizeOf(variable.type.dtype);
   const auto for_each_run = [&](const std::function<void(const ShardRun&)>& visit) {
     ForEachShardRun(
-        place_.ShardingOf(variable.name),
-        [&](int64_t axis) { return coordinates_[sender].at(axis); }, begin, end, visit);
+        place_.ShardingOf(variable.name), [&](int64_t axis) { return CoordinateOf(sender, axis); },
+        begin, end, visit);
   };
   int64_t first = -1;
   int64_t last = 0;

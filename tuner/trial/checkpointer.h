@@ -10,7 +10,6 @@
 #include "comm/process_group.h"
 #include "runtime/executor.h"
 #include "tuner/format/staging_folder.h"
-#include "tuner/parallel/mesh.h"
 #include "tuner/trial/rank_place.h"
 #include "tuner/trial/worker.h"
 
@@ -38,10 +37,9 @@ class Checkpointer {
 
  private:
   using Variable = CheckpointPlan::Variable;
-  // A rank's position along each mesh axis of its pipeline stage.
-  using Coordinates = std::array<int32_t, kPipelineGroup>;
 
   int OwnStopSignal();
+  int64_t CoordinateOf(int rank, int64_t axis) const;
   void AwaitCommit();
   std::vector<int> SendersOf(size_t variable) const;
   void SaveVariable(size_t index, const fs::path& folder, int64_t steps);
@@ -56,8 +54,8 @@ class Checkpointer {
   RankPlace place_;
   StagingFolder staging_;
   CheckpointPlan plan_;
-  // By rank.
-  std::vector<Coordinates> coordinates_;
+  // Rank by rank, its position along each axis of the mesh.
+  std::vector<int32_t> coordinates_;
   // By variable: the last rank that has it, whose pipeline stage supplies it.
   std::vector<int32_t> holders_;
   std::vector<std::byte> piece_;

@@ -3,10 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <numeric>
 #include <optional>
 
+#include "base/json.h"
 #include "base/strings.h"
 #include "comm/join/join_groups.h"
 #include "graph/op_view.h"
@@ -32,7 +32,7 @@ Strings Payloads(const Program& program, const Values& values) {
 std::vector<CollectiveCall> CallsIn(const Program& program) {
   std::vector<CollectiveCall> calls;
   ForEachOp(program.ops, [&](const Op& op) {
-    if (!op.def->collective) return;
+    if (!op.Is(Trait::kCollective)) return;
     const auto number = [&](const char* name, int64_t otherwise) {
       return op.attributes.contains(name) ? OpView(program, op).Int(name) : otherwise;
     };
@@ -46,7 +46,7 @@ std::vector<CollectiveCall> CallsIn(const Program& program) {
       call.received = Payloads(program, Flatten(op.outputs));
       return calls.push_back(call);
     }
-    if (op.def->name == "barrier") {
+    if (op.Is(Trait::kBarrier)) {
       call.signature = op.def->name;
       return calls.push_back(call);
     }
@@ -254,16 +254,15 @@ void MatchCollectives(const std::vector<RankCalls>& ranks) {
 }
 
 void MatchCollectives(const RankCalls& own, int rank, int world_size, Store& store) {
-  using Json = nlohmann::json;
   const auto key = [](int of) { return fmt::format("collectives.{}", of); };
   if (rank != 0) {
     std::string bytes;
-    Json::to_cbor({{"groups", own.groups}, {"calls", *own.calls}}, bytes);
+    SortedJson::to_cbor({{"groups", own.groups}, {"calls", *own.calls}}, bytes);
     return store.Set(key(rank), bytes);
   }
   std::vector<RankCalls> ranks = {own};
   for (int other = 1; other < world_size; ++other) {
-    const Json posted = Json::from_cbor(store.Wait(key(other)));
+    const SortedJson posted = SortedJson::from_cbor(store.Wait(key(other)));
     ranks.push_back({posted["groups"].get<GroupMap>(),
                      std::make_shared<CollectiveCalls>(posted["calls"].get<CollectiveCalls>())});
   }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "base/process_identity.h"
 #include "runtime/host_limits.h"
 
@@ -32,14 +32,13 @@ double CoreShare(const std::vector<CpuClaim>& claims, int rank) {
 }
 
 double AgreeOnCoreShare(Store& store, int rank, int size) {
-  using Json = nlohmann::json;
   const CpuClaim own = CpuClaim::OfThisProcess();
   std::vector<CpuClaim> neighbours = {own};
-  const auto lines = ExchangeLines(store, "cores", rank, size, Json(own).dump());
+  const auto lines = ExchangeLines(store, "cores", rank, size, JsonLine(SortedJson(own)));
   for (int other = 0; other < size; ++other) {
     // With thousands of ranks, nearly all the lines are of other hosts.
     if (other != rank && lines.at(other).find(own.boot_id) != std::string::npos)
-      neighbours.push_back(Json::parse(lines[other]).get<CpuClaim>());
+      neighbours.push_back(SortedJson::parse(lines[other]).get<CpuClaim>());
   }
   return CoreShare(neighbours, 0);
 }

@@ -7,7 +7,7 @@
 #include <unordered_set>
 
 #include "runtime/cpu/cpu_device.h"
-#include "tuner/parallel/training_step.h"
+#include "tuner/format/loss_scaling.h"
 
 namespace shakedown {
 namespace {
@@ -47,7 +47,7 @@ GradientDigest DigestOf(const HostTensor& tensor) {
 
 StepDigest::StepDigest(const Program& program, const TrialContext& context, Device& device,
                        RankReport& report)
-    : context_(context), place_(context), device_(device), report_(report) {
+    : place_(context), device_(device), report_(report) {
   FindGradients(program);
   FindUpdated(program);
   AllocateSums();
@@ -61,16 +61,16 @@ void StepDigest::FindGradients(const Program& program) {
   ForEachOp(program.ops, [&](const Op& op) {
     // Our update completes some gradients, and Paddle's may change them under the same name.
     for (const ValueId value : Flatten(op.outputs)) {
-      if (op.role == Role::kBackward) last_version[program.name(value)] = value;
-      if (op.role == Role::kOptimize) last_version.emplace(program.name(value), value);
+      const std::string& variable = program.values[value].gradient_of;
+      if (op.role == Role::kBackward) last_version[variable] = value;
+      if (op.role == Role::kOptimize) last_version.emplace(variable, value);
     }
   });
   for (const State& state : program.state) {
-    const std::string name = GradName(state.name);
-    const auto gradient = last_version.find(name);
-    if (!state.is_parameter || gradient == last_version.end() || place_.HasCopy(name) ||
-        std::ranges::count(context_.tied, state.name) > 0)
-      continue;
+    const auto gradient = last_version.find(state.name);
+    if (!state.is_parameter || state.is_tied_copy || gradient == last_version.end()) continue;
+    const std::string& name = program.name(gradient->second);
+    if (place_.HasCopy(name)) continue;
     const TensorType& type = program.type(gradient->second);
     if (!IsFloat(type.dtype)) continue;
     gradients_.push_back({state.name,
@@ -82,10 +82,14 @@ void StepDigest::FindGradients(const Program& program) {
 }
 
 void StepDigest::FindUpdated(const Program& program) {
+  std::unordered_set<std::string_view> tied_copies;
+  for (const State& state : program.state) {
+    if (state.is_tied_copy) tied_copies.insert(state.name);
+  }
   std::unordered_set<std::string> written;
   ForEachOp(program.ops, [&](const Op& op) {
     const OpView view(program, op);
-    if (!view.Has("Param") || std::ranges::count(context_.tied, view.NameOf("Param")) > 0) return;
+    if (!view.Is(Trait::kOptimizerUpdate) || tied_copies.contains(view.NameOf("Param"))) return;
     for (const ValueId output : Flatten(op.outputs)) written.insert(program.name(output));
   });
   for (const State& state : program.state) {

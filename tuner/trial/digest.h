@@ -47,7 +47,6 @@ class StepDigest {
   std::vector<DigestSums> SumsOf(const Tensor& tensor) const;
   GradientDigest DigestNow(const Tensor& tensor, const Executor& executor) const;
 
-  const TrialContext& context_;
   RankPlace place_;
   Device& device_;
   RankReport& report_;

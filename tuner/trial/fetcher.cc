@@ -5,8 +5,6 @@
 #include "dataloader/npy.h"
 #include "graph/half_float.h"
 #include "ops/collective/collective.h"
-#include "tuner/parallel/mesh.h"
-#include "tuner/parallel/unroll.h"
 
 namespace shakedown {
 namespace {
@@ -40,7 +38,7 @@ Fetcher::Fetcher(const Program& program, const TrialContext& context, const RunS
     }
     Request& request = requests_.emplace_back(Request{variable, file});
     const ValueId last = program.Find(variable);
-    if (last == kNoValue && !context.groups.contains(kPipelineGroup)) FailToFind(variable);
+    if (last == kNoValue && !context.HasPipeline()) FailToFind(variable);
     const bool alone = settings.only_rank >= 0 && context.world_size > 1;
     Require(!alone || last != kNoValue,
             "--fetch: the stage of rank {} has no variable {}, and --only_rank runs no other",
@@ -49,10 +47,11 @@ Fetcher::Fetcher(const Program& program, const TrialContext& context, const RunS
             "--fetch: other ranks hold part of {}, and --only_rank does not run them", variable);
     if (last == kNoValue) continue;
     const bool varies = place_.ShardingOf(variable).Names(kMicroBatchGroup);
-    for (int64_t i = 0; varies && i + 1 < MicroBatchesIn(context.schedule); ++i) {
-      request.values.push_back(program.Find(NameInMicroBatch(variable, i)));
-      if (request.values.back() == kNoValue) FailToFind(variable);
+    for (ValueId value = 0; varies && value < std::ssize(program.values); ++value) {
+      if (program.values[value].copy_of == last) request.values.push_back(value);
     }
+    if (varies && std::ssize(request.values) + 1 != MicroBatchesIn(context.schedule))
+      FailToFind(variable);
     request.values.push_back(last);
     for (const ValueId value : request.values) tensors_[value];
   }
@@ -84,9 +83,7 @@ void Fetcher::Save(const BoundProgram& program, ProcessGroup& ranks) {
     if (tensors_.contains(state.last()))
       tensors_[state.last()] = Upcast(program.Read(state.last()));
   }
-  const auto pipeline = context_.groups.find(kPipelineGroup);
-  const int stages =
-      pipeline == context_.groups.end() ? 1 : static_cast<int>(pipeline->second.size());
+  const int stages = context_.PipelineRanks();
   const auto stage_of = [&](int rank) { return rank * stages / ranks.size(); };
   for (const Request& request : requests_) {
     // It comes from the last stage that has it.

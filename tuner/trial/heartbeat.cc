@@ -11,7 +11,7 @@ namespace shakedown {
 
 struct Heartbeat::TaskLabel {
   bool collective;
-  std::array<char, 127> text;
+  std::array<char, 191> text;
 };
 
 struct Heartbeat::Shared {
@@ -59,7 +59,7 @@ void Heartbeat::Enter(Phase phase, const PlannedProgram* program) {
   for (int i = 0; i < count; ++i) {
     const Op* op = program->tasks[i].op;
     TaskLabel& label = shared().labels[i];
-    label = {.collective = op != nullptr && op->def->collective};
+    label = {.collective = op != nullptr && op->Is(Trait::kCollective)};
     const std::string text =
         op == nullptr ? "the update of a variable" : Describe(program->program, *op);
     text.copy(label.text.data(), label.text.size());

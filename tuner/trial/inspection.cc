@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "base/strings.h"
 #include "dataloader/dataset.h"
 #include "graph/text_form.h"
@@ -17,25 +17,7 @@
 namespace shakedown {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr size_t kTemporariesListed = 10;
-
-// A program that cannot be imported, as its file lists it.
-std::string AsSaved(const std::string& bytes) {
-  if (bytes.empty()) return "";
-  const auto slots = [](const OpDesc::Slots& all) {
-    Strings parts;
-    for (const auto& [slot, names] : all) parts.push_back(slot + "=" + Join(names, "+"));
-    return Join(parts);
-  };
-  const ProgramDesc program = ParseProgramDesc(bytes);
-  std::string text;
-  for (const OpDesc* op : ReachableOps(program)) {
-    text += fmt::format("{}({}) -> ({})\n", op->type, slots(op->inputs), slots(op->outputs));
-  }
-  return text;
-}
 
 std::vector<Inspection::Temporary> LargestTemporaries(const ExecutionPlan& plan) {
   std::vector<Inspection::Temporary> all;
@@ -74,7 +56,8 @@ void NoteWhatAStepDoes(const LoadedTrial& trial, Inspection& found) {
 Inspection Inspect(const fs::path& context_file, const RunSettings& settings) {
   Inspection found{context_file, LoadContext(context_file)};
   const OpRegistry ops = AllOps();
-  found.unsupported_ops = UnsupportedOps(found.context, ops);
+  const std::unique_ptr<SavedPrograms> saved = OpenPrograms(found.context);
+  found.unsupported_ops = saved->UnsupportedOps(ops);
   found.threads = settings.ThreadsPerRank(found.context.world_size);
   SetThreadCount(found.threads);
   try {
@@ -94,10 +77,7 @@ Inspection Inspect(const fs::path& context_file, const RunSettings& settings) {
   } catch (...) {
     found.obstacle = CurrentError();
   }
-  if (found.main_text.empty()) {
-    found.startup_text = AsSaved(found.context.startup_program);
-    found.main_text = AsSaved(found.context.main_program);
-  }
+  if (found.main_text.empty()) std::tie(found.startup_text, found.main_text) = saved->Listings();
   return found;
 }
 
@@ -172,7 +152,7 @@ std::string ToJson(const Inspection& inspection) {
                               {"shape", field.type.shape},
                               {"file", field.file.empty() ? Json() : Json(field.file)}});
   }
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return JsonText(json);
 }
 
 }  // namespace shakedown

@@ -1,59 +1,18 @@
 #include "tuner/trial/loaded_trial.h"
 
 #include <algorithm>
-#include <future>
-#include <set>
 #include <unordered_set>
 
 #include "base/strings.h"
 #include "graph/op_view.h"
+#include "graph/verifier.h"
 #include "ops/reader/read.h"
-#include "tuner/import/paddle/import.h"
-#include "tuner/parallel/mesh.h"
+#include "tuner/import/load_context.h"
 #include "tuner/parallel/unroll.h"
+#include "tuner/trial/synthetic_startup.h"
 
 namespace shakedown {
 namespace {
-
-struct Descs {
-  ProgramDesc main;
-  ProgramDesc startup{{BlockDesc()}};
-
-  explicit Descs(const TrialContext& context) {
-    auto parsed = std::async(std::launch::async, [&] {
-      if (context.startup_program.empty()) return;
-      startup =
-          Within("the startup program", [&] { return ParseProgramDesc(context.startup_program); });
-    });
-    main = Within("the main program", [&] { return ParseProgramDesc(context.main_program); });
-    parsed.get();
-  }
-
-  Strings Unsupported(const OpRegistry& registry) const {
-    std::set<std::string> types;
-    for (const ProgramDesc* desc : {&main, &startup}) {
-      for (std::string& type : UnsupportedOps(*desc, registry)) types.insert(std::move(type));
-    }
-    return {types.begin(), types.end()};
-  }
-};
-
-// Older Paddle versions do not say which variables are parameters, and newer ones count running
-// statistics among them. A parameter has a gradient; or else it is never written, and is marked or
-// belongs to a program with neither marks nor gradients.
-void MarkParameters(Program& program) {
-  std::unordered_set<std::string_view> gradients;
-  for (const Value& value : program.values) {
-    if (value.name.ends_with(kGradSuffix)) gradients.insert(value.name);
-  }
-  const bool no_clue =
-      gradients.empty() && std::ranges::none_of(program.state, &State::is_parameter);
-  for (State& state : program.state) {
-    const bool constant = state.out == kNoValue && IsFloat(program.type(state.in).dtype);
-    state.is_parameter = state.in != kNoValue && (gradients.contains(GradName(state.name)) ||
-                                                  (constant && (state.is_parameter || no_clue)));
-  }
-}
 
 // For each value, the tightest bound that an op puts on it as an index; 0 where none does. A bound
 // also reaches back to whatever the indices were computed from.
@@ -103,12 +62,14 @@ DatasetSpec DatasetFor(const Program& main, const DatasetSpec& saved) {
   return dataset;
 }
 
-ProgramDesc WithGlobalShapes(ProgramDesc program, const ShardingSpecs& shardings) {
-  for (VarDesc& variable : program.blocks.front().vars) {
+// Weight files hold whole variables, of which the program has this rank's shards.
+std::vector<DeclaredVariable> WithGlobalShapes(std::vector<DeclaredVariable> variables,
+                                               const ShardingSpecs& shardings) {
+  for (DeclaredVariable& variable : variables) {
     const auto sharding = shardings.find(variable.name);
-    if (variable.persistable && sharding != shardings.end()) variable.dims = sharding->second.shape;
+    if (sharding != shardings.end()) variable.shape = sharding->second.shape;
   }
-  return program;
+  return variables;
 }
 
 void RequireInitialized(const LoadedTrial& trial) {
@@ -138,60 +99,48 @@ void RequireInitialized(const LoadedTrial& trial) {
        count, Join(missing), count > missing.size() ? ", ..." : "");
 }
 
-LoadedTrial FromDescs(const Descs& descs, const TrialContext& context, const OpRegistry& registry) {
-  if (const Strings unsupported = descs.Unsupported(registry); !unsupported.empty()) {
-    Fail(ErrorType::kUnimplemented, "unsupported ops: {}", Join(unsupported));
+}  // namespace
+
+LoadedTrial LoadPrograms(const SavedPrograms& saved, const TrialContext& context,
+                         const OpRegistry& registry, bool forward_only) {
+  if (const Strings unsupported = saved.UnsupportedOps(registry); !unsupported.empty()) {
+    Fail(ErrorType::kUnimplemented, "unsupported ops: {}; docs/ops.md lists the supported ones",
+         Join(unsupported));
   }
-  // It has about as many ops as the main program.
-  auto startup = std::async(std::launch::async, [&] {
-    return Within("the startup program", [&] { return Import(descs.startup, registry); });
-  });
-  ImportOptions options{.startup = &descs.startup};
-  for (const auto& [group_id, ranks] : context.groups)
-    options.group_sizes[group_id] = std::ssize(ranks);
+  ImportRequest request{.loss = context.loss_variable, .forward_only = forward_only};
+  for (const auto& [id, ranks] : context.groups) request.group_sizes[id] = std::ssize(ranks);
   for (const FieldSpec& field : context.dataset.fields) {
-    options.feed_shapes[field.name] = field.LocalType().shape;
+    request.feed_shapes[field.name] = field.LocalType().shape;
   }
-  if (!context.loss_variable.empty()) options.outputs = {context.loss_variable};
-  Program main = Within("the main program", [&] { return Import(descs.main, registry, options); });
+  auto [startup, main] = saved.Import(registry, request);
   if (!context.loss_variable.empty()) {
     const TensorType& loss = main.type(main.outputs.back());
     Require(IsFloat(loss.dtype) && loss.elements() == 1, "the loss {} must be one number, not {}",
             context.loss_variable, ToString(loss));
   }
-  MarkParameters(main);
 
+  const bool has_no_weights = context.startup_program.empty() && context.weights.empty();
   LoadedTrial trial{
+      .startup = has_no_weights ? SyntheticStartup(main, registry) : std::move(startup),
       .dataset = DatasetFor(main, context.dataset),
-      .synthetic_weights = context.startup_program.empty() && context.weights.empty()};
-  trial.startup = trial.synthetic_weights ? SyntheticStartup(main, registry) : startup.get();
-  if (!context.schedule.empty()) main = Unroll(main, registry, context.schedule);
+      .synthetic_weights = has_no_weights || context.synthetic_weights};
+  if (!context.schedule.empty()) {
+    main = Unroll(main, registry, context.schedule);
+    Within("the schedule", [&] { Verify(main); });
+  }
   trial.main = WithReader(std::move(main), registry);
-  trial.synthetic_weights |= context.synthetic_weights;
-  const std::unordered_set<std::string> on_host(context.on_host.begin(), context.on_host.end());
-  for (State& state : trial.main.state) state.on_host = on_host.contains(state.name);
   return trial;
-}
-
-}  // namespace
-
-Strings UnsupportedOps(const TrialContext& context, const OpRegistry& registry) {
-  return Descs(context).Unsupported(registry);
-}
-
-LoadedTrial LoadPrograms(const TrialContext& context, const OpRegistry& registry) {
-  return FromDescs(Descs(context), context, registry);
 }
 
 LoadedTrial LoadTrial(const TrialContext& context, const fs::path& folder,
                       const OpRegistry& registry) {
-  const Descs descs(context);
-  LoadedTrial trial = FromDescs(descs, context, registry);
+  const std::unique_ptr<SavedPrograms> saved = OpenPrograms(context);
+  LoadedTrial trial = LoadPrograms(*saved, context, registry);
   if (!context.weights.empty()) {
     // A stage may have none of the variables that were saved.
     trial.weights = SavedWeights(PathInside(folder, context.weights),
-                                 WithGlobalShapes(descs.main, context.shardings),
-                                 context.groups.contains(kPipelineGroup));
+                                 WithGlobalShapes(saved->Variables(), context.shardings),
+                                 context.HasPipeline());
   }
   RequireInitialized(trial);
   return trial;

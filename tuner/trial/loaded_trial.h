@@ -2,6 +2,7 @@
 
 #include "graph/program.h"
 #include "tuner/format/context.h"
+#include "tuner/format/saved_programs.h"
 #include "tuner/import/paddle/weights.h"
 
 namespace shakedown {
@@ -17,11 +18,9 @@ struct LoadedTrial {
   bool synthetic_weights = false;
 };
 
-// The ops of both programs that cannot be imported.
-Strings UnsupportedOps(const TrialContext& context, const OpRegistry& registry);
-
-// All but the weights, and so with no file read.
-LoadedTrial LoadPrograms(const TrialContext& context, const OpRegistry& registry);
+// All but the weights, and so with no file read. `saved` are the context's programs.
+LoadedTrial LoadPrograms(const SavedPrograms& saved, const TrialContext& context,
+                         const OpRegistry& registry, bool forward_only = false);
 // `folder` is where the context's relative paths start.
 LoadedTrial LoadTrial(const TrialContext& context, const fs::path& folder,
                       const OpRegistry& registry);

@@ -66,7 +66,8 @@ void NumericsCheck::AfterOp(const BoundProgram& program, const Op& op) {
   if (findings.empty()) return;
 
   found_ = {op.def->name, ir.name(culprit), op.call_stack ? *op.call_stack : Strings()};
-  std::string message = fmt::format("op {} {}", op.def->name, Join(findings, " and "));
+  std::string message = fmt::format("op {}{} {}", op.def->name, op.scope ? " in " + *op.scope : "",
+                                    Join(findings, " and "));
   // The reader has no inputs; what is wanted then is the batch that it read.
   const bool is_source = Flatten(op.inputs).empty();
   if (const std::string reader = FirstReader(ir, culprit); is_source && !reader.empty()) {

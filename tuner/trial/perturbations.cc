@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "runtime/parallel.h"
+#include "tuner/format/loss_scaling.h"
 #include "tuner/parallel/strategy.h"
-#include "tuner/parallel/training_step.h"
 #include "tuner/trial/rank_place.h"
 
 namespace shakedown {

@@ -28,7 +28,7 @@ GpuOptions GpuOptionsOf(const WorkerJob& job) {
 }
 
 // Under `auto` every rank must decide alike, so it asks only whether there is any GPU.
-bool TakesCuda(const WorkerJob& job, const RankLog& log) {
+bool TakesCuda(const WorkerJob& job, const Logger& log) {
   if (job.settings.device != "auto") return job.settings.device == "cuda";
   const GpuSearch search = GpuSearch::Run();
   if (!search.gpus.empty()) return true;
@@ -37,7 +37,7 @@ bool TakesCuda(const WorkerJob& job, const RankLog& log) {
          "the trial was made for a GPU, but {}; --device cpu runs it on the CPU all the same",
          search.why_none);
   }
-  log.Line("not using CUDA: " + search.why_none);
+  log.Info("not using CUDA: " + search.why_none);
   return false;
 }
 
@@ -68,11 +68,11 @@ double CoresOfRank(const WorkerJob& job, Heartbeat& heartbeat) {
   return cores;
 }
 
-Backend OpenBackend(const WorkerJob& job, double cores, const RankLog& log) {
+Backend OpenBackend(const WorkerJob& job, double cores, const Logger& log) {
   // A rank that runs alone keeps the threads, and so the workspace, that it has in a full run.
   const bool shares = job.settings.threads == 0 && job.settings.only_rank < 0;
   SetThreadCount(shares ? DefaultThreadCount(cores) : job.settings.ThreadsPerRank(job.local_ranks));
-  log.Line(fmt::format("this rank's share of the host is {:.3g} core(s)", cores));
+  log.Info(fmt::format("this rank's share of the host is {:.3g} core(s)", cores));
   if (TakesCuda(job, log)) return CudaBackend(GpuOptionsOf(job));
   StartThreadPool();
   return CpuBackend(RanksOf(job), OverlappingOf(job, cores));

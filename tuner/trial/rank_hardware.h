@@ -12,7 +12,7 @@ namespace shakedown {
 double CoresOfRank(const WorkerJob& job, Heartbeat& heartbeat);
 
 // Takes the device that the settings ask for, and starts the threads for `cores`.
-Backend OpenBackend(const WorkerJob& job, double cores, const RankLog& log);
+Backend OpenBackend(const WorkerJob& job, double cores, const Logger& log);
 
 // Refuses a plan that does not fit this rank's share of the memory.
 void RequireRoom(const MemoryBreakdown& memory, const Device& device, const WorkerJob& job);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ops/collective/collective.h"
-#include "tuner/parallel/mesh.h"
 
 namespace shakedown {
 
@@ -26,14 +25,15 @@ HostTensor RankPlace::LocalShard(const std::string& variable, HostTensor whole) 
 
 bool RankPlace::HasCopy(const std::string& variable) const {
   return std::ranges::any_of(context_.groups, [&](const auto& group) {
-    return group.first < kPipelineGroup && !ShardingOf(variable).Names(group.first) &&
-           PositionIn(group.first) > 0;
+    return group.first < context_.first_pipeline_group &&
+           !ShardingOf(variable).Names(group.first) && PositionIn(group.first) > 0;
   });
 }
 
 bool RankPlace::HasLaterCopy(const std::string& variable) const {
   return std::ranges::any_of(context_.groups, [&](const auto& group) {
-    return group.first < kPipelineGroup && !ShardingOf(variable).Names(group.first) &&
+    return group.first < context_.first_pipeline_group &&
+           !ShardingOf(variable).Names(group.first) &&
            PositionIn(group.first) + 1 < std::ssize(group.second);
   });
 }

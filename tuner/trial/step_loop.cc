@@ -9,7 +9,7 @@
 namespace shakedown {
 
 StepLoop::StepLoop(const WorkerJob& job, Executor& executor, Heartbeat& heartbeat,
-                   const RankLog& log, const Descriptor& progress, bool awaits_peers,
+                   const Logger& log, const Descriptor& progress, bool awaits_peers,
                    int64_t device_bytes)
     : job_(job),
       executor_(executor),
@@ -86,7 +86,7 @@ void StepLoop::Announce(int64_t step, std::optional<double> loss, double seconds
   fmt::format_to(end, "step {}: ", step);
   if (loss) fmt::format_to(end, "loss {:.6f}, ", *loss);
   fmt::format_to(end, "{:.3f} ms", seconds * 1e3);
-  log_.Line({line.data(), line.size()});
+  log_.Info({line.data(), line.size()});
 
   if (progress_.number() < 0) return;
   line.clear();

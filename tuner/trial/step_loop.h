@@ -21,7 +21,7 @@ class StepLoop {
   };
 
   // `progress` need not be open. With `awaits_peers`, to wait for the device is to wait for them.
-  StepLoop(const WorkerJob& job, Executor& executor, Heartbeat& heartbeat, const RankLog& log,
+  StepLoop(const WorkerJob& job, Executor& executor, Heartbeat& heartbeat, const Logger& log,
            const Descriptor& progress, bool awaits_peers, int64_t device_bytes);
 
   // Returns the number of steps that ran. When it throws, the heartbeat page shows the step that
@@ -37,7 +37,7 @@ class StepLoop {
   const WorkerJob& job_;
   Executor& executor_;
   Heartbeat& heartbeat_;
-  const RankLog& log_;
+  const Logger& log_;
   const Descriptor& progress_;
   bool awaits_peers_;
   int64_t device_bytes_;

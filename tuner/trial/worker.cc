@@ -20,7 +20,7 @@
 #include "ops/registries.h"
 #include "runtime/parallel.h"
 #include "runtime/tracer.h"
-#include "tuner/parallel/training_step.h"
+#include "tuner/format/loss_scaling.h"
 #include "tuner/trial/checkpointer.h"
 #include "tuner/trial/collective_match.h"
 #include "tuner/trial/digest.h"
@@ -38,10 +38,8 @@ using Stage = Heartbeat::Phase;
 
 void CountMatmulFlops(const Program& program, RankReport& report) {
   ForEachOp(program.ops, [&](const Op& op) {
-    if (op.def->precision != Precision::kLow) return;
-    const bool repeats =
-        program.name(Flatten(op.outputs).front()).find("@again") != std::string::npos;
-    (repeats ? report.recomputed_flops : report.matmul_flops) += CostOf({program, op}).flops;
+    if (!op.Is(Trait::kContraction)) return;
+    (op.recomputed ? report.recomputed_flops : report.matmul_flops) += CostOf({program, op}).flops;
   });
 }
 
@@ -53,7 +51,7 @@ void ReleasePages(std::span<const std::byte> mapped) {
 
 class Worker {
  public:
-  Worker(const WorkerJob& job, Heartbeat& heartbeat, const RankLog& log)
+  Worker(const WorkerJob& job, Heartbeat& heartbeat, const Logger& log)
       : job_(job),
         context_(job.context),
         settings_(job.settings),
@@ -120,7 +118,7 @@ class Worker {
     report_.device = device().Kind();
     report_.hardware = device().Description();
     report_.threads = ThreadCount();
-    log_.Line(fmt::format("running on {}: {}, {} thread(s)", report_.device, report_.hardware,
+    log_.Info(fmt::format("running on {}: {}, {} thread(s)", report_.device, report_.hardware,
                           report_.threads));
 
     trial_ = LoadTrial(context_, job_.trial_folder, ops_);
@@ -157,7 +155,7 @@ class Worker {
            settings_.trace_file);
     }
     WriteFileAtomically(job_.ReportFile(), Serialize(report_));
-    log_.Line(fmt::format("planned {} ops and {} parameters in an arena of {}",
+    log_.Info(fmt::format("planned {} ops and {} parameters in an arena of {}",
                           plan_.main.program.ops.size(), report_.parameter_count,
                           FormatBytes(plan_.memory.total)));
   }
@@ -173,7 +171,7 @@ class Worker {
       MatchCollectives({context_.groups, calls}, context_.rank, context_.world_size, *store_);
       hosts = ExchangeLines(*store_, "host", context_.rank, context_.world_size, HostIdentity());
       const size_t count = std::set(hosts.begin(), hosts.end()).size();
-      log_.Line(fmt::format("all ranks are here, on {} host(s)", count));
+      log_.Info(fmt::format("all ranks are here, on {} host(s)", count));
       spans_hosts_ = count > 1;
     }
     // NCCL would listen on the network even for ranks of one host.
@@ -181,7 +179,7 @@ class Worker {
     groups_ = JoinPeers(job_, *backend_, cores_, *store_, hosts);
     for (const auto& [group_id, group] : groups_.by_id) {
       resources_.Add(group_id, *group);
-      log_.Line(fmt::format("joined group {} of ranks {}", group_id,
+      log_.Info(fmt::format("joined group {} of ranks {}", group_id,
                             fmt::join(context_.groups.at(group_id), ", ")));
     }
   }
@@ -196,7 +194,7 @@ class Worker {
                       digest_ ? digest_->probes() : std::vector<Probe>());
     report_.fallbacks = device().Fallbacks();
     for (const Fallback& fallback : report_.fallbacks)
-      log_.Line(
+      log_.Info(
           fmt::format("{} runs without {}: {}", fallback.op, fallback.library, fallback.reason));
     executor_->ReportPositionTo(heartbeat_.position());
 
@@ -325,7 +323,7 @@ class Worker {
   const TrialContext& context_;
   const RunSettings& settings_;
   Heartbeat& heartbeat_;
-  const RankLog& log_;
+  const Logger& log_;
   RankReport report_;
   std::optional<SignalGate> gate_;
   int64_t skipped_before_launch_ = 0;
@@ -353,7 +351,7 @@ class Worker {
 
 }  // namespace
 
-void RunWorker(const WorkerJob& job, Heartbeat& heartbeat, const RankLog& log) {
+void RunWorker(const WorkerJob& job, Heartbeat& heartbeat, const Logger& log) {
   Worker(job, heartbeat, log).Run();
 }
 

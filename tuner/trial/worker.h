@@ -33,6 +33,6 @@ struct WorkerJob {
 
 // Runs one rank from its context to its last step, in this process. Losses and step times go on the
 // heartbeat page, and all else, a failure included, into the report file.
-void RunWorker(const WorkerJob& job, Heartbeat& heartbeat, const RankLog& log);
+void RunWorker(const WorkerJob& job, Heartbeat& heartbeat, const Logger& log);
 
 }  // namespace shakedown

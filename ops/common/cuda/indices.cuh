@@ -18,7 +18,8 @@ class Indices {
         skipped_(skipped),
         site_(Gpu::Of(op).AddFaultSite(op, [name = op.NameOf(slot), limit](const Fault& fault) {
           return Error(ErrorType::kOutOfRange,
-                       fmt::format("element {} of {} is {}, outside the range [0, {})",
+                       fmt::format("element {} of {} is {}, outside the range [0, {}); check the "
+                                   "data against --vocab_size and --token_type",
                                    fault.element, name, fault.value, limit));
         })) {}
 

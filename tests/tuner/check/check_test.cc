@@ -1,6 +1,7 @@
 #include <boost/property_tree/xml_parser.hpp>
 #include <csignal>
 
+#include "tests/support/edit_program.h"
 #include "tests/support/json_command.h"
 #include "tests/support/runner.h"
 #include "tuner/format/context.h"
@@ -37,14 +38,6 @@ class CheckTest : public JsonCommandTest {
     HostTensor weights = RandomTensor({DType::kFloat32, {3, 4}}, 1);
     weights.As<float>()[5] += change;
     Write(file, SerializeWeight(weights));
-  }
-
-  void EditOps(const fs::path& file, const std::function<void(std::vector<OpDesc>&)>& edit) const {
-    TrialContext context = LoadContext(Path(file));
-    ProgramDesc program = ParseProgramDesc(context.main_program);
-    edit(program.blocks[0].ops);
-    context.main_program = Serialize(program);
-    Write(file, Serialize(context));
   }
 
   void EditRecord(const std::string& pointer, const Json& value) const {
@@ -130,7 +123,7 @@ TEST_F(CheckTest, CatchesAChangedWeight) {
   const std::string said = Check("model", 1);
   EXPECT_TRUE(Contains(said, "element 1 of output y was"));
   EXPECT_TRUE(Contains(said, "changed since the record: weights"));
-  EXPECT_TRUE(Contains(Check("model --rtol 0.1"), "1 passed"));
+  EXPECT_TRUE(Contains(Check("model --rtol 0.1"), "2 passed"));
   fs::remove(Path("model/w"));
   EXPECT_TRUE(Contains(Check("model", 1), "synthetic weights"));
   EXPECT_TRUE(Contains(Check("model --static", 1), "weights, which are gone"));
@@ -141,8 +134,11 @@ TEST_F(CheckTest, CatchesARemovedOp) {
   Pack("all/trial", kTinyMlp + std::string(" --optimizer sgd --learning_rate 0.1"));
   Check("all --record");
   SaveModel("all/m.pdmodel");
-  EditOps("all/trial/profile_ctx.0",
-          [](auto& ops) { ops.erase(std::ranges::find(ops, "sgd", &OpDesc::type)); });
+  EditProgram(Path("all/trial/profile_ctx.0"), [](Program& program) {
+    const auto update = std::ranges::find(program.ops, &Ops().Get("sgd"), &Op::def);
+    std::ranges::find(program.state, update->outputs[0][0], &State::out)->out = kNoValue;
+    program.ops.erase(update);
+  });
   const std::string said = Check("all", 1);
   EXPECT_TRUE(Contains(said, "of output y was 0 and is now -"));
   EXPECT_TRUE(Contains(said, "all/trial: the loss of step"));
@@ -166,7 +162,7 @@ TEST_F(CheckTest, StaticNeedsNoDeviceAndSeesGrowth) {
   const std::string huge = "--model mlp --layers 2 --device cuda --overwrite --dimension 1000000 ";
   Pack("trial", huge + "--batch_size 8 --strategy dp=2,zero=1");
   EXPECT_TRUE(Contains(Check("trial --static --record"), "2 ranks"));
-  EXPECT_TRUE(Contains(Check("trial --static"), "1 passed"));
+  EXPECT_TRUE(Contains(Check("trial --static"), "2 passed"));
   EXPECT_TRUE(Contains(Check("trial --static --memory_limit 80GB", 1), "ResourceExhaustedError"));
   const std::string skipped = Check("trial", 1);
   EXPECT_TRUE(Contains(skipped, "skipped    trial: it was made for a GPU"));
@@ -182,8 +178,10 @@ TEST_F(CheckTest, StaticNeedsNoDeviceAndSeesGrowth) {
 
 TEST_F(CheckTest, RanksWhoseCollectivesDifferAreRefusedBeforeStep0) {
   Pack("trial", kTinyMlp + std::string(" --strategy dp=4"));
-  EditOps("trial/profile_ctx.2", [](auto& ops) {
-    std::ranges::find(ops, "c_allreduce_sum", &OpDesc::type)->type = "c_allreduce_max";
+  EditProgram(Path("trial/profile_ctx.2"), [](Program& program) {
+    Op& op = *std::ranges::find(program.ops, &Ops().Get("c_allreduce_sum"), &Op::def);
+    op.def = &Ops().Get("c_allreduce_max");
+    op.attributes.erase("once");
   });
   EXPECT_TRUE(Contains(Check("trial --static", 1), "but rank 2 runs c_allreduce_max"));
   const TrialResult result = Replay("trial");
@@ -319,11 +317,12 @@ TEST_F(CheckTest, RefusesWhatWouldPassVacuouslyOrDoHarm) {
 }
 
 TEST_F(CheckTest, TheFirstRecordFormatIsStillRead) {
-  const fs::path folder = TestFile("data/v1");
-  const Command::Ending ending = Command(Path(""), {"shakedown", "check", folder, "--max_growth=1",
-                                                    "--record_file", folder / kRecord})
-                                     .Wait();
-  EXPECT_TRUE(Contains(ending.out, "1 passed")) << ending.err;
+  const fs::path folder = TestFile("data/v2");
+  const Command::Ending ending =
+      Command(Path(""), {"shakedown", "check", folder / "trial", folder / "pipeline",
+                         "--record_file", folder / kRecord})
+          .Wait();
+  EXPECT_TRUE(Contains(ending.out, "2 passed")) << ending.err;
 }
 
 TEST_F(CheckTest, ARecordFromTheCpuHoldsOnAGpu) {

@@ -135,9 +135,11 @@ TEST(Context, EveryTruncationIsNoticed) {
       .seed = 5,
       .shardings = {{"x", {{4, 2}, {{DimShard::kFlat, 0, 2, 4}}}}, {"g", {{3}, {}, {0, -2}}}},
       .schedule = OneForwardOneBackward(0, 2, 3),
-      .on_host = {"m"},
-      .tied = {"w"},
-      .parameter_count = 7};
+      .extras = {{"m"}, {"w"}},
+      .parameter_count = 7,
+      .program_format = ProgramFormat::kIr,
+      .first_pipeline_group = 2,
+      .loss_rank = 1};
   std::string bytes = Serialize(context);
   EXPECT_TRUE(ParseContext(bytes) == context);
   for (size_t size = 0; size < bytes.size(); ++size) {
@@ -145,17 +147,19 @@ TEST(Context, EveryTruncationIsNoticed) {
   }
   // Field 2 again: the version.
   EXPECT_ERROR(kUnimplemented, "format version 9", ParseContext(bytes + "\x10\x09"));
+  EXPECT_ERROR(kUnimplemented, "no release wrote", ParseContext(bytes + "\x10\x01"));
 }
 
-// The sample was written by the first release, and must open in every later one.
+// The samples were written by the first release, and must open in every later one. `pipeline` has
+// tied weights, recomputation, ZeRO and offload, which context version 2 kept beside its programs.
 class OldTrials : public CommandTest, public testing::WithParamInterface<const char*> {};
-INSTANTIATE_TEST_SUITE_P(, OldTrials, testing::Values("v1", "v2"));
+INSTANTIATE_TEST_SUITE_P(, OldTrials, testing::Values("trial", "pipeline"));
 
 TEST_P(OldTrials, StillReplayAsRecorded) {
-  fs::copy(TestFile("data") / GetParam() / "trial", Path("trial"), fs::copy_options::recursive);
+  fs::copy(TestFile("data/v2") / GetParam(), Path("trial"), fs::copy_options::recursive);
   const TrialResult recorded = ResultIn("trial");
-  EXPECT_EQ(recorded.world_size, 2);
-  EXPECT_EQ(recorded.digest.size(), 4U);
+  EXPECT_GE(recorded.world_size, 2);
+  EXPECT_GE(recorded.digest.size(), 4U);
   // Keys may have been added since, but none is lost or changed.
   const Json saved = Json::parse(ReadFile(Path("trial/result.json")));
   for (const Json& change : Json::diff(saved, Json::parse(ToJson(recorded)))) {
@@ -163,6 +167,12 @@ TEST_P(OldTrials, StillReplayAsRecorded) {
   }
   const TrialResult replayed = Replay("trial --as_recorded --digest");
   EXPECT_TRUE(Close(replayed.losses, recorded.losses, 1e-5, 0));
+  EXPECT_EQ(replayed.digest.size(), recorded.digest.size());
+  EXPECT_EQ(replayed.memory.on_host, recorded.memory.on_host);
+  EXPECT_GT(recorded.memory.on_host, 0);
+  EXPECT_TRUE(Close({replayed.hardware_tflops_per_second / replayed.model_tflops_per_second},
+                    {recorded.hardware_tflops_per_second / recorded.model_tflops_per_second}, 1e-9,
+                    0));
   for (const auto& [name, digest] : recorded.digest) {
     EXPECT_TRUE(Close(replayed.digest.at(name).projections, digest.projections, 1e-5, digest.norm))
         << name;

@@ -9,6 +9,7 @@
 #include "tests/support/runner.h"
 #include "tests/support/training_runs.h"
 #include "tuner/import/paddle/weight_file.h"
+#include "tuner/parallel/compile_strategy.h"
 #include "tuner/parallel/interim_ops.h"
 #include "tuner/parallel/parallelize.h"
 #include "tuner/parallel/unroll.h"
@@ -73,9 +74,10 @@ TEST(Step, AllocatesNothing) {
     const ModelSpec spec{name, 2, 128, 2, 32, 301, 0.1};
     const OpRegistry ops = WithInterimOps(Ops());
     const Model model = BuildModel(spec, ops);
-    const StageProgram stage = Divide(model, {.clip_norm = 1, .lr_warmup_steps = 5},
-                                      ParseStrategy("micro_batch=4,recompute=full"), ops)
-                                   .stages[0];
+    const RankProgram stage =
+        Parallelize(model, {.clip_norm = 1, .lr_warmup_steps = 5},
+                    CompileStrategy(ParseStrategy("micro_batch=4,recompute=full"), model), ops)
+            .programs[0];
     constexpr int kSteps = 100;
     BatchQueue queue(Dataset({model.fields}, "", 0), kSteps);
     Resources resources;

@@ -3,6 +3,7 @@
 
 #include "base/strings.h"
 #include "graph/builder.h"
+#include "tests/support/edit_program.h"
 #include "tests/support/runner.h"
 #include "tests/support/training_runs.h"
 #include "tuner/format/context.h"
@@ -206,16 +207,13 @@ TEST_F(Strategies, ARankAloneFetchesOnlyWhatItHoldsWhole) {
 class PlantedFaults : public TrainingTest {
  protected:
   // Changes the first op of the backward pass with this type, in every rank.
-  void Plant(const std::string& type, const std::function<void(OpDesc&)>& change) const {
+  void Plant(const std::string& type, const std::function<void(Op&)>& change) const {
     for (int rank = 0; rank < 2; ++rank) {
-      const fs::path file = Path("split") / ContextFileName(rank);
-      TrialContext context = LoadContext(file);
-      ProgramDesc program = ParseProgramDesc(context.main_program);
-      std::vector<OpDesc>& ops = program.blocks[0].ops;
-      change(*std::ranges::find_if(
-          ops, [&](const OpDesc& op) { return op.type == type && RoleBits(op) == kRoleBackward; }));
-      context.main_program = Serialize(program);
-      WriteFileAtomically(file, Serialize(context));
+      EditProgram(Path("split") / ContextFileName(rank), [&](Program& program) {
+        change(*std::ranges::find_if(program.ops, [&](const Op& op) {
+          return op.def->name == type && op.role == Role::kBackward;
+        }));
+      });
     }
   }
 };
@@ -229,11 +227,14 @@ TEST_F(PlantedFaults, FailTheComparisonWithTheSerialRun) {
     Pack("split", flags);
     EXPECT_TRUE(Matches("split", serial, half));
     // One bucket is not all-reduced.
-    Plant("c_allreduce_sum", [](OpDesc& op) { op.type = "barrier"; });
+    Plant("c_allreduce_sum", [](Op& op) {
+      op.def = &Ops().Get("barrier");
+      op.attributes.erase("once");
+    });
     EXPECT_FALSE(Matches("split", serial, half));
     // The replicas' mean gradients are added and not averaged.
     Pack("split", flags);
-    Plant("fill_constant", [](OpDesc& op) { op.attributes.at("value") = 2.0; });
+    Plant("fill_constant", [](Op& op) { op.attributes.at("value") = 2.0; });
     EXPECT_FALSE(Matches("split", serial, half));
   }
 }

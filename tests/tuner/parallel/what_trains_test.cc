@@ -2,7 +2,9 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "graph/passes/subprogram.h"
 #include "ops/op_table.h"
+#include "tests/support/edit_program.h"
 #include "tests/support/training_runs.h"
 #include "tuner/format/context.h"
 #include "tuner/import/load_context.h"
@@ -110,20 +112,23 @@ TEST_F(WhatTrains, AParameterThatTheSavedOptimizerLeavesOutIsFrozen) {
 
 TEST_F(WhatTrains, FrozenLayersStayAsTheyAreUnderEveryStrategy) {
   Pack("saved", kTinyGpt2);
-  EditSaved([](BlockDesc& block) {
-    std::erase_if(block.ops, [](const OpDesc& op) { return RoleBits(op) != 0; });
-    for (VarDesc& variable : block.vars)
-      variable.stop_gradient = variable.is_parameter && !variable.name.starts_with("h.1.mlp");
-  });
+  const auto freeze_all_except = [&](const std::string& prefix) {
+    EditProgram(Path("saved/profile_ctx.0"), [&](Program& program) {
+      std::vector<bool> forward;
+      for (const Op& op : program.ops) forward.push_back(op.role == Role::kForward);
+      program = Subprogram(program, forward, program.outputs);
+      for (const State& state : program.state)
+        program.values[state.in].stop_gradient = !state.name.starts_with(prefix);
+    });
+  };
+  freeze_all_except("h.1.mlp");
   const Strings strategies = {"dp=2,zero=3,offload=all", "tp=2,recompute=full",
                               "pp=2,micro_batch=2", "tp=4,tp_mode=2d",
                               "dp=2,zero=1,precision=bf16"};
   ExpectFrozen("h.0.mlp.fc.weight", strategies);
   ExpectSerialResults("--model saved", strategies);
 
-  EditSaved([](BlockDesc& block) {
-    for (VarDesc& variable : block.vars) variable.stop_gradient = variable.is_parameter;
-  });
+  freeze_all_except("nothing");
   EXPECT_TRUE(Contains(Run("shakedown pack --out none --model saved").err, "all are frozen"));
 }
 

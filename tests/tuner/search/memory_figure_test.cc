@@ -7,6 +7,8 @@
 #include "tests/support/emulated_gpu.h"
 #include "tests/support/plan_checker.h"
 #include "tests/support/runner.h"
+#include "tuner/import/load_context.h"
+#include "tuner/parallel/compile_strategy.h"
 #include "tuner/parallel/interim_ops.h"
 #include "tuner/parallel/unroll.h"
 #include "tuner/search/planner.h"
@@ -28,7 +30,8 @@ class MemoryFigure : public EmulatedGpuTest {
     std::vector<MemoryBreakdown> stages;
     for (int rank = 0; rank < strategy.ranks();
          rank += static_cast<int>(strategy.dp * strategy.tp)) {
-      LoadedTrial trial = LoadPrograms(draft.ContextOf(rank), packer.ops());
+      const TrialContext context = draft.ContextOf(rank);
+      LoadedTrial trial = LoadPrograms(*OpenPrograms(context), context, packer.ops());
       const ExecutionPlan plan =
           PlanExecution(std::move(trial.startup), std::move(trial.main), kernels);
       EXPECT_EQ(FaultInPlan(plan), "");
@@ -126,7 +129,10 @@ TEST_F(MemoryFigure, AStageOfFrozenParametersHasOneArenaToo) {
   std::erase_if(parameters, [](const State& state) { return !state.is_parameter; });
   parameters.pop_back();
   for (const State& state : parameters) model.forward.values[state.in].stop_gradient = true;
-  const Program stage = Divide(model, {}, ParseStrategy("pp=2,micro_batch=1"), ops).stages[0].main;
+  const Program stage =
+      Parallelize(model, {}, CompileStrategy(ParseStrategy("pp=2,micro_batch=1"), model), ops)
+          .programs[0]
+          .main;
   ASSERT_EQ(std::ranges::count(stage.ops, Role::kBackward, &Op::role), 0);
   std::set<int64_t> arenas;
   for (const int64_t micro_batches : {6, 7, 9}) {

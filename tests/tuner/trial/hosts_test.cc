@@ -17,7 +17,6 @@
 #include "tests/support/failing_flock.h"
 #include "tests/support/json_command.h"
 #include "tools/cli/abrupt_end.h"
-#include "tuner/format/remedy.h"
 #include "tuner/trial/core_share.h"
 
 namespace shakedown {
@@ -244,8 +243,8 @@ TEST_F(Hosts, ASignalWhileNoRankRunsStillGivesJson) {
 }
 
 TEST_F(Hosts, NoAdviceAsksForTheUsersFiles) {
-  EXPECT_TRUE(Contains(std::string(Remedy(ErrorType::kFatal)), "report this message"));
-  EXPECT_FALSE(Contains(std::string(Remedy(ErrorType::kFatal)), "folder"));
+  EXPECT_TRUE(Contains(InternalError("it crashed").what(), "report this message"));
+  EXPECT_FALSE(Contains(InternalError("it crashed").what(), "folder"));
 }
 
 class GpuHosts : public Hosts {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/json.h"
 #include "base/strings.h"
 #include "graph/half_float.h"
 #include "tuner/import/hugging_face/config.h"
@@ -227,10 +227,8 @@ std::string WithBasePrefix(const std::string& model, const std::string& name) {
   return (model == "gpt2" ? "transformer" : model == "llama" ? "model" : model) + "." + name;
 }
 
-using Config = nlohmann::ordered_json;
-
 // `sized` is `spec` with its configuration applied.
-void DescribeSizes(const ModelSpec& spec, const ModelSpec& sized, Config& config) {
+void DescribeSizes(const ModelSpec& spec, const ModelSpec& sized, Json& config) {
   const auto set = [&](const char* key, const char* gpt2_key, std::optional<int64_t> size) {
     if (size) config[sized.name == "gpt2" && !config.contains(key) ? gpt2_key : key] = *size;
   };
@@ -245,7 +243,7 @@ void DescribeSizes(const ModelSpec& spec, const ModelSpec& sized, Config& config
     config["head_dim"] = details.head_dimension.value_or(sized.dimension.value_or(0) / heads);
   }
   // PyTorch refuses an embedding whose padding row lies past its end.
-  if (spec.vocab_size && config.value("pad_token_id", Config()) >= *spec.vocab_size)
+  if (spec.vocab_size && config.value("pad_token_id", Json()) >= *spec.vocab_size)
     config["pad_token_id"] = nullptr;
   // With no checkpoint to fill them from, tables have only the rows that were trained.
   if (!HasReadableWeights(spec) && sized.name != "llama") {
@@ -254,12 +252,12 @@ void DescribeSizes(const ModelSpec& spec, const ModelSpec& sized, Config& config
   }
 }
 
-void DescribeHead(const ModelSpec& spec, const ModelSpec& sized, Config& config) {
+void DescribeHead(const ModelSpec& spec, const ModelSpec& sized, Json& config) {
   const std::map<std::string, std::string> classes = {{"albert", "AlbertForSequenceClassification"},
                                                       {"bert", "BertForSequenceClassification"},
                                                       {"gpt2", "GPT2LMHeadModel"},
                                                       {"llama", "LlamaForCausalLM"}};
-  config["architectures"] = Config::array({classes.at(sized.name)});
+  config["architectures"] = Json::array({classes.at(sized.name)});
   if (spec.architecture.tied_head) config["tie_word_embeddings"] = *spec.architecture.tied_head;
   // It may disagree with id2label, by which the classifier was sized.
   const bool classifies = sized.name == "bert" || sized.name == "albert";
@@ -334,8 +332,8 @@ PendingTensors AsPublished(const ModelSpec& spec, const PendingTensors& paramete
 std::string PublishedConfig(const ModelSpec& spec) {
   const ModelSpec sized = WithConfig(spec);
   const std::string text = ReadFile(ConfigFile(spec.name));
-  const Config given = Config::parse(text);
-  Config config = given;
+  const Json given = Json::parse(text);
+  Json config = given;
   DescribeSizes(spec, sized, config);
   DescribeHead(spec, sized, config);
   // transformers converts the weights to this type as it loads them. The second is its older name.
@@ -343,7 +341,7 @@ std::string PublishedConfig(const ModelSpec& spec) {
     if (config.contains(key)) config[key] = "float32";
   }
   // transformers does not accept a byte order mark.
-  return config == given && text.starts_with('{') ? text : config.dump(2) + "\n";
+  return config == given && text.starts_with('{') ? text : JsonText(config);
 }
 
 }  // namespace shakedown

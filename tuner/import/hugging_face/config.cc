@@ -1,7 +1,6 @@
 #include "tuner/import/hugging_face/config.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/json.h"
 #include "base/strings.h"
@@ -12,26 +11,24 @@
 namespace shakedown {
 namespace {
 
-using Json = nlohmann::json;
-
-std::string Shown(const Json& value) {
-  return value.is_structured() ? fmt::format("an {}", value.type_name()) : value.dump();
+std::string Shown(const SortedJson& value) {
+  return value.is_structured() ? fmt::format("an {}", value.type_name()) : JsonLine(value);
 }
 
 // Checked reads of a JSON object. A key that is null counts as absent.
 class Keys {
  public:
-  explicit Keys(const Json& object) : object_(object) {
+  explicit Keys(const SortedJson& object) : object_(object) {
     Require(object.is_object(), "expected a JSON object, not {}", Shown(object));
   }
 
-  const Json* Find(const char* key) const {
+  const SortedJson* Find(const char* key) const {
     const auto found = object_.find(key);
     return found == object_.end() || found->is_null() ? nullptr : &*found;
   }
 
   std::optional<int64_t> Size(const char* key) const {
-    const Json* value = Find(key);
+    const SortedJson* value = Find(key);
     if (value == nullptr) return std::nullopt;
     Require(value->is_number_integer() && *value >= 1 && *value <= INT32_MAX,
             "{} must be a whole number from 1 to {}, not {}", key, INT32_MAX, Shown(*value));
@@ -40,14 +37,14 @@ class Keys {
 
   // Here null means none, and only an absent key takes the usual value.
   std::optional<int64_t> Token(const char* key, std::optional<int64_t> usual) const {
-    const Json* value = Find(key);
+    const SortedJson* value = Find(key);
     if (value == nullptr) return object_.contains(key) ? std::nullopt : usual;
     Require(value->is_number_integer(), "{} must be a whole number, not {}", key, Shown(*value));
     return value->get<int64_t>();
   }
 
   double Real(const char* key, double usual, double limit = 1e30) const {
-    const Json* value = Find(key);
+    const SortedJson* value = Find(key);
     if (value == nullptr) return usual;
     Require(value->is_number() && *value >= 0 && *value < limit,
             "{} must be a number in [0, {}), not {}", key, limit, Shown(*value));
@@ -56,7 +53,7 @@ class Keys {
   double Rate(const char* key, double usual) const { return Real(key, usual, 1); }
 
   bool Switch(const char* key, bool usual) const {
-    const Json* value = Find(key);
+    const SortedJson* value = Find(key);
     if (value == nullptr) return usual;
     Require(value->is_boolean(), "{} must be true or false, not {}", key, Shown(*value));
     return *value;
@@ -65,7 +62,7 @@ class Keys {
   template <typename Choice>
   const Choice& OneOf(const char* key, const std::map<std::string, Choice>& choices,
                       const char* usual) const {
-    const Json* value = Find(key);
+    const SortedJson* value = Find(key);
     if (value == nullptr) return choices.at(usual);
     Require(value->is_string(), "{} must be a string, not {}", key, Shown(*value));
     if (choices.contains(*value)) return choices.at(*value);
@@ -76,15 +73,15 @@ class Keys {
   }
 
   // Refuses a setting that would change the arithmetic in a way that we do not follow.
-  void Only(const char* key, const Json& supported) const {
-    const Json* value = Find(key);
+  void Only(const char* key, const SortedJson& supported) const {
+    const SortedJson* value = Find(key);
     if (value == nullptr || *value == supported) return;
     Fail(ErrorType::kUnimplemented, "{} is {}, and only {} is supported", key, Shown(*value),
-         supported.dump());
+         JsonLine(supported));
   }
 
  private:
-  const Json& object_;
+  const SortedJson& object_;
 };
 
 Activation ActivationOf(const Keys& keys, const char* key, const char* usual) {
@@ -150,7 +147,7 @@ void ReadClassifier(const Keys& keys, double usual_dropout, Architecture& detail
   keys.Only("is_decoder", false);
   keys.Only("is_causal", false);
   details.classes = keys.Size("num_labels").value_or(2);
-  if (const Json* labels = keys.Find("id2label")) {
+  if (const SortedJson* labels = keys.Find("id2label")) {
     Require(labels->is_object() && !labels->empty(), "id2label must be an object with labels");
     details.classes = std::ssize(*labels);
   }
@@ -232,11 +229,10 @@ void ReadLlama(const Keys& keys, ModelSpec& spec) {
 }
 
 void ReadConfig(std::string_view text, ModelSpec& spec) {
-  RequireModestJson(text, kMaxSettingsBytes);
-  Json json;
+  SortedJson json;
   try {
-    json = Json::parse(text);
-  } catch (const Json::exception& error) {
+    json = ParseJson<SortedJson>(text, kMaxSettingsBytes);
+  } catch (const SortedJson::exception& error) {
     Fail(ErrorType::kInvalidArgument, "not a Hugging Face config.json: {}", error.what());
   }
   const Keys keys(json);
@@ -246,7 +242,7 @@ void ReadConfig(std::string_view text, ModelSpec& spec) {
   keys.OneOf("model_type", readers, "")(keys, spec);
   spec.name = json["model_type"];
   keys.Only("add_cross_attention", false);
-  keys.Only("pruned_heads", Json::object());
+  keys.Only("pruned_heads", SortedJson::object());
   keys.Only("quantization_config", nullptr);
   // It names code of the publisher's own to run in place of transformers'.
   keys.Only("auto_map", nullptr);
@@ -254,13 +250,6 @@ void ReadConfig(std::string_view text, ModelSpec& spec) {
 }
 
 }  // namespace
-
-bool IsModelPath(const std::string& name) {
-  if (std::ranges::count(BuiltInModels(), name) > 0) return false;
-  std::error_code unreadable;
-  return name.find('/') != std::string::npos || name.ends_with(".json") ||
-         fs::exists(name, unreadable);
-}
 
 fs::path ConfigFile(const fs::path& path) {
   if (!fs::exists(path)) {

@@ -6,9 +6,6 @@
 
 namespace shakedown {
 
-// Whether a model's name stands for a file or folder. A built-in model's name never does.
-bool IsModelPath(const std::string& name);
-
 // The config.json that `path` is, or holds.
 fs::path ConfigFile(const fs::path& path);
 

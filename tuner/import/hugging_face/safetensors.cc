@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/json.h"
@@ -13,13 +12,11 @@
 namespace shakedown {
 namespace {
 
-using Json = nlohmann::json;
-
 constexpr const char* kDamaged = "not a safetensors file, or a damaged one";
 
-bool ListsSizes(const Json& entry, const char* key) {
+bool ListsSizes(const SortedJson& entry, const char* key) {
   return entry.contains(key) && entry[key].is_array() &&
-         std::ranges::all_of(entry[key], [](const Json& size) {
+         std::ranges::all_of(entry[key], [](const SortedJson& size) {
            return size.is_number_unsigned() && size.get<uint64_t>() <= INT64_MAX;
          });
 }
@@ -34,8 +31,7 @@ StoredTensors Parse(const std::shared_ptr<const Mapping>& file) {
   std::memcpy(&header_size, bytes.data(), sizeof header_size);
   bytes.remove_prefix(sizeof header_size);
   Require(header_size <= bytes.size(), kDamaged);
-  RequireModestJson(bytes.substr(0, header_size), kMaxIndexBytes);
-  const Json header = Json::parse(bytes.substr(0, header_size), nullptr, false);
+  const auto header = TryParseJson<SortedJson>(bytes.substr(0, header_size), kMaxIndexBytes);
   Require(header.is_object(), kDamaged);
   bytes.remove_prefix(header_size);
 
@@ -63,13 +59,13 @@ StoredTensors OpenFile(const fs::path& path) {
 
 std::set<fs::path> Shards(const fs::path& path) {
   const Mapping file = Mapping::OfFile(path);
-  Within(path.string(), [&] { RequireModestJson(file.text(), kMaxIndexBytes); });
-  const Json index = Json::parse(file.text(), nullptr, false);
+  const SortedJson index =
+      Within(path.string(), [&] { return TryParseJson<SortedJson>(file.text(), kMaxIndexBytes); });
   Require(index.contains("weight_map") && index["weight_map"].is_object() &&
-              std::ranges::all_of(index["weight_map"], &Json::is_string),
+              std::ranges::all_of(index["weight_map"], &SortedJson::is_string),
           "{} is damaged: it needs a weight_map from tensors to file names", path.string());
   std::set<fs::path> shards;
-  for (const Json& name : index["weight_map"]) {
+  for (const SortedJson& name : index["weight_map"]) {
     shards.insert(PathInside(FolderOf(path), name.get<std::string>()));
   }
   return shards;
@@ -102,14 +98,14 @@ StoredTensors OpenSafetensors(const fs::path& path) {
 }
 
 void WriteSafetensors(const fs::path& path, const PendingTensors& tensors) {
-  nlohmann::json header = {{"__metadata__", {{"format", "pt"}, {"shakedown_version", "1"}}}};
+  SortedJson header = {{"__metadata__", {{"format", "pt"}, {"shakedown_version", "1"}}}};
   int64_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
     const int64_t end = offset + TensorType{DType::kFloat32, tensor.shape}.bytes();
     header[name] = {{"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
     offset = end;
   }
-  std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  std::string text = JsonLine(header);
   text.resize(RoundUp(std::ssize(text), 8), ' ');
   const uint64_t length = text.size();
   const Descriptor out = Descriptor::Open(path, O_WRONLY | O_CREAT | O_TRUNC);

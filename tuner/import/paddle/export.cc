@@ -3,6 +3,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "graph/half_float.h"
 #include "graph/op_view.h"
 
 namespace shakedown {
@@ -49,6 +50,26 @@ Strings VariableNames(const Program& program) {
   for (const ValueId feed : program.feeds) name(feed);
   for (auto value = static_cast<ValueId>(names.size()) - 1; value >= 0; --value) name(value);
   return names;
+}
+
+// Paddle's assign_value has a list for each type, and no tensor.
+void ListConstant(Attributes& attributes) {
+  const auto entry = attributes.extract("tensor");
+  const HostTensor* const constant = entry ? std::get<Constant>(entry.mapped()).get() : nullptr;
+  if (constant == nullptr) return;
+  const HostTensor tensor = Upcast(*constant);
+  VisitDType(tensor.type.dtype, [&]<typename T>(T) {
+    const std::span<const T> numbers = tensor.As<T>();
+    if constexpr (std::is_floating_point_v<T>) {
+      attributes[sizeof(T) == 4 ? "fp32_values" : "fp64_values"] =
+          Reals(numbers.begin(), numbers.end());
+    } else {
+      const char* const list = std::is_same_v<T, bool> ? "bool_values"
+                               : sizeof(T) == 8        ? "int64_values"
+                                                       : "int32_values";
+      attributes[list] = Ints(numbers.begin(), numbers.end());
+    }
+  });
 }
 
 class Exporter {
@@ -109,6 +130,7 @@ class Exporter {
       OpDesc desc = IsConditional(op) ? ExportConditional(op, block)
                                       : OpDesc{op.def->name, Slots(op.def->inputs, op.inputs),
                                                Slots(op.def->outputs, op.outputs), op.attributes};
+      ListConstant(desc.attributes);
       desc.attributes["op_role"] = BitsOf(op.role);
       if (op.call_stack) desc.attributes["op_callstack"] = *op.call_stack;
       desc_.blocks[block].ops.push_back(std::move(desc));

@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "graph/builder.h"
 #include "graph/gradient_builder.h"
+#include "graph/text_form.h"
 #include "tuner/import/paddle/fused_variables.h"
 #include "tuner/import/paddle/import_rules.h"
 
@@ -55,6 +56,16 @@ CallStack CallStackOf(const OpDesc& op) {
   return std::make_shared<const Strings>(std::get<Strings>(found->second));
 }
 
+// paddle.static.name_scope records "/encoder/layer_0/", which becomes "encoder.layer_0".
+ModuleScope ScopeOf(const OpDesc& op) {
+  const auto found = op.attributes.find("op_namescope");
+  const auto* path =
+      found == op.attributes.end() ? nullptr : std::get_if<std::string>(&found->second);
+  Strings names = path == nullptr ? Strings() : Split(*path, '/');
+  std::erase(names, "");
+  return names.empty() ? nullptr : std::make_shared<const std::string>(Join(names, "."));
+}
+
 class Importer {
  public:
   Importer(const ProgramDesc& desc, const OpRegistry& registry, const ImportOptions& options)
@@ -81,7 +92,9 @@ class Importer {
       if (!variable->desc.persistable) continue;
       builder_.Store(variable->desc.name, variable->value, variable->desc.is_parameter);
     }
-    return std::move(builder_).Finish();
+    Program program = std::move(builder_).Finish();
+    MarkGradientsByName(program);
+    return program;
   }
 
  private:
@@ -200,6 +213,7 @@ class Importer {
     }
     builder_.SetRole(RoleOf(op));
     builder_.SetCallStack(CallStackOf(op));
+    builder_.SetScope(ScopeOf(op));
     const OpDef* forward = ForwardDefOf(op, builder_.registry());
     forward != nullptr ? ExpandGradient(op, *forward) : ImportPlainOp(op);
   }
@@ -285,6 +299,7 @@ class Importer {
 
     builder_.SetRole(RoleOf(op));
     builder_.SetCallStack(CallStackOf(op));
+    builder_.SetScope(ScopeOf(op));
     std::vector<Variable*> outer;
     Values old;
     Values yields;

@@ -1,12 +1,11 @@
 #include "tuner/import/paddle/program_desc.h"
 
-#include <google/protobuf/wire_format_lite.h>
-
 #include <algorithm>
 #include <climits>
 #include <functional>
 
 #include "graph/program.h"
+#include "graph/wire_limits.h"
 #include "tuner/import/paddle/program_desc.pb.h"
 
 namespace shakedown {
@@ -146,7 +145,7 @@ VarDesc FromWire(const wire::VarDesc& saved) {
 
 bool FitsInt32(int64_t number) { return number >= INT32_MIN && number <= INT32_MAX; }
 
-// Writes the narrowest kind that is exact: Paddle widens attributes but never narrows them.
+// Writes the smallest kind that is exact: Paddle converts attributes only to larger kinds.
 struct AttrWriter {
   WireAttr& attr;
 
@@ -167,20 +166,23 @@ struct AttrWriter {
     return kString;
   }
   AttrType operator()(const Ints& list) const {
-    const bool narrow = std::ranges::all_of(list, FitsInt32);
-    for (const int64_t x : list) narrow ? attr.add_ints(static_cast<int>(x)) : attr.add_longs(x);
-    return narrow ? kInts : kLongs;
+    const bool fits = std::ranges::all_of(list, FitsInt32);
+    for (const int64_t x : list) fits ? attr.add_ints(static_cast<int>(x)) : attr.add_longs(x);
+    return fits ? kInts : kLongs;
   }
   AttrType operator()(const Reals& list) const {
-    const bool narrow = std::ranges::all_of(list, FitsFloat);
+    const bool fits = std::ranges::all_of(list, FitsFloat);
     for (const double x : list) {
-      narrow ? attr.add_floats(static_cast<float>(x)) : attr.add_float64s(x);
+      fits ? attr.add_floats(static_cast<float>(x)) : attr.add_float64s(x);
     }
-    return narrow ? kFloats : kFloat64s;
+    return fits ? kFloats : kFloat64s;
   }
   AttrType operator()(const Strings& list) const {
     for (const std::string& text : list) attr.add_strings(text);
     return kStrings;
+  }
+  AttrType operator()(const Constant& /*tensor*/) const {
+    Fail(ErrorType::kUnimplemented, "a ProgramDesc cannot hold a tensor as an attribute");
   }
 };
 
@@ -224,38 +226,11 @@ void ToWire(const VarDesc& var, wire::VarDesc& saved) {
   dense.mutable_tensor()->mutable_dims()->Add(var.dims.begin(), var.dims.end());
 }
 
-// Calls `visit(number, bytes)` for each field that holds bytes, as far as the message is sound.
-template <typename Visit>
-void ForEachNestedField(std::string_view message, const Visit& visit) {
-  using Format = google::protobuf::internal::WireFormatLite;
-  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(message.data()),
-                                            static_cast<int>(message.size()));
-  while (const uint32_t tag = in.ReadTag()) {
-    int size = 0;
-    if (Format::GetTagWireType(tag) != Format::WIRETYPE_LENGTH_DELIMITED) {
-      if (!Format::SkipField(&in, tag)) return;
-    } else if (in.ReadVarintSizeAsInt(&size) && in.Skip(size)) {
-      visit(Format::GetTagFieldNumber(tag), message.substr(in.CurrentPosition() - size, size));
-    } else {
-      return;
-    }
-  }
-}
-
-// Before parsing, which takes hundreds of bytes for an entry that takes two in the file.
 void RequireWithinLimits(std::string_view bytes) {
   constexpr int64_t kMaxBlocks = 100'000;
-  constexpr int64_t kMaxOps = 2'000'000;
-  constexpr int64_t kMaxVariables = 8'000'000;
-  Require(bytes.size() <= INT_MAX, "a program cannot be larger than 2 GiB");
-  const auto counter = [](const char* what, int64_t limit) {
-    return [=, count = int64_t{0}]() mutable {
-      Require(++count <= limit, "the program has more than the limit of {} {}", limit, what);
-    };
-  };
-  auto count_block = counter("blocks", kMaxBlocks);
-  auto count_op = counter("ops", kMaxOps);
-  auto count_variable = counter("variables", kMaxVariables);
+  EntryCounter count_block("blocks", kMaxBlocks);
+  EntryCounter count_op("ops", kMaxStoredOps);
+  EntryCounter count_variable("variables", kMaxStoredValues);
   ForEachNestedField(bytes, [&](int field, std::string_view block) {
     if (field != wire::ProgramDesc::kBlocksFieldNumber) return;
     count_block();

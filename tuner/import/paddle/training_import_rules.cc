@@ -1,5 +1,7 @@
 // The ops that mixed precision, recomputation, clipping and gradient merge add to a program.
 
+#include "graph/contents.h"
+#include "ops/constant/constant.h"
 #include "tuner/import/paddle/import_rules.h"
 
 namespace shakedown {
@@ -82,10 +84,29 @@ OpImport::Slots SetWholeTensor(OpImport& op) {
   return {{"Out", {op.Emit("fill_any_like", {{"X", input}}, {{"value", values.front()}})}}};
 }
 
+// A list of numbers would be copied with the program, so a long one becomes a shared tensor.
+OpImport::Slots SharedConstant(OpImport& op) {
+  const OpDef& def = op.builder().registry().Get("assign_value");
+  const Op listed{.def = &def,
+                  .attributes = CompleteAttributes(def, AttributesThatMatter(op.desc(), def))};
+  const OpView view(op.builder().program(), listed);
+  const TensorType type = TypeFromAttributes(view);
+  HostTensor tensor = ConstantElements(view, type.dtype);
+  if (type.elements() > kMaxKnownElements && tensor.type.elements() == type.elements()) {
+    for (const auto& [name, empty] : def.defaults) {
+      if (name.ends_with("values")) op.Set(name, empty);
+    }
+    tensor.type = type;
+    op.Set("tensor", Constant(std::move(tensor)));
+  }
+  return op.As(def.name);
+}
+
 }  // namespace
 
 void AddTrainingImportRules(ImportRules& rules) {
   for (const char* type : {"sgd", "momentum", "adam", "adamw"}) rules[type] = UpdateParameter;
+  rules["assign_value"] = SharedConstant;
   rules["seed"] = SeedValue;
   rules["dropout"] = SeededDropout;
   rules["clip_by_norm"] = ClipByNorm;

@@ -1,38 +1,13 @@
 #include "tuner/import/paddle/weights.h"
 
 #include <algorithm>
-#include <cmath>
-#include <unordered_map>
-
-#include "graph/builder.h"
 
 namespace shakedown {
-namespace {
 
-using Variables = std::map<std::string, const VarDesc*>;
-
-Variables PersistableTensors(const ProgramDesc& program) {
-  Variables variables;
-  for (const BlockDesc& block : program.blocks) {
-    for (const VarDesc& var : block.vars) {
-      if (var.persistable && var.dtype) variables.emplace(var.name, &var);
-    }
-  }
-  return variables;
-}
-
-// Keeps activations near unit size: matrices are [in, out], and filters [out, in, height, width].
-std::pair<double, double> UsualRange(const Shape& shape) {
-  if (shape.size() < 2) return {-0.1, 0.1};
-  const int64_t inputs = shape.size() == 2 ? shape[0] : Elements(shape) / shape[0];
-  const double bound = std::sqrt(3 / static_cast<double>(inputs));
-  return {-bound, bound};
-}
-
-}  // namespace
-
-SavedWeights::SavedWeights(const fs::path& path, const ProgramDesc& program, bool may_hold_none) {
-  Variables variables = PersistableTensors(program);
+SavedWeights::SavedWeights(const fs::path& path, const std::vector<DeclaredVariable>& declared,
+                           bool may_hold_none) {
+  std::map<std::string, const DeclaredVariable*> variables;
+  for (const DeclaredVariable& variable : declared) variables.emplace(variable.name, &variable);
   if (fs::is_directory(path)) {
     for (const auto& [name, var] : variables) {
       const fs::path file = PathInside(path, name);
@@ -60,40 +35,16 @@ SavedWeights::SavedWeights(const fs::path& path, const ProgramDesc& program, boo
   }
 
   for (const auto& [name, record] : records_) {
-    const TensorType declared{DTypeOfCode(variables[name]->dtype.value()), variables[name]->dims};
-    const bool dynamic = std::ranges::count(declared.shape, -1) > 0;
-    Require(dynamic || declared.Holds(record.type), "{} has {} as {}, but the program declares {}",
-            path.string(), name, ToString(record.type), ToString(declared));
+    const TensorType type{DTypeOfCode(variables[name]->dtype), variables[name]->shape};
+    const bool dynamic = std::ranges::count(type.shape, -1) > 0;
+    Require(dynamic || type.Holds(record.type), "{} has {} as {}, but the program declares {}",
+            path.string(), name, ToString(record.type), ToString(type));
   }
 }
 
 std::vector<WeightRecord> SavedWeights::Open(const fs::path& file) {
   const Mapping& mapping = files_.emplace_back(Mapping::OfFile(file));
   return Within(file.string(), [&] { return ParseWeights(mapping.text()); });
-}
-
-Program SyntheticStartup(const Program& main, const OpRegistry& registry) {
-  std::unordered_map<ValueId, std::pair<double, double>> typical;
-  ForEachOp(main.ops, [&](const Op& op) {
-    for (size_t slot = 0; slot < op.inputs.size(); ++slot) {
-      const auto& range = op.def->inputs[slot].typical;
-      if (range && !op.inputs[slot].empty()) typical.emplace(op.inputs[slot].front(), *range);
-    }
-  });
-
-  Builder builder(registry);
-  for (const State& state : main.state) {
-    if (state.in == kNoValue) continue;
-    const TensorType& type = main.type(state.in);
-    Attributes attributes = {{"shape", type.shape}, {"dtype", Code(type.dtype)}};
-    if (IsFloat(type.dtype)) {
-      const auto [low, high] = typical.try_emplace(state.in, UsualRange(type.shape)).first->second;
-      attributes.insert({{"min", low}, {"max", high}});
-    }
-    builder.Store(state.name, builder.Emit(IsFloat(type.dtype) ? "uniform_random" : "fill_constant",
-                                           {}, attributes));
-  }
-  return std::move(builder).Finish();
 }
 
 }  // namespace shakedown

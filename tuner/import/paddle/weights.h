@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "base/files.h"
-#include "graph/program.h"
-#include "tuner/import/paddle/program_desc.h"
+#include "graph/serialization.h"
 #include "tuner/import/paddle/weight_file.h"
 
 namespace shakedown {
@@ -17,7 +16,8 @@ class SavedWeights {
   SavedWeights() = default;
   // `path` is a folder with a file per variable, or one file that holds, in the order of their
   // names, either all the persistable variables or just the parameters. Types are checked.
-  SavedWeights(const fs::path& path, const ProgramDesc& program, bool may_hold_none = false);
+  SavedWeights(const fs::path& path, const std::vector<DeclaredVariable>& declared,
+               bool may_hold_none = false);
 
   const std::map<std::string, WeightRecord>& by_name() const { return records_; }
 
@@ -27,8 +27,5 @@ class SavedWeights {
   std::vector<Mapping> files_;
   std::map<std::string, WeightRecord> records_;
 };
-
-// A startup program that gives plausible values to all the state that `main` reads.
-Program SyntheticStartup(const Program& main, const OpRegistry& registry);
 
 }  // namespace shakedown

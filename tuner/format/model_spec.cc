@@ -1,0 +1,15 @@
+#include "tuner/format/model_spec.h"
+
+#include <algorithm>
+#include "base/files.h"
+
+namespace shakedown {
+
+bool IsModelPath(const std::string& name) {
+  if (std::ranges::count(BuiltInModels(), name) > 0) return false;
+  std::error_code unreadable;
+  return name.find('/') != std::string::npos || name.ends_with(".json") ||
+         fs::exists(name, unreadable);
+}
+
+}  // namespace shakedown

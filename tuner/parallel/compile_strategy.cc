@@ -1,0 +1,120 @@
+#include "tuner/parallel/compile_strategy.h"
+
+#include <numeric>
+#include "graph/op_view.h"
+
+namespace shakedown {
+
+namespace {
+
+using TensorMode = Strategy::TensorMode;
+
+void CheckHeads(const Program& forward, const Strategy& strategy) {
+  for (const Op& op : forward.ops) {
+    if (!op.Is(Trait::kAttention)) continue;
+    const int64_t heads = OpView(forward, op).Dims("Q")[2];
+    if (strategy.tp_mode == TensorMode::k1d) {
+      Require(heads % strategy.tp == 0, "heads {} is not divisible by tp {}", heads, strategy.tp);
+    }
+    Require(heads % strategy.side() == 0,
+            "heads {} is not divisible by {}, the side of the grid of tp {}", heads,
+            strategy.side(), strategy.tp);
+  }
+}
+
+// Ranks that talk most are neighbours. A 2D grid is an axis of rows, which shards the batch and the
+// flat weights, and one of columns. 2.5D adds a depth that shards only the batch, and 3D a second
+// axis of columns.
+DeviceMesh MeshOf(const Strategy& strategy) {
+  const int64_t side = strategy.side();
+  return DeviceMesh({{"dp", strategy.dp},
+                     {"tp_depth", strategy.tp_depth},
+                     {"tp_row", strategy.tp_mode == TensorMode::k1d ? 1 : side},
+                     {"tp", side},
+                     {"tp_second", strategy.tp_mode == TensorMode::k3d ? side : 1}});
+}
+
+int64_t CountMicroBatches(const Strategy& strategy, const DeviceMesh& mesh, int64_t batch_size) {
+  Require(batch_size % strategy.dp == 0, "batch size {} is not divisible by dp {}", batch_size,
+          strategy.dp);
+  const int64_t share = batch_size / strategy.dp;
+  const int64_t at_once = strategy.micro_batch > 0 ? strategy.micro_batch : share;
+  Require(share % at_once == 0, "a replica's batch of {} is not divisible by micro_batch {}", share,
+          at_once);
+  const int64_t shards = strategy.tp_depth * mesh.Axis("tp_row").size * mesh.Axis("tp_second").size;
+  Require(at_once % shards == 0,
+          "the grid of tp {} cuts a batch in {}, and a replica takes {} sample(s) at a time",
+          strategy.tp, shards, at_once);
+  return share / at_once;
+}
+
+WeightSharding WeightShardingOf(TensorMode mode) {
+  if (mode == TensorMode::k1d) return {.columns_for_shared_input = true};
+  // Between two pairs of layers, a 3D grid shards the samples.
+  if (mode == TensorMode::k3d) return {.scatter_dimension = 0};
+  return {
+      .pairs_columns_with_rows = false, .scatter_dimension = -1, .gathers_again_in_backward = true};
+}
+
+std::vector<AxisSharding> PartitioningOf(const Strategy& strategy, const DeviceMesh& mesh,
+                                         const Model& model) {
+  using enum AxisSharding::Kind;
+  decltype(AxisSharding::annotations) by_samples;
+  for (const ValueId feed : model.forward.feeds) {
+    const Shape& shape = model.forward.type(feed).shape;
+    if (!shape.empty() && shape[0] == model.batch_size)
+      by_samples[model.forward.name(feed)] = Placement::Shard(0);
+  }
+  std::vector<AxisSharding> axes;
+  for (const char* name : {"dp", "tp_depth", "tp_row"})
+    axes.push_back({mesh.Axis(name), kData, by_samples});
+  axes.push_back({MicroBatchAxis(CountMicroBatches(strategy, mesh, model.batch_size)), kMicroBatch,
+                  by_samples});
+  axes.push_back({mesh.Axis("tp"), kTensor, {}, WeightShardingOf(strategy.tp_mode)});
+  axes.push_back({mesh.Axis("tp_second"),
+                  kTensor,
+                  {},
+                  WeightSharding{.starts_with_rows = true, .scatter_dimension = 0}});
+  std::erase_if(axes, [](const MeshAxis& axis) { return axis.size == 1; });
+  return axes;
+}
+
+// A grid's rows always shard the weights, and ZeRO then shards each row's shard.
+std::vector<ParameterSharding> ParameterShardingOf(const Strategy& strategy,
+                                                   const DeviceMesh& mesh) {
+  ParameterSharding rows{mesh.Axis("tp_row")};
+  rows.reshards_after_forward = strategy.tp_mode != TensorMode::k3d;
+  std::vector<ParameterSharding> axes = {rows};
+  if (strategy.zero > 0) {
+    ParameterSharding& zero = axes.emplace_back(ParameterSharding{mesh.Axis("dp")});
+    zero.gathers_once = strategy.zero < 3;
+    zero.reshards_after_forward = strategy.zero == 3;
+    zero.scatters_after_accumulation = strategy.zero == 1;
+  }
+  std::erase_if(axes, [](const MeshAxis& axis) { return axis.size == 1; });
+  return axes;
+}
+
+}  // namespace
+
+ParallelPlan CompileStrategy(const Strategy& strategy, const Model& model) {
+  const DeviceMesh mesh = MeshOf(strategy);
+  const auto stages = static_cast<int>(strategy.pp);
+  ParallelPlan plan{.mesh = mesh,
+                    .partitioning = PartitioningOf(strategy, mesh, model),
+                    .parameter_sharding = ParameterShardingOf(strategy, mesh),
+                    .offload = strategy.offload,
+                    .rank_of_stage = std::vector<int>(stages),
+                    .schedule =
+                        [stages](int rank, int64_t micro_batches) {
+                          return OneForwardOneBackward(rank, stages, micro_batches);
+                        },
+                    .recompute_segments = strategy.recompute,
+                    .precision = strategy.precision,
+                    .decomposes_norms = mesh.Axis("tp_row").size > 1};
+  std::iota(plan.rank_of_stage.begin(), plan.rank_of_stage.end(), 0);
+  CheckHeads(model.forward, strategy);
+  return plan;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,19 @@
+#include "tuner/parallel/parallel_plan.h"
+
+#include <algorithm>
+#include "ops/collective/collective.h"
+
+namespace shakedown {
+
+MeshAxis MicroBatchAxis(int64_t micro_batches) {
+  return {"micro_batch", micro_batches, kMicroBatchGroup};
+}
+
+int ParallelPlan::pipeline_ranks() const { return std::ranges::max(rank_of_stage) + 1; }
+
+int64_t ParallelPlan::micro_batches() const {
+  const auto axis = std::ranges::find_if(partitioning, &AxisSharding::accumulates);
+  return axis == partitioning.end() ? 1 : axis->size;
+}
+
+}  // namespace shakedown
