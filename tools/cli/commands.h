@@ -1,10 +1,13 @@
+// The subcommands of `shakedown`. Each takes the arguments after its name and returns the exit
+// status. A command may also throw, with UsageError for a bad command line, and the caller must
+// report that error.
+
 #pragma once
 
 #include "graph/attribute.h"
 
 namespace shakedown {
 
-// Each takes the arguments after its name and returns the exit status.
 int PackCommand(const Strings& arguments);
 int ReplayCommand(const Strings& arguments);
 int InspectCommand(const Strings& arguments);

@@ -1,3 +1,7 @@
+// Declares and parses the flags of one command, and prints its help. Flag names are spelled with
+// underscores, and dashes are accepted too. Setters, switches and positionals refer to the caller's
+// variables, which must be alive when Parse runs.
+
 #pragma once
 
 #include <functional>
@@ -11,7 +15,6 @@
 
 namespace shakedown {
 
-// The flags of one command. Names are spelled with underscores, and dashes are accepted too.
 class Flags {
  public:
   // Takes a flag's value, and throws Error if it is not a good one.

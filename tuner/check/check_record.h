@@ -32,7 +32,7 @@ struct Answers {
 // What follows from the programs alone, and so is the same on every machine.
 struct PlanFigures {
   int ranks = 0;
-  // Of the hungriest rank, with what it offloads, and without the kernels' workspace.
+  // Of the rank that needs the most, with what it offloads, and without the kernels' workspace.
   int64_t memory_bytes = 0;
   // These two are of one step, over all ranks.
   double flops = 0;

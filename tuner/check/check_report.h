@@ -1,3 +1,6 @@
+// Formats the outcome of `shakedown check` for a terminal, as JSON, and as JUnit XML. The functions
+// only return text, which the caller prints or saves.
+
 #pragma once
 
 #include "tuner/check/check.h"

@@ -51,8 +51,8 @@ double Estimator::BytesOf(const Strategy& s, double samples, double micro_batche
                                                                          : ElementBytes(s);
   const double state = own * (master / (s.zero > 0 ? dp : 1) + 4 / (s.zero > 1 ? dp : 1) + working);
 
-  // About half of what forward makes is kept for backward. In 1D every rank has all of what passes
-  // between blocks, in fp32, and of what the norms make of it.
+  // About half of the activations are saved for the backward pass. In 1D tensor parallelism the
+  // activations between blocks, which are fp32, and the outputs of the norms are replicated.
   const bool line = s.tp_mode == Strategy::TensorMode::k1d;
   const double between = 4 * boundary_ * blocks_ / (line ? 1 : Real(s.tp));
   const double inside =

@@ -1,3 +1,7 @@
+// Estimates a strategy's memory per rank and its throughput from a few sums over the forward
+// program, without parallelizing it. The figures are rough. They serve only to choose, among
+// thousands of strategies, the few that are worth planning exactly.
+
 #pragma once
 
 #include "tuner/cost/hardware.h"
@@ -11,8 +15,6 @@ struct Estimate {
   double samples_per_second = 0;
 };
 
-// Rough figures from a few sums over the forward program, to choose among thousands of strategies
-// the few that are worth planning.
 class Estimator {
  public:
   // The arguments must outlive it.
@@ -29,7 +31,8 @@ class Estimator {
   const Hardware& hardware_;
   double parameters_ = 0;
   double blocks_ = 0;
-  // The rest is for one sample. Elements that pass from block to block, and all that are made.
+  // The rest is per sample. The first two count the elements that cross a block boundary, and all
+  // activation elements.
   double boundary_ = 0;
   double activations_ = 0;
   double matmul_flops_ = 0;

@@ -1,3 +1,7 @@
+// Describes the hardware as the cost model sees it: what it takes to predict a step's time and
+// whether the step fits in memory. A description is built in, read from a JSON file, or measured
+// (machine.h). All rates are per device and per second.
+
 #pragma once
 
 #include <map>
@@ -7,7 +11,6 @@
 
 namespace shakedown {
 
-// What it takes to predict a step's time and whether it fits. Rates are for one device, per second.
 struct Hardware {
   struct Link {
     // For each hop of a collective.
@@ -21,10 +24,10 @@ struct Hardware {
   std::string device = "cuda";
   // What a rank's arena may take.
   int64_t memory_bytes = 0;
-  // As large matmuls reach them.
+  // The FLOP/s that large matmuls achieve.
   double fp32_flops = 0;
   double half_precision_flops = 0;
-  // Of those, for attention's FLOPs that are not masked.
+  // The fraction of those rates that attention achieves, counting only its unmasked FLOPs.
   double attention_share = 1;
   double memory_bytes_per_second = 0;
   // Where an op was measured to move its tensors at another rate.
@@ -40,7 +43,7 @@ struct Hardware {
   int64_t threads = 1;
   double ranks_per_core = 1;
 
-  // Those of its file that mean nothing here, which may be slips.
+  // The keys in the file that are not recognized, which may be typos.
   Strings ignored_keys;
 
   // A built-in name, or a JSON file.
@@ -50,8 +53,8 @@ struct Hardware {
 
 std::string ToJson(const Hardware& hardware);
 
-// Of a GPU's free memory, what the libraries' kernels and NCCL's buffers take, and a share to
-// spare.
+// The free GPU memory that is left for the arena, after the libraries' kernels, NCCL's buffers and
+// a safety margin.
 int64_t UsableGpuBytes(int64_t free_bytes);
 
 }  // namespace shakedown

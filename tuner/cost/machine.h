@@ -1,3 +1,7 @@
+// Probes the machine that a search runs on, which is this host or the hosts that the settings'
+// launcher reaches. The result is the hardware description and the rank count that the planner
+// uses. Probe must be called before the process starts any thread.
+
 #pragma once
 
 #include <optional>
@@ -8,7 +12,6 @@
 
 namespace shakedown {
 
-// This host, or those of the settings' launcher, as a search sees them.
 struct Machine {
   // With the memory that is free now, less the headroom, or the settings' limit if that is lower.
   Hardware hardware;

@@ -107,7 +107,8 @@ double SecondsOf(const Program& program, const GroupMap& groups, const Hardware&
                        : op.Is(Trait::kCollective) ? communicated
                        : copies                    ? copied
                                                    : computed;
-      // The memory that a fetch fills is free only once the ops before it have run.
+      // An all-gather or a copy cannot start early, since the memory that it fills is free only
+      // once the ops before it have run.
       start = stream = std::max({start, stream, computed}) + seconds;
     }
     for (const ValueId output : Flatten(op.outputs)) ready[output] = start;

@@ -1,3 +1,7 @@
+// Holds what `shakedown doctor` finds on a host (the build, processors, libraries and self-tests),
+// and formats it as text and JSON. OfMachine queries the GPU driver from a child process, so a
+// driver that hangs cannot hang the caller.
+
 #pragma once
 
 #include <string>
@@ -7,7 +11,6 @@
 
 namespace shakedown {
 
-// What `doctor` finds on this machine.
 struct Diagnosis {
   std::string build;
   std::string cpu;

@@ -1,3 +1,9 @@
+// A trial context holds all that one rank needs to run: its programs, process groups, sharding
+// specs, pipeline schedule and dataset. This header reads and writes contexts in the format of
+// context.proto, which explains the fields. Serialize writes the current version, and
+// ParseOurContext refuses a file that is truncated, malformed or newer. A context may come from a
+// stranger, so its paths must go through the checks below.
+
 #pragma once
 
 #include <string>
@@ -30,7 +36,6 @@ struct ProgramDescExtras {
   bool operator==(const ProgramDescExtras&) const = default;
 };
 
-// All that one rank needs to run. context.proto explains the fields.
 struct TrialContext {
   std::string main_program;
   std::string startup_program;

@@ -1,3 +1,8 @@
+// A manifest records the files that Shakedown wrote in a folder, which are the only ones that it
+// may replace or delete there. Names are paths inside the folder. The record lists files and
+// symbolic links, never folders, and nothing that is reached through a link is ours. The record is
+// read once, so a caller that shares the folder must take its lock first.
+
 #pragma once
 
 #include <set>
@@ -9,11 +14,6 @@
 
 namespace shakedown {
 
-// The record of the files that Shakedown wrote in a folder, which are the only ones that it may
-// replace or delete there. Names are paths inside the folder. The record lists files and symbolic
-// links, never folders, and nothing that is reached through a link is ours.
-//
-// It is read once, so a caller that shares the folder takes its lock first.
 class Manifest {
  public:
   static constexpr const char* kFileName = ".shakedown-manifest";

@@ -1,6 +1,7 @@
-#pragma once
+// Keeps a trial from overwriting a user's file with its result or a rank's log. A trial writes
+// those without a manifest, so they are recognized by their contents. Nothing here changes a file.
 
-// A trial writes its result and logs without a manifest, so they are recognized by their contents.
+#pragma once
 
 #include "base/files.h"
 

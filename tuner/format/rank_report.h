@@ -1,3 +1,8 @@
+// A rank report holds one rank's measurements and says how that rank ended. A worker passes it to
+// its supervisor, and the reports of all ranks are aggregated into the trial's result. Its
+// serialized form has no version, so it may pass between the processes of one run but must not be
+// kept.
+
 #pragma once
 
 #include <map>
@@ -14,7 +19,7 @@ struct GradientDigest {
   double norm = 0;
   // Dot products with fixed random vectors in [-1, 1), drawn by the element's global index.
   std::vector<double> projections;
-  // The same dot products, each in parts. See runtime/digest.h.
+  // The same dot products, each as several partial sums. See runtime/digest.h.
   std::vector<double> sketch;
 };
 using Digest = std::map<std::string, GradientDigest>;
@@ -36,7 +41,6 @@ struct BadValue {
   Strings saved_inputs;
 };
 
-// What one rank has to say about a run.
 struct RankReport {
   enum class Ending {
     kFinished,
@@ -90,7 +94,6 @@ struct RankReport {
   void SetFailure(const Error& error, Ending how = Ending::kFailed);
 };
 
-// For passing between the processes of one run, not for keeping.
 std::string Serialize(const RankReport& report);
 RankReport ParseRankReport(std::string_view bytes);
 

@@ -1,3 +1,8 @@
+// A trial's result holds the measurements of all its ranks, the cause of a failure, and what it
+// takes to repeat the run. This header writes and reads it as result.json, whose keys
+// docs/formats.md explains. ParseResult throws for text that is not a result, or whose schema is
+// newer than kResultVersion.
+
 #pragma once
 
 #include <optional>
@@ -33,7 +38,6 @@ struct Recurrence {
   std::string explanation;
 };
 
-// The verdict on a run, as in result.json. docs/formats.md explains the keys.
 struct TrialResult {
   std::optional<ErrorType> error_type;
   std::string error_message;
@@ -48,7 +52,8 @@ struct TrialResult {
   // This one counts recomputation too.
   double hardware_tflops_per_second = -1;
 
-  // At the end, and the updates that overflow cancelled. They stay so without loss scaling.
+  // The final loss scale, and the number of steps whose update was skipped for overflow. Without
+  // loss scaling they keep these defaults.
   double loss_scale = 1;
   int64_t skipped_steps = 0;
 
@@ -64,7 +69,7 @@ struct TrialResult {
   int world_size = 1;
   int64_t batch_size = 0;
   int64_t parameter_count = 0;
-  // Of the hungriest rank.
+  // Of the rank that needs the most memory.
   MemoryBreakdown memory;
   int64_t host_peak_bytes = 0;
   // Before the arena was allocated.

@@ -1,3 +1,7 @@
+// Run settings say how to run a trial, such as its timing window, device and timeouts, while the
+// context says what it runs. A setting reaches the ranks only through its flag, which run_flags.h
+// declares. `launcher` has no such flag, since only the command that starts the ranks reads it.
+
 #pragma once
 
 #include <cstdint>
@@ -10,7 +14,6 @@
 
 namespace shakedown {
 
-// How to run a trial, as opposed to what it runs. run_flags.h declares the flag of each member.
 struct RunSettings {
   static constexpr int64_t kMaxSteps = 10'000'000;
   using Fetches = std::vector<std::pair<std::string, std::string>>;

@@ -9,7 +9,7 @@
 namespace shakedown {
 namespace {
 
-// One cut, which keeps the elements [first, last) of every row.
+// One DimShard, which keeps the elements [first, last) of every row.
 struct Level {
   int64_t row = 0;
   int64_t first = 0;
@@ -18,7 +18,7 @@ struct Level {
   int64_t shard_row = 0;
 };
 
-// `run.in_shard` counts in the tensor that the first of `levels` cuts.
+// `run.in_shard` is an offset in the tensor that the first of `levels` shards.
 void Descend(std::span<const Level> levels, const ShardRun& run,
              const std::function<void(const ShardRun&)>& visit) {
   if (levels.empty()) return visit(run);

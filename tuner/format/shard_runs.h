@@ -1,3 +1,7 @@
+// Maps a range of a global tensor's elements to the contiguous runs that one rank's shard holds of
+// it. With it a caller can assemble a sharded tensor piece by piece, without holding all of it.
+// Offsets count elements in row-major order, and the sharding spec must be valid for its shape.
+
 #pragma once
 
 #include <cstdint>
@@ -7,14 +11,14 @@
 
 namespace shakedown {
 
-// Elements that are consecutive both in a whole tensor and in one rank's shard of it.
+// Elements that are consecutive both in the global tensor and in one rank's shard of it.
 struct ShardRun {
   int64_t in_whole = 0;
   int64_t in_shard = 0;
   int64_t count = 0;
 };
 
-// Visits the runs that a rank holds of the whole tensor's elements [begin, end). They come in
+// Visits the runs that a rank holds of the global tensor's elements [begin, end). They come in
 // rising order of both offsets, and skip the shard's padding.
 void ForEachShardRun(const ShardingSpec& sharding, const PositionIn& position, int64_t begin,
                      int64_t end, const std::function<void(const ShardRun&)>& visit);

@@ -14,7 +14,7 @@ Shape After(const DimShard& shard, const Shape& shape) {
   return part;
 }
 
-// Calls copy(offset in the whole, offset in the part, bytes) for each stretch that they share.
+// Calls copy(global offset, offset in the shard, bytes) for each contiguous run of the shard.
 template <typename Copy>
 void ForEachRun(const DimShard& shard, const TensorType& whole, int64_t position,
                 const Copy& copy) {

@@ -1,3 +1,9 @@
+// A sharding spec says how the ranks of a pipeline stage hold a variable of the serial program.
+// Along each process group the variable is sharded, partial or replicated, as a DTensor is along a
+// mesh axis. All shards have the same size, and are padded with zeros where a dimension does not
+// divide. The functions convert host tensors between the global tensor and one rank's shard, with
+// no communication.
+
 #pragma once
 
 #include <functional>
@@ -11,7 +17,7 @@
 
 namespace shakedown {
 
-// The members of a group each take an equal run of one dimension, padded with zeros at its end.
+// Shards one dimension equally over the members of a process group, padded with zeros at its end.
 struct DimShard {
   // The tensor is flattened first.
   static constexpr int kFlat = -1;
@@ -19,10 +25,10 @@ struct DimShard {
   int dimension = 0;
   int64_t group_id = 0;
   int64_t parts = 1;
-  // Of each run.
+  // The length of each shard along the dimension, with its padding.
   int64_t size = 0;
 
-  // The shape that is cut, given the tensor's.
+  // The shape to which the sharding applies, given the tensor's own.
   Shape Before(const Shape& shape) const {
     return dimension == kFlat ? Shape{Elements(shape)} : shape;
   }
@@ -31,30 +37,29 @@ struct DimShard {
   bool operator==(const DimShard&) const = default;
 };
 
-// How the ranks of a stage hold a variable of the serial program. Along any ring that is not named
-// here, they have copies.
+// The variable is replicated along any process group that is not named here.
 struct ShardingSpec {
   Shape shape;
   // In the order in which they apply.
   std::vector<DimShard> shards;
-  // Along these rings each has a term of a sum.
+  // Along these process groups each rank holds a partial value, and the variable is their sum.
   Ints partial_groups;
 
   bool Names(int64_t group_id) const;
   bool operator==(const ShardingSpec&) const = default;
 };
 
-// By name. Every rank has all of a variable that is not listed.
+// By name. A variable that is not listed is replicated.
 using ShardingSpecs = std::map<std::string, ShardingSpec, std::less<>>;
 
-// A rank's position in a ring.
+// A rank's position in a process group.
 using PositionIn = std::function<int64_t(int64_t group_id)>;
 
 HostTensor LocalShard(HostTensor whole, const ShardingSpec& sharding, const PositionIn& position);
-// The whole tensor with the part in its place, and zeros around it.
+// The global tensor with this rank's shard in its place, and zeros elsewhere.
 HostTensor ZeroPadToGlobal(HostTensor part, const ShardingSpec& sharding,
                            const PositionIn& position);
-// Where the elements of a part, which has that many, are in the whole tensor.
+// Maps the elements of a shard, which has `elements` of them, to their places in the global tensor.
 ShardIndex IndexOfShard(int64_t elements, const ShardingSpec& sharding, const PositionIn& position);
 
 }  // namespace shakedown

@@ -1,3 +1,8 @@
+// The staging folder is where `train` and its ranks exchange checkpoints, so all their hosts must
+// see it. Rank 0 writes a draft, syncs it, and stages it by renaming it. `train` then commits it to
+// the experiment's folder, or the next run does if `train` was killed first. The ranks therefore
+// change nothing outside this folder, even if they outlive `train`.
+
 #pragma once
 
 #include <cstdint>
@@ -28,11 +33,6 @@ struct CheckpointPlan {
   double every_seconds = 0;
 };
 
-// The folder through which `train` and its ranks exchange checkpoints, on any number of hosts.
-//
-// Rank 0 writes a draft, syncs it, and stages it by renaming it. `train` then commits it to the
-// experiment's folder, or the next run does if `train` was killed first. So the ranks change
-// nothing outside this folder, even if they outlive `train`.
 class StagingFolder {
  public:
   explicit StagingFolder(fs::path path) : path_(std::move(path)) {}

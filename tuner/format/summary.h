@@ -1,3 +1,6 @@
+// Formats a trial's result for a terminal, and a command's early failure as JSON. That JSON has the
+// keys of result.json, so a script can read both in one way.
+
 #pragma once
 
 #include <string>

@@ -29,7 +29,7 @@ std::optional<Address> RendezvousAddress(const std::string& wish,
           "--rendezvous launcher needs MASTER_ADDR and MASTER_PORT, or PADDLE_MASTER, from the "
           "launcher of these ranks; give HOST:PORT");
   Address address = Address::Parse(launch->address);
-  // The launcher listens on its own.
+  // The launcher's own rendezvous takes the port that it names.
   ++address.port;
   return address;
 }
@@ -43,7 +43,7 @@ std::optional<Address> WithToken(std::optional<Address> address, const std::stri
   return address;
 }
 
-// What may be the trial's own when this rank's context cannot say.
+// Adds the files that may belong to the trial, for when this rank's context cannot be read.
 void AddPossibleInputs(const fs::path& folder, const fs::path& result_file,
                        std::vector<fs::path>& inputs) {
   const int contexts = CountContexts(folder);

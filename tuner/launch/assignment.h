@@ -19,7 +19,7 @@ struct Assignment {
   TrialContext context;
   fs::path result_file;
   int device_id = 0;
-  // Those that share this host's cores and memory.
+  // The number of ranks that share this host's cores and memory.
   int local_ranks = 1;
   // What tells this run's ranks from another's.
   std::string job;

@@ -22,7 +22,8 @@ namespace {
 
 // Ranks end together, so one that outlives another, or a request to stop, by this much is stuck.
 constexpr double kStragglerSeconds = 10;
-// One that ends with no result was killed. If that was before it joined, the others cannot know.
+// A rank that ends with no result was killed. If that was before the rendezvous, the others cannot
+// know, so they are stopped after this long.
 constexpr double kOrphanedSeconds = 1;
 
 int Execute(Strings words) {
@@ -108,7 +109,7 @@ void RunHere(const fs::path& program, const std::vector<fs::path>& contexts,
   if (const int signal = gate.Wait(0)) watch.signal = signal;
   if (fs::exists(result_file)) return;
 
-  // On a full or read-only disk this says so.
+  // A test write, so that a full or read-only disk is reported as the cause.
   const ScratchFolder probe(FolderOf(result_file), ".shakedown-");
   Within("the trial left no result",
          [&] { WriteFileAtomically(probe.path() / "room", std::string(1 << 16, ' ')); });

@@ -1,3 +1,8 @@
+// Starts a trial's ranks, as child processes on this host or through an external launcher such as
+// torchrun or srun, and waits for their result. A trial that fails is returned as a result with an
+// error, and LaunchRanks throws only if there is no result to read. Under an external launcher, all
+// hosts must see the trial's folder and the result's.
+
 #pragma once
 
 #include <functional>
@@ -16,7 +21,7 @@ void RequireRunnable(const fs::path& program);
 struct Watch {
   // Asked about twenty times a second. Once it says so, the ranks are told to stop.
   std::function<bool()> should_stop;
-  // The one rank that keeps standard error; -1 for none.
+  // The one rank whose standard error is shown; -1 for none.
   int speaker = 0;
   // Is set to the signal that asked this process to stop, if one did.
   int signal = 0;

@@ -1,3 +1,7 @@
+// Follows the file of JSON lines that a running trial's --progress writes. Each step is returned
+// once, in order. The file need not exist yet, and a line that is still being written is left for
+// the next read.
+
 #pragma once
 
 #include <optional>
@@ -19,7 +23,6 @@ struct StepProgress {
 // Such as "loss 0.484996, 0.052 ms a step, device 6.8 KiB, host 7.9 MiB".
 std::string Describe(const StepProgress& step);
 
-// Follows the file that a running trial's --progress writes.
 class ProgressReader {
  public:
   explicit ProgressReader(fs::path file) : file_(std::move(file)) {}

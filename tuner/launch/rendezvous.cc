@@ -31,7 +31,8 @@ Rendezvous::Rendezvous(RunConnection connection, fs::path result_file, int rank,
       result_file_(std::move(result_file)),
       rank_(rank),
       reports_(std::max(world_size, rank + 1)) {
-  // These start to watch, so that the news comes even if the store is lost right after it.
+  // Looking a key up starts to watch it, so that its value arrives even if the store is lost right
+  // after it is set.
   store().Find(kTroubleKey);
   store().Find(RunConnection::kResultKey);
   token_ = store().Claim("token", RandomToken()).value_or("");
@@ -49,8 +50,8 @@ void Rendezvous::Post(const RankReport& report) {
 
 bool Rendezvous::HasJoined(int rank) { return store().MembershipOf(rank) != Membership::kAbsent; }
 
-// In this order, since a rank posts its report before it leaves. Rank 0 hosts a store that can be
-// severed.
+// Membership is checked before the report, since a rank posts its report before it leaves. Rank 0
+// hosts the TCP store, so a severed store means that rank 0 is gone.
 bool Rendezvous::HasVanished(int rank) {
   const bool is_gone = store().IsSevered() && rank == 0;
   return (is_gone ||
@@ -92,7 +93,8 @@ std::string Rendezvous::Publish(const std::function<std::string()>& make_result)
     std::string own = make_result();
     agreed = store().Claim(RunConnection::kResultKey, own);
     if (!agreed) {
-      // A rank that is cut off knows least, and the file may be the others' too.
+      // A rank that has lost the store knows least, so it does not replace a result that the others
+      // may have written to the same file.
       CreateFileAtomically(result_file_, own);
       return own;
     }

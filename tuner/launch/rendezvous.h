@@ -18,7 +18,7 @@ struct RunConnection {
 
   // What must outlive `store`, such as its server.
   std::shared_ptr<void> host;
-  // This rank is a member of it.
+  // This rank is a member of the store, so the others can tell when it leaves.
   std::unique_ptr<Store> store;
   // Opens it again for the rank's worker, which is no member.
   std::function<std::unique_ptr<Store>()> open_store;

@@ -1,3 +1,7 @@
+// Runs a saved trial again, and says whether its recorded outcome recurred. A replay changes no
+// file of the trial, and refuses outputs that would replace one. Losses are compared within a
+// tolerance, since another processor rounds differently.
+
 #pragma once
 
 #include "tuner/format/result.h"
@@ -5,9 +9,9 @@
 
 namespace shakedown {
 
-// Runs every rank of a saved trial without changing any file of it, and compares the outcome with
-// the one on record. The result and the logs go to `out`; if that is empty they are thrown away,
-// unless --check_numerics has saved an op's inputs among them.
+// Runs every rank, and compares the outcome with the one on record. The result and the logs go to
+// `out`; if that is empty they are thrown away, unless --check_numerics has saved an op's inputs
+// among them.
 TrialResult Replay(const SavedTrial& trial, const RunSettings& settings, const fs::path& out);
 
 // The settings that decided the recorded run's outcome, over the defaults.

@@ -9,7 +9,7 @@ namespace {
 
 using Ending = RankReport::Ending;
 
-// How a rank ended, from the likeliest cause of the trouble to a mere echo of it.
+// How a rank ended, from the likeliest cause of a failure to a mere consequence of it.
 enum class Suspicion {
   kFailedAlone,
   kFailedInCollective,

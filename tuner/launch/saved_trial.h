@@ -1,3 +1,6 @@
+// Locates the files of a saved trial, given its folder or one of its contexts. A missing or damaged
+// context is no error here, and is reported by whoever opens it next.
+
 #pragma once
 
 #include <vector>
@@ -6,7 +9,6 @@
 
 namespace shakedown {
 
-// The files of a saved trial.
 struct SavedTrial {
   fs::path folder;
   // By rank. They may be missing or damaged; running them reports that.

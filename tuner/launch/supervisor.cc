@@ -29,7 +29,8 @@ constexpr double kLatePeerSeconds = 2;
 constexpr double kLateTrainerSeconds = 30;
 // The same after a signal, when whoever sent it is waiting.
 constexpr double kSignalledSeconds = 0.4;
-// How long the others leave the verdict to rank 0, so that they do not all read every report.
+// How long the others leave result aggregation to rank 0, so that they do not all read every
+// report.
 constexpr double kDeferringSeconds = 0.15;
 // The least that one tensor of a checkpoint gets to reach the disk. --timeout is meant for ops.
 constexpr double kSavingSeconds = 1800;
@@ -190,7 +191,7 @@ class Supervisor {
       return 0;
     });
     const std::optional<Interruption> interruption = AwaitWorker(worker, heartbeat);
-    // Wherever it stood, it is not the others that hold it up.
+    // A suspended worker is not waiting for its peers, even if it stopped inside a collective.
     const bool suspended = worker.IsSuspended();
     const ChildProcess::Exit exit = worker.Kill();
 
@@ -311,7 +312,7 @@ class Supervisor {
   const Assignment& assignment_;
   const TrialContext& context_;
   const SignalGate& gate_;
-  // Those that run.
+  // The number of ranks that run.
   int ranks_;
   std::optional<Rendezvous> run_;
   bool signalled_ = false;

@@ -1,3 +1,8 @@
+// The supervisor is the parent process of one rank. It joins the rendezvous, runs the worker in a
+// child process, and watches the worker's heartbeat, so that a crash, a stall or a lost peer still
+// ends in a result. SuperviseTrial forks, so it must be called before the process starts any
+// thread.
+
 #pragma once
 
 #include <optional>
@@ -26,9 +31,8 @@ struct TrialRequest {
   bool allows_spares = false;
 };
 
-// Runs one rank in a child process, and returns when the run's result is on disk, however the rank
-// or its peers ended. Returns whether the run succeeded. Throws only where no result can be
-// written. Call it before the process starts any thread.
+// Runs one rank, and returns when the run's result is on disk, however the rank or its peers ended.
+// Returns whether the run succeeded. Throws only where no result can be written.
 bool SuperviseTrial(const TrialRequest& request);
 
 }  // namespace shakedown

@@ -18,7 +18,7 @@ ValueId IntoResidual(ModelBuilder& model, const TransformerSizes& sizes, const s
                        sizes.residual_dropout);
 }
 
-// Queries, keys and values have a projection each, so that each splits by heads.
+// Queries, keys and values have a projection each, so that each can be sharded by heads.
 ValueId Attention(ModelBuilder& model, const TransformerSizes& sizes, const std::string& name,
                   ValueId x) {
   const InModule scope(model, name);

@@ -9,7 +9,8 @@
 namespace shakedown {
 namespace {
 
-// Published models expand by 2.7 to 3.5. A whole factor divides wherever the hidden width does.
+// Published models expand by 2.7 to 3.5. With an integer factor, any tp that divides the hidden
+// width divides the feed-forward width too.
 constexpr TransformerDefaults kLlamaDefaults = {.length = 1024,
                                                 .vocabulary = 32000,
                                                 .expansion = 3,

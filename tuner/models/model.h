@@ -1,3 +1,8 @@
+// A model is what is to be trained: its startup program, and its forward program on the global
+// batch, written for one device with no parallelism. A recipe says how to train it. Parallelize
+// adds the backward pass and the optimizer. A model's programs point into the registry that built
+// them.
+
 #pragma once
 
 #include <optional>
@@ -9,7 +14,7 @@
 
 namespace shakedown {
 
-// How to train it.
+// The optimizer and its hyperparameters.
 struct Recipe {
   // The default for weights that are trained already, which the rate below would damage.
   static constexpr double kFineTuningRate = 5e-5;
@@ -27,7 +32,6 @@ struct Recipe {
   double loss_scale = 4096;
 };
 
-// What is to be trained, on the global batch and for one device.
 struct Model {
   Program startup;
   // Its last output is the loss.

@@ -80,7 +80,7 @@ ValueId Attend(ModelBuilder& model, const TransformerSizes& sizes, ValueId queri
 }
 
 // The mean is over the labels that count, as in PyTorch. Each loss is divided before the sum, so
-// that replicas and micro-batches add up their terms only at the end of the step.
+// that replicas and micro-batches add up their partial values only at the end of the step.
 ValueId MeanCrossEntropy(ModelBuilder& model, ValueId logits, ValueId labels) {
   constexpr int kIgnoredLabel = -100;
   const InModule scope(model, "loss");

@@ -1,3 +1,7 @@
+// Loads one model with its data and weights once, and then drafts a trial of it under any number of
+// strategies. The packer writes no trial; SaveTrial does. The model and the parallel programs that
+// it returns point into the packer's own op registry, so the packer must outlive them.
+
 #pragma once
 
 #include "tuner/import/hugging_face/safetensors.h"
@@ -6,7 +10,6 @@
 
 namespace shakedown {
 
-// One model with its data and weights, to be packed under any number of strategies.
 class ModelPacker {
  public:
   ModelPacker(ModelSource source, PackOptions options, const OpRegistry& registry);

@@ -1,3 +1,7 @@
+// Packs a model, or a program that Paddle saved, as a trial: a folder with a context for each rank
+// and the data and weights that they read. Drafting writes no trial, and SaveTrial checks the draft
+// before it installs the files. The files that a draft names must stay in place until then.
+
 #pragma once
 
 #include <functional>

@@ -40,7 +40,7 @@ struct CutPoint {
   int64_t bytes = 0;
 };
 
-// Between each two layers, the last place where least is alive.
+// Between each two layers, the last place where the fewest bytes of activations are live.
 std::vector<CutPoint> CutPointsOf(const Program& program) {
   const std::vector<bool> activations = Activations(program);
   std::vector<CutPoint> changes(program.ops.size() + 1);
@@ -69,7 +69,8 @@ std::vector<CutPoint> CutPointsOf(const Program& program) {
   return cut_points;
 }
 
-// Those with the fewest tensors, except for any that is much wider than those around it.
+// The cut points with the fewest live tensors, except for any with far more bytes than its
+// neighbours.
 std::vector<CutPoint> Smallest(std::vector<CutPoint> cut_points) {
   if (cut_points.empty()) return cut_points;
   const int64_t fewest = std::ranges::min(cut_points, {}, &CutPoint::count).count;

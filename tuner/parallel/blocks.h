@@ -1,3 +1,9 @@
+// Views a forward program as a chain of blocks, from which pipeline stages and
+// activation-checkpointed segments are made. Blocks meet at cut points, the places between two
+// layers where the fewest activations are live. In a transformer, each attention and each
+// feed-forward layer is a block. The analysis uses only the dataflow and the ops' costs, so it
+// knows no model.
+
 #pragma once
 
 #include <vector>
@@ -6,28 +12,26 @@
 
 namespace shakedown {
 
-// A forward program as a chain of blocks, cut where little is alive between two layers. In a
-// transformer they are each attention and each feed-forward layer.
 struct Blocks {
   // Each block's first op.
   std::vector<int> starts;
-  // Roughly its time.
+  // Roughly proportional to each block's time.
   std::vector<double> costs;
 
-  // It also cuts where more is alive, if there would otherwise be fewer than `wanted`.
+  // Also uses cut points with more live activations, if there would otherwise be fewer than
+  // `wanted` blocks.
   static Blocks Of(const Program& forward, int64_t wanted);
 
   int size() const { return static_cast<int>(starts.size()); }
-  // The first blocks of `count` runs that divide [begin, end), with the dearest as cheap as it can
-  // be.
+  // Groups the blocks [begin, end) into at most `count` contiguous ranges, minimizing the cost of
+  // the costliest. Returns the first block of each range.
   std::vector<int> Balance(int begin, int end, int64_t count) const;
 };
 
 // Marks the values that are computed from both a parameter and a feed.
 std::vector<bool> Activations(const Program& program);
 
-// For each of these ops, which are in order, the activations made before it and used by or after
-// it.
+// For each of these ops, which are in order, the activations that are live just before it.
 std::vector<Values> AliveBefore(const Program& forward, const std::vector<int>& ops);
 
 }  // namespace shakedown

@@ -22,9 +22,9 @@ void CheckHeads(const Program& forward, const Strategy& strategy) {
   }
 }
 
-// Ranks that talk most are neighbours. A 2D grid is an axis of rows, which shards the batch and the
-// flat weights, and one of columns. 2.5D adds a depth that shards only the batch, and 3D a second
-// axis of columns.
+// The ranks that communicate most are neighbours. A 2D grid has a row axis, which shards the batch
+// and the flat weights, and a column axis. 2.5D adds a depth axis that shards only the batch, and
+// 3D a second column axis.
 DeviceMesh MeshOf(const Strategy& strategy) {
   const int64_t side = strategy.side();
   return DeviceMesh({{"dp", strategy.dp},

@@ -5,21 +5,22 @@
 
 namespace shakedown {
 
-// Has the update work on flat shards: of each parameter, of its gradient, and of all that the
-// update keeps or computes in that shape.
+// Rewrites the optimizer update to work on flat shards, as in ZeRO and FSDP: shards of each
+// parameter, of its gradient, and of every state or temporary of that shape.
 class FlatParameters {
  public:
-  // `shards` are the axes that the flat tensors are cut along. With none, nothing is flat.
+  // `shards` are the axes that the flat tensors are sharded along. With none, nothing is flat.
   FlatParameters(const Program& program, std::vector<ParameterSharding> shards);
 
   bool IsFlat(ValueId value) const { return flat_[value]; }
-  // With the padding that makes it divide.
+  // The number of elements, padded to a multiple of the number of shards.
   int64_t PaddedSize(ValueId value) const {
     return RoundUp(source_.type(value).elements(), parts_);
   }
   TensorType LocalType(ValueId value) const;
 
-  // For an op of the update. A sum over a flat tensor is completed where it is needed whole.
+  // Copies an op of the update. A reduction of a flat shard gives a partial value, which is
+  // all-reduced before the first op that needs the global value.
   void Copy(const Op& op, Rewriter& rewriter);
 
  private:

@@ -99,7 +99,7 @@ class StageAssignment {
     });
   }
 
-  // What depends on parameters alone is made again in each stage that needs it.
+  // A value that depends on parameters alone is computed again in each stage that needs it.
   ValueId OfWeights(ValueId value) {
     if (of_weights_.contains(value)) return of_weights_[value];
     Builder& builder = rewriter_.builder();
@@ -183,7 +183,8 @@ Program Autocast(const Program& forward, const OpRegistry& registry, DType preci
     }
     return cast->second;
   };
-  // Weights and constants go along with the activations, and of those the most precise decides.
+  // An op that follows its inputs takes the highest precision among its activations. Weights and
+  // constants are cast to match.
   const auto runs_in_half = [&](const Op& op) {
     if (op.def->precision != Precision::kFollow) return op.Is(Trait::kContraction);
     std::set<DType> dtypes;

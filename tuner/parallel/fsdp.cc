@@ -14,8 +14,8 @@
 namespace shakedown {
 namespace {
 
-// A collective is efficient from a few megabytes on. Small models get smaller ones, so that those
-// in flight stay a small share of the memory.
+// A collective is efficient from a few megabytes on. Small models get smaller buckets, so that the
+// buckets in flight stay a small share of the memory.
 constexpr int64_t kMostBucketBytes = 25 << 20;
 constexpr int64_t kLeastBuckets = 16;
 
@@ -227,8 +227,8 @@ class Fsdp {
   int64_t filled_ = 0;
 };
 
-// Marks the unsharded parameters that are freed after forward, and what is computed from them
-// alone.
+// Marks the unsharded parameters that are freed after the forward pass, and the values that are
+// computed from them alone.
 std::vector<bool> FreedAfterForward(const Program& program, const ParallelPlan& plan) {
   const std::vector<bool> fed = Downstream(program, program.feeds);
   Values unsharded;

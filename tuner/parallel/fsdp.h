@@ -19,8 +19,7 @@ Program ShardParameters(const Program& program, const OpRegistry& registry,
 // pass unshard them again.
 Program ReshardAfterForward(Program program, const OpRegistry& registry, const ParallelPlan& plan);
 
-// Sets `on_host` on the variables that the program's optimizer ops update, as far as `offload`
-// asks.
+// Sets `on_host` on the optimizer's state, and under Offload::kAll on the updated parameters too.
 void MarkOffloaded(Program& program, Offload offload);
 
 }  // namespace shakedown

@@ -9,7 +9,8 @@ namespace {
 
 constexpr char kSamples = 'n';
 
-// Each shard takes its own statistics, and only the gradients of the weights are summed.
+// For batch norm: each shard of the batch takes its own statistics, and only the gradients of the
+// weights are summed.
 void ShardSamples(const OpDef& def, ShardingRule& rule) {
   const bool is_backward = !def.gradient;
   std::erase_if(rule.of_slot, [&](const auto& entry) {
@@ -71,7 +72,7 @@ bool OpSharding::PassesSums() const {
   if (axis_.accumulates() && (op_.Is(Trait::kCollective) || op_.op().role == Role::kOptimize)) {
     return false;
   }
-  // A sum that is needed in full soon is better sent before it is upcast.
+  // A partial value that must soon be reduced is cheaper to reduce before it is upcast.
   const bool upcasts = op_.Is(Trait::kCast) && op_.Type("Out").bytes() > op_.Type("X").bytes();
   return rule_.linear && (axis_.shards_batch() || !upcasts);
 }

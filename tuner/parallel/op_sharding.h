@@ -1,3 +1,7 @@
+// Applies an op's einsum-style sharding rule to one mesh axis. The op runs sharded along one label
+// of its rule, or replicated, or on partial values, and that choice gives the placement of each
+// input and output. An OpSharding refers to its op view and its axis, which must outlive it.
+
 #pragma once
 
 #include "graph/op_view.h"
@@ -5,23 +9,23 @@
 
 namespace shakedown {
 
-// How an op runs along an axis: split along one of its labels, or in one of these two ways.
+// In place of a label: the op runs on replicated inputs, or on partial values.
 constexpr char kReplicatedLabel = '.';
 constexpr char kOnPartialSums = '+';
-// The label of a table's rows and of the scores of a cross-entropy, whose ops must then be told
-// which classes their rank has.
+// The label of an embedding's rows and of a cross-entropy's logits, as in Megatron-LM's vocabulary
+// parallelism. Such an op must be told which classes its rank has.
 constexpr char kClasses = 'v';
 
-// What an op's labels allow along one axis.
 class OpSharding {
  public:
   OpSharding(const OpView& op, const AxisSharding& axis);
 
   const ShardingRule& rule() const { return rule_; }
   bool Allows(char label) const;
-  // Whether it can run on partial sums, given that all its inputs are such.
+  // Whether the op can run on partial values, given that all its inputs are partial.
   bool PassesSums() const;
-  // The label along which a tensor in this slot is split; kWhole if it is not, or has none there.
+  // The label along which a tensor in this slot is sharded; kReplicatedLabel if it is not sharded,
+  // or if the rule has no label for that dimension.
   char LabelOf(std::string_view slot, Placement placement) const;
   bool Has(std::string_view slot, char label) const { return OfInput(slot, label).is_shard(); }
 

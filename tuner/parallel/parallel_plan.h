@@ -37,7 +37,7 @@ struct Placement {
 
 // How an axis shards the weights of matmuls, convolutions and embeddings that have no annotation.
 struct WeightSharding {
-  // A layer whose input is replicated is row-parallel, and not column-parallel.
+  // Whether a layer whose input is replicated is row-parallel. Otherwise it is column-parallel.
   bool starts_with_rows = false;
   // A layer whose input arrives sharded by features is row-parallel, as in Megatron-LM.
   bool pairs_columns_with_rows = true;
@@ -71,7 +71,7 @@ struct AxisSharding : MeshAxis {
 
   bool shards_batch() const { return kind != Kind::kTensor; }
   bool accumulates() const { return kind == Kind::kMicroBatch; }
-  // Whether a rank reads only its shard of an input that is placed so. Else it reads all of it.
+  // Whether a rank reads only its shard of an input with this placement, and not the global input.
   bool LoaderShards(Placement input) const {
     return kind == Kind::kData && input == Placement::Shard(0);
   }
@@ -94,21 +94,22 @@ struct ParameterSharding : MeshAxis {
 enum class Offload { kNone, kOptimizer, kAll };
 
 struct ParallelPlan {
-  // Of each pipeline rank.
+  // The mesh of each pipeline rank.
   DeviceMesh mesh;
   // Each partitions the result of the one before it.
   std::vector<AxisSharding> partitioning;
   // Each shards the shard of the one before it.
   std::vector<ParameterSharding> parameter_sharding;
   Offload offload = Offload::kNone;
-  // The pipeline rank that holds each stage. The model is cut into this many stages of equal cost.
+  // The pipeline rank that holds each stage. The model is split into this many stages, balanced by
+  // cost.
   std::vector<int> rank_of_stage = {0};
   // Gives a pipeline rank's actions. The planner also asks for fewer micro-batches than a step has.
   // It may be empty for one stage and one micro-batch.
   std::function<Schedule(int pipeline_rank, int64_t micro_batches)> schedule;
   // The number of activation-checkpointed segments in each stage; 0 for none.
   int64_t recompute_segments = 0;
-  // What autocast runs contractions in.
+  // The type in which autocast runs matmuls, convolutions and attention.
   DType precision = DType::kFloat32;
   // Writes layer norms out in plain ops, so that they can be sharded by features.
   bool decomposes_norms = false;

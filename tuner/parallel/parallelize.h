@@ -11,7 +11,7 @@
 
 namespace shakedown {
 
-// What the ranks of one pipeline rank's mesh run.
+// The SPMD programs that all ranks in one pipeline rank's mesh run.
 struct RankProgram {
   Program startup;
   // Its one output, if it has any, is the loss.
@@ -25,7 +25,7 @@ struct ParallelProgram {
   ParallelPlan plan;
   // By pipeline rank.
   std::vector<RankProgram> programs;
-  // The pipeline ranks that the group `plan.first_pipeline_group() + i` joins. The first has all.
+  // The pipeline ranks in the process group `plan.first_pipeline_group() + i`. The first has all.
   std::vector<std::vector<int>> pipeline_groups;
   ShardingSpecs shardings;
   // One step on the global batch, with no variable sharded.

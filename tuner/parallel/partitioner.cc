@@ -138,8 +138,7 @@ class Partitioner {
             axis_.weights && axis_.weights->gathers_again_in_backward ? user.role : Role::kForward};
   }
 
-  // The replicated value, if it or what it is a view of has been all-gathered or all-reduced
-  // already.
+  // The replicated value, if it or the base of its view is already all-gathered or all-reduced.
   ValueId ReplicaAtHand(ValueId value, const Op& user) {
     if (const auto found = resharded_.find(KeyOf(value, {}, user)); found != resharded_.end())
       return found->second;
@@ -150,9 +149,9 @@ class Partitioner {
     return viewed == kNoValue ? kNoValue : Reshaped(builder_, viewed, source_.type(value).shape);
   }
 
-  // A rank has the data of all its micro-batches from the start, so what follows from the data
-  // alone need not wait for the last of them. That is how the first one knows the batch's count of
-  // labels.
+  // Computes a value for all micro-batches at once. A rank has their data from the start, so a
+  // value that depends on the data alone need not wait for the last micro-batch. That is how the
+  // first one knows the batch's count of labels.
   ValueId ForAllMicroBatches(ValueId value) {
     if (plan_.placements[value] == Placement()) return rewriter_.Mapped(value);
     if (!for_all_micro_batches_.contains(value)) {
@@ -237,7 +236,7 @@ class Partitioner {
     rewriter_.Copy(op);
   }
 
-  // A sum over micro-batches is there only after the last of them.
+  // An accumulated value is complete only after the last micro-batch.
   void CheckAccumulationOrder(const Op& op, char label) {
     const bool late = std::ranges::any_of(DataInputs(op), [&](ValueId input) {
       return needs_all_micro_batches_[input] ||
@@ -309,7 +308,7 @@ class Partitioner {
     return Flatten(builder_.Add("split_cross_entropy", inputs, changes).op().outputs);
   }
 
-  // Each rank then draws its own part of the global tensor's random numbers.
+  // With these attributes each rank draws its own shard of the global tensor's random numbers.
   Attributes PartOfDraws(const OpView& op, int dimension) const {
     const Shape& shape = op.Dims(op.def().drawn_like);
     const Shape global = op.IntList("global_shape").empty() ? shape : op.IntList("global_shape");

@@ -71,7 +71,7 @@ class StageSplit {
     return owners;
   }
 
-  // What `to` reads of the values that `from` makes.
+  // The values of stage `from` that stage `to` reads.
   Values Crossing(int from, int to) const {
     std::set<ValueId> values;
     for (const Op& op : source_.ops) {

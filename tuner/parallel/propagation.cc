@@ -18,7 +18,7 @@ void ForEachTensor(const std::vector<Slot>& slots, const std::vector<Values>& va
   }
 }
 
-// Whether the op only rearranges or converts its one input.
+// Whether the op only rearranges or casts its one input.
 bool IsReshaping(const Op& op) {
   return op.def->view || op.Is(Trait::kCast) || op.Is(Trait::kTranspose) ||
          op.Is(Trait::kParameterUse);
@@ -138,8 +138,8 @@ class Propagation {
     });
   }
 
-  // On a grid, a layer's partial result is scattered and not summed in full, and so is the gradient
-  // of a value that was split.
+  // In 2D, 2.5D and 3D, a layer's partial result is reduce-scattered and not all-reduced. So is the
+  // partial gradient of any value that is sharded.
   Placement Kept(const Op& op, ValueId value, Placement made) const {
     const Shape& shape = program_.type(value).shape;
     if (!made.is_partial() || axis_.shards_batch() || shape.empty()) return made;
@@ -174,7 +174,7 @@ class Propagation {
     }
   }
 
-  // For a matmul with a weight that nothing has placed yet.
+  // Chooses column- or row-parallel, for a layer whose weight has no placement yet.
   char ByStyle(const OpView& op, const OpSharding& rules, const std::string& weight) const {
     if (!axis_.weights) return kReplicatedLabel;
     const WeightSharding& style = *axis_.weights;
@@ -191,7 +191,8 @@ class Propagation {
       }
     }
     if (op.Is(Trait::kEmbedding)) return style.starts_with_rows ? columns : rows;
-    // One gather serves all the matmuls of an input, where by rows each would need its own sum.
+    // Column-parallel matmuls share one all-gather of their input, whereas row-parallel ones would
+    // each need a reduction.
     if (style.columns_for_shared_input && layers_reading_[op.Operand(other)] > 1) return columns;
     const Placement arrives = plan_.placements[op.Operand(other)];
     const bool by_rows =
@@ -199,7 +200,7 @@ class Propagation {
     return by_rows && rows != kReplicatedLabel && style.pairs_columns_with_rows ? rows : columns;
   }
 
-  // The bytes of split inputs that are not split as the label wants them.
+  // The bytes of the sharded inputs that this label would have to reshard.
   int64_t BytesToMove(const Op& op, const OpSharding& rules, char label) const {
     int64_t bytes = 0;
     ForEachTensor(op.def->inputs, op.inputs, [&](const Slot& slot, ValueId value) {

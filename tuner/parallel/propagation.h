@@ -4,16 +4,17 @@
 
 namespace shakedown {
 
-// How a program runs along one axis.
+// How a program is sharded along one mesh axis.
 struct AxisPlan {
-  // By op: a label, kWhole or kOnPartialSums.
+  // By op: a label of its sharding rule, kReplicatedLabel or kOnPartialSums.
   std::vector<char> labels;
-  // By value. It may differ from what its op's label gives, and is then converted at once.
+  // By value. Where it differs from what the op's label gives, the value is resharded right after
+  // the op.
   std::vector<Placement> placements;
 };
 
-// Starts from the axis's annotations, and from the layers whose weights it shards. From there each
-// op follows its sharded inputs, and a variable is placed as its first user wants it.
+// Propagates shardings from the axis's annotations, and from the layers whose weights it shards.
+// Each op follows its sharded inputs, and a variable takes the placement that its first user needs.
 AxisPlan Propagate(const Program& program, const AxisSharding& axis);
 
 }  // namespace shakedown

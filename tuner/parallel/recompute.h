@@ -15,7 +15,8 @@ using Checkpoints = std::set<std::string, std::less<>>;
 Program Rematerialize(const Program& program, const OpRegistry& registry,
                       const std::vector<bool>& dropped);
 
-// The activations between checkpoints. Those after the last are needed at once, and stay.
+// Marks the activations between checkpoints. Those after the last checkpoint are kept, since the
+// backward pass needs them at once.
 std::vector<bool> BetweenCheckpoints(const Program& program, const Checkpoints& checkpoints);
 
 }  // namespace shakedown

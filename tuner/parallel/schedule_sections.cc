@@ -9,8 +9,8 @@ namespace {
 
 using ActionKind = Action::Kind;
 
-// By op. One without a stage runs with the last of the stages whose results it reads, and otherwise
-// with the first stage that runs at all, so that it precedes all its users.
+// The stage of each op. An op without one runs with the last of the stages whose results it reads,
+// and otherwise with the first stage that runs at all, so that it precedes all its users.
 std::vector<int> StagesOfOps(const Program& program, const Schedule& schedule) {
   const auto [first, last] = std::ranges::minmax(schedule, {}, &Action::stage);
   const UseDef chains(program);

@@ -15,7 +15,7 @@ namespace {
 
 using TensorMode = Strategy::TensorMode;
 
-// One key, both ways.
+// How one key is parsed and printed.
 struct Key {
   std::string name;
   std::function<void(Strategy&, const std::string&)> read;

@@ -1,3 +1,7 @@
+// A strategy is the user's shorthand for how to parallelize training, such as "dp=2,tp=4,zero=1".
+// docs/strategies.md explains the keys. ParseStrategy refuses only what fits no model, and
+// CompileStrategy (compile_strategy.h) checks a strategy against a model and turns it into a plan.
+
 #pragma once
 
 #include <cstdint>
@@ -9,7 +13,6 @@
 
 namespace shakedown {
 
-// How to divide the training of a model. docs/strategies.md explains the keys.
 struct Strategy {
   enum class TensorMode { k1d, k2d, k25d, k3d };
   static constexpr int64_t kEveryBlock = INT32_MAX;
@@ -28,7 +31,7 @@ struct Strategy {
   DType precision = DType::kFloat32;
 
   int ranks() const { return static_cast<int>(dp * tp * pp); }
-  // Of the square or the cube that the tensor-parallel ranks form; in 1D, all of them.
+  // The side of the grid of tensor-parallel ranks in 2D, 2.5D or 3D. In 1D it is `tp`.
   int64_t side() const;
 
   bool operator==(const Strategy&) const = default;

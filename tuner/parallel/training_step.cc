@@ -73,7 +73,7 @@ class Training {
       if (!skips_.empty() && FindSlot(op.def->inputs, "SkipUpdate") >= 0)
         inputs.emplace_back("SkipUpdate", skips_);
       rewriter.Copy(op, inputs);
-      // The gradient's own name stays with it as backward left it.
+      // The gradient's name stays with the value that the backward pass produced.
       for (const ValueId output : Flatten(op.outputs)) {
         if (gradients.contains(update.name(output)))
           rewriter.builder().Name(rewriter.Mapped(output), update.name(output) + "@changed");
@@ -137,8 +137,8 @@ class Training {
                 Apply("elementwise_max", Apply("elementwise_mul", scale, factor), Constant(1)));
   }
 
-  // Step s, from 0, runs at (s + 1) / warm-up of the full rate, and from there falls in a line that
-  // reaches zero at the last step of the decay.
+  // Linear warm-up and then linear decay. Step s, from 0, runs at (s + 1) / warm-up of the full
+  // rate, and the rate then reaches zero at the last step of the decay.
   ValueId LearningRate() {
     ValueId rate = Variable("learning_rate", {1}, recipe_.learning_rate);
     const auto warmup = static_cast<double>(recipe_.lr_warmup_steps);

@@ -11,8 +11,8 @@
 namespace shakedown {
 namespace {
 
-// When an op runs in a step: in the first micro-batch, in each, or in the last. An op takes the
-// latest of its own need and its inputs'.
+// When an op runs in a step: in the first micro-batch, in each, or in the last. The values are
+// ordered, and an op takes the greatest of its own and those of its inputs.
 enum class Runs { kOnce, kEachTime, kAtTheEnd };
 
 bool IsAccumulation(const Op& op) { return op.Is(Trait::kMicroBatchSum); }
@@ -170,9 +170,10 @@ class Unrolling {
   std::vector<Runs> runs_of_ops_;
   // By value.
   std::vector<Runs> runs_;
-  // By micro-batch, from the program's values.
+  // For each micro-batch, a map from the program's values to that micro-batch's copies.
   std::vector<std::unordered_map<ValueId, ValueId>> versions_;
-  // For both values of a variable that each micro-batch updates: the new one.
+  // For a variable that each micro-batch updates, maps both its old and its new value to the new
+  // one.
   Values carried_;
 };
 

@@ -13,10 +13,10 @@ constexpr int64_t kMaxUnrolledOps = 2'000'000;
 // Throws ResourceExhaustedError if unrolling would give more ops than that.
 void RequireWithinStepLimit(const Program& program, int64_t micro_batches);
 
-// The optimizer update comes last. What is the same in every micro-batch is computed once, and what
-// follows from their accumulated gradients only in the last one. A send and the receive that
-// follows it from the same peer become one op, so that neither blocks the other. The result is not
-// verified.
+// The optimizer update comes last. Values that are the same in every micro-batch are computed once,
+// and ops that need the accumulated gradients run only in the last micro-batch. A send and the
+// receive that follows it from the same peer become one op, so that neither blocks the other. The
+// result is not verified.
 Program Unroll(const Program& program, const OpRegistry& registry, const Schedule& schedule);
 
 }  // namespace shakedown

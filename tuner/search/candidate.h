@@ -21,7 +21,7 @@ struct Candidate {
   std::string reason;
   std::optional<ErrorType> error_type;
   std::optional<double> predicted_samples_per_second;
-  // Of the hungriest rank. Empty where it was not planned.
+  // Of the rank that needs the most memory. Empty where it was not planned.
   std::optional<MemoryBreakdown> memory;
   // Its runs that succeeded, in order.
   std::vector<TrialResult> runs;
@@ -36,7 +36,7 @@ struct Candidate {
     status = why;
     reason = std::move(text);
   }
-  // Samples a second, over `runs`, which must not be empty.
+  // Samples per second, over `runs`, which must not be empty.
   Interval Speed() const;
 };
 
@@ -49,9 +49,9 @@ struct Ranking {
   int trials_run = 0;
   // The strategies that could not be told from the best.
   Strings tied;
-  // What the verdict must say about the best, beside its speed.
+  // What the conclusion must say about the best, beside its speed.
   Strings caveats;
-  // What else the verdict adds, such as why an export is missing.
+  // What else the conclusion adds, such as why an export is missing.
   Strings notes;
 
   // Measured speed counts before predicted speed.

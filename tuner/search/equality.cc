@@ -14,7 +14,8 @@ namespace {
 // Both distances are estimated from 16 numbers. Where they are equal in truth, the chance that one
 // comes out this many times the other is below one in a million.
 constexpr double kNoiseFactor = 6;
-// No tensor may be further off than this share of its norm. A missing term is usually off by more.
+// No tensor may be further off than this share of its norm. A gradient that lacks one rank's
+// partial value is usually off by more.
 constexpr double kCap = 0.5;
 // With more noise than this, rounding alone could reach the cap, so only norms are compared.
 constexpr double kMostNoise = kCap / 3;

@@ -1,3 +1,7 @@
+// Translates a strategy into configurations for DeepSpeed, Megatron-LM and Paddle's Fleet. A
+// framework gets a configuration only if that would reproduce the strategy, and otherwise a
+// sentence says why not. The functions return text and write no file.
+
 #pragma once
 
 #include <map>

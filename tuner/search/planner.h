@@ -1,3 +1,7 @@
+// Learns what it can of candidates without running them. It parallelizes the model under a
+// candidate's strategy and plans each stage's memory as the trial would, while the speed is only
+// the cost model's prediction. A candidate that cannot apply or does not fit is marked as such.
+
 #pragma once
 
 #include "runtime/kernel.h"
@@ -7,7 +11,6 @@
 
 namespace shakedown {
 
-// Learns what it can of candidates without running them.
 class Planner {
  public:
   // The arguments must outlive it.

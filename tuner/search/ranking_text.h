@@ -1,10 +1,11 @@
+// Formats a ranking of candidates as JSON, as CSV and as tables for a terminal. The functions only
+// return text, which `bench`, `tune` and `plan` print or save.
+
 #pragma once
 
 #include "tuner/search/candidate.h"
 
 namespace shakedown {
-
-// A ranking in the forms that commands print and save.
 
 std::string ToJson(const Ranking& ranking);
 // A row for each candidate. A cell that a spreadsheet would take for a formula starts with a quote.

@@ -76,9 +76,9 @@ std::vector<Candidate*> Search::Measured() {
   return measured;
 }
 
-// The best of each layout goes first, as predictions err most between layouts, and so does plain
-// data parallelism, which the winner is compared with. The rest go by their predictions, each
-// corrected by how its layout has turned out.
+// A layout is a choice of dp, tp and pp. The best candidate of each layout goes first, as
+// predictions err most between layouts, and so does plain data parallelism, which the winner is
+// compared with. The rest go by their predictions, each corrected by how its layout has turned out.
 void Search::FirstRound() {
   std::vector<Candidate*> open;
   for (Candidate& candidate : candidates_) {

@@ -25,8 +25,8 @@ struct SearchProgress {
   int total = 0;
 };
 
-// Measures the candidates that a survey has left, checks each against a reference run, and measures
-// the finalists again until one is ahead or they tie.
+// Measures the candidates that passed the prescreen, checks each against a reference run, and
+// measures the finalists again until one is ahead or they tie.
 class Search {
  public:
   using Report = std::function<void(const Ranking&, const SearchProgress&)>;

@@ -10,7 +10,7 @@
 namespace shakedown {
 
 // All of a training run's state after some step, unsharded, so that any strategy can resume from
-// it. Below, `step` is the training step whose variables those are (Division::undivided).
+// it. Below, `step` is the training step whose variables those are (ParallelProgram::global_step).
 struct TrainingCheckpoint {
   // The steps that have been taken.
   int64_t steps = 0;

@@ -1,3 +1,7 @@
+// Runs `shakedown train` with the very trial that a search would measure, from the experiment's
+// checkpoint if there is one. The ranks save checkpoints between steps, and once more when a signal
+// asks them to stop. Checkpoints are unsharded, so a run may resume under another strategy.
+
 #pragma once
 
 #include <functional>
@@ -48,8 +52,6 @@ struct TrainingListener {
   std::function<std::string(const TrainingOutcome&)> summarize;
 };
 
-// Trains with the very trial that a search would measure, from the experiment's checkpoint if there
-// is one. The ranks save checkpoints between steps, and once more when a signal asks them to stop.
 TrainingOutcome Train(const ModelPacker& packer, const TrainingOptions& options,
                       const TrainingListener& listener);
 

@@ -1,13 +1,15 @@
+// Formats what `train` reports at its end, as text, JSON or YAML. A summary refers to its outcome,
+// which must outlive it.
+
 #pragma once
 
 #include "tuner/train/training_run.h"
 
 namespace shakedown {
 
-// What `train` prints at its end.
 class TrainingSummary {
  public:
-  // The outcome must outlive it. `command` is the one that resumes the run.
+  // `command` is the one that resumes the run.
   TrainingSummary(const TrainingOutcome& outcome, const Model& model, std::string command);
 
   std::string Text() const;

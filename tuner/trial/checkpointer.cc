@@ -125,7 +125,6 @@ void Checkpointer::Save(int64_t steps) {
   saved_at_ = Now();
 }
 
-// The disk then holds two checkpoints at most. After a signal, `train` may be gone.
 int64_t Checkpointer::CoordinateOf(int rank, int64_t axis) const {
   const int64_t axes = job_.context.first_pipeline_group;
   Require(axis >= 0 && axis < axes, "a variable is sharded over {}, which is no axis of the mesh",
@@ -133,6 +132,8 @@ int64_t Checkpointer::CoordinateOf(int rank, int64_t axis) const {
   return coordinates_[rank * axes + axis];
 }
 
+// Waits for `train` to commit the previous checkpoint, so that the disk holds two at most. After a
+// signal it does not wait, since `train` may be gone.
 void Checkpointer::AwaitCommit() {
   while (!staging_.Staged().empty() && stop_signal_ == 0 && OwnStopSignal() == 0)
     std::this_thread::sleep_for(std::chrono::milliseconds(5));

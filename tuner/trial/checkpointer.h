@@ -15,9 +15,9 @@
 
 namespace shakedown {
 
-// A rank's part in the checkpoints of a training run. Between steps the ranks agree on whether to
-// save or stop. To save, they stream each variable to rank 0 in pieces of a few MiB, so no rank
-// ever holds a whole tensor outside its arena.
+// Saves the checkpoints of a training run, on every rank. Between steps the ranks agree on whether
+// to save or stop. To save, they stream each variable to rank 0 in pieces of a few MiB, so no rank
+// ever holds a global tensor outside its arena.
 //
 // All its calls are collective, the constructor too. Steps count from the start of this launch.
 class Checkpointer {

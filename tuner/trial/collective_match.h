@@ -40,8 +40,8 @@ struct RankCalls {
   std::shared_ptr<const CollectiveCalls> calls;
 };
 
-// Plays the ranks' calls against each other, and throws for the first that would be answered by a
-// different one, or never.
+// Simulates the ranks' calls together, and throws for the first that would meet a different call on
+// another member, or would deadlock.
 void MatchCollectives(const std::vector<RankCalls>& ranks);
 
 // The same from within a run. Every rank posts its calls, and rank 0 waits for all and matches

@@ -1,3 +1,7 @@
+// Works out how many CPU cores each rank may use, from the affinity masks and cgroup quotas of the
+// ranks on its host, so that together they do not oversubscribe it. AgreeOnCoreShare is collective:
+// every rank must call it, and it waits for all of them.
+
 #pragma once
 
 #include <string>

@@ -12,7 +12,8 @@
 namespace shakedown {
 namespace {
 
-// What the sums hold until their launch has run. One in a block that is skipped never does.
+// The sums hold this until their launch has run, which in a skipped conditional block it never
+// does.
 constexpr DigestSums kNotRun = {.squares = -1};
 
 GradientDigest Total(std::span<const DigestSums> pieces) {

@@ -1,3 +1,7 @@
+// A digest reduces a tensor to its norm and a few random projections, by which runs under different
+// strategies are compared. The projections are drawn by global element index, so the digests of a
+// tensor's shards combine into that of the global tensor.
+
 #pragma once
 
 #include "runtime/digest.h"
@@ -7,7 +11,7 @@
 
 namespace shakedown {
 
-// The digest of a whole tensor on the host.
+// The digest of an unsharded tensor on the host.
 GradientDigest DigestOf(const HostTensor& tensor);
 
 // Digests the first step that updates the weights, which with loss scaling is the first that does

@@ -17,14 +17,15 @@ class Fetcher : public Observer {
   Fetcher(const Program& program, const TrialContext& context, const RunSettings& settings);
 
   void AfterOp(const BoundProgram& program, const Op& op) override;
-  // Puts the ranks' parts together, so all must call it. The first rank writes the files.
+  // Assembles each global tensor from the ranks' shards and partial values, so all ranks must call
+  // it. The first rank writes the files.
   void Save(const BoundProgram& program, ProcessGroup& ranks);
 
  private:
   struct Request {
     std::string variable;
     std::string file;
-    // Its value in each micro-batch that has a part of it; none in a stage that lacks it.
+    // Its value in each micro-batch that contributes to it; none in a stage that lacks it.
     Values values;
   };
 

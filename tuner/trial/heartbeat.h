@@ -36,8 +36,7 @@ class Heartbeat {
   void RequestStop(int signal);
   int stop_signal() const;
 
-  // For the supervisor.
-  // Changes whenever the worker gets anywhere.
+  // For the supervisor. The mark changes whenever the worker makes progress.
   std::array<int64_t, 4> Mark() const;
   bool HasReachedSteps() const;
   bool IsSaving() const;

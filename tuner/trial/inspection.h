@@ -1,3 +1,7 @@
+// Loads and plans one rank of a saved trial without running it, and with no device. Inspect throws
+// if the context or its programs cannot be read, and returns any later failure as `obstacle`. It
+// sets the process's thread count, on which the planned workspace depends.
+
 #pragma once
 
 #include <optional>
@@ -10,7 +14,6 @@
 
 namespace shakedown {
 
-// What can be learned of one rank of a saved trial without running it.
 struct Inspection {
   struct Temporary {
     std::string name;

@@ -1,3 +1,8 @@
+// Reads this process's rank, world size and local rank from the environment variables of the
+// launcher that started it. Find returns nothing outside a launcher, and otherwise a rank that is
+// below the world size. The launcher may belong to some other job, so callers must compare its size
+// with the trial's.
+
 #pragma once
 
 #include <optional>
@@ -5,7 +10,6 @@
 
 namespace shakedown {
 
-// What the launcher that started this process says of it, in the environment.
 struct LaunchEnvironment {
   // Such as "Slurm".
   std::string launcher;

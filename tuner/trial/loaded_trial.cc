@@ -62,7 +62,7 @@ DatasetSpec DatasetFor(const Program& main, const DatasetSpec& saved) {
   return dataset;
 }
 
-// Weight files hold whole variables, of which the program has this rank's shards.
+// Weight files hold global tensors, of which the program has this rank's shards.
 std::vector<DeclaredVariable> WithGlobalShapes(std::vector<DeclaredVariable> variables,
                                                const ShardingSpecs& shardings) {
   for (DeclaredVariable& variable : variables) {

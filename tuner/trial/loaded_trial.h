@@ -1,3 +1,8 @@
+// Turns a trial context into verified programs, with the data and weights that they read. The main
+// program is unrolled by its pipeline schedule, so it is one complete step. LoadTrial also
+// guarantees that the startup program or the weights initialize every variable that the step reads.
+// The programs point into the registry, which must outlive them.
+
 #pragma once
 
 #include "graph/program.h"
@@ -7,7 +12,6 @@
 
 namespace shakedown {
 
-// A context turned into verified programs, with the data and weights that they read.
 struct LoadedTrial {
   Program startup;
   // A whole step, which starts with a `read` op. If there is a loss, that is its last output.

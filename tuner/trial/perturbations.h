@@ -8,8 +8,8 @@
 
 namespace shakedown {
 
-// Moves the weights by about as much as rounding them to the trial's precision does. Every copy of
-// a weight moves alike, so the change does not depend on the strategy.
+// Moves the weights by about as much as rounding them to the trial's precision does. Every replica
+// of a weight moves alike, so the change does not depend on the strategy.
 void PerturbWeights(const Program& program, const TrialContext& context,
                     const RunSettings& settings, Executor& executor);
 

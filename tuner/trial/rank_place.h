@@ -4,23 +4,23 @@
 
 namespace shakedown {
 
-// A rank's place in the mesh, and with that in each variable.
+// A rank's coordinates in the mesh, and with them its shard of each variable.
 class RankPlace {
  public:
   explicit RankPlace(const TrialContext& context) : context_(context) {}
 
-  // Its part of a whole variable.
+  // This rank's shard of a global tensor.
   HostTensor LocalShard(const std::string& variable, HostTensor whole) const;
-  // Whether another rank of its stage, which comes first, has the same part.
+  // Whether an earlier rank of its stage holds a replica of the same shard.
   bool HasCopy(const std::string& variable) const;
-  // Whether another rank of its stage, which comes later, has the same part.
+  // Whether a later rank of its stage holds a replica of the same shard.
   bool HasLaterCopy(const std::string& variable) const;
-  // Where the elements of its part, which has that many, are in the whole variable.
+  // Maps the elements of its shard, which has `elements` of them, to their global indices.
   ShardIndex IndexOf(const std::string& variable, int64_t elements) const;
-  // Whether it takes other ranks' parts or terms to make the variable whole.
+  // Whether the global tensor needs the shards or partial values of other ranks.
   bool IsShared(const std::string& variable) const;
-  // Its part in place in the whole variable, with zeros around it. Over the ranks that have no mere
-  // copy, and over the micro-batches that differ, these add up to the variable.
+  // Its shard in place in the global tensor, with zeros elsewhere. Summed over the ranks for which
+  // HasCopy is false, and over the micro-batches that differ, these give the global tensor.
   HostTensor PartialOfGlobal(const std::string& variable, HostTensor part,
                              int64_t micro_batch = 0) const;
   const ShardingSpec& ShardingOf(const std::string& variable) const;

@@ -38,7 +38,7 @@ int64_t StepLoop::Run(const ObserversOf& observers_of, const Pauses& pauses) {
 }
 
 void StepLoop::Start(int64_t step, std::span<Observer* const> observers) {
-  // A watched step waits for the device anyway.
+  // A step with observers waits for the device anyway.
   if (!observers.empty()) ReportUpTo(step);
   heartbeat_.BeginStep(earlier_steps_ + step);
   try {

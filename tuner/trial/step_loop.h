@@ -20,7 +20,8 @@ class StepLoop {
     std::function<bool(int64_t step)> pause;
   };
 
-  // `progress` need not be open. With `awaits_peers`, to wait for the device is to wait for them.
+  // `progress` need not be open. `awaits_peers` says that the device runs collectives, so that
+  // waiting for it counts as waiting for other ranks.
   StepLoop(const WorkerJob& job, Executor& executor, Heartbeat& heartbeat, const Logger& log,
            const Descriptor& progress, bool awaits_peers, int64_t device_bytes);
 

@@ -1,3 +1,8 @@
+// The worker runs one rank from its context to its last step, in a child process of its supervisor.
+// Losses and step times go on the heartbeat page, and all else, a failure included, into the report
+// file. After a failure RunWorker may exit the process without returning, since a thread could be
+// stuck in a collective.
+
 #pragma once
 
 #include "tuner/format/context.h"
@@ -20,7 +25,7 @@ struct WorkerJob {
   // Gone after the run.
   fs::path run_folder;
   double started_at = 0;
-  // Those that share this host's cores and memory.
+  // The number of ranks that share this host's cores and memory.
   int local_ranks = 1;
   std::function<std::unique_ptr<Store>()> open_store;
 
@@ -31,8 +36,6 @@ struct WorkerJob {
   }
 };
 
-// Runs one rank from its context to its last step, in this process. Losses and step times go on the
-// heartbeat page, and all else, a failure included, into the report file.
 void RunWorker(const WorkerJob& job, Heartbeat& heartbeat, const Logger& log);
 
 }  // namespace shakedown

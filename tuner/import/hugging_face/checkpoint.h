@@ -1,3 +1,7 @@
+// Converts between a built-in model's parameters and a Hugging Face checkpoint in the safetensors
+// format, in both directions. It renames, transposes and slices tensors as transformers stores
+// them. Each tensor is converted only when it is asked for, so only one need be in memory.
+
 #pragma once
 
 #include <functional>
@@ -11,7 +15,7 @@ namespace shakedown {
 
 // The published weights beside a Hugging Face configuration, matched to a model's parameters.
 struct Checkpoint {
-  // Each converts one tensor when called, so that only one need be in memory.
+  // Each converts one tensor when called.
   std::map<std::string, std::function<HostTensor()>> parameters;
   // What the user should know about parameters that keep their random start.
   Strings notes;

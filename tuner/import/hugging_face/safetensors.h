@@ -1,3 +1,7 @@
+// Reads and writes files in the safetensors format. Reading maps the files and copies no tensor.
+// Call CheckedFloatType before using a stored tensor's bytes, since that is what checks them
+// against its type and shape.
+
 #pragma once
 
 #include <functional>

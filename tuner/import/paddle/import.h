@@ -1,3 +1,7 @@
+// Imports a Paddle ProgramDesc into Shakedown's IR, and finds its feeds and its loss. Import
+// returns a verified program in SSA form, which points into the registry. It throws
+// UnimplementedError if UnsupportedOps lists any op.
+
 #pragma once
 
 #include <map>

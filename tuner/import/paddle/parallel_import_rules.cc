@@ -1,4 +1,4 @@
-// The ops with which Paddle divides a program among ranks.
+// The ops with which Paddle parallelizes a program.
 
 #include <algorithm>
 
@@ -82,7 +82,7 @@ OpImport::Slots Receive(OpImport& op) {
   return AsCollective(op, "send_recv");
 }
 
-// Each member has an equal run of the classes, in the order of the group.
+// Each member has an equal shard of the classes, in the order of the group.
 Attributes SplitClasses(OpImport& op, std::string_view scores) {
   const Shape shape = op.builder().TypeOf(op.Input(scores)).shape;
   Require(!shape.empty(), "op {}: {} must not be a scalar", op.desc().type, scores);
@@ -104,8 +104,8 @@ OpImport::Slots SplitCrossEntropy(OpImport& op) {
   return outputs;
 }
 
-// Paddle 2.6 leaves out the size of the whole table, which synthetic ids need. The all-reduce that
-// completes the result tells how many ranks have a part.
+// Paddle 2.6 leaves out the global size of the table, which synthetic ids need. The all-reduce that
+// completes the result tells how many ranks have a shard.
 OpImport::Slots SplitEmbedding(OpImport& op) {
   const std::span<const OpDesc> following = op.context().following;
   const Shape table = op.builder().TypeOf(op.Input("W")).shape;

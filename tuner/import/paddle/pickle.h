@@ -1,3 +1,7 @@
+// Reads Python's pickle protocols 2 to 5 as plain data, so the input need not be trusted. Nothing
+// is imported or called, a value that is used twice is not copied, and nothing recurses. Values
+// point into the Pickle and into its bytes, and both must outlive them.
+
 #pragma once
 
 #include <cstdint>
@@ -51,8 +55,7 @@ class PickleValue {
   void RequireKind(Kind wanted) const;
 };
 
-// Reads Python's pickle protocols 2 to 5 as plain data. Nothing is imported or called, a value that
-// is used twice is not copied, and nothing recurses. The bytes must outlive this object.
+// The bytes must outlive this object.
 class Pickle {
  public:
   explicit Pickle(std::string_view bytes);

@@ -1,3 +1,7 @@
+// Paddle's ProgramDesc format as plain structs, with its parser and its serializer. Unlike in the
+// IR, ops refer to variables by name, and may write one twice. Parsing checks the structure of the
+// blocks, and leaves the meaning of ops to import.h.
+
 #pragma once
 
 #include <map>
@@ -10,8 +14,6 @@
 #include "graph/tensor_type.h"
 
 namespace shakedown {
-
-// Paddle's program format as plain data. Ops refer to variables by name, and may write one twice.
 
 struct VarDesc {
   std::string name;

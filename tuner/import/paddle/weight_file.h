@@ -1,3 +1,6 @@
+// Reads and writes Paddle's weight files, which are tensor records back to back, with no names.
+// Parsing copies no tensor, so the file's bytes must outlive the records.
+
 #pragma once
 
 #include <cstddef>

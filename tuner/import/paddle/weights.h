@@ -1,3 +1,7 @@
+// Maps saved weights from their files, and matches them to a program's persistable variables by
+// name. A record's data stays valid for as long as its SavedWeights lives. The files may lack some
+// variables, so the caller must check that the rest are initialized.
+
 #pragma once
 
 #include <map>
@@ -10,7 +14,6 @@
 
 namespace shakedown {
 
-// Saved values for a program's persistable variables, mapped from their files.
 class SavedWeights {
  public:
   SavedWeights() = default;
