@@ -1,3 +1,5 @@
+// Describes the running build of Shakedown: its version, build type and compiler.
+
 #pragma once
 
 #include <string>

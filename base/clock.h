@@ -1,10 +1,12 @@
+// Reads the host's monotonic clock, in seconds. All processes of one host share that clock, so
+// their times can be compared; times from different hosts cannot.
+
 #pragma once
 
 #include <chrono>
 
 namespace shakedown {
 
-// Seconds on the host's monotonic clock, which all its processes share.
 inline double Now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }

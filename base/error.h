@@ -1,3 +1,7 @@
+// Defines Shakedown's exception type and the helpers that throw it. Every failure gets its
+// ErrorType at the place where it arises. If the user can do something about a failure, its message
+// ends by saying what, after a semicolon.
+
 #pragma once
 
 #include <fmt/core.h>
@@ -29,8 +33,6 @@ enum class ErrorType {
 std::string_view Name(ErrorType type);
 std::optional<ErrorType> ErrorTypeNamed(std::string_view name);
 
-// Every failure gets its class at the place where it arises. If the user can do something about it,
-// the message ends by saying what, after a semicolon.
 class Error : public std::runtime_error {
  public:
   Error(ErrorType type, const std::string& message) : std::runtime_error(message), type_(type) {}

@@ -1,3 +1,6 @@
+// Provides a lock between processes on a regular file. The lock is held until its FileLock is
+// destroyed or its process ends.
+
 #pragma once
 
 #include <optional>
@@ -8,11 +11,10 @@
 
 namespace shakedown {
 
-// A lock on a regular file, held until it is destroyed or its process ends.
-//
-// It is flock(2) where the file system has that. Where it has not (Lustre mounted without `flock`,
-// NFS without a lock manager), the lock is a hidden link beside the file that names its holder. The
-// holder's host can tell when that process has ended, and other hosts take it to be running.
+// The lock is flock(2) where the file system supports that. Elsewhere (Lustre mounted without
+// `flock`, NFS without a lock manager), it is a hidden link beside the file that names its holder.
+// The holder's host can tell when that process has ended, and other hosts assume that it is
+// running.
 class FileLock {
  public:
   // Without flock, a shared lock is exclusive too.

@@ -1,3 +1,7 @@
+// Provides owners for file descriptors, memory mappings and scratch folders, and functions that
+// read a file or write one atomically. A file that cannot be opened, read or written is reported by
+// throwing Error.
+
 #pragma once
 
 #include <filesystem>
@@ -58,8 +62,8 @@ class Mapping {
   size_t size_ = 0;
 };
 
-// A new folder that is removed, with all that it holds, unless it is kept. One whose maker was
-// killed is removed when the next is made beside it.
+// A new folder that is removed, with all that it holds, unless it is kept. If its process is
+// killed, the next ScratchFolder in the same parent folder removes it.
 class ScratchFolder {
  public:
   explicit ScratchFolder(const fs::path& parent = fs::temp_directory_path(),
@@ -81,9 +85,9 @@ std::string ReadFile(const fs::path& path);
 
 // Readers see the old file or the whole new one, never a part.
 void WriteFileAtomically(const fs::path& path, std::string_view bytes);
-// The same, but a file that is there stands. Returns whether this call made it.
+// The same, but an existing file is left unchanged. Returns whether this call made it.
 bool CreateFileAtomically(const fs::path& path, std::string_view bytes);
-// Returns whether it did. Either way `from` is gone.
+// Returns whether the file was renamed. Either way `from` is gone.
 bool RenameUnlessPresent(const fs::path& from, const fs::path& to);
 
 // Sixteen hexadecimal digits that no other process, on any host, will draw.

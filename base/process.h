@@ -1,3 +1,7 @@
+// Forks and supervises child processes, and receives signals synchronously. A child is killed when
+// its ChildProcess is destroyed, and is signalled if its parent dies. Callers must create the
+// SignalGate before they start any thread.
+
 #pragma once
 
 #include <sys/types.h>
@@ -77,7 +81,7 @@ class ChildProcess {
   std::optional<Exit> exit_;
 };
 
-// Of this process, now. It allocates nothing.
+// The current resident set size of this process. The call allocates nothing.
 int64_t ResidentBytes();
 
 // Such as "SIGSEGV (Segmentation fault)".

@@ -1,3 +1,6 @@
+// Gives each process an identity that is unique across hosts and over time, and tells whether the
+// process with a given identity still runs. Callers use it to find stale locks and scratch folders.
+
 #pragma once
 
 #include <string>

@@ -1,10 +1,12 @@
+// Shows progress on standard error. On a terminal it is one line that redraws itself, and elsewhere
+// it is a sequence of plain lines.
+
 #pragma once
 
 #include <string>
 
 namespace shakedown {
 
-// Progress on standard error: one line that redraws itself on a terminal, and else plain lines.
 class ProgressBar {
  public:
   // The time left is judged by what is done from now on.

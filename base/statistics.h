@@ -1,3 +1,5 @@
+// Summarizes repeated measurements, such as step times. Callers must pass at least one sample.
+
 #pragma once
 
 #include <vector>
@@ -11,7 +13,7 @@ struct Interval {
   double high = 0;
 };
 
-// Of times, a measure that other work on the machine hardly moves, as that only ever adds to them.
+// A robust estimate of a time, since other work on the host can only lengthen the samples.
 double LowerQuartile(std::vector<double> samples);
 
 // By Student's t. One sample gives an interval of no width.

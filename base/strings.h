@@ -1,3 +1,6 @@
+// Joins, splits, parses and formats strings. The parsers return nothing, and do not throw, if the
+// text is not a number.
+
 #pragma once
 
 #include <cstdint>

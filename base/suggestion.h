@@ -1,3 +1,6 @@
+// Suggests the nearest known name for a mistyped one. The result can always be appended to an error
+// message, since it is empty if no name is close.
+
 #pragma once
 
 #include <string>

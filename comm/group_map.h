@@ -1,3 +1,7 @@
+// Describes the process groups of one rank, and the transport through which the rank joins them.
+// Group ids, which ops hold in `ring_id`, are local to a rank: one id may name different groups on
+// different ranks.
+
 #pragma once
 
 #include <cstdint>
@@ -11,7 +15,7 @@
 
 namespace shakedown {
 
-// Group id -> global ranks, in member order. The ids are each rank's own.
+// Group id -> global ranks, in member order.
 using GroupMap = std::map<int64_t, std::vector<int>>;
 
 constexpr int kMaxRanks = 4096;

@@ -1,3 +1,5 @@
+// Tells which ranks run on the same host, and which network interface reaches the other hosts.
+
 #pragma once
 
 #include <string>

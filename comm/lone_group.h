@@ -1,3 +1,7 @@
+// Provides a fake process group, with which one rank can run without the other members. Collectives
+// return this member's own data and receives return zeros, so results have the right sizes and
+// wrong values.
+
 #pragma once
 
 #include <memory>
@@ -7,8 +11,6 @@
 
 namespace shakedown {
 
-// Stands in for a group whose other members do not run. It gives this member its own data back, and
-// zeros for what it receives, so results have the right sizes and wrong values.
 std::unique_ptr<ProcessGroup> MakeLoneGroup(int index, int size, Device& device);
 
 }  // namespace shakedown

@@ -1,3 +1,7 @@
+// Defines the collectives and point-to-point calls that every transport implements. All members of
+// a process group must run the same collectives in the same order, and a result that several
+// members receive is bitwise equal on all of them.
+
 #pragma once
 
 #include <cstdint>
@@ -10,9 +14,9 @@ namespace shakedown {
 
 enum class Reduction { kSum, kMax, kMin };
 
-// Ranks that run the same collectives in the same order. Every member gets the same bits. On the
-// host a call waits as long as it must: whoever launches the ranks owns the deadline. On a device
-// with streams it is a launch like any other. A `root` or `peer` is a position among the members.
+// On the host a call blocks with no timeout, since whoever launches the ranks owns the deadline. On
+// a device with streams it is asynchronous, like a kernel launch. A `root` or `peer` is a position
+// among the members, not a global rank.
 class ProcessGroup {
  public:
   static constexpr const char* kResourceName = "process group with ring id";
@@ -32,7 +36,7 @@ class ProcessGroup {
   // Only the root's `in` is read.
   virtual void Broadcast(const void* in, void* out, int64_t bytes, int root) = 0;
 
-  // In these three the size is that of one member's part, and `in` and `out` do not overlap.
+  // In these three the size is that of one member's shard, and `in` and `out` do not overlap.
   virtual void AllGather(const void* in, void* out, int64_t bytes) = 0;
   virtual void ReduceScatter(const void* in, void* out, int64_t count, DType dtype) = 0;
   virtual void AllToAll(const void* in, void* out, int64_t bytes) = 0;

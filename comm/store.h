@@ -25,7 +25,8 @@ class Store {
 
   // The calls below never wait long, since the store's host may be suspended or cut off.
   virtual void Post(const std::string& key, const std::string& value) = 0;
-  // Sets the key unless it is set, and returns the value that stands. Empty if there is no answer.
+  // Sets the key unless it is set, and returns the value that the key then has. Empty if there is
+  // no answer.
   virtual std::optional<std::string> Claim(const std::string& key, const std::string& value) = 0;
   // What is known of the key so far. The first call starts to watch it.
   virtual std::optional<std::string> Find(const std::string& key) = 0;
@@ -38,7 +39,7 @@ class Store {
   virtual bool IsSevered() const = 0;
 };
 
-// Gives each of `size` members the line that every one of them brings, once all have.
+// All-gathers one line of text from each of `size` members.
 std::vector<std::string> ExchangeLines(Store& store, const std::string& key, int index, int size,
                                        const std::string& line);
 

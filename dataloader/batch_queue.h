@@ -1,3 +1,6 @@
+// Prefetches batches on a background thread, into buffers that are allocated once. One consumer
+// takes the batches in order with Front and Pop, and gets any read error from Front.
+
 #pragma once
 
 #include <condition_variable>
@@ -10,12 +13,11 @@
 
 namespace shakedown {
 
-// Reads batches ahead on a thread of its own, into buffers that are allocated once.
 class BatchQueue {
  public:
   static constexpr const char* kResourceName = "batch queue";
   static constexpr int64_t kMaxBatches = 70;
-  // Large batches get fewer places, but at least two.
+  // Large batches get fewer buffers, but at least two.
   static constexpr int64_t kMaxBytes = 16 << 20;
 
   // Reads the batches of steps [0, steps), and no more.

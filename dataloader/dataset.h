@@ -1,3 +1,7 @@
+// Reads one rank's shard of each global batch. Samples come in order, an incomplete last batch is
+// dropped, and the data starts over when it ends, so the step number determines the batch. A file
+// of exactly one batch may be combined with longer files, and then repeats.
+
 #pragma once
 
 #include <vector>
@@ -6,8 +10,6 @@
 
 namespace shakedown {
 
-// One rank's view of the data. Samples come in order, a last partial batch is dropped, and the
-// data starts over when it ends. A file of exactly one batch may go with longer ones, and repeats.
 class Dataset {
  public:
   using Locate = std::function<fs::path(const std::string& file)>;
@@ -17,12 +19,12 @@ class Dataset {
   Dataset(const DatasetSpec& spec, const fs::path& folder, uint64_t seed)
       : Dataset(spec, seed, [&](const std::string& file) { return PathInside(folder, file); }) {}
 
-  // A batch is this rank's share of each field, one after another.
+  // A batch is this rank's shard of each field, one after another.
   int64_t batch_bytes() const { return batch_bytes_; }
   int64_t FieldOffset(int field) const { return fields_.at(field).offset; }
-  // Before the data starts over, if it ever does.
+  // The number of batches before the data starts over, if it ever does.
   std::optional<int64_t> batches() const;
-  // Has step 0 read what this step would have.
+  // Resumes the data: step 0 then reads the batch of `step`.
   void StartAt(int64_t step) { first_step_ = step; }
   void ReadBatch(int64_t step, std::byte* batch) const;
 

@@ -1,3 +1,6 @@
+// Describes where each input of a program gets its data, and which shard of the global batch a rank
+// reads. A spec is plain data that a context stores; only Dataset opens the files that it names.
+
 #pragma once
 
 #include <cstdint>
@@ -34,7 +37,8 @@ struct FieldSpec {
   std::string name;
   // Of the global batch.
   TensorType type;
-  // The batch's rows are cut into `parts` equal runs, and this rank takes run `part`.
+  // The batch's rows are divided into `parts` equal contiguous shards, and this rank reads shard
+  // `part`.
   int parts = 1;
   int part = 0;
 
@@ -42,8 +46,8 @@ struct FieldSpec {
   // Relative to the folder of the context.
   std::string file;
 
-  // Tokens and synthetic data are streams of elements, cut into rows. Row r starts at element
-  // r * (elements in a row) + shift, so a shift of 1 gives next-token labels.
+  // Tokens and synthetic data are streams of elements, divided into rows. Row r starts at element r
+  // * (elements in a row) + shift, so a shift of 1 gives next-token labels.
   int64_t shift = 0;
   // Synthetic fields with the same stream id see the same elements.
   int64_t stream = 0;
@@ -60,7 +64,7 @@ struct FieldSpec {
   std::vector<DataFile> Files() const;
   int64_t global_rows() const { return type.shape.empty() ? 1 : type.shape.front(); }
   int64_t row_elements() const { return type.elements() / global_rows(); }
-  // The type of this rank's share. Checks the parts.
+  // The type of this rank's shard. Checks `parts` and `part`.
   TensorType LocalType() const;
 
   bool operator==(const FieldSpec&) const = default;

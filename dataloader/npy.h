@@ -1,3 +1,6 @@
+// Reads and writes NumPy's .npy format. The reader memory-maps the file, and accepts any format
+// version, byte order and memory order.
+
 #pragma once
 
 #include <string>
@@ -7,7 +10,6 @@
 
 namespace shakedown {
 
-// A memory-mapped NumPy array of any format version, byte order and memory order.
 class NpyFile {
  public:
   explicit NpyFile(const fs::path& path);

@@ -1,3 +1,6 @@
+// Gives random access to the rows of one field, whether they are synthetic or come from .npy or
+// token files. The same rows always read the same, so each rank can read its own shard alone.
+
 #pragma once
 
 #include <cstddef>

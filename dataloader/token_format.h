@@ -1,3 +1,8 @@
+// Determines the format of a user's token file. The width of its ids comes from its header
+// (llm.c's, NumPy's, or Megatron's .idx beside it), else from the declared type, else from the
+// vocabulary size. The contents never choose the width: a file that looks like another width is
+// refused, as are text and archives. Only a sample of the file is read.
+
 #pragma once
 
 #include <cstdint>
@@ -15,10 +20,6 @@ struct TokenFormat {
   std::string note;
 };
 
-// Finds how a user's token file is to be read. The width of its ids comes from its header (llm.c's,
-// NumPy's, or Megatron's .idx beside it), else from `declared`, else from the vocabulary. The
-// contents never choose the width: a file that looks like another is refused, as are text and
-// archives. Only a sample of the file is read.
 TokenFormat IdentifyTokenFile(const fs::path& path, int64_t vocabulary,
                               std::optional<SourceKind> declared = std::nullopt);
 

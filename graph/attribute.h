@@ -1,3 +1,6 @@
+// Defines the values that an op's attributes can hold, and the lossless conversions between their
+// kinds. A tensor attribute is immutable, and copies of a program share its bytes.
+
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,6 @@
+// Implements reverse-mode autodiff on the IR. The backward pass consists of ordinary ops, which
+// each forward op's gradient rule appends to the program.
+
 #pragma once
 
 #include "graph/builder.h"
@@ -10,8 +13,8 @@ Values ReachedByGradient(const Program& program, ValueId loss, const Values& sou
 
 // Appends the ops that compute the gradient of `loss`, a single number, with respect to each of
 // `sources`, and returns those gradients in the same order. The gradient of `w` is named `w@GRAD`.
-// They are all multiplied by `scale`, if that is given. The ops that add up each source's terms
-// come last, and have the role `last_role`.
+// They are all multiplied by `scale`, if that is given. The ops that add up the contributions to
+// each source's gradient come last, and have the role `last_role`.
 Values AppendBackward(Builder& builder, ValueId loss, const Values& sources,
                       ValueId scale = kNoValue, Role last_role = Role::kBackward);
 

@@ -1,3 +1,7 @@
+// Builds a program by appending ops. Each op is checked and its output types are inferred as it is
+// added, so a bad op throws at the call that adds it. The registry must outlive both the builder
+// and the program.
+
 #pragma once
 
 #include <string>
@@ -21,7 +25,6 @@ struct Argument {
 };
 using Arguments = std::vector<Argument>;
 
-// Appends ops to a program, checking each and inferring its outputs as it goes.
 class Builder {
  public:
   explicit Builder(const OpRegistry& registry, Program start = {});
@@ -38,7 +41,7 @@ class Builder {
   void SetScope(ModuleScope scope) { scope_ = std::move(scope); }
   const ModuleScope& scope() const { return scope_; }
   void SetRecomputed(bool recomputed) { recomputed_ = recomputed; }
-  // Takes all of those from an op.
+  // Copies all of the settings above from `op`.
   void Follow(const Op& op);
 
   ValueId Feed(std::string name, TensorType type);

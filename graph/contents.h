@@ -1,3 +1,7 @@
+// Defines how `Value::contents` holds the elements that are known before step 0. An integer is
+// stored as itself, and a float as the bits of a double. Only small tensors, such as shapes, can
+// have known contents.
+
 #pragma once
 
 #include <bit>
@@ -7,8 +11,6 @@
 #include "graph/tensor_type.h"
 
 namespace shakedown {
-
-// How `Value::contents` holds elements: an integer as itself, and a float as the bits of a double.
 
 // Shape arithmetic works on lists of dimensions; longer tensors are data.
 constexpr int64_t kMaxKnownElements = 64;

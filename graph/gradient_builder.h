@@ -1,3 +1,7 @@
+// Defines the interface through which an op's gradient rule reads forward values and emits gradient
+// ops. The same rule serves our backward pass and the `<op>_grad` ops of imported Paddle programs,
+// which name their slots as the forward op does.
+
 #pragma once
 
 #include <map>
@@ -8,8 +12,6 @@
 
 namespace shakedown {
 
-// What an op's gradient rule sees and fills in. The same rule serves our backward pass and the
-// `<op>_grad` ops of saved programs, which name their slots as the forward op does.
 class GradientBuilder : public AttributeView {
  public:
   using Slots = std::map<std::string, Values, std::less<>>;

@@ -1,3 +1,6 @@
+// Converts between fp32 and the half-precision types, fp16 and bf16, on the host. Every downcast
+// rounds to nearest, with ties to even.
+
 #pragma once
 
 #include <bit>
@@ -11,13 +14,12 @@ inline bool IsHalfPrecision(DType dtype) {
   return dtype == DType::kFloat16 || dtype == DType::kBFloat16;
 }
 
-// The type in which sums over such numbers are kept: fp32 for the 16-bit ones, else its own.
+// The type in which sums of `dtype` accumulate: fp32 for half precision, else `dtype` itself.
 inline DType AccumulationType(DType dtype) {
   return IsHalfPrecision(dtype) ? DType::kFloat32 : dtype;
 }
 
-// Both round to nearest, ties to even. They choose between results that are all computed, so that
-// loops over them vectorise.
+// These conversions compute every case and then select one, so that loops over them vectorise.
 struct BFloat16 {
   static float ToFloat(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
   static uint16_t FromFloat(float number) {
@@ -46,7 +48,7 @@ struct Float16 {
   }
 };
 
-// Calls `visit` with one of those two.
+// Calls `visit` with Float16 or BFloat16, as `dtype` says.
 template <typename Visit>
 decltype(auto) VisitHalf(DType dtype, const Visit& visit) {
   return dtype == DType::kFloat16 ? visit(Float16()) : visit(BFloat16());
@@ -54,9 +56,9 @@ decltype(auto) VisitHalf(DType dtype, const Visit& visit) {
 
 float ToFloat(uint16_t bits, DType dtype);
 
-// A 16-bit tensor as fp32, and any other unchanged.
+// A half-precision tensor as fp32, and any other unchanged.
 HostTensor Upcast(HostTensor tensor);
-// An fp32 tensor rounded to the nearest 16-bit numbers, and any other unchanged.
+// An fp32 tensor rounded to the half-precision `dtype`, and any other unchanged.
 HostTensor Downcast(HostTensor tensor, DType dtype);
 
 }  // namespace shakedown

@@ -1,3 +1,6 @@
+// Defines a row-major tensor that owns its bytes in host memory. It is for constants, files and
+// reports; the tensors of a running step live in the executor's arena.
+
 #pragma once
 
 #include <cstddef>
@@ -9,7 +12,6 @@
 
 namespace shakedown {
 
-// A row-major tensor that owns its bytes on the host. For files and reports, never for a step.
 struct HostTensor {
   TensorType type;
   std::vector<std::byte> bytes;

@@ -60,7 +60,7 @@ void OpRegistry::Add(OpDef def) {
     Fail(ErrorType::kAlreadyExists, "op {} is defined twice", def.name);
   }
   if (def.random) {
-    // `split_ring` is the older way to say that the first dimension is split.
+    // `split_ring` is the older way to say that the first dimension is sharded.
     def.defaults.insert({{"random_id", -1},
                          {"global_shape", Ints()},
                          {"split_rings", Ints()},

@@ -1,3 +1,7 @@
+// Defines what the IR knows about an op apart from its kernels: its slots, attributes, type
+// inference, gradient rule, sharding rule, cost and traits. Programs point to the definitions in an
+// OpRegistry, so the registry must outlive them.
+
 #pragma once
 
 #include <functional>
@@ -30,7 +34,7 @@ struct Slot {
   std::function<int64_t(const OpView&)> index_limit;
   // The range for a synthetic weight, where not any value will do (a variance).
   std::optional<std::pair<double, double>> typical;
-  // The tensor stays fp32 when the op's others have 16 bits.
+  // The tensor stays fp32 when the op's other tensors are half precision.
   bool fp32 = false;
 
   Slot(const char* slot_name) : name(slot_name) {}             // NOLINT(*-explicit-*)
@@ -48,20 +52,22 @@ struct Slot {
 // What mixed precision may do with an op.
 enum class Precision {
   kFollow,  // runs in the precision of its inputs
-  kLow,     // a matmul, which gains from 16 bits
+  kLow,     // a matmul, which gains from half precision
   kFull,    // needs fp32
 };
 
-// Names the dimensions of an op's tensors, a letter each, as in "mk", "kn" -> "mn". Splitting the
-// inputs along a letter splits the outputs that have it, and leaves a partial sum in the listed
-// outputs that do not. A '.' dimension, and every dimension of an unlisted slot, must stay whole.
+// An einsum-style rule that gives each dimension of an op's tensors a label, as in "mk", "kn" ->
+// "mn". Sharding the inputs along a label shards the outputs that have it, and leaves a partial sum
+// in the listed outputs that do not. A '.' dimension, and every dimension of an unlisted slot,
+// cannot be sharded.
 struct ShardingRule {
   std::map<std::string, std::string, std::less<>> of_slot;
   // Partial results combine by their mean instead of their sum.
   bool averages = false;
   // op(a + b) = op(a) + op(b) over all inputs together, so partial sums pass through.
   bool linear = false;
-  // It takes statistics over the first dimension. Replicas and micro-batches each take their own.
+  // The op computes statistics over the batch dimension. Each data-parallel replica and each
+  // micro-batch computes its own.
   bool mixes_samples = false;
 };
 
@@ -81,7 +87,6 @@ struct Overwrite {
   std::string input;
 };
 
-// All that is known about an op, apart from its kernels.
 struct OpDef {
   std::string name;
   std::vector<std::string> older_names;
@@ -95,9 +100,9 @@ struct OpDef {
   std::function<void(Inference&)> infer;
   // Writes the gradient as ops. Empty where there is none.
   std::function<void(GradientBuilder&)> gradient;
-  // Empty where no dimension can be split.
+  // Empty where no dimension can be sharded.
   std::function<ShardingRule(const OpView&)> sharding;
-  // Empty means one for each element of the largest tensor.
+  // Empty means one FLOP for each element of the largest tensor.
   std::function<double(const OpView&)> flops;
   Precision precision = Precision::kFollow;
   // The attribute that spells out the first output's shape; a partitioner rewrites it.
@@ -108,9 +113,10 @@ struct OpDef {
   // Zeros that pad a labelled dimension of its inputs come out as zeros, and change no other
   // result.
   bool keeps_zeros = false;
-  // It draws random numbers. The registry adds the attribute `random_id`, and those that say which
-  // part of a global tensor this rank has: it starts at the sum of each of `split_steps` times the
-  // rank's position in the matching one of `split_rings`, where group -1 counts as position 1.
+  // The op draws random numbers. The registry adds the attribute `random_id`, and those that locate
+  // this rank's shard in the global tensor. The shard's offset is the sum over i of
+  // `split_steps[i]` times the rank's position in the process group `split_rings[i]`, where group
+  // -1 counts as position 1.
   bool random = false;
   // The slot whose elements the draws are numbered by.
   std::string drawn_like = "Out";

@@ -1,3 +1,6 @@
+// Reads an op's inputs, outputs and attributes by name, for type inference, sharding rules, costs
+// and kernels. A view owns nothing, so the program and the op must outlive it and must not move.
+
 #pragma once
 
 #include <optional>
@@ -84,7 +87,7 @@ class Inference : public OpView {
   std::vector<std::vector<Value>> outputs_;
 };
 
-// Labels for an op that treats each position alone: the given slots all get the same letters.
+// The sharding rule of an elementwise op: the given slots all get the same labels.
 ShardingRule ElementwiseSharding(const OpView& op, const Strings& slots);
 
 // The nominal cost, which counts attention as unmasked and every tensor as moved in full.

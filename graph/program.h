@@ -1,3 +1,7 @@
+// Defines the IR. A program is a list of ops in SSA form over tensors with static shapes, together
+// with its feeds, outputs and persistable variables. It points into the OpRegistry that it was
+// built with, which must outlive it.
+
 #pragma once
 
 #include <functional>
@@ -87,7 +91,6 @@ struct State {
   ValueId last() const { return out == kNoValue ? in : out; }
 };
 
-// A program in SSA form. It points into the OpRegistry that it was built with.
 struct Program {
   std::vector<Value> values;
   // Values that the caller provides before each run.

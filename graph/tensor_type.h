@@ -1,3 +1,6 @@
+// Defines data types, static shapes and the type of a tensor. Element counts are checked against
+// kMaxElements, so the size of a tensor in bytes cannot overflow.
+
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,6 @@
+// Prints a program as text and parses that text back, for people and for tests. To store a program,
+// use graph/serialization.h.
+
 #pragma once
 
 #include <string>
@@ -7,7 +10,7 @@
 
 namespace shakedown {
 
-// A program as text, for people and for tests:
+// The text form looks like this:
 //
 //   feed %x: f32[8,4]
 //   param %w: f32[4,4]

@@ -1,3 +1,6 @@
+// Opens a device together with its kernels and its transport. The CUDA code is a module that is
+// loaded on first use, so callers of the CPU functions need no CUDA library.
+
 #pragma once
 
 #include <memory>
@@ -11,7 +14,6 @@
 
 namespace shakedown {
 
-// A device with the kernels that run on it and the transport between such devices.
 struct Backend {
   std::unique_ptr<Device> device;
   KernelRegistry kernels;
@@ -26,12 +28,13 @@ using Libraries = std::vector<std::pair<std::string, std::string>>;
 Backend CpuBackend(int local_ranks = 1, Overlapping overlapping = Overlapping::kOff);
 Libraries CpuLibraries();
 
-// The three below load the CUDA module when first called. They throw UnavailableError, naming what
-// is missing, unless there is a driver, the module, its libraries and a GPU.
+// The next three functions load the driver and the CUDA module when first called. They throw
+// UnavailableError, naming what is missing, unless there is a driver, the module, its libraries and
+// a GPU.
 Backend CudaBackend(const GpuOptions& options);
 // A line for each visible GPU.
 Strings ListGpus();
-// This one needs no GPU.
+// This function needs a driver, but no GPU.
 Libraries CudaLibraries();
 // For planning. It needs the module and its libraries, but no driver.
 KernelRegistry CudaKernels();

@@ -1,3 +1,6 @@
+// Finds the GPUs that `--device auto` uses. It tells a host that has no GPU, where the CPU is the
+// right choice, from a host whose GPU cannot be used, which is an error.
+
 #pragma once
 
 #include <string>
@@ -7,7 +10,6 @@
 
 namespace shakedown {
 
-// The GPUs that `--device auto` takes.
 struct GpuSearch {
   // A line for each visible GPU.
   std::vector<std::string> gpus;

@@ -39,7 +39,7 @@ bool TakePrefix(std::string& text, std::string_view prefix) {
   return has;
 }
 
-// The program's one op again, in 16 bits.
+// The program's one op again, in half precision.
 Program InPrecision(const OpRegistry& ops, const Program& program, DType precision) {
   const OpView op(program, program.ops.back());
   Builder builder(ops);
@@ -171,7 +171,8 @@ std::vector<FedProgram> OpRow::Variants(const OpRegistry& ops, DType precision) 
   }
   Differentiated differentiated(ops, forward);
   if (!differentiated.exists()) return {forward};
-  // Weights of one sign would mostly cancel in a softmax's gradient, which 16 bits cannot follow.
+  // Weights of one sign would mostly cancel in a softmax's gradient, which half precision cannot
+  // resolve.
   for (size_t i = forward.feeds.size(); i < differentiated.feeds.size(); ++i) {
     differentiated.feeds[i] = RandomTensor(differentiated.feeds[i].type, 100 + i, -0.5, 1.5);
   }

@@ -1,3 +1,6 @@
+// Turns the rows of ops/op_table.txt into programs with seeded inputs, for the op tests and for
+// `shakedown doctor`. The table is compiled in, so no file is needed at run time.
+
 #pragma once
 
 #include <string>
@@ -33,8 +36,8 @@ struct Differentiated : FedProgram {
   bool exists() const { return !program.outputs.empty(); }
 };
 
-// One row of ops/op_table.txt, which explains them. With a 16-bit `precision`, that type replaces
-// fp32 wherever the op's definition allows.
+// One row of ops/op_table.txt, which explains them. If `precision` is fp16 or bf16, that type
+// replaces fp32 wherever the op's definition allows.
 struct OpRow {
   // The op as the table spells it.
   std::string text;
@@ -53,7 +56,6 @@ struct OpRow {
   std::vector<FedProgram> Variants(const OpRegistry& ops, DType precision = DType::kFloat32) const;
 };
 
-// The table is compiled in, so that `doctor` has it.
 std::vector<OpRow> OpTable();
 
 }  // namespace shakedown

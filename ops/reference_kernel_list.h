@@ -1,3 +1,7 @@
+// Lists the reference kernels of every family. They are registered before a device's other kernels,
+// so each must refuse the ops that one of those runs faster. Only one source file per device
+// includes this header, since nvcc takes long to start on a file.
+
 #pragma once
 
 #include "ops/conv/reference_kernels.h"
@@ -14,8 +18,6 @@
 
 namespace shakedown {
 
-// They come before a device's other kernels, so each refuses what one of those does faster. All are
-// built in one file for each device, since nvcc takes long to start on a file.
 template <typename Target>
 void AddReferenceKernels(KernelRegistry& kernels) {
   AddResizeReferenceKernels<Target>(kernels);

@@ -1,10 +1,12 @@
+// Registers the kernels of ops/reference_kernel_list.h for each device. Call these functions before
+// adding the device's other kernels. Only the CUDA module defines the GPU's function.
+
 #pragma once
 
 #include "runtime/kernel.h"
 
 namespace shakedown {
 
-// The kernels of ops/reference_kernel_list.h.
 void AddReferenceKernelsCpu(KernelRegistry& kernels);
 
 namespace cuda {

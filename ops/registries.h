@@ -1,3 +1,6 @@
+// Builds the registries of all op definitions and of all CPU kernels. Each call makes a new
+// registry, which must outlive the programs and plans that point into it.
+
 #pragma once
 
 #include "graph/op_def.h"
@@ -7,7 +10,7 @@ namespace shakedown {
 
 OpRegistry AllOps();
 KernelRegistry CpuKernels();
-// Those that serve every device. CpuKernels includes them.
+// Adds the kernels that run on every device. CpuKernels includes them.
 void AddPortableKernels(KernelRegistry& kernels);
 
 }  // namespace shakedown

@@ -28,7 +28,8 @@ void BackgroundQueue::Submit(int job) {
 
 int BackgroundQueue::Unfinished(int last) {
   const std::lock_guard lock(mutex_);
-  // The caller shows that it waits for this job before FinishOldest throws. Blame depends on that.
+  // The caller publishes that it waits for this job before FinishOldest throws, so that a failure
+  // is attributed to the right op.
   if (failure_) return jobs_[(ended_ - 1) % jobs_.size()];
   const int oldest = jobs_[ended_ % jobs_.size()];
   return ended_ < submitted_ && oldest <= last ? oldest : -1;

@@ -1,3 +1,7 @@
+// Binds a planned program to arena addresses and launches, and runs it. Observers and probes read
+// its values without changing the memory plan. The plan, the arenas and the device must outlive the
+// BoundProgram.
+
 #pragma once
 
 #include <atomic>
@@ -40,9 +44,9 @@ struct Arenas {
 // A program whose launches are ready.
 class BoundProgram {
  public:
-  // If the environment `tunes`, the program is also bound a second way, for runs that nobody
-  // watches: with launches fused, collectives overlapped and phases timed, and on a device with
-  // streams captured.
+  // If the environment `tunes`, the program is also bound a second way, for runs with no observer:
+  // with launches fused, collectives overlapped and phases timed, and on a device with streams
+  // captured.
   BoundProgram(const PlannedProgram& planned, Arenas arenas, Binding::Environment environment,
                std::span<const Probe> probes = {});
 

@@ -1,3 +1,7 @@
+// Defines what the executor needs of a device: memory, copies, timing and, optionally, streams.
+// Work is bound to a Launch once, before step 0. On a device with streams, a launch may return
+// before its work is done.
+
 #pragma once
 
 #include <array>
@@ -58,8 +62,8 @@ class Streams {
 
 // When a device without streams runs its collectives.
 enum class Overlapping {
-  kOff,   // in their turn
-  kOn,    // on a thread of their own, from their turn on
+  kOff,   // in program order, on the calling thread
+  kOn,    // on a background thread, starting at their place in program order
   kLate,  // only once their bytes are needed, which tests that nothing relies on it being sooner
 };
 
@@ -96,7 +100,6 @@ struct Fallback {
 
 struct DigestJob;
 
-// What the executor needs of a device.
 class Device {
  public:
   virtual ~Device() = default;
@@ -119,14 +122,14 @@ class Device {
   // These two wait for earlier launches.
   virtual void Write(std::byte* to, std::span<const std::byte> from) = 0;
   virtual void Read(std::span<std::byte> to, const std::byte* from) = 0;
-  // This one takes its turn among them.
+  // This write is ordered after earlier launches, but does not wait for them.
   virtual void Post(StepState* to, const StepState& state) = 0;
 
   virtual Launch BindZero(std::byte* to, int64_t bytes) = 0;
   virtual Launch BindCopy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   // Copies a region of the given type to another.
   virtual Launch BindStridedCopy(const TensorType& type, const Region& to, const Region& from) = 0;
-  // Laps the clock when its turn comes.
+  // The launch records a lap of the clock, in order with the other launches.
   virtual Launch BindLap(PhaseClock* clock, const StepState* state, Phase ended) = 0;
   // See runtime/digest.h.
   virtual Launch BindDigest(const DigestJob& job) = 0;

@@ -1,3 +1,7 @@
+// Defines the digest by which the numerical check compares tensors: a sum of squares and a few
+// random projections. The projections are keyed by global index, so the digests of a tensor's
+// shards add up to the digest of the global tensor, up to rounding.
+
 #pragma once
 
 #include <array>

@@ -1,3 +1,7 @@
+// Decides all that can be decided without a device: the tasks, kernels and arena offsets of the
+// startup and main programs. A plan points into the KernelRegistry that it was made with, which
+// must outlive it.
+
 #pragma once
 
 #include <cstdint>
@@ -47,9 +51,8 @@ struct MemoryBreakdown {
 // Such as "12.0 MiB (parameters 1.0 MiB, ...)".
 std::string Describe(const MemoryBreakdown& memory);
 
-// All that is decided before a device is touched. The arena holds, in order, the StepState and the
-// clock, the persistable variables, the temporaries of whichever program is running, the workspace,
-// and the kernels' storage.
+// The arena holds, in order, the StepState and the clock, the persistable variables, the
+// temporaries of whichever program is running, the workspace, and the kernels' storage.
 struct ExecutionPlan {
   StateLayout layout;
   PlannedProgram startup;

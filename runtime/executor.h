@@ -1,3 +1,7 @@
+// Runs an execution plan on a device. The constructor allocates the arena and binds the startup and
+// main programs, and running them allocates nothing after that. The plan, the device and the
+// resources must outlive the executor.
+
 #pragma once
 
 #include <memory>
@@ -6,11 +10,9 @@
 
 namespace shakedown {
 
-// Allocates the arena and binds both programs. After that, running allocates nothing.
 class Executor {
  public:
-  // The arguments must outlive it. The phases of steps that nobody watches are timed from
-  // `first_timed_step` on, if that is given.
+  // The phases of steps with no observer are timed from `first_timed_step` on, if that is given.
   Executor(const ExecutionPlan& plan, Device& device, const Resources& resources, uint64_t seed,
            std::optional<int64_t> first_timed_step = std::nullopt,
            std::span<const Probe> probes = {});
@@ -27,7 +29,7 @@ class Executor {
   HostTensor ReadState(std::string_view variable) const;
   void WriteState(std::string_view variable, const TensorType& type,
                   std::span<const std::byte> data);
-  // For the steps, with `output` as its number. That is a single float, or kNoValue.
+  // A meter that times each step and reads `output`, which is a single float or kNoValue.
   std::unique_ptr<StepMeter> Meter(ValueId output);
   double NumberIn(const StepMeter::Reading& reading, ValueId output) const;
   PhaseClock ReadClock() const;

@@ -1,3 +1,6 @@
+// Defines two kinds of launch that a CPU kernel may return, so that runtime/launch_fusion.h can
+// fuse it with its neighbours. Both are only for fp32 tensors, and both also work unfused.
+
 #pragma once
 
 #include <algorithm>
@@ -6,16 +9,13 @@
 
 #include "runtime/parallel.h"
 
-// Two kinds of launch that a CPU kernel may return, so that runtime/launch_fusion.h can join it
-// with its neighbours. Both are for fp32 tensors alone.
-
 namespace shakedown {
 
 // Works out the elements [begin, end) of a result, on the calling thread.
 using RangeWork = std::function<void(int64_t begin, int64_t end)>;
 
-// ParallelFor over floats that each cost so many additions. Shares are whole cache lines, so that
-// no two threads write to one.
+// ParallelFor over floats that each cost `cost` additions. Shares are whole cache lines, so that no
+// two threads write to one.
 template <typename Body>
 void ParallelElements(int64_t count, int64_t cost, const Body& body) {
   constexpr int64_t kLine = 16;

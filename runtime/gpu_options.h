@@ -1,3 +1,6 @@
+// Holds the options with which a GPU is opened. It includes no CUDA header, so code outside the
+// CUDA module can use it.
+
 #pragma once
 
 namespace shakedown {

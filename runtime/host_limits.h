@@ -1,3 +1,6 @@
+// Finds how much memory and how many cores this process may use, given its control groups, resource
+// limits and CPU affinity, and starts a thread pool within those limits.
+
 #pragma once
 
 #include <cmath>

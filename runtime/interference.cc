@@ -80,8 +80,9 @@ void InterferenceGraph::ConnectAllRotations(int a, int b) {
   } while (slot_a != a || slot_b != b);
 }
 
-// What is carried into the steady state, such as a gradient accumulator, meets all the values of a
-// micro-batch in the middle of a step. A step with no such micro-batch gets the same layout.
+// What is carried into the steady state, such as a gradient accumulator, interferes with all the
+// values of a micro-batch in the middle of a step. A step with no such micro-batch gets the same
+// offsets.
 void InterferenceGraph::ConnectLoopCarried(const std::vector<LiveInterval>& intervals,
                                            int steady_from) {
   std::vector<int> carried;

@@ -1,3 +1,7 @@
+// Defines the interface between ops and the executor. A kernel declares its memory needs from the
+// op's types alone, and is bound to addresses once, before step 0; its launch must not allocate. A
+// registry chooses the first kernel added that supports an op.
+
 #pragma once
 
 #include <functional>
@@ -53,7 +57,7 @@ class Binding : public OpView {
   ByteRange Bytes(std::string_view slot, int index = 0) const {
     return {Data<std::byte>(slot, index), static_cast<size_t>(Type(slot, index).bytes())};
   }
-  // Of its tensors.
+  // The memory of the op's tensors.
   Footprint footprint() const;
 
  private:
@@ -76,8 +80,8 @@ struct Kernel {
   // Scratch bytes for one launch. Empty means none.
   std::function<int64_t(const OpView&)> workspace;
 
-  // Of the rest, only `stream` matters on a device without streams.
-  // Bytes that are this op's alone, and last from binding to the end. Empty means none.
+  // Of the fields below, only `stream` matters on a device without streams. Bytes that are this
+  // op's alone, and last from binding to the end. Empty means none.
   std::function<int64_t(const OpView&)> storage;
   // Gets this kernel's op and those that follow it, and takes as many as one launch can do. It
   // must leave in memory what they would, within the first one's workspace.

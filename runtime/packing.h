@@ -34,7 +34,7 @@ struct Packing {
 //
 // A family rotates through a few slots, one for each micro-batch in flight, and the slots are what
 // is packed (modulo variable expansion, as in software pipelining). Once the step is long enough to
-// show every way in which two families meet, further micro-batches change no offset.
+// show every way in which two families interfere, further micro-batches change no offset.
 Packing Pack(const std::vector<LiveInterval>& intervals, const Pipelining& pipelining = {});
 
 // The most bytes in use at once, which no packing can beat.

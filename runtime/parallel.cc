@@ -21,7 +21,7 @@ int ThreadIndex() { return omp_get_thread_num(); }
 void RunInParallel(int64_t count, int64_t grain, const void* body, RangeCallback callback) {
   const int64_t useful = std::min<int64_t>(ThreadCount(), count / grain);
   if (useful <= 1) return callback(body, 0, count);
-    // Always the whole team: libgomp allocates a new one whenever the size changes.
+    // Always start all threads: libgomp allocates a new OpenMP team whenever the size changes.
 #pragma omp parallel
   {
     const int64_t shares = std::min<int64_t>(useful, omp_get_num_threads());

@@ -1,3 +1,6 @@
+// Runs the loops of CPU kernels on a pool of OpenMP threads. A loop returns once all of its threads
+// have finished, and its body must not throw.
+
 #pragma once
 
 #include <cstdint>
@@ -23,7 +26,7 @@ using RangeCallback = void (*)(const void* body, int64_t begin, int64_t end);
 void RunInParallel(int64_t count, int64_t grain, const void* body, RangeCallback callback);
 
 // Calls body(begin, end) on one contiguous share of [0, count) for each thread, using only as many
-// threads as get `grain` items. The body must not throw.
+// threads as get `grain` items.
 template <typename Body>
 void ParallelFor(int64_t count, int64_t grain, const Body& body) {
   RunInParallel(count, grain, &body, [](const void* erased, int64_t begin, int64_t end) {

@@ -1,3 +1,7 @@
+// Defines the error for a program that is past one of our stated limits. Unlike other
+// ResourceExhaustedErrors, it says nothing about the host, so a search goes on with its other
+// candidates.
+
 #pragma once
 
 #include <string>
@@ -6,8 +10,6 @@
 
 namespace shakedown {
 
-// A program is past one of our stated limits. Unlike other ResourceExhaustedErrors, this says
-// nothing about the host, so a search goes on with its other candidates.
 class ProgramLimitError : public Error {
  public:
   explicit ProgramLimitError(const std::string& message)

@@ -1,11 +1,12 @@
+// Provides counter-based random numbers for the CPU and the GPU. Each is a pure function of a key
+// and an element's index, so it does not depend on how the work is divided among threads, ranks or
+// devices.
+
 #pragma once
 
 #include <cstdint>
 
 namespace shakedown {
-
-// Random numbers are a pure function of a key and an element's index, so they do not depend on how
-// the work is divided among threads, ranks or devices.
 
 struct RandomWords {
   uint32_t first = 0;

@@ -1,3 +1,6 @@
+// Describes strided views of tensors, for copies and broadcasting on any device. Strides count
+// elements, not bytes, and a stride of 0 broadcasts.
+
 #pragma once
 
 #include <array>

@@ -6,7 +6,7 @@
 
 namespace shakedown {
 
-// One entry in the flat list that a program is lowered to.
+// One entry in the flat list of tasks that is built from a program's ops.
 struct Task {
   enum class Kind {
     kKernel,     // runs `op`

@@ -1,3 +1,6 @@
+// Times each op of the runs that it observes on the host's clock, and writes the times as a Chrome
+// trace. It points into the programs that it has observed, so they must live until ToJson returns.
+
 #pragma once
 
 #include <chrono>
@@ -8,7 +11,6 @@
 
 namespace shakedown {
 
-// Times each op that it observes.
 class Tracer : public Observer {
  public:
   void BeforeOp(const BoundProgram& program, const Op& op) override;

@@ -17,7 +17,7 @@
 namespace shakedown {
 namespace {
 
-// Of all members' terms together.
+// The size of all members' contributions together.
 constexpr int64_t kPieceBytes = 4 << 20;
 // The supervisor owns the deadline, and Gloo reads a timeout of zero as "at once".
 constexpr std::chrono::hours kNever(24 * 20);
@@ -87,7 +87,8 @@ class Transfers {
 };
 
 // Gloo's reductions round at every hop, in an order that depends on the element. Here each share
-// goes to its owner, which combines the terms in order; that moves the same bytes as a ring.
+// goes to its owner, which reduces the members' contributions in order; that moves the same bytes
+// as the ring algorithm.
 class GlooGroup : public ProcessGroup {
  public:
   GlooGroup(const std::string& key, int index, int size, Store& store)
@@ -196,7 +197,7 @@ class GlooGroup : public ProcessGroup {
     });
   }
 
-  // `share_for(member)` is this rank's term of what that member combines.
+  // `share_for(member)` is this rank's contribution to the share that `member` reduces.
   template <typename ShareFor>
   void CombineShares(const ShareFor& share_for, std::byte* out, DType dtype, Reduction reduction) {
     const Share own = share_for(index_);

@@ -1,3 +1,7 @@
+// Implements ProcessGroup over Gloo's TCP transport, for host memory on several hosts. Its results
+// are bitwise equal to those of the shared-memory group. Gloo resets its connections as it closes
+// them, so no member may leave until all members have finished their last call.
+
 #pragma once
 
 #include <memory>
@@ -8,9 +12,7 @@
 
 namespace shakedown {
 
-// Joins a group of processes on several hosts, over TCP, and returns when all `size` members have.
-// It gives the same bits as shared memory. Losing a member is an UnavailableError. Gloo resets its
-// connections as it closes them, so no member may leave until all have ended their last call.
+// Returns when all `size` members have joined. Losing a member is an UnavailableError.
 std::unique_ptr<ProcessGroup> JoinGlooGroup(const std::string& key, int index, int size,
                                             Store& store);
 

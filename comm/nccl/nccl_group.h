@@ -1,3 +1,6 @@
+// Implements ProcessGroup over NCCL. Its calls are enqueued on the GPU's selected stream, and no
+// wait outlasts the GPU's timeout. A group must not outlive its Gpu.
+
 #pragma once
 
 #include <memory>
@@ -9,12 +12,10 @@
 
 namespace shakedown::cuda {
 
-// A group whose calls go to the GPU's selected stream. No wait outlasts the GPU's timeout, and the
-// group must not outlive the GPU.
 std::unique_ptr<ProcessGroup> JoinNcclGroup(Gpu& gpu, const std::string& key, int index, int size,
                                             Store& store);
 
-// Of the library that is loaded, such as "2.28.9".
+// The version of the library that is loaded, such as "2.28.9".
 std::string NcclVersion();
 
 }  // namespace shakedown::cuda

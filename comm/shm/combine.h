@@ -1,3 +1,6 @@
+// Reduces host buffers elementwise, for the CPU collectives. The buffers are combined in the order
+// given, so every member gets the same bits, and half-precision results are rounded only once.
+
 #pragma once
 
 #include <span>
@@ -6,9 +9,7 @@
 
 namespace shakedown {
 
-// Combines `count` elements of each term into `out`, which is none of them. It goes through the
-// terms in order, so that every member gets the same bits, and 16-bit numbers are rounded only at
-// the end.
+// Reduces `count` elements of each buffer in `terms` into `out`, which must be none of them.
 void Combine(std::span<const std::byte* const> terms, std::byte* out, int64_t count, DType dtype,
              Reduction reduction);
 

@@ -11,9 +11,9 @@
 namespace shakedown {
 namespace {
 
-// A rank that has a core keeps it awake through most waits: a virtual core that sleeps is often
-// woken on its waker's real core, and the two then take turns. After the first moment it yields to
-// others.
+// A rank with its own core spins through most waits: a virtual core that sleeps is often woken on
+// its waker's physical core, which the two then share. After a short time the rank yields to other
+// threads while it spins.
 constexpr std::chrono::microseconds kTightSpinTime(20);
 constexpr std::chrono::milliseconds kSpinTime(500);
 

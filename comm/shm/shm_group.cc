@@ -17,7 +17,7 @@ namespace {
 
 // Small enough for a piece to stay in cache between its copy and its reduction.
 constexpr int64_t kPieceBytes = 128 << 10;
-// Up to this many bytes over all members, one barrier less is worth each reducing everything.
+// Up to this many bytes over all members, each member reduces everything, which saves a barrier.
 constexpr int64_t kReduceAloneBytes = 32 << 10;
 
 // What a member believes the current collective is.
@@ -176,7 +176,7 @@ class ShmGroup : public ProcessGroup {
     }
   }
 
-  // Of the same bytes in every member's mailbox.
+  // Reduces the same range of bytes in every member's mailbox.
   void CombineRange(std::byte* out, int64_t offset, int64_t bytes, DType dtype,
                     Reduction reduction = Reduction::kSum) {
     for (int member = 0; member < size_; ++member) terms_[member] = Data(member) + offset;

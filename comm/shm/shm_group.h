@@ -1,3 +1,6 @@
+// Implements ProcessGroup over shared memory, for the ranks of one host. That memory has no name in
+// the file system, so it is freed when the members end, even if they are killed.
+
 #pragma once
 
 #include <memory>
@@ -8,8 +11,7 @@
 
 namespace shakedown {
 
-// Joins a group of processes on this host, and returns when all `size` members have. The memory
-// that they share has no name, so it goes away with them however they end.
+// Returns when all `size` members have joined. `spin` makes waits poll before they sleep.
 std::unique_ptr<ProcessGroup> JoinShmGroup(const std::string& key, int index, int size,
                                            Store& store, bool spin);
 

@@ -1,3 +1,6 @@
+// Provides the TCP sockets and the message protocol of the rendezvous store. No call on a
+// Connection blocks, so its owner must poll the socket and call Receive to make progress.
+
 #pragma once
 
 #include <poll.h>
@@ -21,9 +24,9 @@ struct Address {
   bool IsLoopback() const;
 };
 
-// Listens on the address. Other hosts may know a name by another address than this host does, so if
-// here it stands for loopback, for several addresses or for none of this host's, it listens on all
-// interfaces. localhost is loopback.
+// Listens on the address. A host name may resolve differently on other hosts, so it listens on all
+// interfaces if the name resolves here to loopback, to several addresses or to none of this host's.
+// localhost always means loopback.
 Descriptor Listen(const Address& address);
 // Empty if nothing accepts within the time.
 std::optional<Descriptor> Connect(const Address& address, double seconds);
@@ -45,7 +48,7 @@ struct Message {
   std::string value;
 };
 
-// Messages over a socket. No call waits.
+// Sends and receives messages over a socket.
 class Connection {
  public:
   // It closes on a message that has more than `most_bytes`.

@@ -1,3 +1,6 @@
+// Implements Store as a client of the TCP server in comm/tcp/store_server.h. Set and Wait throw
+// UnavailableError once the server is gone.
+
 #pragma once
 
 #include <functional>
@@ -11,7 +14,6 @@
 
 namespace shakedown {
 
-// A client of ServeStore. Set and Wait throw UnavailableError once the server is gone.
 class RemoteStore : public Store {
  public:
   // Tries until it is admitted, since the server may not have started, or may be an earlier run's

@@ -16,7 +16,7 @@ namespace {
 
 using Verb = Message::Verb;
 
-// All that a stranger can make us hold.
+// The most that a client can make the server buffer before it has shown the token.
 constexpr size_t kMaxHelloBytes = 1 << 16;
 
 struct Client {

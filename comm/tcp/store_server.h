@@ -1,3 +1,6 @@
+// Provides the server of the TCP rendezvous store, which admits only the clients that know the
+// run's token. A key keeps the first value that it is given, and each member can join only once.
+
 #pragma once
 
 #include <string>
@@ -11,8 +14,7 @@ constexpr const char* kJoinedPrefix = "joined.";
 constexpr const char* kLeftPrefix = "left.";
 constexpr size_t kMaxStoreMessageBytes = size_t{1} << 30;
 
-// Keeps keys and values for the clients that know `token`, and returns once all members
-// have left. The first value of a key stands, and a member can join only once.
+// Serves clients on `listener`, and returns once all members have left.
 void ServeStore(const Descriptor& listener, const std::string& token);
 
 }  // namespace shakedown

@@ -1,3 +1,7 @@
+// Rebuilds a program op by op, and leaves the source unchanged. A pass says what each op becomes;
+// the rewriter carries over the state, outputs, names and each op's role, stage and scope, and
+// infers the new types. It does not verify the result, which is the pass manager's job.
+
 #pragma once
 
 #include <functional>
@@ -6,8 +10,6 @@
 
 namespace shakedown {
 
-// Rebuilds a program op by op. A pass says what each op becomes; the rewriter carries over the
-// state, outputs, names and each op's role, stage and scope, and infers the new types.
 class Rewriter {
  public:
   // Must Copy the op, or Replace each of its outputs. A conditional block is one op to it.

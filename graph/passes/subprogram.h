@@ -1,3 +1,7 @@
+// Slices a program along its data flow: finds what some values depend on or what depends on them,
+// and extracts a set of ops as a program. Masks of ops are indexed like `Program::ops`, and masks
+// of values by ValueId.
+
 #pragma once
 
 #include "graph/program.h"

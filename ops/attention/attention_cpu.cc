@@ -37,9 +37,10 @@ struct Sizes {
   bool causal;
   float dropout;
 
-  // Between one position's vector and the next, within a head.
+  // The stride between one position's vector and the next, within a head.
   int64_t stride() const { return heads * width; }
-  // Between rows of weights. The extra line keeps them out of each other's cache sets.
+  // The stride between rows of weights. The extra cache line keeps them out of each other's cache
+  // sets.
   int64_t row_stride() const { return RoundUp(keys, 16) + 16; }
   float scale() const { return 1 / std::sqrt(static_cast<float>(width)); }
 

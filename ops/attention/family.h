@@ -1,3 +1,5 @@
+// Registers scaled_dot_product_attention and its gradient.
+
 #pragma once
 
 #include "ops/common/family.h"

@@ -82,7 +82,8 @@ OpDef SendReceive() {
           .traits = {Trait::kCollective, Trait::kSendRecv}};
 }
 
-// One of `parts` equal runs along an axis: this rank's in the group or, without one, run `part`.
+// Takes one of `parts` equal shards along an axis: this rank's shard in the process group or,
+// without a group, shard `part`.
 OpDef TakePart() {
   return {.name = "take_part",
           .inputs = {"X"},
@@ -119,7 +120,7 @@ OpDef Unchanged(std::string name) {
 
 struct TrafficKind {
   const char* name;
-  // For each byte of the result, among n members.
+  // The bytes received per byte of the result, among n members.
   double (*received)(double n);
 };
 
@@ -149,7 +150,8 @@ void DefineCollectives(OpRegistry& ops) {
     ops.Add(WithTrait(InPlace(Collective(name)), Trait::kAllReduce));
   }
   ops.Add(WithTrait(InPlace(Collective("barrier")), Trait::kBarrier));
-  // A root is a position in the group, not a global rank. Away from it, the reduction gives X.
+  // A root is a position in the group, not a global rank. On the other ranks, the reduction returns
+  // X.
   ops.Add(InPlace(Collective("c_broadcast", {{"root", 0}})));
   ops.Add(InPlace(Collective("c_reduce_sum", {{"root_id", 0}})));
   ops.Add(WithTrait(Collective("c_allgather", {{"nranks", 1}, {"once", false}}, Gathered),

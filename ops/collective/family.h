@@ -1,3 +1,6 @@
+// Registers the collectives (all-reduce, reduce, broadcast, all-gather, reduce-scatter, all-to-all
+// and barrier), send_recv, take_part, sum_micro_batches and memcpy_h2d.
+
 #pragma once
 
 #include "ops/common/family.h"

@@ -1,10 +1,12 @@
+// Views a row-major tensor as [outer, length, inner] around one axis, so that a kernel which works
+// along an axis need not know the tensor's rank.
+
 #pragma once
 
 #include "graph/tensor_type.h"
 
 namespace shakedown {
 
-// A tensor seen as [outer, length, inner] around one axis.
 struct AroundAxis {
   int64_t outer = 1;
   int64_t length = 1;

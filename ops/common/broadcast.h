@@ -1,3 +1,6 @@
+// Provides the shapes, sharding labels and gradients of broadcasting. It follows NumPy's rule,
+// except that Paddle's `axis` may say where an operand's dimensions start.
+
 #pragma once
 
 #include <string>
@@ -12,7 +15,7 @@ Shape PadShape(const Shape& shape, int rank, int64_t axis = -1);
 // The shape that two of equal rank broadcast to.
 Shape BroadcastShapes(const Shape& a, const Shape& b);
 
-// Labels for an operand that is padded as above and broadcast to `result`.
+// The sharding labels of an operand that is padded as above and broadcast to `result`.
 std::string BroadcastSharding(const Shape& operand, const Shape& result, int64_t axis = -1);
 
 // `value` itself if it has that shape already.

@@ -1,3 +1,6 @@
+// Locates this rank's shard of the vocabulary, for vocabulary-parallel embeddings and
+// cross-entropy. The shards are contiguous and equal in size, so the last ones may end in padding.
+
 #pragma once
 
 #include <algorithm>
@@ -7,14 +10,15 @@
 
 namespace shakedown {
 
-// The rows of an embedding table, or the columns of scores, that this rank has. With the attributes
-// `split_ring` and `classes` they are its equal run of that many, padded at the end. Else it has
-// all. Paddle's c_embedding says `start_index` and, where it knows, `vocab_size`.
+// The rows of an embedding table, or the columns of the logits, that this rank holds. With the
+// attributes `split_ring` and `classes`, that many classes are sharded over that process group.
+// Without them the rank holds all classes. Paddle's c_embedding gives `start_index` instead and,
+// where it is known, `vocab_size`.
 struct ClassRange {
   int64_t first = 0;
   // Without the padding.
   int64_t count = 0;
-  // Of all ranks.
+  // The number of classes over all ranks.
   int64_t classes = 0;
 
   static Attributes Defaults() { return {{"split_ring", -1}, {"classes", 0}}; }
@@ -38,7 +42,7 @@ struct ClassRange {
     return {first, std::clamp<int64_t>(classes - first, 0, held), classes};
   }
 
-  // Its position here, or -1 if another rank has it.
+  // The position of `id` in this rank's shard, or -1 if another rank has it.
   constexpr int64_t Local(int64_t id) const {
     return id >= first && id < first + count ? id - first : -1;
   }

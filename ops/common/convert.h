@@ -1,3 +1,7 @@
+// Converts a number between C++ types, on the CPU or the GPU. The conversion is static_cast, except
+// that a float too large for an integer type saturates and NaN becomes zero, where the cast would
+// be undefined.
+
 #pragma once
 
 #include <cmath>
@@ -6,8 +10,6 @@
 
 namespace shakedown {
 
-// static_cast, except that a float too large for an integer type saturates and NaN becomes zero,
-// where the cast would be undefined.
 template <typename To, typename From>
 constexpr To ConvertNumber(From number) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&

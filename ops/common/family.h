@@ -1,3 +1,6 @@
+// Defines how a folder of ops lists its definitions and kernels for the registries. A family's CUDA
+// kernels are a separate KernelList, since only the CUDA module may refer to them.
+
 #pragma once
 
 #include <vector>
@@ -9,12 +12,10 @@ namespace shakedown {
 
 using KernelList = std::vector<void (*)(KernelRegistry&)>;
 
-// The list that each folder of ops keeps of its files. Its CUDA kernels are a KernelList beside
-// this one, since only the CUDA module may refer to them.
 struct Family {
   std::vector<void (*)(OpRegistry&)> definitions;
   KernelList cpu_kernels;
-  // Made only of what every Device offers.
+  // Kernels that use only the Device interface, and so run on every device.
   KernelList portable_kernels;
 };
 

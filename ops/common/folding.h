@@ -1,3 +1,6 @@
+// Helps an op's `infer` function constant-fold shape arithmetic. A result is folded only if it is
+// small and all of its elements are known before step 0.
+
 #pragma once
 
 #include <optional>
@@ -7,8 +10,8 @@
 
 namespace shakedown {
 
-// Shape arithmetic: the contents of a result of this type, from element(zero, index), where `zero`
-// has the result's C++ type. An element that gives nothing leaves the result unknown.
+// The contents of a result of this type, from element(zero, index), where `zero` has the result's
+// C++ type. An element that gives nothing leaves the result unknown.
 template <typename Element>
 std::optional<Ints> Folded(const TensorType& type, const Element& element) {
   if (!CanBeKnown(type)) return std::nullopt;

@@ -1,3 +1,6 @@
+// Reads a tensor of int32 or int64 indices in a CPU kernel. Reads are not checked, so a kernel must
+// call CheckBelow before it uses them as offsets.
+
 #pragma once
 
 #include <optional>
@@ -7,7 +10,6 @@
 
 namespace shakedown {
 
-// A bound tensor of 32- or 64-bit indices.
 class Indices {
  public:
   Indices(const Binding& op, std::string_view slot)

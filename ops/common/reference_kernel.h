@@ -1,3 +1,7 @@
+// Provides what reference kernels are written with. A reference kernel is written once for every
+// device and data type, which suits ops that are rare or small. Its items may run concurrently and
+// must not throw, so it reports a bad index through `Target::IndexFault`.
+
 #pragma once
 
 #include <cmath>
@@ -8,9 +12,8 @@
 #include "ops/common/axis.h"
 #include "runtime/kernel.h"
 
-// A reference kernel is a kernel written once for every device and data type, which suits ops that
-// are rare or small. It is a struct template with a constructor from a Binding, a count of `items`,
-// and an `operator()(item)` that may run for all items at once. `Target` is OnCpu
+// A reference kernel's `Body` is a struct template with a constructor from a Binding, a count of
+// `items`, and an `operator()(item)`. Its parameter `Target` is OnCpu
 // (ops/reference_kernels_cpu.cc) or OnGpu (ops/cuda/reference_kernels.cu), and `Number` is double
 // or int64_t.
 
@@ -57,7 +60,7 @@ DEVICE_FUNCTION inline double Cosine(double x) {
 
 using OpFilter = std::function<bool(const OpView&)>;
 
-// For an op that computes in one kind of number, whatever the types of its tensors.
+// For an op that always has double as its `Number`, whatever the types of its tensors.
 template <typename Target, template <typename, typename> typename Body>
 Kernel PlainReferenceKernel(const OpFilter& supports = {}) {
   return {[](const Binding& op) { return Target::Bind(op, Body<Target, double>(op)); },

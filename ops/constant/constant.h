@@ -1,3 +1,6 @@
+// Adds constant tensors to a program, and decodes the attributes of the ops that create a tensor
+// without reading one.
+
 #pragma once
 
 #include "graph/builder.h"

@@ -1,3 +1,5 @@
+// Registers fill_constant and its `_like` variants, assign_value, range, shape and size.
+
 #pragma once
 
 #include "ops/common/family.h"

@@ -1,11 +1,14 @@
+// Describes conv2d, conv2d_grad and conv2d_transpose as passes of one convolution, so that their
+// kernels can share shapes and code.
+
 #pragma once
 
 #include "ops/conv/window.h"
 
 namespace shakedown {
 
-// Each writes one of a convolution's three tensors from the other two. A conv2d op is the first, a
-// conv2d_grad op one or both of the others, and a conv2d_transpose op the second.
+// Each pass writes one of a convolution's three tensors from the other two. A conv2d op is the
+// first, a conv2d_grad op one or both of the others, and a conv2d_transpose op the second.
 enum class ConvPass { kForward, kInputGradient, kFilterGradient };
 
 std::vector<ConvPass> PassesOf(const OpView& op);

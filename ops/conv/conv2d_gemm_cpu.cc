@@ -1,4 +1,4 @@
-// A convolution with a 1x1 window is a GEMM, which needs no change of layout.
+// A 1x1 convolution is a GEMM, which needs no change of layout.
 #include "ops/conv/conv2d.h"
 #include "ops/conv/family.h"
 #include "ops/matmul/gemm_cpu.h"
@@ -8,7 +8,7 @@ namespace shakedown {
 namespace {
 
 // With the channels first, each image is a matmul of its own. Below this many pixels, oneDNN's
-// change of layout costs less than such narrow matmuls do.
+// change of layout costs less than such small matmuls do.
 constexpr int64_t kLeastPixels = 512;
 
 bool IsMatmul(const OpView& op) {

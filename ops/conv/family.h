@@ -1,3 +1,5 @@
+// Registers conv2d, conv2d_transpose, pool2d, and nearest and bilinear interpolation.
+
 #pragma once
 
 #include "ops/common/family.h"

@@ -1,3 +1,5 @@
+// Provides the reference kernels of nearest and bilinear interpolation and of their gradients.
+
 #pragma once
 
 #include <utility>

@@ -31,7 +31,7 @@ struct Images {
     return channels_last ? ((image * size[0] + row) * size[1] + column) * channels + channel
                          : ((image * channels + channel) * size[0] + row) * size[1] + column;
   }
-  // Puts the labels of the batch and the channels in place; height and width cannot be split.
+  // The sharding labels of the images, in their layout. Height and width cannot be sharded.
   std::string ShardingRule(char batch_label, char channel_label) const;
 };
 

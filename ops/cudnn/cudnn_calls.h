@@ -1,3 +1,6 @@
+// Describes what an op asks of cuDNN. A call must follow from the op alone, since memory is planned
+// without a GPU.
+
 #pragma once
 
 #include <optional>
@@ -7,7 +10,6 @@
 
 namespace shakedown::cuda {
 
-// What an op asks of cuDNN. It follows from the op alone, as memory is planned without a GPU.
 struct CudnnCall {
   CudnnProblem problem;
   // The op's slot for each of the problem's tensors.

@@ -1,6 +1,6 @@
-// The frontend is used only to spell a problem in the library's operations. Its calls that choose
-// and run engines would make the module import NVRTC, hide why an engine failed, and build a
-// variant pack at every launch.
+// The frontend is used only to build a problem's graph from the library's operations. Its calls
+// that choose and run engines would make the module import NVRTC, hide why an engine failed, and
+// build a variant pack at every launch.
 #include "ops/cudnn/cudnn_graph.h"
 
 #include <cudnn.h>

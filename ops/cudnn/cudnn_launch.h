@@ -1,3 +1,7 @@
+// Binds a CudnnCall to a launch. Equal calls on one GPU share their engine and its execution plan.
+// If cuDNN has no engine, the launch is empty and the fallback is recorded, and the caller must use
+// its own kernel.
+
 #pragma once
 
 #include "ops/cudnn/cudnn_calls.h"
@@ -5,8 +9,6 @@
 
 namespace shakedown::cuda {
 
-// Chooses an engine for the op's call and builds its plan, unless an equal call has done so.
-// Empty, with the fallback recorded, if there is no engine.
 Launch BindCudnn(const Binding& op, const CudnnCall& call);
 
 }  // namespace shakedown::cuda

@@ -1,10 +1,12 @@
+// Reports the version of the cuDNN library that is loaded, without exposing cuDNN's headers.
+
 #pragma once
 
 #include <string>
 
 namespace shakedown::cuda {
 
-// Of the library that is loaded, such as "9.19.0".
+// Such as "9.19.0".
 std::string CudnnVersion();
 
 }  // namespace shakedown::cuda

@@ -1,3 +1,6 @@
+// Defines what the binary ops compute from one pair of numbers, for both the CPU and the GPU.
+// Callers must check for a zero divisor before they divide integers.
+
 #pragma once
 
 #include <cmath>
@@ -5,8 +8,6 @@
 #include <type_traits>
 
 namespace shakedown {
-
-// What the binary ops do with one pair of numbers, on any device.
 
 // Integers wrap round on overflow, as they do in Paddle, instead of being undefined.
 template <typename T>
@@ -41,7 +42,7 @@ constexpr auto Modulo(T a, T b) {
   }
 }
 
-// Of integers. It rounds down, as in Python.
+// Integer division that rounds down, as in Python.
 constexpr int64_t FloorDivide(int64_t a, int64_t b) {
   const bool rounded_up = (a < 0) != (b < 0) && Modulo(a, b) != 0;
   return static_cast<int64_t>(Divide(a, b)) - (rounded_up ? 1 : 0);

@@ -120,7 +120,7 @@ OpDef Arithmetic(std::string name, Term for_x, Term for_y) {
   if (for_x == nullptr) return def;
   def.gradient = [=](GradientBuilder& g) {
     Terms terms(g);
-    // Y first, so that X's term is the upstream gradient's last reader and can overwrite it.
+    // Y first, so that X's gradient is the upstream gradient's last reader and can overwrite it.
     for (const auto& [slot, term] : {std::pair("Y", for_y), std::pair("X", for_x)}) {
       if (g.Wants(slot)) g.Set(slot, SumTo(g.builder(), term(terms), g.Dims(slot), g.Int("axis")));
     }

@@ -10,7 +10,7 @@
 namespace shakedown {
 namespace {
 
-// Any data type, an element at a time. `divides` has integers checked for a zero divisor.
+// Any data type, an element at a time. With `divides`, an integer divisor is checked for zero.
 template <typename Function>
 Kernel AnyTypeKernel(Function function, bool divides = false) {
   const auto bind = [=](const Binding& op) {

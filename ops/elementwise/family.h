@@ -1,3 +1,6 @@
+// Registers the elementwise ops: binary arithmetic, comparisons, logical and bitwise ops,
+// activations and other unary functions, scale, increment, sum and cast.
+
 #pragma once
 
 #include "ops/common/family.h"

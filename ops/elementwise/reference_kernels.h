@@ -1,3 +1,6 @@
+// Provides the reference kernels of the rarer unary functions, the bitwise ops, floor division, the
+// tests for NaN and infinity, and clip on integers and fp64.
+
 #pragma once
 
 #include <algorithm>
@@ -34,7 +37,7 @@ struct RareFunction {
   DEVICE_FUNCTION double SoftplusDerivative(double x) const {
     return factor * x > threshold ? 1 : 1 / (1 + exp(-factor * x));
   }
-  // Products are many times faster for the usual exponents.
+  // Multiplication is many times faster than pow() for the usual exponents.
   DEVICE_FUNCTION static double Raised(double x, double exponent) {
     return exponent == 1 ? x : exponent == 2 ? x * x : exponent == 3 ? x * x * x : pow(x, exponent);
   }

@@ -10,7 +10,7 @@ HWY_BEFORE_NAMESPACE();
 namespace shakedown::HWY_NAMESPACE {
 namespace {
 
-// Reads a position of every term before it writes there, since Out may be any of them.
+// Reads a position of every input before it writes there, since Out may be any of them.
 Launch BindSum(const Binding& op) {
   std::vector<const float*> all(op.Count("X"));
   for (int i = 0; i < op.Count("X"); ++i) all[i] = op.Data("X", i);

@@ -1,3 +1,6 @@
+// Registers the embedding lookups: lookup_table, lookup_table_v2 and the vocabulary-parallel
+// c_embedding.
+
 #pragma once
 
 #include "ops/common/family.h"

@@ -1,3 +1,5 @@
+// Registers gather, index_select, gather_nd, where, tril_triu and the one-hot ops.
+
 #pragma once
 
 #include "ops/common/family.h"

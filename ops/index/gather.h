@@ -1,3 +1,6 @@
+// Provides what the gathering ops share: which dimensions their indices select from, and the
+// scatter-add that is their gradient.
+
 #pragma once
 
 #include "graph/builder.h"

@@ -1,3 +1,5 @@
+// Provides the reference kernels of the gathering ops, where, tril_triu and the one-hot ops.
+
 #pragma once
 
 #include <algorithm>

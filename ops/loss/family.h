@@ -1,3 +1,5 @@
+// Registers huber_loss, label_smooth, bce_loss and sigmoid_cross_entropy_with_logits.
+
 #pragma once
 
 #include "ops/common/family.h"
@@ -9,7 +11,7 @@ void DefineHuberLoss(OpRegistry& ops);
 
 void AddHuberLossCpu(KernelRegistry& kernels);
 
-// The label losses' kernels are reference kernels.
+// The ops other than huber_loss have reference kernels.
 inline Family LossFamily() { return {{DefineLabelLosses, DefineHuberLoss}, {AddHuberLossCpu}}; }
 
 namespace cuda {

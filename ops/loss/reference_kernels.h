@@ -1,3 +1,5 @@
+// Provides the reference kernels of label_smooth and of the two binary cross-entropies.
+
 #pragma once
 
 #include <cmath>

@@ -1,3 +1,5 @@
+// Registers the matmul ops: matmul_v2, matmul, bmm and mul.
+
 #pragma once
 
 #include "ops/common/family.h"

@@ -227,7 +227,7 @@ void MultiplyBlock(const Gemm& block, const float* packed_b) {
   }
 }
 
-// The size, a multiple of `unit` and at most `limit`, that cuts `total` into the fewest even
+// The size, a multiple of `unit` and at most `limit`, that divides `total` into the fewest even
 // blocks.
 int64_t EvenBlock(int64_t total, int64_t limit, int64_t unit) {
   return RoundUp(CeilDiv(total, CeilDiv(total, limit)), unit);

@@ -1,3 +1,7 @@
+// Provides the blocked GEMM that the CPU's matmul, attention and 1x1 convolution kernels share.
+// Callers supply the scratch memory. The order of each element's sum depends on k alone, so the
+// result is the same for any number of threads.
+
 #pragma once
 
 #include <cstdint>
@@ -19,8 +23,7 @@ struct Matrix {
   Matrix Transposed() const { return {data, stride, !transposed}; }
 };
 
-// c[m, n] = alpha * a[m, k] b[k, n], plus the old c if `accumulate`. Each element's sum runs in an
-// order that depends on k alone, so the result does not depend on how c is divided.
+// c[m, n] = alpha * a[m, k] b[k, n], plus the old c if `accumulate`.
 struct Gemm {
   int64_t m = 0;
   int64_t n = 0;
@@ -32,9 +35,9 @@ struct Gemm {
   float alpha = 1;
   bool accumulate = false;
   // Each float of a and b stands for two bf16 numbers that are neighbours along k, and k counts
-  // those pairs. It needs HasBFloat16Products().
+  // those pairs. It needs HasBFloat16Gemm().
   bool in_pairs = false;
-  // If set, it gets each finished range of c, counted from `origin`.
+  // An optional epilogue, which is called on each finished range of c, counted from `origin`.
   const RangeWork* then = nullptr;
   const float* origin = nullptr;
 

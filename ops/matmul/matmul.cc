@@ -59,7 +59,7 @@ ShardingRule MulSharding(const OpView& op) {
   const auto x_rows = static_cast<int>(op.Int("x_num_col_dims"));
   const auto y_rows = static_cast<int>(op.Int("y_num_col_dims"));
   const std::string out = Letters(op.Rank("Out"));
-  // Of the dimensions flattened into k, only the first can be split.
+  // Of the dimensions flattened into k, only the first can be sharded.
   return {{{"X", out.substr(0, x_rows) + "k" + std::string(op.Rank("X") - x_rows - 1, '.')},
            {"Y", "k" + std::string(y_rows - 1, '.') + out.substr(x_rows)},
            {"Out", out}}};

@@ -1,11 +1,13 @@
+// Describes every matmul op as one batched GEMM, so that inference and kernels share its shapes:
+// Out[batch, m, n] = alpha * X[batch, m, k] Y[batch, k, n]. Either operand may be stored
+// transposed, and the batch dimensions of either may broadcast.
+
 #pragma once
 
 #include "graph/op_view.h"
 
 namespace shakedown {
 
-// matmul_v2, matmul and mul are one operation: Out[batch, m, n] = alpha * X[batch, m, k] Y[batch,
-// k, n], where either operand may be stored transposed and either's batch may broadcast.
 struct MatmulShape {
   // The operands as stored, with at least two dimensions each.
   Shape x;

@@ -1,3 +1,5 @@
+// Registers top_k, top_k_v2, argsort and accuracy.
+
 #pragma once
 
 #include "ops/common/family.h"

@@ -1,3 +1,5 @@
+// Provides the reference kernels of top_k, top_k_v2 and argsort, and of their gradients.
+
 #pragma once
 
 #include <cmath>

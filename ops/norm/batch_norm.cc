@@ -36,7 +36,7 @@ void InferBatchNormGrad(Inference& op) {
   op.Set("Bias@GRAD", per_channel);
 }
 
-// Statistics over the batch tie its samples together, so only the channels can be split.
+// Statistics over the batch tie its samples together, so only the channels can be sharded.
 ShardingRule BatchNormSharding(const OpView& op) {
   std::string whole(op.Rank("X"), '.');
   whole[ChannelAxis(op)] = 'c';

@@ -11,7 +11,7 @@ namespace {
 struct Channels : AroundAxis {
   explicit Channels(const OpView& op) : AroundAxis(Of(op.Dims("X"), ChannelAxis(op))) {}
 
-  // What sums over all but the channels.
+  // The reduction steps that sum over every dimension except the channels.
   std::vector<AroundAxis> Steps() const {
     if (inner == 1) return {{1, outer, length}};
     return {{outer * length, inner, 1}, {1, outer, length}};
@@ -148,7 +148,8 @@ template <typename T>
 struct BatchNormGradient {
   Normalised<T> in;
   AffineGradients sums;
-  // Of one element in a channel's mean; 0 for running statistics, which do not depend on X.
+  // The weight of one element in a channel's mean; 0 for running statistics, which do not depend on
+  // X.
   float share;
   const T* dy;
   T* dx;

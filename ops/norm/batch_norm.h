@@ -1,3 +1,6 @@
+// Interprets the attributes of batch_norm and its gradient, so that the definition and the kernels
+// of both devices agree on them.
+
 #pragma once
 
 #include "graph/op_view.h"

@@ -35,7 +35,7 @@ struct Tensors {
         saved_inverse(op.Data("SavedVariance")) {}
 
   AroundAxis shape;
-  // Of one element in a channel's mean.
+  // The weight of one element in a channel's mean.
   float share;
   bool running;
   const float* x;

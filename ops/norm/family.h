@@ -1,3 +1,5 @@
+// Registers layer_norm and batch_norm.
+
 #pragma once
 
 #include "ops/common/family.h"

@@ -67,7 +67,8 @@ Launch BindLayerNorm(const Binding& op) {
   };
 }
 
-// Adds a row's terms to `scale_sums` and `bias_sums`, and writes its `dx` unless that is null.
+// Adds a row's contributions to `scale_sums` and `bias_sums`, and writes its `dx` unless that is
+// null.
 void DifferentiateRow(const Tensors t, int64_t row, const float* dy, float* dx, float* scale_sums,
                       float* bias_sums) {
   const float* const x = t.x + row * t.width;

@@ -10,7 +10,7 @@ struct MomentsReducer {
   struct State {
     float count;
     float mean;
-    // Of the distances from the mean.
+    // The sum of squared distances from the mean.
     float squares;
   };
 

@@ -1,3 +1,5 @@
+// Registers the optimizers (sgd, momentum, adam and adamw) and the two ops of dynamic loss scaling.
+
 #pragma once
 
 #include "ops/common/family.h"

@@ -16,7 +16,8 @@ struct Float32 {
   static float FromFloat(float number) { return number; }
 };
 
-// These kernels take 16 bits themselves, since fp32 copies of all gradients would double them.
+// These kernels read half precision directly, since upcasting all gradients would take twice their
+// memory.
 template <typename Visit>
 Launch VisitFormat(DType dtype, const Visit& visit) {
   return IsHalfPrecision(dtype) ? VisitHalf(dtype, visit) : visit(Float32());

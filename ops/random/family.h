@@ -1,3 +1,5 @@
+// Registers dropout, uniform_random, gaussian_random and truncated_gaussian_random.
+
 #pragma once
 
 #include "ops/common/family.h"

@@ -1,3 +1,5 @@
+// Provides the reference kernel of truncated_gaussian_random.
+
 #pragma once
 
 #include <cmath>

@@ -1,3 +1,6 @@
+// Gives a random op's kernel its key and the global index of each local element. A kernel that
+// draws by global index produces the same tensor however that tensor is sharded.
+
 #pragma once
 
 #include "runtime/kernel.h"
@@ -5,7 +8,6 @@
 
 namespace shakedown {
 
-// Where a bound op's random numbers come from.
 class RandomStream {
  public:
   // An op's own nonzero seed replaces the run's seed and the op's id, so that two ops with one seed
@@ -17,9 +19,9 @@ class RandomStream {
     return own_seed_ != 0 ? MakeRandomKey(own_seed_, -1, state_->step)
                           : MakeRandomKey(state_->seed, id_, state_->step);
   }
-  // An element's index in the global tensor, from that in this rank's part of it.
+  // An element's index in the global tensor, from its index in this rank's shard.
   constexpr int64_t Global(int64_t local) const { return first_ + part_.OffsetsOf(local)[0]; }
-  // From each multiple of this on, so many elements are neighbours in the global tensor too.
+  // The length of the aligned runs of local elements that are contiguous in the global tensor too.
   constexpr int64_t run() const { return part_.strides[0][0] == 1 ? part_.sizes[0] : 1; }
 
  private:

@@ -1,3 +1,5 @@
+// Registers the read op, which takes each step's batch from the data loader's queue.
+
 #pragma once
 
 #include "ops/common/family.h"

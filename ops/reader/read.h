@@ -1,3 +1,6 @@
+// Connects a program to the data loader. The caller must put a BatchQueue in the executor's
+// resources under the key kReaderQueue.
+
 #pragma once
 
 #include "graph/program.h"

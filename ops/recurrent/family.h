@@ -1,3 +1,5 @@
+// Registers the rnn op (LSTM, GRU and simple RNN), which has no gradient.
+
 #pragma once
 
 #include "ops/common/family.h"

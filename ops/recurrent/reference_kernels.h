@@ -1,3 +1,5 @@
+// Provides the reference kernel of the rnn op, with one launch per time step, direction and layer.
+
 #pragma once
 
 #include <cmath>

@@ -1,3 +1,5 @@
+// Registers the reductions: sum, mean, max, min, prod, any, all and squared_l2_norm.
+
 #pragma once
 
 #include "ops/common/family.h"

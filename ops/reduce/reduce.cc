@@ -63,7 +63,7 @@ ValueId Unreduced(GradientBuilder& g, ValueId value) {
   return Reshaped(g.builder(), value, Reduced(g, g.Dims("X"), true, 1));
 }
 
-// Expanding "as X" lets a partitioner see that the gradient is split as X is.
+// Expanding "as X" lets a partitioner see that the gradient is sharded as X is.
 void SpreadOverX(GradientBuilder& g, ValueId value) {
   g.Set("X", g.Emit("expand_as_v2", {{"X", Unreduced(g, value)}, {"Y", g.Forward("X")}},
                     {{"target_shape", g.Dims("X")}}));
@@ -99,7 +99,7 @@ void SquaredNormGradient(GradientBuilder& g) {
   g.Set("X", g.Emit("elementwise_mul", {{"X", g.Forward("X")}, {"Y", twice}}));
 }
 
-// How results over parts of a reduced dimension combine.
+// How the partial results over the shards of a reduced dimension combine.
 enum class Parts { kAdd, kAverage, kDoNotCombine };
 
 OpDef Reduction(std::string name, Parts parts, std::function<void(GradientBuilder&)> gradient) {

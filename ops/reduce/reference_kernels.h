@@ -1,3 +1,6 @@
+// Provides the reference kernel of the reductions and data types that have no vectorised kernel:
+// reduce_prod, reduce_any and reduce_all, and sum, max and min on integers and fp64.
+
 #pragma once
 
 #include "ops/common/reference_kernel.h"
@@ -7,7 +10,6 @@
 
 namespace shakedown {
 
-// The reductions, and the types, that have no vectorised kernel.
 template <typename Target, typename Number>
 struct ReduceAnyType {
   explicit ReduceAnyType(const Binding& op)

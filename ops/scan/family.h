@@ -1,3 +1,5 @@
+// Registers cumsum, arg_max and arg_min.
+
 #pragma once
 
 #include "ops/common/family.h"

@@ -1,3 +1,5 @@
+// Provides the reference kernels of cumsum, arg_max and arg_min.
+
 #pragma once
 
 #include <cmath>

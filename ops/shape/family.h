@@ -1,3 +1,6 @@
+// Registers the data movement ops: reshape and the other views, transpose, slice, concat, split,
+// stack, unstack, expand, tile and pad.
+
 #pragma once
 
 #include "ops/common/family.h"

@@ -1,3 +1,6 @@
+// Provides the reference kernel of pad, pad2d and pad3d, for every kind of padding except zeros,
+// which need only a strided copy.
+
 #pragma once
 
 #include <algorithm>
@@ -8,7 +11,6 @@
 
 namespace shakedown {
 
-// Padding with anything but zeros, which are a strided copy.
 template <typename Target, typename Number>
 struct PadAnyWay {
   explicit PadAnyWay(const Binding& op)

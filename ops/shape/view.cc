@@ -7,7 +7,7 @@
 namespace shakedown {
 namespace {
 
-// Two dimensions split alike when the same number of elements comes before each.
+// An input and an output dimension shard alike when the same number of elements comes before each.
 ShardingRule ViewSharding(const OpView& op) {
   const Shape& in = op.Dims("X");
   const Shape& out = op.Dims("Out");

@@ -105,8 +105,9 @@ void DefineOnProbabilities(OpRegistry& ops, bool saves_match) {
   ops.Add(def);
 }
 
-// The same in two steps, where each rank has some of the classes. Between them the ranks gather the
-// first one's results along the last dimension. Only the rank that has a label gives its loss.
+// Vocabulary-parallel cross-entropy, as two ops on logits that are sharded over their classes.
+// Between them the ranks all-gather the first op's results along the last dimension. Only the rank
+// whose shard has a label gives that label's loss.
 void DefineSplit(OpRegistry& ops, OpDef def) {
   const auto per_row = [](const Inference& op, int64_t count) {
     op.RequireFloat("Logits");

@@ -1,3 +1,6 @@
+// Describes the forms of cross-entropy that the ops and their gradients can take, so that kernels
+// need not read attributes that differ between Paddle's versions.
+
 #pragma once
 
 #include "graph/op_view.h"
@@ -6,7 +9,7 @@ namespace shakedown {
 
 // What a cross-entropy op or its gradient does. Those of Paddle 1 lack some of the attributes.
 struct EntropyForm {
-  // Of the tensor with a number for each class.
+  // The type of the logits or probabilities.
   TensorType scores;
   int axis = 0;
   // The labels are distributions, not indices.
@@ -17,8 +20,8 @@ struct EntropyForm {
   static EntropyForm Of(const OpView& op);
 };
 
-// Logits along the last axis with an index for each row. Only this form has vectorised kernels, and
-// only it can have its classes split among ranks.
+// Whether the op takes logits along the last axis and a class index for each row. Only this form
+// has vectorised kernels, and only it can be sharded over its classes.
 bool IsUsualCrossEntropy(const OpView& op);
 
 }  // namespace shakedown

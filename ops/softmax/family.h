@@ -1,3 +1,5 @@
+// Registers softmax, log_softmax and the cross-entropy ops, the vocabulary-parallel ones included.
+
 #pragma once
 
 #include "ops/common/family.h"

@@ -1,3 +1,6 @@
+// Provides the reference kernels of log_softmax and of the forms of cross-entropy that have no
+// vectorised kernel.
+
 #pragma once
 
 #include <cmath>

@@ -1,11 +1,13 @@
+// Provides a scope in which CPU kernels that are registered or run use one thread, and only the
+// instructions that every processor of this architecture has. It changes process-wide settings, and
+// restores them when it ends.
+
 #pragma once
 
 #include "runtime/parallel.h"
 
 namespace shakedown {
 
-// While this lives, CPU kernels that are registered or run use one thread, and only the
-// instructions that every processor of this kind has.
 class BaselineCpu {
  public:
   BaselineCpu();

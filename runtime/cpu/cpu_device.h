@@ -1,3 +1,6 @@
+// Implements Device on the host's memory and threads. The device has no streams, so each of its
+// launches has finished when it returns.
+
 #pragma once
 
 #include "runtime/device.h"
@@ -30,7 +33,7 @@ class CpuDevice : public Device {
   Overlapping overlapping_;
 };
 
-// Holds our kernels to AVX2 if ONEDNN_MAX_CPU_ISA holds oneDNN's to it. Call it before any is
+// Limits our kernels to AVX2 if ONEDNN_MAX_CPU_ISA limits oneDNN's. Call it before any kernel is
 // chosen.
 void FollowOneDnnsInstructionSet();
 

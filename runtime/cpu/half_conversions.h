@@ -1,10 +1,13 @@
+// Converts arrays between fp32 and half precision with vector instructions, on the calling thread.
+// The results are those of the scalar conversions in graph/half_float.h.
+
 #pragma once
 
 #include "graph/tensor_type.h"
 
 namespace shakedown {
 
-// Between fp32 and `dtype`, which is fp16 or bf16, on the calling thread.
+// `dtype` must be fp16 or bf16.
 void UpcastRange(DType dtype, const uint16_t* from, float* to, int64_t count);
 void DowncastRange(DType dtype, const float* from, uint16_t* to, int64_t count);
 

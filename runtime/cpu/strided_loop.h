@@ -1,3 +1,6 @@
+// Walks a strided shape in runs along its innermost dimension, for CPU kernels that broadcast or
+// copy. Each element is in exactly one run, and runs may be visited concurrently.
+
 #pragma once
 
 #include <algorithm>
@@ -8,7 +11,6 @@
 
 namespace shakedown {
 
-// Walks a strided shape in runs along its innermost dimension.
 class StridedLoop {
  public:
   using Offsets = StridedShape::Offsets;

@@ -10,7 +10,7 @@
 namespace shakedown {
 namespace {
 
-// An op alone in a program, with fp32 in place of its 16-bit tensors.
+// An op alone in a program, with fp32 in place of its half-precision tensors.
 struct Fp32Op {
   explicit Fp32Op(const OpView& half) : op(half.op()) {
     const auto widen = [&](const std::vector<Slot>& slots, std::vector<Values>& values, bool out) {
@@ -35,7 +35,7 @@ struct Fp32Op {
     ValueId original;
     DType stored;
     bool is_output;
-    // Of its fp32 copy in the workspace; -1 if it needs none.
+    // The offset of its fp32 copy in the workspace; -1 if it needs none.
     int64_t offset;
   };
 

@@ -1,11 +1,13 @@
+// Gives each op that has an fp32 CPU kernel a half-precision one too, which upcasts the inputs into
+// the workspace, runs the fp32 kernel and rounds its outputs. Tensors then have the size and
+// rounding that they have on a GPU. Register the fp32 kernels first.
+
 #pragma once
 
 #include "runtime/kernel.h"
 
 namespace shakedown {
 
-// Gives each op that has a kernel for fp32 one for 16 bits too, which upcasts the inputs into the
-// workspace, runs that kernel, and rounds its outputs. Tensors then have a GPU's size and rounding.
 void AddUpcastKernels(KernelRegistry& kernels);
 
 }  // namespace shakedown

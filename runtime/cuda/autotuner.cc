@@ -68,7 +68,7 @@ std::optional<std::string> Autotuner::Recall(const std::string& problem) {
   return name;
 }
 
-// The first choice to reach the disk stands, and the others take it. So ranks that share a cache
+// The first choice to reach the disk wins, and the others take it. So ranks that share a cache
 // folder round alike, even if they all timed the problem at once.
 size_t Autotuner::Publish(const std::string& problem, const std::vector<Candidate>& candidates,
                           size_t fastest) const {

@@ -1,3 +1,7 @@
+// Chooses among a library's algorithms by timing them, and caches the choice on disk for later
+// trials. Timing overwrites the ops' tensors, so it is allowed only while binding. Get a GPU's
+// autotuner with Gpu::Shared.
+
 #pragma once
 
 #include <map>
@@ -9,8 +13,6 @@
 
 namespace shakedown::cuda {
 
-// Chooses among a library's algorithms by timing them, and keeps the choice on disk for later
-// trials. Get it with Gpu::Shared.
 class Autotuner {
  public:
   struct Candidate {
@@ -21,8 +23,8 @@ class Autotuner {
 
   explicit Autotuner(Gpu& gpu);
 
-  // `problem` is one line with all that the choice depends on but the GPU, the library's version
-  // included. The name that comes back is from a file, so it may be no candidate's.
+  // `problem` is one line with all that the choice depends on except the GPU, the library's version
+  // included. The name that comes back is from a file, so it may match no candidate.
   std::optional<std::string> Recall(const std::string& problem);
   // The position of the remembered candidate, or else of the fastest, which is then remembered.
   // Either way that candidate has been launched, so its library loads nothing inside a capture.

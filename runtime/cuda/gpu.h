@@ -1,3 +1,7 @@
+// Implements Device and Streams on one CUDA GPU, which must be used from the thread that opened it.
+// Waits for the GPU or for other ranks are bounded by the timeout in GpuOptions, and throw when it
+// passes.
+
 #pragma once
 
 #include <list>
@@ -22,7 +26,6 @@ class PeerLink {
   virtual std::function<void()> Abandon() noexcept = 0;
 };
 
-// One CUDA device, used from the thread that opened it.
 class Gpu final : public Device, public Streams {
  public:
   explicit Gpu(const GpuOptions& options);

@@ -1,3 +1,7 @@
+// Launches our own CUDA kernels on the GPU's selected stream. A kernel is a trivially copyable
+// struct of its arguments with a `__device__ void operator()() const`. Grids and blocks have one
+// dimension, and blocks have kThreads threads unless the struct sets its own.
+
 #pragma once
 
 #include <cuda_runtime.h>
@@ -8,9 +12,6 @@
 #include "runtime/cuda/gpu.h"
 
 namespace shakedown::cuda {
-
-// A kernel is a struct of its arguments with a `__device__ void operator()() const`. Grids and
-// blocks have one dimension, and blocks have kThreads threads unless the struct sets its own.
 
 constexpr int kWarp = 32;
 constexpr int kThreads = 256;

@@ -1,3 +1,7 @@
+// Provides vectorised loads and stores for CUDA kernels, in packs of neighbouring elements. Tensors
+// are fp32, fp16 or bf16 in memory, and arithmetic on all of them is fp32. A pack of N elements
+// must start at a multiple of N in an aligned tensor.
+
 #pragma once
 
 #include <cuda_bf16.h>
@@ -9,8 +13,6 @@
 #include "runtime/cuda/launch.cuh"
 
 namespace shakedown::cuda {
-
-// Tensors are fp32, fp16 or bf16 in memory. Arithmetic on all of them is fp32.
 
 // Calls `visit` with a zero of the type that the elements have in memory.
 template <typename Visit>

@@ -1,3 +1,7 @@
+// Lets a CUDA kernel read and write a tensor whose data type is known only at run time. One kernel
+// then serves every type at the cost of a branch per access, which suits ops that are rare or
+// small.
+
 #pragma once
 
 #include <optional>
@@ -7,8 +11,6 @@
 
 namespace shakedown::cuda {
 
-// A tensor whose type is known only when the kernel runs. One kernel then serves every type, which
-// suits ops that are rare or small.
 struct AnyTensor {
   AnyTensor(const Binding& op, std::string_view slot)
       : data(op.Data<std::byte>(slot)), dtype(op.Type(slot).dtype) {}

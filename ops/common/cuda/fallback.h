@@ -1,3 +1,7 @@
+// Reports fallbacks from a vendor library. Each function records that the op runs our own kernel in
+// place of the library's, and returns an empty launch. A reason should name shapes and not
+// variables, so that a model's repeated layers share one entry.
+
 #pragma once
 
 #include <algorithm>
@@ -6,9 +10,6 @@
 #include "runtime/cuda/gpu.h"
 
 namespace shakedown::cuda {
-
-// Each function records that the op runs our own kernel in place of the library's, and returns an
-// empty launch. Reasons name shapes and not variables, so a model's repeated layers are one entry.
 
 inline Launch FallBack(const Binding& op, const char* library, std::string reason, bool expected) {
   Gpu& gpu = Gpu::Of(op);

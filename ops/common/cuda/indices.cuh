@@ -1,10 +1,14 @@
+// Reads a tensor of int32 or int64 indices in a CUDA kernel, with a bounds check. An index that is
+// out of range reads as kSkipped, which the kernel must handle, and later reaches the host as an
+// OutOfRangeError.
+
 #pragma once
 
 #include "runtime/cuda/launch.cuh"
 
 namespace shakedown::cuda {
 
-// A tensor of 32- or 64-bit indices, which must be in [0, limit) or be the one that is skipped.
+// Each index must be in [0, limit) or equal `skipped`.
 class Indices {
  public:
   static constexpr int64_t kSkipped = -1;

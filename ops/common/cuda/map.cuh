@@ -1,3 +1,6 @@
+// Turns a device function of one float into a vectorised elementwise CUDA kernel from the slot X to
+// the slot Out. The tensors may be fp32, fp16 or bf16, and may share their memory.
+
 #pragma once
 
 #include "runtime/cuda/packs.cuh"

@@ -1,3 +1,7 @@
+// Provides deterministic CUDA reductions, as steps that each take [outer, length, inner] to [outer,
+// inner]. A long step is divided into pieces by its shape alone and nothing is atomic, so every run
+// gives the same bits. Callers must provide ReductionWorkspace bytes of workspace.
+
 #pragma once
 
 #include <vector>
@@ -6,11 +10,9 @@
 
 namespace shakedown::cuda {
 
-// Reductions over steps that each take [outer, length, inner] to [outer, inner]. A long step is cut
-// into pieces by its shape alone and nothing is atomic, so every run gives the same bits.
-//
-// `Terms` has a `kCount`, and called with an At gives a state for each of its elements.
-// `Reducer` is as in thread_group.cuh, with a Finish(index, state) that stores a result.
+// `Terms` loads the input: it has a pack size `kCount`, and maps an At to a reducer state for each
+// of its elements. `Reducer` is as in thread_group.cuh, with a Finish(index, state) that stores a
+// result.
 
 struct ReductionPass : AroundAxis {
   constexpr int64_t piece() const { return inner == 1 ? 16384 : 128; }

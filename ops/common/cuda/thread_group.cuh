@@ -1,3 +1,7 @@
+// Lets a CUDA kernel assign each row to a thread group (one thread, a warp or a block) and reduce
+// over that group. All threads of a group must call a reduction together, and all get the same
+// bits.
+
 #pragma once
 
 #include "ops/common/axis.h"

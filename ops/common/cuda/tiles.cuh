@@ -1,11 +1,12 @@
+// Provides the tiled fp32 matmul from which our own matmul and attention kernels are built. A tile
+// is 64 by 64; a block's threads form a square of 16 by 16, and each keeps a patch of 4 by 4
+// results in registers. Kernels that use it must have kThreads threads per block.
+
 #pragma once
 
 #include "runtime/cuda/packs.cuh"
 
 namespace shakedown::cuda {
-
-// Matmuls in fp32 from tiles of 64 by 64. A block's threads form a square of 16 by 16, and
-// each keeps a patch of 4 by 4 results in registers.
 
 constexpr int kTile = 64;
 constexpr int kPatch = 4;
@@ -109,7 +110,7 @@ struct TilePair {
   template <typename A, typename B>
   __device__ void MultiplyAdd(Patch& sums, const A& a, const B& b, int64_t depth) {
     const int rows = static_cast<int>(std::min(depth, int64_t{kTile}));
-    // The last matmul may still be reading.
+    // The previous call may still be reading the tiles.
     __syncthreads();
     left.Fill(a, rows);
     right.Fill(b, rows);
@@ -122,7 +123,7 @@ struct TilePair {
     }
   }
 
-  // The first tile of the matmul a b.
+  // The first tile of the matmul of `a` and `b`.
   template <typename T>
   __device__ Patch Matmul(const Matrix<T>& a, const Matrix<T>& b) {
     Patch sums;

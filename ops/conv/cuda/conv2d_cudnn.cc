@@ -61,7 +61,8 @@ std::optional<CudnnCall> ConvCall(const OpView& op, CudnnProblem::Kind pass) {
                                                                    : ConvPass::kFilterGradient);
   CudnnCall call{.problem = {.kind = pass}, .slots = {slots.begin(), slots.end()}};
   CudnnProblem& problem = call.problem;
-  // The filter keeps its layout beside NHWC images too: an engine that minds reorders it.
+  // The filter keeps its layout beside NHWC images too: an engine that needs another layout
+  // reorders it.
   problem.tensors = {TensorOf(dtype, shape.input), Permuted(dtype, op.Dims("Filter")),
                      TensorOf(dtype, shape.output)};
   for (const Slide& slide : shape.slides) {

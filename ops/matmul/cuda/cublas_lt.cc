@@ -89,7 +89,7 @@ class Described {
     const auto set = cublasLtMatmulPreferenceSetAttribute;
     const auto [a, b, d] = Alignments();
     Set<uint64_t>(set, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, product_.workspace.size());
-    // The other schemes round each part of a split sum to the output's type.
+    // The other schemes round each partial sum of split-K to the output's type.
     Set<uint32_t>(set, wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                   CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     Set<uint32_t>(set, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, a);
@@ -156,7 +156,7 @@ class Described {
     return layout;
   }
 
-  // Of every matrix of A, B and D. Unless told, the heuristic assumes 256 bytes.
+  // The alignment of every matrix of A, B and D. Unless told, the heuristic assumes 256 bytes.
   std::array<uint32_t, 3> Alignments() const {
     const auto of = [&](std::byte* LtMatmul::Operands::*operand, const LtMatmul::Layout& layout) {
       uint64_t bits = kArenaAlignment | layout.batch_stride * SizeOf(product_.dtype);

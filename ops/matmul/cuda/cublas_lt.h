@@ -1,3 +1,6 @@
+// Wraps cuBLASLt: describes a matmul with its epilogue, chooses an algorithm and binds it to a
+// launch. If cuBLASLt has no algorithm the launch is empty, and the caller must use another kernel.
+
 #pragma once
 
 #include <span>
@@ -42,11 +45,11 @@ struct LtMatmul {
 // One line with all that the choice of an algorithm depends on.
 std::string KeyOf(Gpu& gpu, const LtMatmul& matmul);
 
-// `ops` are those that the matmul computes. It takes the fastest algorithm if they tune, else the
-// first. Empty if there is none.
+// `ops` are those that the matmul computes. It takes the fastest algorithm if they are autotuned,
+// else the heuristic's first choice.
 Launch BindLtMatmul(const LtMatmul& matmul, std::span<const Binding> ops);
 
-// Of the library that is loaded, such as "13.1.0".
+// The version of the library that is loaded, such as "13.1.0".
 std::string CublasVersion();
 
 }  // namespace shakedown::cuda

@@ -43,7 +43,8 @@ bool Follows(const Binding& op, std::string_view name, const Binding& earlier) {
 
 bool InPlace(const Binding& op) { return op.Data<std::byte>("X") == op.Data<std::byte>("Out"); }
 
-// The bare matmul is never stored, so the sum must have been about to replace it.
+// The matmul's result without the bias is never stored, so the add must have been planned to
+// overwrite it in place.
 bool AddsBias(const Binding& add, const Binding& matmul, int64_t features) {
   if (!Follows(add, "elementwise_add", matmul) || !InPlace(add)) return false;
   const int64_t axis = add.Int("axis");
@@ -106,7 +107,7 @@ StridedShape StacksOf(const MatmulShape& shape) {
            strides(shape.batch, shape.m * shape.n)}};
 }
 
-// Room to split the sum into parts, up to the 32 MiB that NVIDIA recommends for Hopper.
+// Room for the partial sums of split-K, up to the 32 MiB that NVIDIA recommends for Hopper.
 int64_t CublasWorkspace(const OpView& op) {
   constexpr int64_t kMostParts = 32;
   constexpr int64_t kLeastTermsInPart = 128;
@@ -123,7 +124,7 @@ Launch BindCublasMatmul(const Binding& op) {
   return RefusedBy(kLibrary, op, "it has no algorithm for " + OperandsOf(op));
 }
 
-// A ReLU stays apart, since nothing says that its epilogue keeps a NaN.
+// A ReLU is not fused, since nothing says that its epilogue keeps a NaN.
 Merged MergeEpilogue(std::span<const Binding> ops) {
   if (ops.size() < 2 || Gpu::Of(ops[0]).options().plain_kernels) return {};
   LtMatmul matmul = MatmulOf(ops[0]);
