@@ -7,8 +7,13 @@
 
 namespace shakedown {
 
-Attributes CompleteAttributes(const OpDef& def, const Attributes& given) {
-  Attributes attributes = def.defaults;
+namespace {
+
+std::string NameOfResult(const Op& op, const Program& program) {
+  return op.def->name + '_' + std::to_string(program.values.size());
+}
+
+void Overlay(const OpDef& def, const Attributes& given, Attributes& attributes) {
   for (const auto& [name, value] : given) {
     if (const auto fixed = def.fixed.find(name); fixed != def.fixed.end()) {
       if (Convert(value, fixed->second) == fixed->second) continue;
@@ -23,6 +28,13 @@ Attributes CompleteAttributes(const OpDef& def, const Attributes& given) {
     }
     known->second = *std::move(converted);
   }
+}
+
+}  // namespace
+
+Attributes CompleteAttributes(const OpDef& def, const Attributes& given) {
+  Attributes attributes = def.defaults;
+  Overlay(def, given, attributes);
   return attributes;
 }
 
@@ -116,32 +128,73 @@ void Builder::Fold(const Slot& slot, const Values& values, Attributes& attribute
   attribute = *converted;
 }
 
+void Builder::Connect(Op& op, const Arguments& inputs) {
+  const OpDef& def = *op.def;
+  op.inputs.resize(def.inputs.size());
+  for (const Argument& argument : inputs) {
+    if (argument.values.empty()) continue;
+    const int index = FindSlot(def.inputs, argument.slot);
+    if (index < 0) Fail(ErrorType::kUnimplemented, "input {} is not supported", argument.slot);
+    op.inputs[index] = argument.values;
+  }
+  // Of two slots that override one attribute, the later wins.
+  for (size_t i = 0; i < def.inputs.size(); ++i) {
+    if (def.inputs[i].attribute.empty() || op.inputs[i].empty()) continue;
+    Fold(def.inputs[i], std::exchange(op.inputs[i], {}), op.attributes);
+  }
+  if (def.random) {
+    auto& id = std::get<int64_t>(op.attributes.at("random_id"));
+    if (id < 0) id = next_random_id_;
+    Require(id <= INT32_MAX, "random_id {} is too large", id);
+    next_random_id_ = std::max(next_random_id_, id + 1);
+  }
+}
+
 OpView Builder::Add(std::string_view type, const Arguments& inputs, const Attributes& attributes,
                     const Strings& optional_outputs) {
   const OpDef& def = registry_.Get(type);
-  return Within("op " + def.name, [&] {
-    Op op{.def = &def,
-          .inputs = std::vector<Values>(def.inputs.size()),
-          .attributes = CompleteAttributes(def, attributes)};
-    for (const Argument& argument : inputs) {
-      if (argument.values.empty()) continue;
-      const int index = FindSlot(def.inputs, argument.slot);
-      if (index < 0) Fail(ErrorType::kUnimplemented, "input {} is not supported", argument.slot);
-      op.inputs[index] = argument.values;
-    }
-    // Of two slots that override one attribute, the later wins.
-    for (size_t i = 0; i < def.inputs.size(); ++i) {
-      if (def.inputs[i].attribute.empty() || op.inputs[i].empty()) continue;
-      Fold(def.inputs[i], std::exchange(op.inputs[i], {}), op.attributes);
-    }
-    if (def.random) {
-      auto& id = std::get<int64_t>(op.attributes.at("random_id"));
-      if (id < 0) id = next_random_id_;
-      Require(id <= INT32_MAX, "random_id {} is too large", id);
-      next_random_id_ = std::max(next_random_id_, id + 1);
-    }
+  try {
+    Op op{.def = &def, .attributes = CompleteAttributes(def, attributes)};
+    Connect(op, inputs);
     return Append(std::move(op), optional_outputs);
-  });
+  } catch (...) {
+    throw CurrentError().In("op " + def.name);
+  }
+}
+
+OpView Builder::AddCopy(const Program& source, const Op& original, const Arguments& inputs,
+                        const Attributes& changes) {
+  try {
+    Op op{.def = &registry_.Get(original.def->name), .attributes = original.attributes};
+    Overlay(*op.def, changes, op.attributes);
+    Connect(op, inputs);
+    const auto is_alike = [&](ValueId now, ValueId before) {
+      return program_.type(now) == source.type(before) &&
+             program_.values[now].contents == source.values[before].contents;
+    };
+    const auto are_alike = [&](const Values& now, const Values& before) {
+      return std::ranges::equal(now, before, is_alike);
+    };
+    if (!std::ranges::equal(op.inputs, original.inputs, are_alike) ||
+        op.attributes != original.attributes) {
+      Strings optional_outputs;
+      for (size_t slot = 0; slot < original.outputs.size(); ++slot) {
+        if (op.def->outputs[slot].optional && !original.outputs[slot].empty())
+          optional_outputs.push_back(op.def->outputs[slot].name);
+      }
+      return Append(std::move(op), optional_outputs);
+    }
+    op.outputs = original.outputs;
+    for (Values& slot : op.outputs) {
+      for (ValueId& output : slot) {
+        output = AddValue(
+            {NameOfResult(op, program_), source.type(output), source.values[output].contents});
+      }
+    }
+    return Place(std::move(op));
+  } catch (...) {
+    throw CurrentError().In("op " + original.def->name);
+  }
 }
 
 OpView Builder::Append(Op op, const Strings& optional_outputs) {
@@ -151,10 +204,14 @@ OpView Builder::Append(Op op, const Strings& optional_outputs) {
     const Slot& slot = op.def->outputs[i];
     if (slot.optional && std::ranges::count(optional_outputs, slot.name) == 0) continue;
     for (Value& value : inferred[i]) {
-      value.name = fmt::format("{}_{}", op.def->name, program_.values.size());
+      value.name = NameOfResult(op, program_);
       op.outputs[i].push_back(AddValue(std::move(value)));
     }
   }
+  return Place(std::move(op));
+}
+
+OpView Builder::Place(Op op) {
   op.role = role_;
   op.stage = stage_;
   op.scope = scope_;

@@ -65,6 +65,11 @@ class Builder {
   // Add, returning the first output.
   ValueId Emit(std::string_view type, const Arguments& inputs, const Attributes& attributes = {});
 
+  // Adds an op of `source` again, on other inputs and with `changes` laid over its attributes. If
+  // that changes no type or attribute, its outputs need no inference.
+  OpView AddCopy(const Program& source, const Op& original, const Arguments& inputs,
+                 const Attributes& changes);
+
   // Ops added between these two form a body instead of joining the program.
   void BeginBody();
   std::vector<Op> EndBody();
@@ -84,7 +89,9 @@ class Builder {
   ValueId AddValue(Value value);
   ValueId AddInput(std::string name, TensorType type);
   State& StateNamed(const std::string& name, bool is_parameter);
+  void Connect(Op& op, const Arguments& inputs);
   OpView Append(Op op, const Strings& optional_outputs);
+  OpView Place(Op op);
 
   const OpRegistry& registry_;
   Program program_;

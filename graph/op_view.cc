@@ -84,28 +84,26 @@ void Inference::Set(std::string_view slot, TensorType type, std::optional<Ints> 
   outputs_[index].push_back({.type = std::move(type), .contents = std::move(contents)});
 }
 
-void Inference::RequireThat(bool condition, std::string_view slot,
-                            const std::string& wanted) const {
-  if (condition) return;
+void Inference::Refuse(std::string_view slot, const std::string& wanted) const {
   Fail(ErrorType::kInvalidArgument, "{} ({}) must {}, but is {}", slot, NameOf(slot), wanted,
        ToString(Type(slot)));
 }
 
 void Inference::RequireType(std::string_view slot, const TensorType& type) const {
-  if (Has(slot) && Type(slot) != type) RequireThat(false, slot, "be " + ToString(type));
+  if (Has(slot) && Type(slot) != type) Refuse(slot, "be " + ToString(type));
 }
 void Inference::RequireFloat(std::string_view slot) const {
-  if (Has(slot)) RequireThat(IsFloat(Type(slot).dtype), slot, "hold floating-point numbers");
+  if (Has(slot) && !IsFloat(Type(slot).dtype)) Refuse(slot, "hold floating-point numbers");
 }
 void Inference::RequireIndices(std::string_view slot) const {
-  if (Has(slot)) RequireThat(IsIndex(Type(slot).dtype), slot, "hold 32- or 64-bit integers");
+  if (Has(slot) && !IsIndex(Type(slot).dtype)) Refuse(slot, "hold 32- or 64-bit integers");
 }
 void Inference::RequireRank(std::string_view slot, int rank) const {
-  if (Has(slot)) RequireThat(Rank(slot) == rank, slot, fmt::format("have rank {}", rank));
+  if (Has(slot) && Rank(slot) != rank) Refuse(slot, fmt::format("have rank {}", rank));
 }
 void Inference::RequireSize(std::string_view slot, int64_t elements) const {
-  if (!Has(slot)) return;
-  RequireThat(Size(slot) == elements, slot, fmt::format("have {} element(s)", elements));
+  if (Has(slot) && Size(slot) != elements)
+    Refuse(slot, fmt::format("have {} element(s)", elements));
 }
 
 ShardingRule ElementwiseSharding(const OpView& op, const Strings& slots) {

@@ -82,7 +82,7 @@ class Inference : public OpView {
 
  private:
   using OpView::OpView;
-  void RequireThat(bool condition, std::string_view slot, const std::string& wanted) const;
+  [[noreturn]] void Refuse(std::string_view slot, const std::string& wanted) const;
 
   std::vector<std::vector<Value>> outputs_;
 };

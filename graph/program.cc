@@ -5,6 +5,9 @@
 
 namespace shakedown {
 
+// Passes list operands all the time, and one allocation then serves almost every op.
+constexpr size_t kUsualOperands = 12;
+
 const OpDef& ConditionalDef() {
   static const OpDef def{.name = "conditional_block",
                          .inputs = {"Cond", Slot("Old").Variadic().Optional()},
@@ -41,7 +44,9 @@ void RenumberValues(Op& op, const std::function<void(ValueId&)>& renumber) {
 }
 
 Values Flatten(const std::vector<Values>& slots) {
+  if (slots.size() == 1) return slots[0];
   Values all;
+  all.reserve(kUsualOperands);
   for (const Values& slot : slots) all.insert(all.end(), slot.begin(), slot.end());
   return all;
 }
@@ -61,12 +66,14 @@ void AddInputs(const Op& op, bool data_only, Values& inputs) {
 
 Values AllInputs(const Op& op) {
   Values inputs;
+  inputs.reserve(kUsualOperands);
   AddInputs(op, false, inputs);
   return inputs;
 }
 
 Values DataInputs(const Op& op) {
   Values inputs;
+  inputs.reserve(kUsualOperands);
   AddInputs(op, true, inputs);
   return inputs;
 }

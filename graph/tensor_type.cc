@@ -70,7 +70,13 @@ int64_t Elements(const Shape& shape, int64_t begin, int64_t end) {
   return Elements(std::span(shape).subspan(begin, end - begin));
 }
 
-std::string ToString(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ",")); }
+std::string ToString(const Shape& shape) {
+  // Inference spells many shapes for messages that it never gives, so this avoids fmt's parsing.
+  std::string text = "[";
+  for (const int64_t size : shape)
+    text.append(text.size() > 1 ? "," : "").append(std::to_string(size));
+  return text + ']';
+}
 
 std::string ToString(const TensorType& type) {
   return std::string(Name(type.dtype)) + ToString(type.shape);

@@ -59,9 +59,13 @@ class Verifier {
                 op.outputs.size() == op.def->outputs.size() &&
                 op.attributes.size() == op.def->defaults.size(),
             "its slots or attributes are not those of its definition");
-    for (const ValueId input : Flatten(op.inputs)) Read(input);
+    for (const Values& slot : op.inputs) {
+      for (const ValueId input : slot) Read(input);
+    }
     if (IsConditional(op)) CheckBody(op);
-    for (const ValueId output : Flatten(op.outputs)) Write(output, Status::kWritten);
+    for (const Values& slot : op.outputs) {
+      for (const ValueId output : slot) Write(output, Status::kWritten);
+    }
 
     const std::vector<std::vector<Value>> inferred = Inference::Run(program_, op);
     for (size_t slot = 0; slot < inferred.size(); ++slot) {

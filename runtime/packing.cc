@@ -76,13 +76,14 @@ Packing PlaceInOrder(const InterferenceGraph& graph, const std::vector<int>& ord
     int64_t best_gap = INT64_MAX;
     int64_t best_offset = 0;
     for (const Placed& other : by_offset) {
-      if (!graph.Interfere(slot, other.slot)) continue;
-      const int64_t gap = other.offset - end;
-      if (gap >= bytes && gap < best_gap) {
+      // All ones or all zeros, since a branch on interference could not be predicted.
+      const int64_t interferes = -static_cast<int64_t>(graph.Interfere(slot, other.slot));
+      const int64_t gap = (other.offset & interferes) - end;
+      if (gap > 0 && gap >= bytes && gap < best_gap) {
         best_gap = gap;
         best_offset = end;
       }
-      end = std::max(end, other.end);
+      end = std::max(end, other.end & interferes);
     }
     const int64_t offset = best_gap == INT64_MAX ? end : best_offset;
     by_offset.insert(std::ranges::upper_bound(by_offset, offset, {}, &Placed::offset),
@@ -122,7 +123,7 @@ std::vector<std::vector<int>> OrdersToTry(const InterferenceGraph& graph) {
 }
 
 // Where it is cheap, each order is tried again with the slots that ended on top moved to its front.
-Packing PlaceSlots(const InterferenceGraph& graph) {
+Packing PlaceSlots(const InterferenceGraph& graph, int64_t lower_bound) {
   constexpr int kPairsPerOrder = 20'000'000;
   const int rounds = std::clamp(kPairsPerOrder / graph.size() / graph.size(), 1, 10);
   Packing best{.bytes = INT64_MAX};
@@ -130,6 +131,7 @@ Packing PlaceSlots(const InterferenceGraph& graph) {
     for (int round = 0; round < rounds; ++round) {
       const Packing packing = PlaceInOrder(graph, order);
       if (packing.bytes < best.bytes) best = packing;
+      if (best.bytes == lower_bound) return best;
       std::stable_partition(order.begin(), order.end(), [&](int slot) {
         return packing.offsets[slot] + graph.bytes(slot) >= packing.bytes - packing.bytes / 100;
       });
@@ -143,7 +145,11 @@ void PackByInterference(const std::vector<LiveInterval>& intervals,
                         std::span<const SlotFamily> families, const Pipelining& pipelining,
                         Packing& packing) {
   const InterferenceGraph graph(intervals, families, pipelining);
-  const Packing slots = PlaceSlots(graph);
+  std::vector<LiveInterval> members;
+  for (const SlotFamily& family : families) {
+    for (const int member : family.members) members.push_back(intervals[member]);
+  }
+  const Packing slots = PlaceSlots(graph, PeakLiveBytes(members));
   for (size_t family = 0; family < families.size(); ++family) {
     for (const int member : families[family].members) {
       packing.offsets[member] =
@@ -207,11 +213,13 @@ Packing Pack(const std::vector<LiveInterval>& intervals, const Pipelining& pipel
 }
 
 int64_t PeakLiveBytes(const std::vector<LiveInterval>& intervals) {
-  std::map<int, int64_t> change_at;
+  // At one time, the ends sort before the starts.
+  std::vector<std::pair<int, int64_t>> change_at;
   for (const LiveInterval& interval : intervals) {
-    change_at[interval.first] += interval.bytes;
-    change_at[interval.last + 1] -= interval.bytes;
+    change_at.emplace_back(interval.first, interval.bytes);
+    change_at.emplace_back(interval.last + 1, -interval.bytes);
   }
+  std::ranges::sort(change_at);
   int64_t live = 0;
   int64_t peak = 0;
   for (const auto& [time, change] : change_at) peak = std::max(peak, live += change);

@@ -7,6 +7,7 @@ namespace {
 
 Values WithData(const std::vector<Slot>& slots, const std::vector<Values>& values) {
   Values found;
+  found.reserve(slots.size());
   for (size_t i = 0; i < slots.size(); ++i) {
     if (!slots[i].shape_only) found.insert(found.end(), values[i].begin(), values[i].end());
   }

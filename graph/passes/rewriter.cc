@@ -34,6 +34,7 @@ void Rewriter::Replace(ValueId old, ValueId replacement) {
 Arguments Rewriter::InputsOf(const Op& op,
                              const std::function<ValueId(const Slot&, ValueId)>& value_for) const {
   Arguments inputs;
+  inputs.reserve(op.inputs.size());
   for (size_t index = 0; index < op.inputs.size(); ++index) {
     const Slot& slot = op.def->inputs[index];
     for (ValueId& value : inputs.emplace_back(slot.name, op.inputs[index]).values) {
@@ -44,13 +45,7 @@ Arguments Rewriter::InputsOf(const Op& op,
 }
 
 Values Rewriter::Clone(const Op& op, const Arguments& inputs, const Attributes& changes) {
-  Strings outputs;
-  for (size_t slot = 0; slot < op.outputs.size(); ++slot) {
-    if (!op.outputs[slot].empty()) outputs.push_back(op.def->outputs[slot].name);
-  }
-  Attributes attributes = changes;
-  attributes.insert(op.attributes.begin(), op.attributes.end());
-  Values clones = Flatten(builder_.Add(op.def->name, inputs, attributes, outputs).op().outputs);
+  Values clones = Flatten(builder_.AddCopy(source_, op, inputs, changes).op().outputs);
   const Values originals = Flatten(op.outputs);
   for (size_t i = 0; i < std::min(originals.size(), clones.size()); ++i) {
     if (source_.values[originals[i]].stop_gradient) builder_.StopGradient(clones[i]);

@@ -14,14 +14,14 @@ class Indices {
  public:
   Indices(const Binding& op, std::string_view slot)
       : data_(op.Data<std::byte>(slot)),
-        fp32_(op.Type(slot).dtype == DType::kInt64),
+        is_int64_(op.Type(slot).dtype == DType::kInt64),
         size_(op.Size(slot)),
         name_(op.NameOf(slot)) {}
 
   int64_t size() const { return size_; }
   int64_t operator[](int64_t i) const {
-    return fp32_ ? reinterpret_cast<const int64_t*>(data_)[i]
-                 : reinterpret_cast<const int32_t*>(data_)[i];
+    return is_int64_ ? reinterpret_cast<const int64_t*>(data_)[i]
+                     : reinterpret_cast<const int32_t*>(data_)[i];
   }
 
   // Throws unless each is in [0, limit) or is `exempt`.
@@ -38,7 +38,7 @@ class Indices {
 
  private:
   const std::byte* data_;
-  bool fp32_;
+  bool is_int64_;
   int64_t size_;
   std::string name_;
 };

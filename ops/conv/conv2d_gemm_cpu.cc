@@ -58,40 +58,39 @@ struct ImageGemms {
 
 // The forward pass, or the input's gradient.
 Producer BindMixing(const Binding& op, ConvPass pass) {
-  const ImageGemms products(op);
+  const ImageGemms gemms(op);
   const auto [input, filter, output] = SlotsOf(op, pass);
   const bool forward = pass == ConvPass::kForward;
   const char* const target = forward ? output : input;
-  const auto gemm_at = [=, weights = Matrix{op.Data(filter), products.inputs, !forward},
+  const auto gemm_at = [=, weights = Matrix{op.Data(filter), gemms.inputs, !forward},
                         from = op.Data(forward ? input : output),
                         to = op.Data(target)](int64_t image, const RangeWork* then) {
-    const int64_t rows = forward ? products.outputs : products.inputs;
-    const int64_t depth = forward ? products.inputs : products.outputs;
-    return products.Mixing(weights, rows, depth, from, to, image).Then(then, to);
+    const int64_t rows = forward ? gemms.outputs : gemms.inputs;
+    const int64_t depth = forward ? gemms.inputs : gemms.outputs;
+    return gemms.Mixing(weights, rows, depth, from, to, image).Then(then, to);
   };
   return {op.Data(target), op.Size(target), [=, scratch = op.Workspace()](const RangeWork* then) {
             // Whole images for each thread where they divide evenly.
-            const int64_t apart = products.count / ThreadCount() * ThreadCount();
+            const int64_t apart = gemms.count / ThreadCount() * ThreadCount();
             ParallelFor(apart, 1, [&](int64_t begin, int64_t end) {
               for (int64_t i = begin; i < end; ++i)
-                SerialGemm(gemm_at(i, then), scratch + ThreadIndex() * products.ScratchFloats());
+                SerialGemm(gemm_at(i, then), scratch + ThreadIndex() * gemms.ScratchFloats());
             });
-            for (int64_t i = apart; i < products.count; ++i)
-              ParallelGemm(gemm_at(i, then), scratch);
+            for (int64_t i = apart; i < gemms.count; ++i) ParallelGemm(gemm_at(i, then), scratch);
           }};
 }
 
 Launch BindFilterGradient(const Binding& op) {
-  return [products = ImageGemms(op), x = op.Data("Input"), upstream = op.Data("Output@GRAD"),
+  return [gemms = ImageGemms(op), x = op.Data("Input"), upstream = op.Data("Output@GRAD"),
           out = op.Data("Filter@GRAD"), scratch = op.Workspace()] {
-    for (int64_t image = 0; image < products.count; ++image) {
-      ParallelGemm({.m = products.outputs,
-                    .n = products.inputs,
-                    .k = products.pixels,
-                    .a = products.Image(upstream, products.outputs, image),
-                    .b = products.Image(x, products.inputs, image).Transposed(),
+    for (int64_t image = 0; image < gemms.count; ++image) {
+      ParallelGemm({.m = gemms.outputs,
+                    .n = gemms.inputs,
+                    .k = gemms.pixels,
+                    .a = gemms.Image(upstream, gemms.outputs, image),
+                    .b = gemms.Image(x, gemms.inputs, image).Transposed(),
                     .c = out,
-                    .c_stride = products.inputs,
+                    .c_stride = gemms.inputs,
                     .accumulate = image > 0},
                    scratch);
     }

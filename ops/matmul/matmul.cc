@@ -71,7 +71,7 @@ ShardingRule MatmulSharding(const OpView& op) {
   const Shape batch(shape.out.begin(), shape.out.end() - matrix_rank);
   const auto operand = [&](const Shape& dims, const char* matrix) -> std::string {
     if (dims.size() == 1) return "k";
-    return BroadcastSharding({dims.begin(), dims.end() - 2}, batch) + matrix;
+    return BroadcastLabels({dims.begin(), dims.end() - 2}, batch) + matrix;
   };
   return {{{"X", operand(op.Dims("X"), shape.transpose_x ? "km" : "mk")},
            {"Y", operand(op.Dims("Y"), shape.transpose_y ? "nk" : "kn")},

@@ -8,14 +8,14 @@ namespace {
 Launch BindParts(const Binding& op, std::string_view whole, std::string_view parts, bool join) {
   const DType dtype = op.Type(whole).dtype;
   const AroundAxis shape = AroundAxis::Of(op.Dims(whole), op.Int("axis"));
-  Region in_whole{op.Data<std::byte>(whole), {shape.length * shape.inner, 1}};
+  Region in_global{op.Data<std::byte>(whole), {shape.length * shape.inner, 1}};
   std::vector<Launch> copies;
   for (int i = 0; i < op.Count(parts); ++i) {
     const int64_t width = op.Type(parts, i).elements() / shape.outer;
     const Region part{op.Data<std::byte>(parts, i), {width, 1}};
     copies.push_back(op.device().BindStridedCopy({dtype, {shape.outer, width}},
-                                                 join ? in_whole : part, join ? part : in_whole));
-    in_whole.data += width * SizeOf(dtype);
+                                                 join ? in_global : part, join ? part : in_global));
+    in_global.data += width * SizeOf(dtype);
   }
   return InSequence(std::move(copies));
 }

@@ -1,4 +1,4 @@
-// Times our matrix product beside both of oneDNN's, in turns, on the shapes of a transformer's
+// Times our GEMM beside both of oneDNN's, in turns, on the shapes of a transformer's
 // step.
 #include <fmt/core.h>
 
@@ -85,7 +85,7 @@ std::array<double, 3> Measure(int64_t m, int64_t n, int64_t k, bool transpose_a,
 void Main() {
   fmt::print("{}, {} threads; GFLOP/s\n\n", CpuDevice().Description(), ThreadCount());
   fmt::print(
-      "| Rows, inputs, outputs | Product | Ours | `dnnl_sgemm` | oneDNN `matmul` "
+      "| Rows, inputs, outputs | Matmul | Ours | `dnnl_sgemm` | oneDNN `matmul` "
       "|\n|---|---|---|---|---|\n");
   constexpr std::array<std::array<int64_t, 3>, 5> kLayers = {
       {{16, 64, 64}, {256, 1024, 1024}, {1024, 256, 1024}, {1024, 256, 8192}, {512, 768, 3072}}};

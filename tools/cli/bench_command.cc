@@ -94,7 +94,7 @@ std::vector<Candidate> RowsOf(const BenchRequest& request) {
   const int devices =
       request.model.devices ? *request.model.devices : Machine::UsualRanks(request.settings);
   for (const std::string& preset : request.presets) rows.push_back({PresetNamed(preset, devices)});
-  return rows.empty() ? TensorLayouts(devices) : rows;
+  return rows.empty() ? TensorParallelCandidates(devices) : rows;
 }
 
 // Returns whether a trial was started.

@@ -53,8 +53,8 @@ double Estimator::BytesOf(const Strategy& s, double samples, double micro_batche
 
   // About half of the activations are saved for the backward pass. In 1D tensor parallelism the
   // activations between blocks, which are fp32, and the outputs of the norms are replicated.
-  const bool line = s.tp_mode == Strategy::TensorMode::k1d;
-  const double between = 4 * boundary_ * blocks_ / (line ? 1 : Real(s.tp));
+  const bool is_1d = s.tp_mode == Strategy::TensorMode::k1d;
+  const double between = 4 * boundary_ * blocks_ / (is_1d ? 1 : Real(s.tp));
   const double inside =
       0.5 * activations_ * ElementBytes(s) / Real(s.tp) + (s.tp > 1 ? 2 * between : between);
   const double in_flight = std::min(Real(s.pp), micro_batches) / Real(s.pp);
@@ -63,11 +63,11 @@ double Estimator::BytesOf(const Strategy& s, double samples, double micro_batche
 }
 
 double Estimator::SecondsOf(const Strategy& s, double samples, double micro_batches) const {
-  const bool line = s.tp_mode == Strategy::TensorMode::k1d;
+  const bool is_1d = s.tp_mode == Strategy::TensorMode::k1d;
   const double passes = s.recompute > 0 ? 4 : 3;
   const double rate =
       s.precision == DType::kFloat32 ? hardware_.fp32_flops : hardware_.half_precision_flops;
-  const double copied = line && s.tp > 1 ? 6 * 4 * boundary_ * blocks_ : 0;
+  const double copied = is_1d && s.tp > 1 ? 6 * 4 * boundary_ * blocks_ : 0;
   const double bytes = other_bytes_ * (0.5 + ElementBytes(s) / 8) / Real(s.tp) + copied;
   const double own = parameters_ / Real(s.tp * s.pp);
   // Each micro-batch reads the weights, and adds to their gradients.
@@ -79,7 +79,7 @@ double Estimator::SecondsOf(const Strategy& s, double samples, double micro_batc
 
   const double side = Real(s.side());
   const double layer = samples * boundary_ * ElementBytes(s) * blocks_ / Real(s.pp);
-  const double moved = line
+  const double moved = is_1d
                            ? (passes - 1) * 2 * (side - 1) / side * layer
                            : passes * (side - 1) * (4 * layer / Real(s.tp) + own * ElementBytes(s));
   const double tensor = SecondsOfRingAlgorithm(moved, 4 * (side - 1) * blocks_ / Real(s.pp),

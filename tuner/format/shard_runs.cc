@@ -30,7 +30,7 @@ void Descend(std::span<const Level> levels, const ShardRun& run,
     const int64_t to = std::min(end, row * level.row + level.last);
     if (from >= to) continue;
     Descend(levels.subspan(1),
-            {run.in_whole + from - run.in_shard, row * level.shard_row + from - kept, to - from},
+            {run.in_global + from - run.in_shard, row * level.shard_row + from - kept, to - from},
             visit);
   }
 }

@@ -13,7 +13,7 @@ namespace shakedown {
 
 // Elements that are consecutive both in the global tensor and in one rank's shard of it.
 struct ShardRun {
-  int64_t in_whole = 0;
+  int64_t in_global = 0;
   int64_t in_shard = 0;
   int64_t count = 0;
 };

@@ -8,18 +8,18 @@ namespace shakedown {
 namespace {
 
 Shape After(const DimShard& shard, const Shape& shape) {
-  Shape part = shard.Before(shape);
-  Require(shard.size > 0, "a variable's layout is damaged");
-  part[NormalizeAxis(shard.axis(), std::ssize(part))] = shard.size;
-  return part;
+  Shape local = shard.Before(shape);
+  Require(shard.size > 0, "a variable's sharding spec is damaged");
+  local[NormalizeAxis(shard.axis(), std::ssize(local))] = shard.size;
+  return local;
 }
 
 // Calls copy(global offset, offset in the shard, bytes) for each contiguous run of the shard.
 template <typename Copy>
-void ForEachRun(const DimShard& shard, const TensorType& whole, int64_t position,
+void ForEachRun(const DimShard& shard, const TensorType& global, int64_t position,
                 const Copy& copy) {
-  const AroundAxis shape = AroundAxis::Of(shard.Before(whole.shape), shard.axis());
-  const int64_t slice = shape.inner * SizeOf(whole.dtype);
+  const AroundAxis shape = AroundAxis::Of(shard.Before(global.shape), shard.axis());
+  const int64_t slice = shape.inner * SizeOf(global.dtype);
   const int64_t start = position * shard.size;
   for (int64_t i = 0; i < shape.outer && start < shape.length; ++i) {
     copy((i * shape.length + start) * slice, i * shard.size * slice,
@@ -35,52 +35,52 @@ bool ShardingSpec::Names(int64_t group_id) const {
          0;
 }
 
-HostTensor LocalShard(HostTensor whole, const ShardingSpec& sharding, const PositionIn& position) {
+HostTensor LocalShard(HostTensor global, const ShardingSpec& sharding, const PositionIn& position) {
   for (const DimShard& shard : sharding.shards) {
-    HostTensor part({whole.type.dtype, After(shard, whole.type.shape)});
-    ForEachRun(shard, whole.type, position(shard.group_id),
+    HostTensor local({global.type.dtype, After(shard, global.type.shape)});
+    ForEachRun(shard, global.type, position(shard.group_id),
                [&](int64_t from, int64_t to, int64_t bytes) {
-                 std::copy_n(&whole.bytes[from], bytes, &part.bytes[to]);
+                 std::copy_n(&global.bytes[from], bytes, &local.bytes[to]);
                });
-    whole = std::move(part);
+    global = std::move(local);
   }
-  return whole;
+  return global;
 }
 
 ShardIndex IndexOfShard(int64_t elements, const ShardingSpec& sharding,
                         const PositionIn& position) {
   ShardIndex index{.level_count = static_cast<int>(sharding.shards.size())};
-  Require(index.level_count <= ShardIndex::kMostLevels, "a variable's layout is damaged");
+  Require(index.level_count <= ShardIndex::kMostLevels, "a variable's sharding spec is damaged");
   Shape shape = sharding.shape;
   for (int level = index.level_count; const DimShard& shard : sharding.shards) {
-    const Shape part = After(shard, shape);
+    const Shape local = After(shard, shape);
     const AroundAxis around = AroundAxis::Of(shard.Before(shape), shard.axis());
     index.levels[--level] = {around.inner, around.length, position(shard.group_id) * shard.size,
                              shard.size};
-    shape = part;
+    shape = local;
   }
   Require(sharding.shards.empty() || Elements(shape) == elements,
-          "a tensor of {} elements does not fit its layout", elements);
+          "a tensor of {} elements does not fit its sharding spec", elements);
   return index;
 }
 
-HostTensor ZeroPadToGlobal(HostTensor part, const ShardingSpec& sharding,
+HostTensor ZeroPadToGlobal(HostTensor local, const ShardingSpec& sharding,
                            const PositionIn& position) {
-  if (sharding.shards.empty()) return part;
+  if (sharding.shards.empty()) return local;
   const std::vector<DimShard>& shards = sharding.shards;
   std::vector<Shape> shapes = {sharding.shape};
   for (const DimShard& shard : shards) shapes.push_back(After(shard, shapes.back()));
-  Require(Elements(shapes.back()) == part.type.elements(), "{} does not fit its layout",
-          ToString(part.type));
+  Require(Elements(shapes.back()) == local.type.elements(), "{} does not fit its sharding spec",
+          ToString(local.type));
   for (auto i = std::ssize(shards) - 1; i >= 0; --i) {
-    HostTensor whole({part.type.dtype, shapes[i]});
-    ForEachRun(shards[i], whole.type, position(shards[i].group_id),
+    HostTensor global({local.type.dtype, shapes[i]});
+    ForEachRun(shards[i], global.type, position(shards[i].group_id),
                [&](int64_t to, int64_t from, int64_t bytes) {
-                 std::copy_n(&part.bytes[from], bytes, &whole.bytes[to]);
+                 std::copy_n(&local.bytes[from], bytes, &global.bytes[to]);
                });
-    part = std::move(whole);
+    local = std::move(global);
   }
-  return part;
+  return local;
 }
 
 }  // namespace shakedown

@@ -55,9 +55,9 @@ using ShardingSpecs = std::map<std::string, ShardingSpec, std::less<>>;
 // A rank's position in a process group.
 using PositionIn = std::function<int64_t(int64_t group_id)>;
 
-HostTensor LocalShard(HostTensor whole, const ShardingSpec& sharding, const PositionIn& position);
+HostTensor LocalShard(HostTensor global, const ShardingSpec& sharding, const PositionIn& position);
 // The global tensor with this rank's shard in its place, and zeros elsewhere.
-HostTensor ZeroPadToGlobal(HostTensor part, const ShardingSpec& sharding,
+HostTensor ZeroPadToGlobal(HostTensor local, const ShardingSpec& sharding,
                            const PositionIn& position);
 // Maps the elements of a shard, which has `elements` of them, to their places in the global tensor.
 ShardIndex IndexOfShard(int64_t elements, const ShardingSpec& sharding, const PositionIn& position);

@@ -21,10 +21,10 @@ bool TakesLaunchersRank(const TrialRequest& request,
          (launch->size > 1 && request.context_file.filename() == ContextFileName(0));
 }
 
-std::optional<Address> RendezvousAddress(const std::string& wish,
+std::optional<Address> RendezvousAddress(const std::string& requested,
                                          const std::optional<LaunchEnvironment>& launch) {
-  if (wish.empty() || (launch && launch->local_size == launch->size)) return std::nullopt;
-  if (wish != "launcher") return Address::Parse(wish);
+  if (requested.empty() || (launch && launch->local_size == launch->size)) return std::nullopt;
+  if (requested != "launcher") return Address::Parse(requested);
   Require(launch && !launch->address.empty(),
           "--rendezvous launcher needs MASTER_ADDR and MASTER_PORT, or PADDLE_MASTER, from the "
           "launcher of these ranks; give HOST:PORT");

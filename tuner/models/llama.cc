@@ -35,12 +35,14 @@ class Rope {
     const int64_t half = sizes.head_width / 2;
     HostTensor cosines({DType::kFloat32, shape});
     HostTensor sines(cosines.type);
+    // In fp32, so that far positions round as they do in transformers.
+    std::vector<float> frequencies(half);
+    for (int64_t i = 0; i < half; ++i)
+      frequencies[i] =
+          1 / std::pow(static_cast<float>(base), static_cast<float>(i) / static_cast<float>(half));
     for (int64_t position = 0; position < sizes.length; ++position) {
       for (int64_t i = 0; i < half; ++i) {
-        // In fp32, so that far positions round as they do in transformers.
-        const float exponent = static_cast<float>(i) / static_cast<float>(half);
-        const float angle =
-            static_cast<float>(position) * (1 / std::pow(static_cast<float>(base), exponent));
+        const float angle = static_cast<float>(position) * frequencies[i];
         const int64_t at = position * sizes.head_width + i;
         cosines.As<float>()[at] = cosines.As<float>()[at + half] = std::cos(angle);
         sines.As<float>()[at + half] = std::sin(angle);

@@ -39,8 +39,8 @@ OpSharding::OpSharding(const OpView& op, const AxisSharding& axis)
   if (axis.shards_batch()) {
     if (rule_.mixes_samples) ShardSamples(op.def(), rule_);
   } else if (op.Is(Trait::kEmbedding) || (op.Is(Trait::kCrossEntropy) && IsUsualCrossEntropy(op))) {
-    const bool split_already = op.attributes().contains("split_ring") && op.Int("split_ring") >= 0;
-    if (!split_already) ShardClasses(op.op(), rule_);
+    const bool is_sharded = op.attributes().contains("split_ring") && op.Int("split_ring") >= 0;
+    if (!is_sharded) ShardClasses(op.op(), rule_);
   }
 }
 

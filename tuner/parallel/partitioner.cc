@@ -295,7 +295,7 @@ class Partitioner {
     Attributes changes;
     if (!op.def().shape_attribute.empty()) changes[op.def().shape_attribute] = local_shape();
     if (op.def().random)
-      changes = PartOfDraws(op, rules.OfInput(op.def().drawn_like, label).dimension);
+      changes = ShardOfDraws(op, rules.OfInput(op.def().drawn_like, label).dimension);
     if (label != kClasses) return rewriter_.Clone(op.op(), inputs, changes);
 
     changes = {{"split_ring", axis_.group_id},
@@ -309,7 +309,7 @@ class Partitioner {
   }
 
   // With these attributes each rank draws its own shard of the global tensor's random numbers.
-  Attributes PartOfDraws(const OpView& op, int dimension) const {
+  Attributes ShardOfDraws(const OpView& op, int dimension) const {
     const Shape& shape = op.Dims(op.def().drawn_like);
     const Shape global = op.IntList("global_shape").empty() ? shape : op.IntList("global_shape");
     Ints group_ids = op.IntList("split_rings");
@@ -321,7 +321,7 @@ class Partitioner {
 
   void Keep(ValueId output, ValueId result, Placement made, bool averages) {
     if (builder_.TypeOf(result) != LocalType(output, made)) {
-      Fail(ErrorType::kUnimplemented, "it does not keep its meaning on a part of its input");
+      Fail(ErrorType::kUnimplemented, "it does not keep its meaning on a shard of its input");
     }
     if (averages && made.is_partial()) {
       result =

@@ -149,9 +149,9 @@ class Training {
     const ValueId steps = main_.Emit("increment", {{"X", Variable("steps_taken", {1}, 0)}});
     main_.Store("steps_taken", steps);
     const auto times_share = [&](ValueId count, double of) {
-      const ValueId global = Constant(of);
+      const ValueId total = Constant(of);
       rate = Apply("elementwise_mul", rate,
-                   Apply("elementwise_div", Apply("elementwise_min", count, global), global));
+                   Apply("elementwise_div", Apply("elementwise_min", count, total), total));
     };
     if (warmup > 0) times_share(steps, warmup);
     if (decay > 0)

@@ -6,7 +6,7 @@
 
 namespace shakedown {
 
-std::vector<Candidate> TensorLayouts(int devices) {
+std::vector<Candidate> TensorParallelCandidates(int devices) {
   using TensorMode = Strategy::TensorMode;
   const Space space{
       .ranks = devices,

@@ -10,7 +10,7 @@ namespace shakedown {
 
 // The rows of `colossalai benchmark` for so many devices: no tensor parallelism, then 1D, 2D, 2.5D
 // and 3D. A mode that the count does not allow is invalid, with the counts that do.
-std::vector<Candidate> TensorLayouts(int devices);
+std::vector<Candidate> TensorParallelCandidates(int devices);
 
 // The four plugins of ColossalAI's BERT benchmark.
 Strings PresetNames();

@@ -9,7 +9,7 @@
 namespace shakedown {
 namespace {
 
-Json DocumentOf(const TrainingOutcome& outcome, int64_t tokens_a_sample,
+Json DocumentOf(const TrainingOutcome& outcome, int64_t tokens_per_sample,
                 const std::string& command) {
   const TrialResult& result = outcome.result;
   const bool failed = result.error_type.has_value();
@@ -25,9 +25,9 @@ Json DocumentOf(const TrainingOutcome& outcome, int64_t tokens_a_sample,
           {"steps", outcome.first_step + std::ssize(result.losses)},
           {"samples_per_second", result.samples_per_second},
           {"tokens_per_second",
-           tokens_a_sample == 0 || failed
+           tokens_per_sample == 0 || failed
                ? Json()
-               : Json(result.samples_per_second * static_cast<double>(tokens_a_sample))},
+               : Json(result.samples_per_second * static_cast<double>(tokens_per_sample))},
           {"model_tflops_per_second", result.model_tflops_per_second},
           {"hardware_tflops_per_second", result.hardware_tflops_per_second},
           {"peak_bytes", result.memory.total},
@@ -57,7 +57,7 @@ TrainingSummary::TrainingSummary(const TrainingOutcome& outcome, const Model& mo
                                  std::string command)
     : outcome_(outcome), command_(std::move(command)) {
   if (!model.fields.empty() && IsIndex(model.fields[0].type.dtype))
-    tokens_a_sample_ = model.fields[0].row_elements();
+    tokens_per_sample_ = model.fields[0].row_elements();
 }
 
 std::string TrainingSummary::Text() const {
@@ -77,7 +77,7 @@ std::string TrainingSummary::Text() const {
     text += Summary(without_steps);
   }
   if (!result.error_type) {
-    const double tokens = result.samples_per_second * static_cast<double>(tokens_a_sample_);
+    const double tokens = result.samples_per_second * static_cast<double>(tokens_per_sample_);
     row("Work", fmt::format("{}{:.3g} TFLOP/s with recomputation",
                             tokens > 0 ? FormatRate(tokens) + " tokens/s, " : "",
                             result.hardware_tflops_per_second));
@@ -108,11 +108,11 @@ std::string TrainingSummary::Text() const {
 }
 
 std::string TrainingSummary::ToJson() const {
-  return JsonText(DocumentOf(outcome_, tokens_a_sample_, command_));
+  return JsonText(DocumentOf(outcome_, tokens_per_sample_, command_));
 }
 
 std::string TrainingSummary::ToYaml() const {
-  const Json document = DocumentOf(outcome_, tokens_a_sample_, command_);
+  const Json document = DocumentOf(outcome_, tokens_per_sample_, command_);
   std::string text;
   for (const auto& entry : document.items())
     text += fmt::format("{}: {}\n", entry.key(), YamlOf(entry.value()));

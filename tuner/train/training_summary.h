@@ -21,7 +21,7 @@ class TrainingSummary {
   const TrainingOutcome& outcome_;
   std::string command_;
   // 0 for a model that reads no tokens.
-  int64_t tokens_a_sample_ = 0;
+  int64_t tokens_per_sample_ = 0;
 };
 
 }  // namespace shakedown

@@ -21,10 +21,10 @@ namespace {
 constexpr int64_t kPieceBytes = 4 << 20;
 
 template <typename Element, typename ToFloat>
-bool AllFinite(std::span<const std::byte> bytes, const ToFloat& widen) {
+bool AllFinite(std::span<const std::byte> bytes, const ToFloat& to_float) {
   const std::span elements(reinterpret_cast<const Element*>(bytes.data()),
                            bytes.size() / sizeof(Element));
-  return std::ranges::all_of(elements, [&](Element x) { return std::isfinite(widen(x)); });
+  return std::ranges::all_of(elements, [&](Element x) { return std::isfinite(to_float(x)); });
 }
 
 bool AllFinite(std::span<const std::byte> bytes, DType dtype) {
@@ -206,7 +206,7 @@ void Checkpointer::GatherPiece(const Variable& variable, int sender, int64_t beg
   const std::array message = {std::span(shard_)};
   if (sender == world_.index()) {
     const ByteRange own = executor_.StateBytes(variable.name);
-    Require(last * width <= std::ssize(own), "the shard of {} does not fit its layout",
+    Require(last * width <= std::ssize(own), "the shard of {} does not fit its sharding spec",
             variable.name);
     device_.Read(shard_, own.data() + first * width);
     if (sender != 0) return world_.SendReceive(0, message, {});
@@ -214,7 +214,7 @@ void Checkpointer::GatherPiece(const Variable& variable, int sender, int64_t beg
     world_.SendReceive(sender, {}, message);
   }
   for_each_run([&](const ShardRun& run) {
-    std::memcpy(&piece_[(run.in_whole - begin) * width], &shard_[(run.in_shard - first) * width],
+    std::memcpy(&piece_[(run.in_global - begin) * width], &shard_[(run.in_shard - first) * width],
                 run.count * width);
   });
 }

@@ -15,9 +15,9 @@ namespace {
        variable);
 }
 
-void Add(const HostTensor& term, HostTensor& total) {
+void Add(const HostTensor& partial, HostTensor& total) {
   VisitDType(total.type.dtype, [&]<typename T>(T) {
-    std::ranges::transform(total.As<T>(), term.As<T>(), total.As<T>().begin(), std::plus<T>());
+    std::ranges::transform(total.As<T>(), partial.As<T>(), total.As<T>().begin(), std::plus<T>());
   });
 }
 
@@ -66,14 +66,14 @@ void Fetcher::AfterOp(const BoundProgram& program, const Op& op) {
 HostTensor Fetcher::OwnPartial(const Request& request) const {
   HostTensor total;
   for (int64_t i = 0; i < std::ssize(request.values); ++i) {
-    const std::optional<HostTensor>& part = tensors_.at(request.values[i]);
-    if (!part) {
+    const std::optional<HostTensor>& local = tensors_.at(request.values[i]);
+    if (!local) {
       Fail(ErrorType::kPreconditionNotMet,
            "--fetch: the last step skipped the block that writes {}", request.variable);
     }
-    HostTensor term = place_.PartialOfGlobal(request.variable, *part, i);
-    if (i > 0) Add(total, term);
-    total = std::move(term);
+    HostTensor partial = place_.PartialOfGlobal(request.variable, *local, i);
+    if (i > 0) Add(total, partial);
+    total = std::move(partial);
   }
   return total;
 }

@@ -49,10 +49,10 @@ bool HasRoomFor(int more_threads, double cores) {
 }
 
 Overlapping OverlappingOf(const WorkerJob& job, double cores) {
-  const std::string& wish = job.settings.overlap;
-  if (wish == "late") return Overlapping::kLate;
-  return wish == "on" || (wish == "auto" && HasRoomFor(1, cores)) ? Overlapping::kOn
-                                                                  : Overlapping::kOff;
+  const std::string& requested = job.settings.overlap;
+  if (requested == "late") return Overlapping::kLate;
+  return requested == "on" || (requested == "auto" && HasRoomFor(1, cores)) ? Overlapping::kOn
+                                                                            : Overlapping::kOff;
 }
 
 }  // namespace

@@ -18,8 +18,8 @@ int64_t RankPlace::PositionIn(int64_t group_id) const {
   return std::ranges::find(group->second, context_.rank) - group->second.begin();
 }
 
-HostTensor RankPlace::LocalShard(const std::string& variable, HostTensor whole) const {
-  return shakedown::LocalShard(std::move(whole), ShardingOf(variable),
+HostTensor RankPlace::LocalShard(const std::string& variable, HostTensor global) const {
+  return shakedown::LocalShard(std::move(global), ShardingOf(variable),
                                [&](int64_t group_id) { return PositionIn(group_id); });
 }
 
@@ -50,9 +50,9 @@ bool RankPlace::IsShared(const std::string& variable) const {
   });
 }
 
-HostTensor RankPlace::PartialOfGlobal(const std::string& variable, HostTensor part,
+HostTensor RankPlace::PartialOfGlobal(const std::string& variable, HostTensor local,
                                       int64_t micro_batch) const {
-  return ZeroPadToGlobal(std::move(part), ShardingOf(variable), [&](int64_t group_id) {
+  return ZeroPadToGlobal(std::move(local), ShardingOf(variable), [&](int64_t group_id) {
     return group_id == kMicroBatchGroup ? micro_batch : PositionIn(group_id);
   });
 }

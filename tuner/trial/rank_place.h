@@ -10,7 +10,7 @@ class RankPlace {
   explicit RankPlace(const TrialContext& context) : context_(context) {}
 
   // This rank's shard of a global tensor.
-  HostTensor LocalShard(const std::string& variable, HostTensor whole) const;
+  HostTensor LocalShard(const std::string& variable, HostTensor global) const;
   // Whether an earlier rank of its stage holds a replica of the same shard.
   bool HasCopy(const std::string& variable) const;
   // Whether a later rank of its stage holds a replica of the same shard.
@@ -21,7 +21,7 @@ class RankPlace {
   bool IsShared(const std::string& variable) const;
   // Its shard in place in the global tensor, with zeros elsewhere. Summed over the ranks for which
   // HasCopy is false, and over the micro-batches that differ, these give the global tensor.
-  HostTensor PartialOfGlobal(const std::string& variable, HostTensor part,
+  HostTensor PartialOfGlobal(const std::string& variable, HostTensor local,
                              int64_t micro_batch = 0) const;
   const ShardingSpec& ShardingOf(const std::string& variable) const;
 

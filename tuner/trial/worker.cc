@@ -222,10 +222,10 @@ class Worker {
       if (place.ShardingOf(name).shards.empty()) {
         executor_->WriteState(name, record.type, record.data);
       } else {
-        HostTensor whole(record.type);
-        std::ranges::copy(record.data, whole.bytes.begin());
-        const HostTensor part = place.LocalShard(name, std::move(whole));
-        executor_->WriteState(name, part.type, part.bytes);
+        HostTensor global(record.type);
+        std::ranges::copy(record.data, global.bytes.begin());
+        const HostTensor local = place.LocalShard(name, std::move(global));
+        executor_->WriteState(name, local.type, local.bytes);
       }
       ReleasePages(record.data);
     }

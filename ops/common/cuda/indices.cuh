@@ -16,7 +16,7 @@ class Indices {
   // With `skips_any`, `skipped` need not be in the range itself.
   Indices(const Binding& op, std::string_view slot, int64_t limit, int64_t skipped, bool skips_any)
       : data_(op.Data<std::byte>(slot)),
-        fp32_(op.Type(slot).dtype == DType::kInt64),
+        is_int64_(op.Type(slot).dtype == DType::kInt64),
         skips_any_(skips_any),
         limit_(limit),
         skipped_(skipped),
@@ -29,8 +29,8 @@ class Indices {
 
   // One that is out of range is reported, and skipped too.
   __device__ int64_t operator[](int64_t i) const {
-    const int64_t index = fp32_ ? reinterpret_cast<const int64_t*>(data_)[i]
-                                : reinterpret_cast<const int32_t*>(data_)[i];
+    const int64_t index = is_int64_ ? reinterpret_cast<const int64_t*>(data_)[i]
+                                    : reinterpret_cast<const int32_t*>(data_)[i];
     const bool inside = index >= 0 && index < limit_;
     if (!inside && !(skips_any_ && index == skipped_)) Report(site_, i, index);
     return inside && index != skipped_ ? index : kSkipped;
@@ -38,7 +38,7 @@ class Indices {
 
  private:
   const std::byte* data_;
-  bool fp32_;
+  bool is_int64_;
   bool skips_any_;
   int64_t limit_;
   int64_t skipped_;

@@ -54,11 +54,11 @@ class Described {
   Described(Gpu& gpu, LtMatmul matmul)
       : gpu_(gpu),
         handle_(gpu.Shared<LtHandle>().handle.get()),
-        product_(std::move(matmul)),
-        tf32_(gpu.options().tf32 && product_.dtype == DType::kFloat32),
-        a_(LayoutOf(product_.a)),
-        b_(LayoutOf(product_.b)),
-        d_(LayoutOf(product_.d)) {
+        matmul_(std::move(matmul)),
+        tf32_(gpu.options().tf32 && matmul_.dtype == DType::kFloat32),
+        a_(LayoutOf(matmul_.a)),
+        b_(LayoutOf(matmul_.b)),
+        d_(LayoutOf(matmul_.d)) {
     cublasLtMatmulDesc_t created = nullptr;
     CheckCublas(
         cublasLtMatmulDescCreate(
@@ -69,15 +69,15 @@ class Described {
     const auto operation = [](const LtMatmul::Layout& layout) {
       return layout.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     };
-    Set<int32_t>(set, operation_, CUBLASLT_MATMUL_DESC_TRANSA, operation(product_.a));
-    Set<int32_t>(set, operation_, CUBLASLT_MATMUL_DESC_TRANSB, operation(product_.b));
-    Set<uint32_t>(set, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, EpilogueOf(product_));
-    if (product_.bias != nullptr) {
-      Set<void*>(set, operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product_.bias);
+    Set<int32_t>(set, operation_, CUBLASLT_MATMUL_DESC_TRANSA, operation(matmul_.a));
+    Set<int32_t>(set, operation_, CUBLASLT_MATMUL_DESC_TRANSB, operation(matmul_.b));
+    Set<uint32_t>(set, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, EpilogueOf(matmul_));
+    if (matmul_.bias != nullptr) {
+      Set<void*>(set, operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul_.bias);
     }
-    if (product_.gelu_input != nullptr) {
-      Set<void*>(set, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, product_.gelu_input);
-      Set<int64_t>(set, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, product_.d.rows);
+    if (matmul_.gelu_input != nullptr) {
+      Set<void*>(set, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, matmul_.gelu_input);
+      Set<int64_t>(set, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, matmul_.d.rows);
     }
   }
 
@@ -85,17 +85,18 @@ class Described {
   std::vector<cublasLtMatmulAlgo_t> Algorithms() const {
     cublasLtMatmulPreference_t created = nullptr;
     CheckCublas(cublasLtMatmulPreferenceCreate(&created), "describing a matmul");
-    const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> wishes(created);
+    const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preferences(created);
     const auto set = cublasLtMatmulPreferenceSetAttribute;
     const auto [a, b, d] = Alignments();
-    Set<uint64_t>(set, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, product_.workspace.size());
+    Set<uint64_t>(set, preferences, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                  matmul_.workspace.size());
     // The other schemes round each partial sum of split-K to the output's type.
-    Set<uint32_t>(set, wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+    Set<uint32_t>(set, preferences, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                   CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-    Set<uint32_t>(set, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, a);
-    Set<uint32_t>(set, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, b);
-    Set<uint32_t>(set, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, d);
-    Set<uint32_t>(set, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, d);
+    Set<uint32_t>(set, preferences, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, a);
+    Set<uint32_t>(set, preferences, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, b);
+    Set<uint32_t>(set, preferences, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, d);
+    Set<uint32_t>(set, preferences, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, d);
 
     std::array<cublasLtMatmulHeuristicResult_t, kMostTimed> results{};
     int count = 0;
@@ -117,20 +118,20 @@ class Described {
                          layout.batch_stride);
     };
     return fmt::format("cuBLASLt {} {} {} {} batch {} epilogue {} aligned {} within {} bytes{}",
-                       CublasVersion(), Name(product_.dtype), text(product_.a), text(product_.b),
-                       product_.batch, static_cast<int>(EpilogueOf(product_)),
-                       fmt::join(Alignments(), ","), product_.workspace.size(),
+                       CublasVersion(), Name(matmul_.dtype), text(matmul_.a), text(matmul_.b),
+                       matmul_.batch, static_cast<int>(EpilogueOf(matmul_)),
+                       fmt::join(Alignments(), ","), matmul_.workspace.size(),
                        tf32_ ? " with TF32" : "");
   }
 
   // Alpha and beta are constants, so a captured graph's copies of them never go stale.
   void Run(const cublasLtMatmulAlgo_t& algorithm) const {
     const float beta = 0;
-    for (const LtMatmul::Operands& call : product_.calls) {
+    for (const LtMatmul::Operands& call : matmul_.calls) {
       CheckCublas(
-          cublasLtMatmul(handle_, operation_.get(), &product_.alpha, call.a, a_.get(), call.b,
+          cublasLtMatmul(handle_, operation_.get(), &matmul_.alpha, call.a, a_.get(), call.b,
                          b_.get(), &beta, call.d, d_.get(), call.d, d_.get(), &algorithm,
-                         product_.workspace.data(), product_.workspace.size(), gpu_.stream()),
+                         matmul_.workspace.data(), matmul_.workspace.size(), gpu_.stream()),
           "launching a matmul");
     }
   }
@@ -139,18 +140,18 @@ class Described {
   using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
   Layout LayoutOf(const LtMatmul::Layout& matrix) const {
-    const cudaDataType type = product_.dtype == DType::kFloat32   ? CUDA_R_32F
-                              : product_.dtype == DType::kFloat16 ? CUDA_R_16F
-                                                                  : CUDA_R_16BF;
+    const cudaDataType type = matmul_.dtype == DType::kFloat32   ? CUDA_R_32F
+                              : matmul_.dtype == DType::kFloat16 ? CUDA_R_16F
+                                                                 : CUDA_R_16BF;
     cublasLtMatrixLayout_t created = nullptr;
     CheckCublas(
         cublasLtMatrixLayoutCreate(&created, type, matrix.rows, matrix.columns, matrix.rows),
         "describing a matrix");
     Layout layout(created);
-    if (product_.batch > 1) {
+    if (matmul_.batch > 1) {
       const auto set = cublasLtMatrixLayoutSetAttribute;
       Set<int32_t>(set, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
-                   static_cast<int32_t>(product_.batch));
+                   static_cast<int32_t>(matmul_.batch));
       Set<int64_t>(set, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
     }
     return layout;
@@ -159,17 +160,17 @@ class Described {
   // The alignment of every matrix of A, B and D. Unless told, the heuristic assumes 256 bytes.
   std::array<uint32_t, 3> Alignments() const {
     const auto of = [&](std::byte* LtMatmul::Operands::*operand, const LtMatmul::Layout& layout) {
-      uint64_t bits = kArenaAlignment | layout.batch_stride * SizeOf(product_.dtype);
-      for (const auto& call : product_.calls) bits |= reinterpret_cast<uintptr_t>(call.*operand);
+      uint64_t bits = kArenaAlignment | layout.batch_stride * SizeOf(matmul_.dtype);
+      for (const auto& call : matmul_.calls) bits |= reinterpret_cast<uintptr_t>(call.*operand);
       return uint32_t{1} << std::countr_zero(bits);
     };
-    return {of(&LtMatmul::Operands::a, product_.a), of(&LtMatmul::Operands::b, product_.b),
-            of(&LtMatmul::Operands::d, product_.d)};
+    return {of(&LtMatmul::Operands::a, matmul_.a), of(&LtMatmul::Operands::b, matmul_.b),
+            of(&LtMatmul::Operands::d, matmul_.d)};
   }
 
   Gpu& gpu_;
   cublasLtHandle_t handle_;
-  LtMatmul product_;
+  LtMatmul matmul_;
   bool tf32_;
   Layout a_;
   Layout b_;

@@ -56,7 +56,8 @@ TEST(Spaces, ListEachStrategyOnceAndOnlyThoseThatParse) {
 TEST(Spaces, FindCubesThatFloatingPointMisses) {
   for (const int devices : {64, 125, 216, 512}) {
     const Strategy cube{.tp = devices, .tp_mode = Strategy::TensorMode::k3d};
-    EXPECT_EQ(std::ranges::count(TensorLayouts(devices), cube, &Candidate::strategy), 1) << devices;
+    EXPECT_EQ(std::ranges::count(TensorParallelCandidates(devices), cube, &Candidate::strategy), 1)
+        << devices;
   }
 }
 

@@ -444,7 +444,7 @@ TEST(ShardRuns, PutEveryElementWhereTakePartFoundIt) {
     const auto place = [&](const ShardRun& run) {
       ASSERT_GE(run.in_shard, next);
       next = run.in_shard + run.count;
-      for (int64_t i = 0; i < run.count; ++i) rebuilt.at(run.in_shard + i) = run.in_whole + i + 1;
+      for (int64_t i = 0; i < run.count; ++i) rebuilt.at(run.in_shard + i) = run.in_global + i + 1;
     };
     const int64_t middle = draw(whole.type.elements());
     ForEachShardRun(layout, position, 0, middle, place);
