@@ -43,13 +43,14 @@ Estimator::Estimator(const Model& model, const Hardware& hardware)
 }
 
 double Estimator::BytesOf(const Strategy& s, double samples, double micro_batches) const {
-  const double dp = Real(s.dp);
+  const double shards = Real(s.zero_group());
   const double own = parameters_ / Real(s.tp * s.pp) * Real(s.tp_depth);
   const double master = s.offload == Offload::kAll ? 0 : s.offload == Offload::kOptimizer ? 4 : 12;
   const double working = s.zero == 3 || s.offload == Offload::kAll       ? 0
                          : s.zero == 0 && s.precision == DType::kFloat32 ? 0
                                                                          : ElementBytes(s);
-  const double state = own * (master / (s.zero > 0 ? dp : 1) + 4 / (s.zero > 1 ? dp : 1) + working);
+  const double state =
+      own * (master / (s.zero > 0 ? shards : 1) + 4 / (s.zero > 1 ? shards : 1) + working);
 
   // About half of the activations are saved for the backward pass. In 1D tensor parallelism the
   // activations between blocks, which are fp32, and the outputs of the norms are replicated.
@@ -84,19 +85,24 @@ double Estimator::SecondsOf(const Strategy& s, double samples, double micro_batc
                            : passes * (side - 1) * (4 * layer / Real(s.tp) + own * ElementBytes(s));
   const double tensor = SecondsOfRingAlgorithm(moved, 4 * (side - 1) * blocks_ / Real(s.pp),
                                                Members(s.tp, 1), hardware_);
-  const auto among_replicas = [&](double bytes_a_parameter) {
-    return SecondsOfRingAlgorithm(bytes_a_parameter * own * Real(s.dp - 1) / Real(s.dp), 0,
-                                  Members(s.dp, s.tp), hardware_);
+  const int64_t group = s.zero_group();
+  const int64_t groups = s.dp / group;
+  const double between_groups =
+      SecondsOfRingAlgorithm(8 * own / Real(group) * Real(groups - 1) / Real(groups), 0,
+                             Members(groups, group * s.tp), hardware_);
+  const auto among_replicas = [&](double bytes_per_parameter) {
+    return SecondsOfRingAlgorithm(bytes_per_parameter * own * Real(group - 1) / Real(group), 0,
+                                  Members(group, s.tp), hardware_);
   };
   const double gathers = s.zero == 3 ? 2 * ElementBytes(s) : 0;
   const double each_time = among_replicas(gathers + (s.zero > 1 ? 4 : 0));
-  const double once = among_replicas(s.zero == 0   ? 8
-                                     : s.zero == 1 ? 4 + ElementBytes(s)
-                                     : s.zero == 2 ? ElementBytes(s)
-                                                   : 0);
+  const double once = between_groups + among_replicas(s.zero == 0   ? 8
+                                                      : s.zero == 1 ? 4 + ElementBytes(s)
+                                                      : s.zero == 2 ? ElementBytes(s)
+                                                                    : 0);
   const double micro =
       (hardware_.overlaps ? std::max(compute, each_time) : compute + each_time) + tensor;
-  const double update = 28 * own / (s.zero > 0 ? Real(s.dp) : 1) /
+  const double update = 28 * own / (s.zero > 0 ? Real(group) : 1) /
                         (s.offload == Offload::kNone ? hardware_.memory_bytes_per_second
                                                      : hardware_.host_bytes_per_second);
   return (micro_batches + Real(s.pp) - 1) * micro +

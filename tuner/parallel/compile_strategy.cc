@@ -27,11 +27,15 @@ void CheckHeads(const Program& forward, const Strategy& strategy) {
 // 3D a second column axis.
 DeviceMesh MeshOf(const Strategy& strategy) {
   const int64_t side = strategy.side();
-  return DeviceMesh({{"dp", strategy.dp},
-                     {"tp_depth", strategy.tp_depth},
-                     {"tp_row", strategy.tp_mode == TensorMode::k1d ? 1 : side},
-                     {"tp", side},
-                     {"tp_second", strategy.tp_mode == TensorMode::k3d ? side : 1}});
+  std::vector<MeshAxis> axes = {{"dp", strategy.zero_group()},
+                                {"tp_depth", strategy.tp_depth},
+                                {"tp_row", strategy.tp_mode == TensorMode::k1d ? 1 : side},
+                                {"tp", side},
+                                {"tp_second", strategy.tp_mode == TensorMode::k3d ? side : 1}};
+  // Hybrid sharding has copies of the whole mesh, which only all-reduce their gradients' shards.
+  if (strategy.dp > strategy.zero_group())
+    axes.insert(axes.begin(), {"dp_replicate", strategy.dp / strategy.zero_group()});
+  return DeviceMesh(std::move(axes));
 }
 
 int64_t CountMicroBatches(const Strategy& strategy, const DeviceMesh& mesh, int64_t batch_size) {
@@ -66,8 +70,9 @@ std::vector<AxisSharding> PartitioningOf(const Strategy& strategy, const DeviceM
       by_samples[model.forward.name(feed)] = Placement::Shard(0);
   }
   std::vector<AxisSharding> axes;
-  for (const char* name : {"dp", "tp_depth", "tp_row"})
-    axes.push_back({mesh.Axis(name), kData, by_samples});
+  for (const MeshAxis& axis : mesh.axes()) {
+    if (axis.group_id < mesh.Axis("tp").group_id) axes.push_back({axis, kData, by_samples});
+  }
   axes.push_back({MicroBatchAxis(CountMicroBatches(strategy, mesh, model.batch_size)), kMicroBatch,
                   by_samples});
   axes.push_back({mesh.Axis("tp"), kTensor, {}, WeightShardingOf(strategy.tp_mode)});

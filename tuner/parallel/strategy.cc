@@ -71,6 +71,7 @@ std::vector<Key> Keys() {
           Number("tp_depth", &Strategy::tp_depth, 1, kMaxRanks),
           Number("pp", &Strategy::pp, 1, kMaxRanks),
           Number("zero", &Strategy::zero, 0, 3),
+          Number("dp_shard", &Strategy::dp_shard, 1, kMaxRanks),
           Choice("offload", &Strategy::offload, {"none", "optimizer", "all"},
                  {Offload::kNone, Offload::kOptimizer, Offload::kAll}),
           Number("micro_batch", &Strategy::micro_batch, 1, INT32_MAX),
@@ -93,6 +94,9 @@ void CheckGrid(const Strategy& s) {
   Require(s.dp * s.tp * s.pp <= kMaxRanks, "dp {} x tp {} x pp {} is past the limit of {} ranks",
           s.dp, s.tp, s.pp, kMaxRanks);
   Require(s.tp_depth == 1 || s.tp_mode == TensorMode::k25d, "tp_depth goes only with tp_mode=2.5d");
+  Require(s.dp_shard == 0 || s.zero > 0,
+          "dp_shard says where ZeRO shards, so it needs zero=1, 2 or 3");
+  Require(s.dp % s.zero_group() == 0, "dp {} is not divisible by dp_shard {}", s.dp, s.dp_shard);
   const int64_t side = s.side();
   if (s.tp_mode == TensorMode::k3d) {
     Require(side * side * side == s.tp, "tp_mode=3d needs a cube of ranks, and tp {} is not one",

@@ -23,6 +23,8 @@ struct Strategy {
   int64_t tp_depth = 1;
   int64_t pp = 1;
   int64_t zero = 0;
+  // Hybrid sharding: ZeRO shards within groups of this many replicas. 0 for all of them.
+  int64_t dp_shard = 0;
   Offload offload = Offload::kNone;
   // 0 for all of a replica's samples at once.
   int64_t micro_batch = 0;
@@ -30,6 +32,8 @@ struct Strategy {
   int64_t recompute = 0;
   DType precision = DType::kFloat32;
 
+  // How many replicas ZeRO shards over.
+  int64_t zero_group() const { return dp_shard > 0 ? dp_shard : dp; }
   int ranks() const { return static_cast<int>(dp * tp * pp); }
   // The side of the grid of tensor-parallel ranks in 2D, 2.5D or 3D. In 1D it is `tp`.
   int64_t side() const;

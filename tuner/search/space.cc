@@ -92,6 +92,13 @@ std::vector<Strategy> Space::List() const {
   vary("zero", [](const Strategy& base) {
     return base.dp > 1 ? Strings{"0", "1", "2", "3"} : Strings{"0"};
   });
+  vary("dp_shard", [&](const Strategy& base) {
+    const int64_t in_node = devices_per_node / base.tp;
+    return in_node > 1 && in_node < base.dp ? Strings{"", std::to_string(in_node)} : Strings{""};
+  });
+  std::erase_if(all, [](const Strategy& one) {
+    return one.dp_shard > 0 && (one.zero == 0 || one.dp % one.dp_shard != 0);
+  });
   vary("micro_batch", [&](const Strategy& base) {
     Strings sizes;
     for (const int64_t size : MicroBatchesOf(std::max<int64_t>(batch_size / base.dp, 1)))

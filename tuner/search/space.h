@@ -17,6 +17,8 @@ struct Space {
   bool offloads = false;
   // For some keys, the only values to take, in place of the usual ones.
   std::map<std::string, Strings> only;
+  // Where the replicas span several nodes of this size, ZeRO is also tried within each node.
+  int64_t devices_per_node = kMaxRanks;
 
   // Reads "key=value:value,...".
   void Restrict(std::string_view text);

@@ -32,6 +32,7 @@ const Strings& EachAlone() {
                                      "dp=3,zero=1",
                                      "dp=3,zero=2",
                                      "dp=4,zero=3",
+                                     "dp=6,zero=3,dp_shard=3",
                                      "micro_batch=8",
                                      "offload=optimizer",
                                      "offload=all",
@@ -237,6 +238,16 @@ TEST_F(PlantedFaults, FailTheComparisonWithTheSerialRun) {
     Plant("fill_constant", [](Op& op) { op.attributes.at("value") = 2.0; });
     EXPECT_FALSE(Matches("split", serial, half));
   }
+}
+
+TEST_F(Strategies, HybridShardingCombinesWithTheOtherKeys) {
+  ExpectSerialResults(
+      ModelFlags("gpt2"),
+      {"dp=4,zero=1,dp_shard=2,micro_batch=2", "dp=4,zero=2,dp_shard=2,tp=2,offload=optimizer",
+       "dp=4,zero=3,dp_shard=2,pp=2,micro_batch=3,recompute=full", "dp=2,zero=3,dp_shard=1"});
+  EXPECT_ERROR(kInvalidArgument, "needs zero=1, 2 or 3", ParseStrategy("dp=4,dp_shard=2"));
+  EXPECT_ERROR(kInvalidArgument, "dp 4 is not divisible by dp_shard 3",
+               ParseStrategy("dp=4,zero=1,dp_shard=3"));
 }
 
 TEST_F(Strategies, AnOverflowThatLossScalingHandlesIsNoFailure) {

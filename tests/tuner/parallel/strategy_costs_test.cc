@@ -99,6 +99,19 @@ TEST_F(Costs, EachZeroStageNeedsLessMemory) {
   EXPECT_LT(100 * peaks[3], 45 * peaks[0]);
 }
 
+TEST_F(Costs, HybridShardingGathersWithinItsGroupAndAllReducesOnlyShards) {
+  const std::string model =
+      "--model mlp --layers 4 --dimension 64 --batch_size 8 --strategy zero=3,";
+  const TrialResult hybrid = Alone(model + "dp=8,dp_shard=4");
+  const TrialResult one_group = Alone(model + "dp=4");
+  EXPECT_EQ(hybrid.memory.other_state, one_group.memory.other_state);
+  for (const char* kind : {"all_gather", "reduce_scatter"})
+    EXPECT_EQ(hybrid.collective_bytes.at(kind), one_group.collective_bytes.at(kind)) << kind;
+  // Between two groups, a rank receives its shard of every gradient, and the loss.
+  EXPECT_EQ(hybrid.collective_bytes.at("all_reduce") - one_group.collective_bytes.at("all_reduce"),
+            hybrid.parameter_count / 4 * 4 + 4);
+}
+
 TEST_F(Costs, OffloadMovesStateToTheHost) {
   const std::string model = "--model mlp --layers 8 --dimension 256 --strategy offload=";
   const MemoryBreakdown none = Alone(model + "none").memory;

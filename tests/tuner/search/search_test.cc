@@ -39,6 +39,23 @@ TEST(Intervals, LeaveOutDisturbedSteps) {
   EXPECT_EQ(candidate.Speed().mean, 4);
 }
 
+TEST(Spaces, TryHybridShardingOnlyWhereTheReplicasSpanNodes) {
+  const auto hybrids = [](int ranks, const std::string& only) {
+    Space space{.ranks = ranks, .devices_per_node = 8};
+    space.Restrict("pp=1,tp_mode=1d,zero=0:3,recompute=none," + only);
+    Strings found;
+    for (const Strategy& strategy : space.List()) {
+      if (strategy.dp_shard > 0) found.push_back(ToString(strategy));
+    }
+    return found;
+  };
+  EXPECT_EQ(hybrids(8, ""), Strings());
+  EXPECT_EQ(hybrids(16, "tp=1:2:8"),
+            (Strings{"dp=16,zero=3,dp_shard=8", "dp=8,tp=2,zero=3,dp_shard=4"}));
+  EXPECT_EQ(hybrids(8, "dp_shard=4"),
+            (Strings{"dp=8,zero=3,dp_shard=4", "dp=4,tp=2,zero=3,dp_shard=4"}));
+}
+
 TEST(Spaces, ListEachStrategyOnceAndOnlyThoseThatParse) {
   for (int ranks = 1; ranks <= 16; ++ranks) {
     Space space{.ranks = ranks, .batch_size = 6};
