@@ -41,10 +41,11 @@ void PrintPage(const OpRegistry& ops) {
     std::cout << fmt::format("| `{}` | {} | {} | {} |\n", name, AsCode(def.older_names),
                              def.gradient ? "yes" : "", AsCode(fixed));
   }
-  Strings lowered = RewrittenOps();
-  std::erase_if(lowered, [&](const std::string& name) { return ops.Find(name) != nullptr; });
-  std::cout << fmt::format("\nThese are [rewritten](architecture.md#programs) on import: {}.\n",
-                           AsCode(lowered));
+  Strings rewritten = RewrittenOps();
+  std::erase_if(rewritten, [&](const std::string& name) { return ops.Find(name) != nullptr; });
+  std::cout << fmt::format(
+      "\nThese are [rewritten](architecture.md#importing-paddles-programs) on import: {}.\n",
+      AsCode(rewritten));
 }
 
 }  // namespace

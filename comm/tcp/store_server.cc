@@ -55,7 +55,11 @@ class Server {
  private:
   void Serve(Client& client) {
     while (const std::optional<Message> message = client.connection.Receive()) {
-      client.admitted ? Answer(client, *message) : Greet(client, *message);
+      if (client.admitted) {
+        Answer(client, *message);
+      } else {
+        Greet(client, *message);
+      }
     }
     if (!client.connection.closed() || client.member.empty()) return;
     ++members_left_;
@@ -85,7 +89,11 @@ class Server {
   void Answer(Client& client, const Message& request) {
     if (request.verb == Verb::kEntry) return Set(request.key, request.value);
     const bool exact = request.verb == Verb::kWatch;
-    exact ? void(client.keys.insert(request.key)) : client.prefixes.push_back(request.key);
+    if (exact) {
+      client.keys.insert(request.key);
+    } else {
+      client.prefixes.push_back(request.key);
+    }
     for (auto entry = entries_.lower_bound(request.key); entry != entries_.end(); ++entry) {
       if (exact ? entry->first != request.key : !entry->first.starts_with(request.key)) break;
       client.connection.Send({Verb::kEntry, entry->first, entry->second});

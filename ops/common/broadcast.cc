@@ -27,7 +27,7 @@ Shape BroadcastShapes(const Shape& a, const Shape& b) {
   return result;
 }
 
-std::string BroadcastLabels(const Shape& operand, const Shape& result, int64_t axis) {
+std::string BroadcastSubscripts(const Shape& operand, const Shape& result, int64_t axis) {
   const size_t missing = result.size() - operand.size();
   const size_t before = axis == -1 || missing == 0 ? missing : axis;
   std::string rule = Letters(static_cast<int>(result.size())).substr(before, operand.size());

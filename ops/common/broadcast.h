@@ -16,7 +16,7 @@ Shape PadShape(const Shape& shape, int rank, int64_t axis = -1);
 Shape BroadcastShapes(const Shape& a, const Shape& b);
 
 // The sharding labels of an operand that is padded as above and broadcast to `result`.
-std::string BroadcastLabels(const Shape& operand, const Shape& result, int64_t axis = -1);
+std::string BroadcastSubscripts(const Shape& operand, const Shape& result, int64_t axis = -1);
 
 // `value` itself if it has that shape already.
 ValueId Reshaped(Builder& builder, ValueId value, const Shape& shape);

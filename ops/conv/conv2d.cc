@@ -25,8 +25,8 @@ ShardingRule ConvSharding(const OpView& op) {
   const ConvShape shape = ConvShape::Of(op);
   const char in = shape.groups == 1 ? 'c' : '.';
   const char out = shape.groups == 1 ? 'o' : '.';
-  const std::string input = shape.input.Labels('n', in);
-  const std::string output = shape.output.Labels('n', out);
+  const std::string input = shape.input.Subscripts('n', in);
+  const std::string output = shape.output.Subscripts('n', out);
   const std::string filter = {out, in, '.', '.'};
   return {{{"Input", input},
            {"Input@GRAD", input},

@@ -33,9 +33,9 @@ ShardingRule TransposedSharding(const OpView& op) {
   const ConvShape shape = ConvShape::Of(op);
   const char in = shape.groups == 1 ? 'c' : '.';
   const char out = shape.groups == 1 ? 'o' : '.';
-  return {{{"Input", shape.output.Labels('n', in)},
+  return {{{"Input", shape.output.Subscripts('n', in)},
            {"Filter", {in, out, '.', '.'}},
-           {"Output", shape.input.Labels('n', out)}}};
+           {"Output", shape.input.Subscripts('n', out)}}};
 }
 
 double TransposedFlops(const OpView& op) {

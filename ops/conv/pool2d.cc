@@ -14,7 +14,7 @@ TensorType PoolOutputType(const Inference& op) {
 }
 
 ShardingRule PoolSharding(const OpView& op) {
-  const std::string rule = Images::Of(op, "X").Labels('n', 'c');
+  const std::string rule = Images::Of(op, "X").Subscripts('n', 'c');
   return {{{"X", rule}, {"Out", rule}, {"X@GRAD", rule}, {"Out@GRAD", rule}}};
 }
 

@@ -47,7 +47,7 @@ TensorType ResizedType(const Inference& op) {
 }
 
 ShardingRule ResizeSharding(const OpView& op) {
-  const std::string rule = ResizeShape::Of(op).input.Labels('n', 'c');
+  const std::string rule = ResizeShape::Of(op).input.Subscripts('n', 'c');
   return {{{"X", rule}, {"Out", rule}, {"X@GRAD", rule}, {"Out@GRAD", rule}}};
 }
 

@@ -55,7 +55,7 @@ Shape Images::shape() const {
                        : Shape{batch, channels, size[0], size[1]};
 }
 
-std::string Images::Labels(char batch_label, char channel_label) const {
+std::string Images::Subscripts(char batch_label, char channel_label) const {
   return channels_last ? std::string{batch_label, '.', '.', channel_label}
                        : std::string{batch_label, channel_label, '.', '.'};
 }

@@ -32,7 +32,7 @@ struct Images {
                          : ((image * channels + channel) * size[0] + row) * size[1] + column;
   }
   // The sharding labels of the images, in their layout. Height and width cannot be sharded.
-  std::string Labels(char batch_label, char channel_label) const;
+  std::string Subscripts(char batch_label, char channel_label) const;
 };
 
 // How a window slides along the height or the width.

@@ -70,7 +70,7 @@ class GraphBuilder : public fe::graph::Graph {
     set_compute_data_type(fe::DataType_t::FLOAT);
   }
 
-  fe::error_t Run(cudnnHandle_t handle, const std::string& properties, BuiltGraph& lowered) {
+  fe::error_t Run(cudnnHandle_t handle, const std::string& properties, BuiltGraph& built) {
     if (handle == nullptr) {
       const auto device = std::make_shared<fe::DeviceProperties>();
       if (auto error = device->deserialize({properties.begin(), properties.end()});
@@ -86,9 +86,9 @@ class GraphBuilder : public fe::graph::Graph {
     }
     if (auto error = validate(); error.is_bad()) return error;
     if (auto error = build_operation_graph(handle); error.is_bad()) return error;
-    lowered.operation_graph = operation_graph->get_raw_desc();
-    if (auto error = Prescribe(lowered); error.is_bad()) return error;
-    return ListArguments(lowered);
+    built.operation_graph = operation_graph->get_raw_desc();
+    if (auto error = Prescribe(built); error.is_bad()) return error;
+    return ListArguments(built);
   }
 
  private:
@@ -162,16 +162,16 @@ class GraphBuilder : public fe::graph::Graph {
   }
 
   // On Blackwell, only one configuration makes attention's gradient deterministic.
-  fe::error_t Prescribe(BuiltGraph& lowered) {
+  fe::error_t Prescribe(BuiltGraph& built) {
     const auto [engine, knobs] = sub_nodes.front()->override_heuristics_query();
     if (engine < 0) return {};
     if (auto error = create_execution_plan(engine, knobs); error.is_bad()) return error;
     // Despite its name, this gives those that are not barred.
-    lowered.prescribed_engine = plans.get_barred_engine_configs().at(0)->get_backend_descriptor();
+    built.prescribed_engine = plans.get_barred_engine_configs().at(0)->get_backend_descriptor();
     return {};
   }
 
-  fe::error_t ListArguments(BuiltGraph& lowered) {
+  fe::error_t ListArguments(BuiltGraph& built) {
     // Each is what to do with it before a launch, its offset, and its contents.
     std::unordered_map<int64_t, std::tuple<int64_t, int64_t, std::vector<float>>> scratch;
     constexpr int64_t kDoNothing = 2;
@@ -179,7 +179,7 @@ class GraphBuilder : public fe::graph::Graph {
     if (auto error = collect_tensors_in_workspace_subtree(scratch, end); error.is_bad()) {
       return error;
     }
-    lowered.scratch_bytes = get_fe_workspace_size_subtree();
+    built.scratch_bytes = get_fe_workspace_size_subtree();
 
     if (auto error = prepare_variant_pack_template(); error.is_bad()) return error;
     for (size_t i = 0; i < varpack_template.all_uids.size(); ++i) {
@@ -194,7 +194,7 @@ class GraphBuilder : public fe::graph::Graph {
       } else if (argument.scalar == nullptr) {
         argument.tensor = static_cast<int>(argument.uid - UidOf(0));
       }
-      lowered.arguments.push_back(argument);
+      built.arguments.push_back(argument);
     }
     return {};
   }
@@ -207,18 +207,17 @@ class GraphBuilder : public fe::graph::Graph {
 BuiltGraph BuildGraph(const CudnnProblem& problem, void* handle, int sm_version,
                       const std::string& properties) {
   last_failure = CUDNN_STATUS_SUCCESS;
-  const auto lowering = std::make_shared<GraphBuilder>(problem, sm_version);
-  BuiltGraph lowered{.owner = lowering};
+  const auto builder = std::make_shared<GraphBuilder>(problem, sm_version);
+  BuiltGraph built{.owner = builder};
   try {
-    const fe::error_t error =
-        lowering->Run(static_cast<cudnnHandle_t>(handle), properties, lowered);
-    lowered.status = StatusOf(error.code);
-    lowered.message = error.err_msg;
+    const fe::error_t error = builder->Run(static_cast<cudnnHandle_t>(handle), properties, built);
+    built.status = StatusOf(error.code);
+    built.message = error.err_msg;
   } catch (const fe::cudnnException& error) {
-    lowered.status = error.error_status;
-    lowered.message = error.what();
+    built.status = error.error_status;
+    built.message = error.what();
   }
-  return lowered;
+  return built;
 }
 
 }  // namespace shakedown::cuda

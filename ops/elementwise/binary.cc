@@ -57,8 +57,8 @@ void RequireBits(const OpView& op) {
 
 ShardingRule BinarySharding(const OpView& op) {
   const Shape& out = op.Dims("Out");
-  return {.of_slot = {{"X", BroadcastLabels(op.Dims("X"), out, op.Int("axis"))},
-                      {"Y", BroadcastLabels(op.Dims("Y"), out, op.Int("axis"))},
+  return {.of_slot = {{"X", BroadcastSubscripts(op.Dims("X"), out, op.Int("axis"))},
+                      {"Y", BroadcastSubscripts(op.Dims("Y"), out, op.Int("axis"))},
                       {"Out", Letters(op.Rank("Out"))}},
           .linear = op.def().name == "elementwise_add" || op.def().name == "elementwise_sub"};
 }

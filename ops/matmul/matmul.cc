@@ -71,7 +71,7 @@ ShardingRule MatmulSharding(const OpView& op) {
   const Shape batch(shape.out.begin(), shape.out.end() - matrix_rank);
   const auto operand = [&](const Shape& dims, const char* matrix) -> std::string {
     if (dims.size() == 1) return "k";
-    return BroadcastLabels({dims.begin(), dims.end() - 2}, batch) + matrix;
+    return BroadcastSubscripts({dims.begin(), dims.end() - 2}, batch) + matrix;
   };
   return {{{"X", operand(op.Dims("X"), shape.transpose_x ? "km" : "mk")},
            {"Y", operand(op.Dims("Y"), shape.transpose_y ? "nk" : "kn")},
@@ -101,7 +101,7 @@ OpDef Matmul(std::string name, Attributes defaults, ShardingRule (*rule)(const O
 }  // namespace
 
 MatmulShape MatmulShape::Of(const AttributeView& op, const Shape& x, const Shape& y) {
-  Require(!x.empty() && !y.empty(), "a scalar has no matrix product");
+  Require(!x.empty() && !y.empty(), "a matmul cannot take a scalar");
   MatmulShape shape;
   if (Flattens(op)) {
     shape.x = AsMatrix(x, op.Int("x_num_col_dims"));

@@ -117,7 +117,7 @@ Kernel OptimizerKernel() {
   };
   const auto supports = [](const OpView& op) {
     return NoFloat64(op) && std::ranges::all_of(op.def().inputs, [&](const Slot& slot) {
-             return !slot.wide || op.Type(slot.name).dtype == DType::kFloat32;
+             return !slot.fp32 || op.Type(slot.name).dtype == DType::kFloat32;
            });
   };
   return {.bind =

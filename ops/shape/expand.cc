@@ -22,7 +22,7 @@ void ExpandGradient(GradientBuilder& g) {
 
 ShardingRule ExpandSharding(const OpView& op) {
   ShardingRule rule = ElementwiseSharding(op, {"Out", "Y"});
-  rule.of_slot["X"] = BroadcastLabels(op.Dims("X"), op.Dims("Out"));
+  rule.of_slot["X"] = BroadcastSubscripts(op.Dims("X"), op.Dims("Out"));
   return rule;
 }
 

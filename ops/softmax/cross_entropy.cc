@@ -108,7 +108,7 @@ void DefineOnProbabilities(OpRegistry& ops, bool saves_match) {
 // Vocabulary-parallel cross-entropy, as two ops on logits that are sharded over their classes.
 // Between them the ranks all-gather the first op's results along the last dimension. Only the rank
 // whose shard has a label gives that label's loss.
-void DefineSplit(OpRegistry& ops, OpDef def) {
+void DefineVocabularyParallel(OpRegistry& ops, OpDef def) {
   const auto per_row = [](const Inference& op, int64_t count) {
     op.RequireFloat("Logits");
     Require(op.Rank("Logits") > 0, "Logits must not be a scalar");
@@ -178,7 +178,7 @@ void DefineCrossEntropy(OpRegistry& ops) {
             .traits = {Trait::kCrossEntropy}};
   ops.Add(def);
   def.defaults.merge(ClassRange::Defaults());
-  DefineSplit(ops, def);
+  DefineVocabularyParallel(ops, def);
 
   def.name += "_grad";
   def.inputs = {"Softmax", def.inputs[1], "Loss@GRAD"};

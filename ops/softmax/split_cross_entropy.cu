@@ -7,8 +7,8 @@
 namespace shakedown::cuda {
 namespace {
 
-struct SplitRows {
-  explicit SplitRows(const Binding& op)
+struct ShardedRows {
+  explicit ShardedRows(const Binding& op)
       : rows(AroundAxis::Of(op.Dims("Logits"), -1)), range(ClassRange::Of(op, rows.shape.length)) {}
 
   Lines rows;
@@ -16,7 +16,7 @@ struct SplitRows {
 };
 
 template <typename T>
-struct SplitLogSumExp : SplitRows {
+struct ShardedLogSumExp : ShardedRows {
   const T* logits;
   float* out;
 
@@ -30,7 +30,7 @@ struct SplitLogSumExp : SplitRows {
 };
 
 template <typename T>
-struct SplitCrossEntropy : SplitRows {
+struct ShardedCrossEntropy : ShardedRows {
   Indices labels;
   int64_t parts;
   const float* sums;
@@ -61,21 +61,22 @@ struct SplitCrossEntropy : SplitRows {
 
 Launch BindLogSumExp(const Binding& op) {
   return VisitFloat(op.Type("Logits").dtype, [&]<typename T>(T) {
-    const SplitLogSumExp<T> body{SplitRows(op), op.Data<T>("Logits"), op.Data("Out")};
+    const ShardedLogSumExp<T> body{ShardedRows(op), op.Data<T>("Logits"), op.Data("Out")};
     return BindThreads(Gpu::Of(op), body, body.rows.threads());
   });
 }
 
 Launch BindSplitCrossEntropy(const Binding& op) {
-  const SplitRows rows(op);
+  const ShardedRows rows(op);
   return VisitFloat(op.Type("Logits").dtype, [&]<typename T>(T) {
-    const SplitCrossEntropy<T> body{rows,
-                                    {op, "Label", rows.range.classes, op.Int("ignore_index"), true},
-                                    op.Dims("LogSumExps").back(),
-                                    op.Data("LogSumExps"),
-                                    op.Data<T>("Logits"),
-                                    op.Data<T>("Softmax"),
-                                    op.Data<T>("Loss")};
+    const ShardedCrossEntropy<T> body{
+        rows,
+        {op, "Label", rows.range.classes, op.Int("ignore_index"), true},
+        op.Dims("LogSumExps").back(),
+        op.Data("LogSumExps"),
+        op.Data<T>("Logits"),
+        op.Data<T>("Softmax"),
+        op.Data<T>("Loss")};
     return BindThreads(Gpu::Of(op), body, body.rows.threads());
   });
 }

@@ -13,7 +13,7 @@ namespace {
 // An op alone in a program, with fp32 in place of its half-precision tensors.
 struct Fp32Op {
   explicit Fp32Op(const OpView& half) : op(half.op()) {
-    const auto widen = [&](const std::vector<Slot>& slots, std::vector<Values>& values, bool out) {
+    const auto upcast = [&](const std::vector<Slot>& slots, std::vector<Values>& values, bool out) {
       for (size_t slot = 0; slot < slots.size(); ++slot) {
         for (ValueId& value : values[slot]) {
           Value& fp32 = program.values.emplace_back(half.program().values[value]);
@@ -25,8 +25,8 @@ struct Fp32Op {
         }
       }
     };
-    widen(op.def->inputs, op.inputs, false);
-    widen(op.def->outputs, op.outputs, true);
+    upcast(op.def->inputs, op.inputs, false);
+    upcast(op.def->outputs, op.outputs, true);
   }
 
   OpView view() const { return {program, op}; }

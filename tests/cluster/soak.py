@@ -72,16 +72,16 @@ class Trial:
         words += [f"--result_filename={self.folder_of(rank)}/result.json"]
         words += ["--profile_start_step=1", f"--profile_end_step={steps}"]
         words += ["--rendezvous=launcher"] * (self.layout == "address")
-        seat = {
+        environment = {
             "RANK": rank,
             "WORLD_SIZE": self.size,
             "LOCAL_WORLD_SIZE": 1 if spread else self.size,
         }
-        seat |= {"MASTER_ADDR": hosts.address(0), "MASTER_PORT": 29500}
+        environment |= {"MASTER_ADDR": hosts.address(0), "MASTER_PORT": 29500}
         with open(WORK / f"said.{rank}", "w") as said:
             self.ranks[rank] = subprocess.Popen(
                 words,
-                env=os.environ | {name: str(value) for name, value in seat.items()},
+                env=os.environ | {name: str(value) for name, value in environment.items()},
                 stderr=said,
                 start_new_session=True,
             )
@@ -90,7 +90,7 @@ class Trial:
         return (WORK / f"said.{rank}").read_text()
 
     def worker(self):
-        # The server of a meeting at an address is started first.
+        # The server of a rendezvous at an address is started first.
         serves = self.layout == "address" and self.victim == 0
         pid = self.ranks[self.victim].pid
         hosts.wait_until(lambda: len(hosts.children_of(pid)) > serves, "the worker")
@@ -176,17 +176,17 @@ class Trial:
                 self.check_blame(result)
 
     def check_blame(self, result):
-        verdict = (result["ErrorType"], result["error_rank"], result["error_message"])
+        failure = (result["ErrorType"], result["error_rank"], result["error_message"])
         if self.fault == "full disk":
             return
-        assert result["ErrorType"] in CLASSES.get(self.fault, {"FatalError"}), verdict
+        assert result["ErrorType"] in CLASSES.get(self.fault, {"FatalError"}), failure
         blamed = {self.victim}
         # Silence on a link has two ends, and so has a disagreement.
         if self.fault in ("partition", "rank SIGSTOP"):
             blamed.add(None)
         if self.fault == "foreign context":
             blamed = set(self.ranks)
-        assert result["error_rank"] in blamed, verdict
+        assert result["error_rank"] in blamed, failure
 
     def check_nothing_is_left(self):
         left = [*OUT.glob("*/.*"), *hosts.SCRATCH.iterdir()]

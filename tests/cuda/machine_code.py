@@ -16,7 +16,7 @@ NARROW = [
     "^Pool|^Copy(Elements|Tiles)<unsigned",
 ]
 READS_NOTHING = ["^Fill$", "^Draw<"]
-WRITES_LITTLE = ["^Reduce(Rows|Columns)<", "^TopK<", "^FindExpected<", "^SplitLogSumExp<"]
+WRITES_LITTLE = ["^Reduce(Rows|Columns)<", "^TopK<", "^FindExpected<", "^ShardedLogSumExp<"]
 
 
 def output_of(*command, text=None):

@@ -111,7 +111,11 @@ CommandTest::CommandTest() {
 
 CommandTest::~CommandTest() {
   for (const auto& [name, value] : saved_variables_) {
-    value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
+    if (value) {
+      setenv(name.c_str(), value->c_str(), 1);
+    } else {
+      unsetenv(name.c_str());
+    }
   }
 }
 

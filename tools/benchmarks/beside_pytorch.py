@@ -128,7 +128,7 @@ class Contest:
             str(self.workload.ranks * self.threads),
         ]
         peak = 1e9 * float(subprocess.check_output(command))
-        return self.workload.product_flops() / step_seconds / peak
+        return self.workload.matmul_flops() / step_seconds / peak
 
 
 def measure(name: str, workload: Workload, options: argparse.Namespace) -> tuple[str, str]:
@@ -156,6 +156,6 @@ def measure(name: str, workload: Workload, options: argparse.Namespace) -> tuple
     for peer, found in theirs.items():
         figures = f"{found.milliseconds():.4g} ms, {found.peak_bytes >> 20} MiB"
         print(f"{name}: {peer}: {figures}", file=sys.stderr)
-    share = f"{statistics.median(shares):.0%}" if workload.product_flops() else ""
+    share = f"{statistics.median(shares):.0%}" if workload.matmul_flops() else ""
     setting = f"{hardware}, {options.threads} threads, PyTorch {versions[PEERS[0]]}"
     return f"{row(name, ours, theirs)} {share} | {arena:.2f} |", setting

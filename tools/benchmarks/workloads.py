@@ -45,7 +45,7 @@ class Workload:
         switches = {"--shard": self.sharded, "--clip": self.clips, "--bf16": self.bf16}
         return [f"--ranks={self.ranks}", *(flag for flag, on in switches.items() if on)]
 
-    def product_flops(self) -> float:
+    def matmul_flops(self) -> float:
         """Of a step, forward and backward; 0 where the fp32 peak is not the limit."""
         s = self.sizes
         if self.bf16 or self.whole or s.model == "resnet50":

@@ -77,9 +77,9 @@ def compare(host: Host, trial: Trial, result: Any) -> str:
     libraries = sorted({each["library"] for each in result["fallbacks"]})
     if libraries != sorted(trial.falls_back_from):
         raise CheckFailed(f"its fallbacks are {result['fallbacks']}")
-    nudge = ["--nudge_weights"] if trial.precision == "fp32" else []
+    perturb = ["--nudge_weights"] if trial.precision == "fp32" else []
     errors = agreement.compare(
-        trial.precision, result, reference("fp32"), reference(trial.precision, *nudge)
+        trial.precision, result, reference("fp32"), reference(trial.precision, *perturb)
     )
     return errors + f"; expected fallbacks from {' and '.join(libraries)}" * bool(libraries)
 

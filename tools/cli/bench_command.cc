@@ -12,7 +12,7 @@
 #include "tuner/launch/launcher.h"
 #include "tuner/launch/saved_trial.h"
 #include "tuner/pack/model_packer.h"
-#include "tuner/search/layouts.h"
+#include "tuner/search/bench_strategies.h"
 #include "tuner/search/ranking_text.h"
 
 namespace shakedown {

@@ -53,7 +53,7 @@ void RefuseIdleFlags(const Flags& flags, const ModelRequest& request) {
 }  // namespace
 
 void ModelRequest::AddDataFlags(Flags& flags) {
-  flags.Add("batch_size,b", "N", "Samples a step, over all ranks (default 8; for Paddle files 1)",
+  flags.Add("batch_size,b", "N", "Samples per step, over all ranks (default 8; for Paddle files 1)",
             SetWhole(batch_size, 1));
   flags.Add("params", "FILE_OR_DIR",
             "Weights: a .pdiparams file, or a folder with a file per variable",

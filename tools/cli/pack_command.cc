@@ -99,7 +99,7 @@ int PackCommand(const Strings& arguments) {
   PackRequest request;
   Flags flags(kPackIntroduction);
   AddCommonFlags(flags, request);
-  request.model.AddModelFlags(flags, "How to divide the work (default dp=1)");
+  request.model.AddModelFlags(flags, "The parallel strategy (default dp=1)");
   AddPaddleFlags(flags, request.paddle);
   if (!flags.Parse(arguments)) return 0;
 

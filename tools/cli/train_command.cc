@@ -76,7 +76,7 @@ void AddFlags(Flags& flags, TrainRequest& request) {
   flags.AddSwitch("allow_new_data", "Resume although the data has changed, as after fixing it",
                   options.resume.allows_new_data);
 
-  request.model.AddModelFlags(flags, "How to divide the work (default: data parallelism)");
+  request.model.AddModelFlags(flags, "The parallel strategy (default: data parallelism)");
   flags.Section("How to run");
   AddDeviceFlags(flags, options.settings);
   flags.AddSwitch("check_numerics", "Stop at the first NaN or infinity, and name its op",

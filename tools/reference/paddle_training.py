@@ -79,7 +79,7 @@ def train(job: Job, weights: Arrays | None = None) -> Training:
     return Training(weights, dict(zip(tensors, gradients, strict=True)), losses)
 
 
-def nudged(weight: np.ndarray) -> np.ndarray:
+def perturbed(weight: np.ndarray) -> np.ndarray:
     """Moves each number but zero by one unit in the last place."""
     return np.where(weight == 0, weight, (weight.view(np.uint32) ^ 1).view(np.float32))
 
@@ -95,7 +95,7 @@ def drift(moved: Arrays, gradients: Arrays) -> float:
 def save_training(job: Job, folder: Path) -> dict[str, Any]:
     """Writes the arrays, and returns the rest of the record."""
     run = train(job)
-    moved = train(job, {name: nudged(weight) for name, weight in run.weights.items()})
+    moved = train(job, {name: perturbed(weight) for name, weight in run.weights.items()})
     folder.mkdir(parents=True, exist_ok=True)
     for name, arrays in {"weights": run.weights, "gradients": run.gradients}.items():
         np.save(folder / name, np.concatenate([array.ravel() for array in arrays.values()]))

@@ -19,7 +19,7 @@ from paddle.nn import functional
 from paddle.vision import models as vision
 
 from reference import model_families as small
-from reference.paddle_training import nudged
+from reference.paddle_training import perturbed
 
 RANDOM = np.random.default_rng(0)
 Feeds = dict[str, np.ndarray]
@@ -115,7 +115,7 @@ def export_inference(model: Model, prefix: Path) -> tuple[Feeds, float]:
         if variable.persistable and variable.name not in ("feed", "fetch"):
             tensor = paddle.static.global_scope().find_var(variable.name).get_tensor()
             if np.array(tensor).dtype == np.float32:
-                tensor.set(nudged(np.array(tensor)), paddle.CPUPlace())
+                tensor.set(perturbed(np.array(tensor)), paddle.CPUPlace())
     drift = max(
         np.max(np.abs(moved - output) / (np.abs(output) + np.sqrt(np.mean(output**2))))
         for moved, output in zip(executor.run(program, model.feeds, targets), outputs, strict=True)

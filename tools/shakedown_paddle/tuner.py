@@ -88,7 +88,7 @@ def clear_when_all_have_read() -> None:
     OptimizationTuner.clear = clear
 
 
-def mend_recompute_search() -> None:
+def fix_recompute_search() -> None:
     """Paddle 3.3 starts its bisection under one spelling of the bounds, and reads another."""
     search = algorithms.AlgorithmBase._REGISTERED_ALGORITHMS["recompute"]
     stock = inspect.unwrap(search.collect_model_info)
@@ -142,5 +142,5 @@ def use_in_tuner(
     OptimizationTuner._launch_profile = launch_profile
     keep_dependency_ops()
     clear_when_all_have_read()
-    mend_recompute_search()
+    fix_recompute_search()
     end_recompute_search_at_a_repeat()

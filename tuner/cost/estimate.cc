@@ -46,8 +46,8 @@ double Estimator::BytesOf(const Strategy& s, double samples, double micro_batche
   const double shards = Real(s.zero_group());
   const double own = parameters_ / Real(s.tp * s.pp) * Real(s.tp_depth);
   const double master = s.offload == Offload::kAll ? 0 : s.offload == Offload::kOptimizer ? 4 : 12;
-  const double working = s.zero == 3 || s.offload == Offload::kAll       ? 0
-                         : s.zero == 0 && s.precision == DType::kFloat32 ? 0
+  const double working = (s.zero == 3 && shards > 1) || s.offload == Offload::kAll ? 0
+                         : s.zero == 0 && s.precision == DType::kFloat32           ? 0
                                                                          : ElementBytes(s);
   const double state =
       own * (master / (s.zero > 0 ? shards : 1) + 4 / (s.zero > 1 ? shards : 1) + working);

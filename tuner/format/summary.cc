@@ -42,7 +42,7 @@ std::string Summary(const TrialResult& result) {
     row("Speed", fmt::format("{:.2f} steps/s, {:.1f} samples/s, {:.3g} TFLOP/s", result.throughput,
                              result.samples_per_second, result.model_tflops_per_second));
     row("Time",
-        fmt::format("{:.3f} ms a step (median; 90% within {:.3f}), after {:.3f} s of set-up",
+        fmt::format("{:.3f} ms per step (median; 90% within {:.3f}), after {:.3f} s of set-up",
                     1e3 * result.StepSecondsPercentile(50), 1e3 * result.StepSecondsPercentile(90),
                     result.setup_seconds));
     Strings parts;

@@ -9,7 +9,7 @@
 namespace shakedown {
 
 std::string Describe(const StepProgress& step) {
-  return fmt::format("loss {:.6f}, {:.3f} ms a step, device {}, host {}", step.loss.value_or(0),
+  return fmt::format("loss {:.6f}, {:.3f} ms per step, device {}, host {}", step.loss.value_or(0),
                      1e3 * step.seconds, FormatBytes(step.device_bytes),
                      FormatBytes(step.host_bytes));
 }

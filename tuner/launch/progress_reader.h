@@ -20,7 +20,7 @@ struct StepProgress {
   int64_t host_bytes = 0;
 };
 
-// Such as "loss 0.484996, 0.052 ms a step, device 6.8 KiB, host 7.9 MiB".
+// Such as "loss 0.484996, 0.052 ms per step, device 6.8 KiB, host 7.9 MiB".
 std::string Describe(const StepProgress& step);
 
 class ProgressReader {

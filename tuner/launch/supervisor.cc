@@ -12,8 +12,8 @@
 #include "runtime/tracer.h"
 #include "tuner/format/staging_folder.h"
 #include "tuner/launch/assignment.h"
+#include "tuner/launch/file_rendezvous.h"
 #include "tuner/launch/paddle_launch.h"
-#include "tuner/launch/run_folder.h"
 #include "tuner/launch/tcp_rendezvous.h"
 #include "tuner/trial/worker.h"
 
@@ -53,7 +53,7 @@ Rendezvous JoinRun(const TrialRequest& request, const Assignment& assignment,
   const fs::path& result = assignment.result_file;
   return {assignment.address ? JoinOverTcp(*assignment.address, result, rank, assignment.job,
                                            settings.SetupTimeout(), gate)
-                             : JoinRunFolder(result, rank, assignment.job),
+                             : JoinFileRendezvous(result, rank, assignment.job),
           result, rank, ranks};
 }
 

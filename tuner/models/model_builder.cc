@@ -33,8 +33,8 @@ ValueId ModelBuilder::FilledParameter(const std::string& name, const Shape& shap
 ValueId ModelBuilder::Linear(const std::string& name, ValueId x, int64_t outputs,
                              double deviation) {
   const InModule scope(*this, name);
-  const ValueId product = Project(name, x, outputs, deviation);
-  return NameOnce(Add(product, FilledParameter(name + ".bias", {outputs}, 0)), name + ".out");
+  const ValueId projected = Project(name, x, outputs, deviation);
+  return NameOnce(Add(projected, FilledParameter(name + ".bias", {outputs}, 0)), name + ".out");
 }
 
 ValueId ModelBuilder::Project(const std::string& name, ValueId x, int64_t outputs,
@@ -42,7 +42,7 @@ ValueId ModelBuilder::Project(const std::string& name, ValueId x, int64_t output
   const InModule scope(*this, name);
   const ValueId weight =
       NormalParameter(name + ".weight", {main_.TypeOf(x).shape.back(), outputs}, deviation);
-  return NameOnce(main_.Emit("matmul_v2", {{"X", x}, {"Y", weight}}), name + ".product");
+  return NameOnce(main_.Emit("matmul_v2", {{"X", x}, {"Y", weight}}), name + ".matmul");
 }
 
 ValueId ModelBuilder::LayerNorm(const std::string& name, ValueId x, double epsilon) {

@@ -47,7 +47,7 @@ int64_t CountMicroBatches(const Strategy& strategy, const DeviceMesh& mesh, int6
           at_once);
   const int64_t shards = strategy.tp_depth * mesh.Axis("tp_row").size * mesh.Axis("tp_second").size;
   Require(at_once % shards == 0,
-          "the grid of tp {} cuts a batch in {}, and a replica takes {} sample(s) at a time",
+          "the grid of tp {} shards a batch {} ways, and a replica takes {} sample(s) at a time",
           strategy.tp, shards, at_once);
   return share / at_once;
 }

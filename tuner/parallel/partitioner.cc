@@ -97,7 +97,7 @@ class Partitioner {
     const ValueId all = builder_.Feed(source_.name(feed), source_.type(feed));
     for_all_micro_batches_[feed] = all;
     rewriter_.Alias(feed, builder_.Name(Reshard(all, source_.type(feed).shape, {}, placement),
-                                        source_.name(feed) + "@part"));
+                                        source_.name(feed) + "@shard"));
   }
 
   ValueId EmitReshard(const char* op, ValueId value, Attributes attributes) {
@@ -163,7 +163,7 @@ class Partitioner {
       const Values results = rewriter_.Clone(op, inputs);
       for (size_t i = 0; const ValueId output : Flatten(op.outputs)) {
         for_all_micro_batches_[output] =
-            builder_.Name(results.at(i++), source_.name(output) + "@whole");
+            builder_.Name(results.at(i++), source_.name(output) + "@replicated");
       }
       recomputed_for_all_ = true;
     }
@@ -189,7 +189,7 @@ class Partitioner {
                                : Reshard(rewriter_.Mapped(value), shape, has, wanted);
     builder_.Follow(user);
     if (result != global)
-      builder_.Name(result, source_.name(value) + (wanted.is_shard() ? "@part" : "@whole"));
+      builder_.Name(result, source_.name(value) + (wanted.is_shard() ? "@shard" : "@replicated"));
     return resharded_[key] = result;
   }
 

@@ -71,7 +71,7 @@ std::vector<Key> Keys() {
           Number("tp_depth", &Strategy::tp_depth, 1, kMaxRanks),
           Number("pp", &Strategy::pp, 1, kMaxRanks),
           Number("zero", &Strategy::zero, 0, 3),
-          Number("dp_shard", &Strategy::dp_shard, 1, kMaxRanks),
+          Number("dp_shard", &Strategy::dp_shard, 0, kMaxRanks),
           Choice("offload", &Strategy::offload, {"none", "optimizer", "all"},
                  {Offload::kNone, Offload::kOptimizer, Offload::kAll}),
           Number("micro_batch", &Strategy::micro_batch, 1, INT32_MAX),

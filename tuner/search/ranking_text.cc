@@ -159,7 +159,7 @@ std::string Conclusion(const Ranking& ranking) {
                                     "UNVERIFIED: nothing shows that the fastest candidate trains "
                                     "correctly, since {}.\n",
                                     best->reason);
-  text += fmt::format("{}: {}, at {} samples/s (95% within {} to {}) in {} a rank.\n",
+  text += fmt::format("{}: {}, at {} samples/s (95% within {} to {}) in {} per rank.\n",
                       verified ? "Winner" : "Fastest", ToString(best->strategy),
                       FormatRate(speed.mean), FormatRate(speed.low), FormatRate(speed.high),
                       FormatBytes(best->runs.back().memory.total));

@@ -19,8 +19,9 @@ constexpr int64_t kReferenceSteps = 4;
 int Complexity(const Strategy& s) {
   return 8 * static_cast<int>(s.tp_mode != Strategy::TensorMode::k1d) +
          4 * static_cast<int>(s.tp > 1) + 4 * static_cast<int>(s.pp > 1) +
-         static_cast<int>(s.zero) + static_cast<int>(s.micro_batch > 0) +
-         static_cast<int>(s.recompute > 0) + static_cast<int>(s.offload);
+         static_cast<int>(s.zero) + static_cast<int>(s.zero_group() < s.dp) +
+         static_cast<int>(s.micro_batch > 0) + static_cast<int>(s.recompute > 0) +
+         static_cast<int>(s.offload);
 }
 
 // The first update then comes in that step, at a scale below any that has overflowed before it.
@@ -149,7 +150,7 @@ std::vector<Strategy> ReferenceCheck::References(const Strategy& strategy, size_
 const TrialResult& ReferenceCheck::Run(const Strategy& reference, bool perturbed,
                                        int64_t skip_updates) {
   const std::string name =
-      fmt::format("{}{}", perturbed ? "unfused-nudged" : "unfused",
+      fmt::format("{}{}", perturbed ? "unfused-perturbed" : "unfused",
                   skip_updates > 0 ? fmt::format("-skip{}", skip_updates) : "");
   const std::string key = ToString(reference) + " " + name;
   if (const auto known = runs_.find(key); known != runs_.end()) return known->second;

@@ -1,6 +1,6 @@
 #pragma once
 
-// A matrix product as its descriptors state it, checked against the manual.
+// A matmul as its descriptors state it, checked against the manual.
 
 #include <cublasLt.h>
 

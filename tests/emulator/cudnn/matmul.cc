@@ -1,4 +1,4 @@
-// Batched matrix products, and attention as one operation.
+// Batched matmuls, and attention as one operation.
 
 #include <algorithm>
 #include <cmath>

@@ -89,14 +89,14 @@ Operation ReadMatmul(const Descriptor& descriptor) {
                         .Value<cudnnDataType_t>(CUDNN_ATTR_MATMUL_COMP_TYPE);
   const Dims &a = op.inputs[0].dims, &b = op.inputs[1].dims, &c = op.outputs[0].dims;
   RequireShape(c.size() >= 2 && a.size() == c.size() && b.size() == c.size(),
-               "a matrix product's ranks differ or are below 2");
+               "a matmul's ranks differ or are below 2");
   const size_t row = c.size() - 2, column = row + 1;
   RequireShape(a[row] == c[row] && b[column] == c[column] && a[column] == b[row],
-               "a matrix product's sizes do not match");
+               "a matmul's sizes do not match");
   for (size_t axis = 0; axis < row; ++axis) {
     RequireShape(
         Spreads(a, c, axis) && Spreads(b, c, axis) && c[axis] == std::max(a[axis], b[axis]),
-        "a matrix product's batch dimensions do not match");
+        "a matmul's batch dimensions do not match");
   }
   return op;
 }

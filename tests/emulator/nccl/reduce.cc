@@ -34,15 +34,17 @@ T Fold(ncclRedOp_t op, std::span<const char* const> inputs, int64_t index) {
 // As in a ring, each partial result is rounded to T, and an average scales its terms first.
 template <typename T>
 T Fold(ncclRedOp_t op, std::span<const char* const> inputs, int64_t index) {
-  using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
-  const auto round = [](Wide value) { return static_cast<Wide>(static_cast<T>(value)); };
-  const auto term = [&](const char* input) {
-    const auto value = static_cast<Wide>(Load<T>(input, index));
-    return op == ncclAvg ? round(value * round(Wide{1} / inputs.size())) : value;
+  using Accumulator = std::conditional_t<std::is_same_v<T, double>, double, float>;
+  const auto round = [](Accumulator value) {
+    return static_cast<Accumulator>(static_cast<T>(value));
   };
-  Wide result = term(inputs[0]);
+  const auto term = [&](const char* input) {
+    const auto value = static_cast<Accumulator>(Load<T>(input, index));
+    return op == ncclAvg ? round(value * round(Accumulator{1} / inputs.size())) : value;
+  };
+  Accumulator result = term(inputs[0]);
   for (const char* input : inputs.subspan(1)) {
-    const Wide next = term(input);
+    const Accumulator next = term(input);
     if (op == ncclMax || op == ncclMin) {
       result = op == ncclMax ? std::fmax(result, next) : std::fmin(result, next);
     } else {

@@ -146,9 +146,9 @@ class RankTraining : public Observer {
         main_.values, [](const Value& value) { return IsHalfPrecision(value.type.dtype); });
   }
 
-  void Run(const fs::path& meeting, int64_t merged_steps) {
+  void Run(const fs::path& rendezvous, int64_t merged_steps) {
     SetThreadCount(1);
-    FolderStore store(meeting);
+    FolderStore store(rendezvous);
     const JoinedGroups groups =
         JoinGroups(context_.groups, context_.rank, context_.world_size, store, false);
     Resources resources;
@@ -239,10 +239,10 @@ void ExpectSerialTraining(const SerialRun& serial, const std::string& name) {
   ranks.reserve(record["groups"].size());
   for (int rank = 0; rank < std::ssize(record["groups"]); ++rank)
     ranks.emplace_back(serial, ContextOf(serial, name, rank));
-  const ScratchFolder meeting;
+  const ScratchFolder rendezvous;
   std::vector<std::future<void>> threads(ranks.size());
   std::ranges::transform(ranks, threads.begin(), [&](RankTraining& rank) {
-    return std::async(std::launch::async, &RankTraining::Run, &rank, meeting.path(),
+    return std::async(std::launch::async, &RankTraining::Run, &rank, rendezvous.path(),
                       record["merged_steps"].get<int64_t>());
   });
   for (std::future<void>& thread : threads) thread.get();

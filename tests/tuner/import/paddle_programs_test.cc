@@ -10,7 +10,7 @@
 namespace shakedown {
 namespace {
 
-class SavedPrograms : public CommandTest {
+class PaddlePrograms : public CommandTest {
  protected:
   void SetUp() override {
     SKIP_WITHOUT_SHARED_PROGRAMS();
@@ -24,7 +24,7 @@ class SavedPrograms : public CommandTest {
   }
 };
 
-TEST_F(SavedPrograms, GiveTheirExpectedOutputs) {
+TEST_F(PaddlePrograms, GiveTheirExpectedOutputs) {
   for (const auto& [name, feed] : {std::pair("uci_housing", "x"), std::pair("mnist_conv", "img")}) {
     const std::string output = PackProgram(fmt::format(
         "--main programs/{0}/__model__ --params programs/{0} --feed {1}=programs/{0}/input.npy",
@@ -42,7 +42,7 @@ TEST_F(SavedPrograms, GiveTheirExpectedOutputs) {
   }
 }
 
-TEST_F(SavedPrograms, ResNet50TrainsAtBatch4) {
+TEST_F(PaddlePrograms, ResNet50TrainsAtBatch4) {
   PackProgram(
       "--main programs/resnet50_train/trainer_0_main_program.desc --batch_size 4 --samples 4 "
       "--startup programs/resnet50_train/trainer_0_startup_program.desc --loss mean_0.tmp_0");
@@ -65,7 +65,7 @@ TEST_F(SavedPrograms, ResNet50TrainsAtBatch4) {
   EXPECT_GT(result.losses[2], 7);
 }
 
-TEST_F(SavedPrograms, TheOtherInferenceProgramsRun) {
+TEST_F(PaddlePrograms, TheOtherInferenceProgramsRun) {
   for (const char* flags : {
            "--main programs/fit_a_line_2018/__model__ --params programs/fit_a_line_2018",
            "--main programs/cartpole_mlp/__model__ --params programs/cartpole_mlp --batch_size 3",
@@ -80,7 +80,7 @@ TEST_F(SavedPrograms, TheOtherInferenceProgramsRun) {
   }
 }
 
-TEST_F(SavedPrograms, WithoutWeightsTheyAreSyntheticAndTheResultSaysSo) {
+TEST_F(PaddlePrograms, WithoutWeightsTheyAreSyntheticAndTheResultSaysSo) {
   const std::string output = PackProgram("--main programs/mobilenet_v1/__model__");
   const TrialResult result = Replay(fmt::format("trial {} --fetch {}=out.npy", kFewSteps, output));
   EXPECT_EQ(result.synthetic_inputs, Strings{"image"});
@@ -89,7 +89,7 @@ TEST_F(SavedPrograms, WithoutWeightsTheyAreSyntheticAndTheResultSaysSo) {
   EXPECT_NEAR(std::reduce(chances.begin(), chances.end()), 1, 1e-4);
 }
 
-TEST_F(SavedPrograms, WhatIsOutOfScopeIsRefusedByName) {
+TEST_F(PaddlePrograms, WhatIsOutOfScopeIsRefusedByName) {
   Pack("trial", "--main programs/lac_gru/__model__");
   EXPECT_TRUE(Failed(Replay("trial"), ErrorType::kUnimplemented, "crf_decoding, gru"));
   const Command::Ending json_program =

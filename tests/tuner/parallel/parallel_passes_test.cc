@@ -118,7 +118,7 @@ TEST(PartitionPass, MicroBatchesAreSlicedFromTheBatchAndAccumulate) {
       MicroBatchAxis(2), AxisSharding::Kind::kMicroBatch, {{"x", Placement::Shard(0)}}};
   EXPECT_TRUE(HasInOrder(
       Partition(ParseIr(kTwoLayers), PassOps(), axis, specs),
-      {"feed %x: f32[4,8]", "take_part(X=%x) {parts=2, ring_id=-2} -> (Out=%x@part: f32[2,8])",
+      {"feed %x: f32[4,8]", "take_part(X=%x) {parts=2, ring_id=-2} -> (Out=%x@shard: f32[2,8])",
        "mean(", "sum_micro_batches("}));
 }
 

@@ -280,13 +280,13 @@ TEST_F(Strategies, TheLearningRateRisesAndFallsInLines) {
   }
 }
 
-TEST_F(Strategies, FetchedValuesAndWeightsAreWhole) {
+TEST_F(Strategies, FetchedValuesAndWeightsAreUnsharded) {
   Pack("serial", ModelFlags("gpt2"));
   Pack("split", ModelFlags("gpt2") + " --strategy dp=2,tp=2,pp=2,micro_batch=3,zero=3");
   const Strings names = {"logits",
                          "input_ids",
                          "h.0.mlp.fc.out",
-                         "h.0.mlp.proj.product",
+                         "h.0.mlp.proj.matmul",
                          "wte",
                          "h.2.mlp.fc.weight.moment1"};
   for (const std::string trial : {"serial", "split"}) {
@@ -310,7 +310,7 @@ TEST_F(Strategies, ThatCannotApplyAreRefusedWithTheNumbers) {
       {"tp=16,tp_mode=2d", "heads 6 is not divisible by 4, the side of the grid of tp 16"},
       {"dp=5", "batch size 24 is not divisible by dp 5"},
       {"dp=2,micro_batch=5", "a replica's batch of 12 is not divisible by micro_batch 5"},
-      {"tp=8,tp_mode=3d,micro_batch=6", "cuts a batch in 4, and a replica takes 6 sample(s)"},
+      {"tp=8,tp_mode=3d,micro_batch=6", "shards a batch 4 ways, and a replica takes 6 sample(s)"},
       {"tp=6,tp_mode=2d", "a square of ranks, and tp 6 is not one"},
       {"pp=64", "pp 64 is more than the"}};
   for (const auto& [strategy, reason] : reasons) {

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "tests/support/assertions.h"
+#include "tuner/search/bench_strategies.h"
 #include "tuner/search/html_report.h"
-#include "tuner/search/layouts.h"
 #include "tuner/search/ranking_text.h"
 #include "tuner/search/space.h"
 

@@ -112,9 +112,9 @@ TEST_F(Tune, RepeatsNothingUnlessTheModelOrItsDataChanges) {
 
 TEST_F(Tune, AFailureOfTheEnvironmentIsNotKept) {
   const std::string flaky = Wrapper(
-      R"sh(case $trial in dp2-zero1-*) [ -e mended ] || set -- "$@" --device=cuda;; esac)sh");
+      R"sh(case $trial in dp2-zero1-*) [ -e fixed ] || set -- "$@" --device=cuda;; esac)sh");
   EXPECT_EQ(Row(Ask(Search(flaky)), "dp=2,zero=1,micro_batch=2")["ErrorType"], "UnavailableError");
-  WriteFileAtomically(Path("mended"), "");
+  WriteFileAtomically(Path("fixed"), "");
   EXPECT_EQ(Row(Ask(Search(flaky)), "dp=2,zero=1,micro_batch=2")["status"], "ok");
 }
 

@@ -83,7 +83,7 @@ OpImport::Slots Receive(OpImport& op) {
 }
 
 // Each member has an equal shard of the classes, in the order of the group.
-Attributes SplitClasses(OpImport& op, std::string_view scores) {
+Attributes ShardedClasses(OpImport& op, std::string_view scores) {
   const Shape shape = op.builder().TypeOf(op.Input(scores)).shape;
   Require(!shape.empty(), "op {}: {} must not be a scalar", op.desc().type, scores);
   Attributes range = {{"split_ring", op.Int("ring_id", 0)},
@@ -92,8 +92,8 @@ Attributes SplitClasses(OpImport& op, std::string_view scores) {
   return range;
 }
 
-OpImport::Slots SplitCrossEntropy(OpImport& op) {
-  const Attributes range = SplitClasses(op, "Logits");
+OpImport::Slots ShardedCrossEntropy(OpImport& op) {
+  const Attributes range = ShardedClasses(op, "Logits");
   const ValueId own = op.Emit("split_log_sum_exp", {{"Logits", op.Input("Logits")}}, range);
   op.SetInput("LogSumExps", GatherLastAxis(op, own));
   OpImport::Slots outputs = op.As("split_cross_entropy");
@@ -106,7 +106,7 @@ OpImport::Slots SplitCrossEntropy(OpImport& op) {
 
 // Paddle 2.6 leaves out the global size of the table, which synthetic ids need. The all-reduce that
 // completes the result tells how many ranks have a shard.
-OpImport::Slots SplitEmbedding(OpImport& op) {
+OpImport::Slots ShardedEmbedding(OpImport& op) {
   const std::span<const OpDesc> following = op.context().following;
   const Shape table = op.builder().TypeOf(op.Input("W")).shape;
   const auto out = op.desc().outputs.find("Out");
@@ -147,10 +147,10 @@ void AddParallelImportRules(ImportRules& rules) {
   rules["c_concat"] = ConcatAcrossRanks;
   rules["c_split"] = OwnPart;
 
-  rules["c_embedding"] = SplitEmbedding;
-  rules["c_softmax_with_cross_entropy"] = SplitCrossEntropy;
+  rules["c_embedding"] = ShardedEmbedding;
+  rules["c_softmax_with_cross_entropy"] = ShardedCrossEntropy;
   rules["c_softmax_with_cross_entropy_grad"] = [](OpImport& op) {
-    SplitClasses(op, "Softmax");
+    ShardedClasses(op, "Softmax");
     return op.As("softmax_with_cross_entropy_grad");
   };
 }

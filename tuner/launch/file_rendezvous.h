@@ -10,6 +10,6 @@ namespace shakedown {
 //
 // Throws AlreadyExistsError if this rank is already running there, or a run of another `job` is,
 // and ExecutionTimeoutError if a rank was suspended as it started the run.
-RunConnection JoinRunFolder(const fs::path& result_file, int rank, const std::string& job);
+RunConnection JoinFileRendezvous(const fs::path& result_file, int rank, const std::string& job);
 
 }  // namespace shakedown

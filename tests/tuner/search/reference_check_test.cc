@@ -104,7 +104,7 @@ TEST_F(Verdicts, TheReferenceIsNeverTheCandidateItself) {
   EXPECT_EQ(alone["best"]["status"], "unverified");
   EXPECT_FALSE(alone["best"].contains("checked_against"));
   EXPECT_TRUE(Contains(Log(), "\nUNVERIFIED: "));
-  EXPECT_TRUE(Contains(ReadFile(Path("search/report.html")), "<p class=verdict>UNVERIFIED"));
+  EXPECT_TRUE(Contains(ReadFile(Path("search/report.html")), "<p class=conclusion>UNVERIFIED"));
 
   const Json both = Search(model + "--space dp=1,recompute=none,micro_batch=4");
   ExpectAllOk(both);

@@ -1,4 +1,4 @@
-#include "tuner/search/layouts.h"
+#include "tuner/search/bench_strategies.h"
 
 #include <algorithm>
 

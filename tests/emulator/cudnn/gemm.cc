@@ -1,4 +1,4 @@
-// The one matrix product under convolution and attention.
+// The one matmul under convolution and attention.
 
 #include <algorithm>
 

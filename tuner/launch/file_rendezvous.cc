@@ -1,4 +1,4 @@
-#include "tuner/launch/run_folder.h"
+#include "tuner/launch/file_rendezvous.h"
 
 #include <sys/stat.h>
 
@@ -38,12 +38,12 @@ bool KeepTrying(double seconds, const std::function<bool()>& attempt) {
 }
 
 // The store, with this rank as a member for as long as it lives.
-class RunFolder : public FolderStore {
+class RendezvousFolder : public FolderStore {
  public:
-  RunFolder(fs::path result_file, int rank, const std::string& job);
-  RunFolder(const RunFolder&) = delete;
-  RunFolder& operator=(const RunFolder&) = delete;
-  ~RunFolder() override;
+  RendezvousFolder(fs::path result_file, int rank, const std::string& job);
+  RendezvousFolder(const RendezvousFolder&) = delete;
+  RendezvousFolder& operator=(const RendezvousFolder&) = delete;
+  ~RendezvousFolder() override;
 
  private:
   enum class Attempt { kJoined, kLockedOut, kOccupied };
@@ -68,7 +68,7 @@ class RunFolder : public FolderStore {
   FileLock alive_;
 };
 
-RunFolder::RunFolder(fs::path result_file, int rank, const std::string& job)
+RendezvousFolder::RendezvousFolder(fs::path result_file, int rank, const std::string& job)
     : FolderStore(FolderOf(result_file) / ("." + result_file.filename().string() + ".run")),
       result_file_(std::move(result_file)),
       rank_(rank),
@@ -83,7 +83,7 @@ RunFolder::RunFolder(fs::path result_file, int rank, const std::string& job)
        result_file_.string(), Advice());
 }
 
-RunFolder::~RunFolder() {
+RendezvousFolder::~RendezvousFolder() {
   alive_ = {};
   try {
     KeepTrying(kLeavingSeconds, [&] {
@@ -102,7 +102,7 @@ RunFolder::~RunFolder() {
   }
 }
 
-RunFolder::Attempt RunFolder::TryJoin() {
+RendezvousFolder::Attempt RendezvousFolder::TryJoin() {
   if (mkdir(folder().c_str(), 0777) != 0 && errno != EEXIST)
     throw SystemError(errno, "cannot write in " + FolderOf(result_file_).string());
   Require(!fs::is_symlink(folder()), "{} is a link; remove it", folder().string());
@@ -118,7 +118,7 @@ RunFolder::Attempt RunFolder::TryJoin() {
   return JoinAsRank();
 }
 
-RunFolder::Attempt RunFolder::JoinAsRank() {
+RendezvousFolder::Attempt RendezvousFolder::JoinAsRank() {
   if (!fs::exists(MemberFile(kJoined, rank_))) {
     // Locked before it counts as joined, or the rank would look dead for a moment.
     std::optional<FileLock> alive = TryLock(MemberFile(kAlive, rank_));
@@ -134,7 +134,7 @@ RunFolder::Attempt RunFolder::JoinAsRank() {
   return Attempt::kOccupied;
 }
 
-std::string RunFolder::Advice() const {
+std::string RendezvousFolder::Advice() const {
   std::error_code gone;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder(), gone)) {
     if (FileLock::Advice(entry.path()).empty()) continue;
@@ -146,14 +146,14 @@ std::string RunFolder::Advice() const {
   return "";
 }
 
-void RunFolder::Clear() const {
+void RendezvousFolder::Clear() const {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder())) {
     if (entry.path().filename() != kLock && entry.path() != FileLock::LinkOf(folder() / kLock))
       fs::remove_all(entry.path());
   }
 }
 
-bool RunFolder::AnyoneAlive() const {
+bool RendezvousFolder::AnyoneAlive() const {
   return std::ranges::any_of(fs::directory_iterator(folder()), [](const auto& entry) {
     return entry.path().stem() == kAlive && FileLock::IsHeld(entry.path());
   });
@@ -161,8 +161,8 @@ bool RunFolder::AnyoneAlive() const {
 
 }  // namespace
 
-RunConnection JoinRunFolder(const fs::path& result_file, int rank, const std::string& job) {
-  auto store = std::make_unique<RunFolder>(result_file, rank, job);
+RunConnection JoinFileRendezvous(const fs::path& result_file, int rank, const std::string& job) {
+  auto store = std::make_unique<RendezvousFolder>(result_file, rank, job);
   const fs::path folder = store->folder();
   return {nullptr, std::move(store), [folder] { return std::make_unique<FolderStore>(folder); },
           folder};
