@@ -8,7 +8,7 @@ import sys
 # Every kernel must move 128 bits at a time, unless a pattern here excuses it.
 NARROW = [
     # Bound by arithmetic, or the plain paths behind cuBLASLt and cuDNN.
-    "^(Attend|QueryGradient|KeyAndValueGradients|TiledProduct|Conv|DigestPieces)",
+    "^(Attend|QueryGradient|KeyAndValueGradients|TiledMatmul|Conv|DigestPieces)",
     # A few numbers, integers, or any type.
     "^(Write|EndMany|KeepRunningStatistics|Accuracy|LogicalNot|Any|CountIds)",
     "^(Place|Fill|Order)Buckets|<Partials<",

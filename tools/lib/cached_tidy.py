@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TIDY = [
-    "clang-tidy",
+    "clang-tidy-22",
     "--quiet",
     # The compile commands are GCC's.
     "--extra-arg=-Wno-unknown-warning-option",
@@ -62,14 +62,14 @@ def without_precompiled_header(flags: list[str]) -> list[str]:
 
 def find_units(build: Path, cache: Path) -> list[Unit]:
     inputs = inputs_by_object(build)
-    version = output_of("clang-tidy", "--version").splitlines()[0]
+    version = output_of(TIDY[0], "--version").splitlines()[0]
     units = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
         path = Path(entry["file"])
         sources = [path]
         if path.parent.name == "Unity":
             sources = [Path(name) for name in re.findall(r'#include "(.*)"', path.read_text())]
-        # clang-tidy 14 cannot read CUDA 13, so kernels are checked as the emulator compiles them.
+        # Kernels are checked as the emulator compiles them.
         if sources[0].is_relative_to(build) or " -x cu " in entry["command"]:
             continue
         words = shlex.split(entry["command"])
@@ -93,12 +93,14 @@ def check(unit: Unit, build: Path) -> bool:
         for source, text in zip(unit.sources, texts, strict=True)
         for number in range(text.count("\n"))
     ]
-    config = "--config=" + output_of("clang-tidy", "--dump-config", unit.sources[0], "--")
+    config = "--config=" + output_of(TIDY[0], "--dump-config", unit.sources[0], "--")
     with tempfile.NamedTemporaryFile("w", suffix=".cc") as joined:
         joined.write("".join(texts))
         joined.flush()
         file = joined.name if len(texts) > 1 else str(unit.sources[0])
-        command = [*TIDY, config, file, "--", *unit.flags]
+        # Only GCC's folder of headers has omp.h.
+        gcc_headers = output_of("g++", "-print-file-name=include").strip()
+        command = [*TIDY, config, file, "--", *unit.flags, "-idirafter", gcc_headers]
         run = subprocess.run(command, capture_output=True, text=True, cwd=build)
     if run.returncode == 0:
         unit.stamp.touch()

@@ -26,7 +26,7 @@ std::string FiguresOf(const Observation& observed) {
   parts.push_back(fmt::format("{:.3g} FLOPs", plan.flops));
   if (plan.collective_bytes > 0) parts.push_back(FormatBytes(plan.collective_bytes) + " exchanged");
   if (!observed.run) return Join(parts) + ", not run";
-  parts.push_back(FormatStepTime(observed.run->step_seconds) + " a step");
+  parts.push_back(FormatStepTime(observed.run->step_seconds) + " per step");
   if (const std::vector<double>& losses = observed.run->answers.losses; !losses.empty())
     parts.push_back(fmt::format("loss {:.5g} to {:.5g}", losses.front(), losses.back()));
   return Join(parts);

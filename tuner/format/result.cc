@@ -10,7 +10,7 @@ namespace shakedown {
 namespace {
 
 constexpr const char* kFlopsFormula =
-    "2 FLOPs per multiply-add in matmuls, convolutions and attention (counted as unfused and "
+    "2 FLOPs a multiply-add in matrix products, convolutions and attention (counted as unfused and "
     "unmasked), forward and backward, summed over ranks, times Throughput";
 
 // Each of these lists a struct's keys once, for both writing and reading.

@@ -18,7 +18,7 @@ std::string Summary(const TrialResult& result) {
                              result.synthetic_weights ? ", synthetic" : ""));
   }
   if (!result.device.empty()) {
-    row("Run", fmt::format("{} on {}: {}, {} thread(s) a rank", origin.strategy, result.device,
+    row("Run", fmt::format("{} on {}: {}, {} thread(s) per rank", origin.strategy, result.device,
                            origin.hardware, origin.threads));
     row("Data", fmt::format("batch {}{}{}", result.batch_size,
                             result.synthetic_inputs.empty() ? "" : "; synthetic: ",
@@ -56,7 +56,7 @@ std::string Summary(const TrialResult& result) {
     for (const auto& [kind, bytes] : result.collective_bytes) {
       if (bytes > 0) parts.push_back(kind + " " + FormatBytes(bytes));
     }
-    if (!parts.empty()) row("Received", Join(parts) + " a step");
+    if (!parts.empty()) row("Received", Join(parts) + " per step");
   }
   if (!result.real)
     row("Not real",

@@ -81,8 +81,10 @@ Backend OpenBackend(const WorkerJob& job, double cores, const Logger& log) {
 void RequireRoom(const MemoryBreakdown& memory, const Device& device, const WorkerJob& job) {
   const RunSettings& settings = job.settings;
   const auto refuse = [&](const char* bound, int64_t bytes, bool shared) {
-    Fail(ErrorType::kResourceExhausted, "the trial needs {}{}, but {} {}{}", Describe(memory),
-         settings.check_numerics ? " under --check_numerics" : "", bound, FormatBytes(bytes),
+    Fail(ErrorType::kResourceExhausted,
+         "the trial needs {}{}, but {} {}{}; `shakedown plan` finds the strategies that fit",
+         Describe(memory), settings.check_numerics ? " under --check_numerics" : "", bound,
+         FormatBytes(bytes),
          shared && RanksOf(job) > 1
              ? fmt::format(" for each of its {} ranks; --only_rank runs one alone", RanksOf(job))
              : "");

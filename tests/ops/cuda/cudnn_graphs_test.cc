@@ -179,8 +179,15 @@ TEST_F(CudnnGraphs, ResNet50HasEngines) {
 }
 
 TEST_F(CudnnGraphs, ResNet50HasEnginesWithChannelsLast) {
+  for (const Conv& conv : ResNet50())
+    ExpectEngines(ConvCalls(conv, 256, DType::kBFloat16, true), 3);
+}
+
+TEST_F(CudnnGraphs, SlowResNet50HasEnginesWithChannelsLastInTheOtherTypes) {
+  if (std::getenv("SHAKEDOWN_SLOW_TESTS") == nullptr) GTEST_SKIP() << "it takes over a minute";
   for (const Conv& conv : ResNet50()) {
-    for (const DType dtype : kAllTypes) ExpectEngines(ConvCalls(conv, 256, dtype, true), 3);
+    for (const DType dtype : {DType::kFloat16, DType::kFloat32})
+      ExpectEngines(ConvCalls(conv, 256, dtype, true), 3);
   }
 }
 

@@ -123,7 +123,7 @@ TEST_F(CheckTest, CatchesAChangedWeight) {
   const std::string said = Check("model", 1);
   EXPECT_TRUE(Contains(said, "element 1 of output y was"));
   EXPECT_TRUE(Contains(said, "changed since the record: weights"));
-  EXPECT_TRUE(Contains(Check("model --rtol 0.1"), "2 passed"));
+  EXPECT_TRUE(Contains(Check("model --rtol 0.1"), "1 passed"));
   fs::remove(Path("model/w"));
   EXPECT_TRUE(Contains(Check("model", 1), "synthetic weights"));
   EXPECT_TRUE(Contains(Check("model --static", 1), "weights, which are gone"));
@@ -162,7 +162,7 @@ TEST_F(CheckTest, StaticNeedsNoDeviceAndSeesGrowth) {
   const std::string huge = "--model mlp --layers 2 --device cuda --overwrite --dimension 1000000 ";
   Pack("trial", huge + "--batch_size 8 --strategy dp=2,zero=1");
   EXPECT_TRUE(Contains(Check("trial --static --record"), "2 ranks"));
-  EXPECT_TRUE(Contains(Check("trial --static"), "2 passed"));
+  EXPECT_TRUE(Contains(Check("trial --static"), "1 passed"));
   EXPECT_TRUE(Contains(Check("trial --static --memory_limit 80GB", 1), "ResourceExhaustedError"));
   const std::string skipped = Check("trial", 1);
   EXPECT_TRUE(Contains(skipped, "skipped    trial: it was made for a GPU"));

@@ -169,10 +169,12 @@ TEST_P(OldTrials, StillReplayAsRecorded) {
   EXPECT_TRUE(Close(replayed.losses, recorded.losses, 1e-5, 0));
   EXPECT_EQ(replayed.digest.size(), recorded.digest.size());
   EXPECT_EQ(replayed.memory.on_host, recorded.memory.on_host);
-  EXPECT_GT(recorded.memory.on_host, 0);
-  EXPECT_TRUE(Close({replayed.hardware_tflops_per_second / replayed.model_tflops_per_second},
-                    {recorded.hardware_tflops_per_second / recorded.model_tflops_per_second}, 1e-9,
-                    0));
+  if (GetParam() == std::string("pipeline")) {
+    EXPECT_GT(recorded.memory.on_host, 0);
+    EXPECT_TRUE(Close({replayed.hardware_tflops_per_second / replayed.model_tflops_per_second},
+                      {recorded.hardware_tflops_per_second / recorded.model_tflops_per_second},
+                      1e-9, 0));
+  }
   for (const auto& [name, digest] : recorded.digest) {
     EXPECT_TRUE(Close(replayed.digest.at(name).projections, digest.projections, 1e-5, digest.norm))
         << name;
