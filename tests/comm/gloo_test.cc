@@ -43,6 +43,7 @@ std::vector<Bytes> Outcomes(ProcessGroup& group, int64_t count) {
 template <typename StoreParameter>
 struct ContextTaking {
   int calls = 0;
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is Gloo's
   void connectFullMesh(StoreParameter /*store*/, std::shared_ptr<int>& /*device*/) { ++calls; }
 };
 

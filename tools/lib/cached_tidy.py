@@ -19,6 +19,8 @@ TIDY = [
     "--quiet",
     # The compile commands are GCC's.
     "--extra-arg=-Wno-unknown-warning-option",
+    # libstdc++ 12 calls its own deprecated functions.
+    "--extra-arg=-Wno-deprecated-declarations",
     # Highway kernels are the same text for every instruction set, so one is enough to check.
     "--extra-arg=-DHWY_COMPILE_ONLY_STATIC",
 ]

@@ -8,8 +8,9 @@ namespace shakedown {
 namespace {
 
 template <typename T, typename Parse>
-RunFlag::Reader ReadAs(Parse parse) {
-  return [parse](const RunFlag::Member& member, const std::string& text, RunSettings& settings) {
+RunFlag::Reader ReadAs(const Parse& parse) {
+  return [parse = std::decay_t<Parse>(parse)](const RunFlag::Member& member,
+                                              const std::string& text, RunSettings& settings) {
     settings.*std::get<T RunSettings::*>(member) = parse(text);
   };
 }

@@ -195,7 +195,7 @@ std::optional<Agreement> ReferenceCheck::Compare(const Strategy& strategy, Trial
       settings_.tf32 && settings_.device != "cpu" && strategy.precision == DType::kFloat32;
   Yardstick yardstick{Run(reference, false, skips), nullptr,
                       tf32 ? DType::kFloat16 : strategy.precision, elements_};
-  const Agreement strict = CompareTraining(run, yardstick);
+  Agreement strict = CompareTraining(run, yardstick);
   if (strict.why_not.empty()) return strict;
   const int64_t step = yardstick.reference.update.step;
   yardstick.perturbed = &Run(reference, true, step);

@@ -38,7 +38,6 @@ bool IsOpen(const Candidate& candidate) {
 Search::Search(const Model& model, const Planner& planner, TrialStore& store,
                const SearchOptions& options, Report report)
     : model_(model),
-      planner_(planner),
       store_(store),
       options_(options),
       report_(std::move(report)),

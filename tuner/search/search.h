@@ -50,7 +50,6 @@ class Search {
   Ranking Snapshot() const;
 
   const Model& model_;
-  const Planner& planner_;
   TrialStore& store_;
   const SearchOptions& options_;
   Report report_;
