@@ -54,11 +54,12 @@ target_compile_options(shakedown_cuda_host PRIVATE ${SHAKEDOWN_COLD_OPTIONS})
 target_include_directories(shakedown_cuda_host SYSTEM PUBLIC
   ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
 target_include_directories(shakedown_cuda_host PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(shakedown_cuda_host PUBLIC shakedown_ops CUDA::cudart CUDA::cublasLt
+target_link_libraries(shakedown_cuda_host PUBLIC shakedown_ops CUDA::cudart CUDA::cublasLt CUDA::nvrtc
   ${CUDNN_LIBRARY} ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
+target_include_directories(shakedown_cuda_host SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_options(shakedown_cuda_host INTERFACE LINKER:--as-needed,--gc-sections)
 target_compile_definitions(shakedown_cuda_host PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
-# Lets the linker drop the parts of cuDNN's frontend that we never call, which would need NVRTC.
+# Lets the linker drop the parts of cuDNN's frontend that we never call.
 target_compile_options(shakedown_cuda_host PRIVATE -ffunction-sections -fdata-sections)
 
 add_library(shakedown_cuda_kernels OBJECT ${SHAKEDOWN_KERNEL_SOURCES})

@@ -9,6 +9,7 @@
 #include "ops/index/reference_kernels.h"
 #include "ops/loss/reference_kernels.h"
 #include "ops/metric/reference_kernels.h"
+#include "ops/norm/reference_kernels.h"
 #include "ops/random/reference_kernels.h"
 #include "ops/recurrent/reference_kernels.h"
 #include "ops/reduce/reference_kernels.h"
@@ -25,6 +26,7 @@ void AddReferenceKernels(KernelRegistry& kernels) {
   AddIndexReferenceKernels<Target>(kernels);
   AddLossReferenceKernels<Target>(kernels);
   AddMetricReferenceKernels<Target>(kernels);
+  AddNormReferenceKernels<Target>(kernels);
   AddRandomReferenceKernels<Target>(kernels);
   AddRecurrentReferenceKernels<Target>(kernels);
   AddReduceReferenceKernels<Target>(kernels);

@@ -6,6 +6,7 @@
 #include "ops/conv/family.h"
 #include "ops/elementwise/family.h"
 #include "ops/embedding/family.h"
+#include "ops/fusion/family.h"
 #include "ops/index/family.h"
 #include "ops/loss/family.h"
 #include "ops/matmul/family.h"
@@ -27,11 +28,11 @@ namespace shakedown {
 namespace {
 
 std::vector<Family> Families() {
-  return {AttentionFamily(),   CollectiveFamily(), ConstantFamily(),  ConvFamily(),
-          ElementwiseFamily(), EmbeddingFamily(),  IndexFamily(),     LossFamily(),
-          MetricFamily(),      NormFamily(),       OptimizerFamily(), MatmulFamily(),
-          RandomFamily(),      ReaderFamily(),     RecurrentFamily(), ReduceFamily(),
-          ScanFamily(),        ShapeFamily(),      SoftmaxFamily()};
+  return {AttentionFamily(),   CollectiveFamily(), ConstantFamily(), ConvFamily(),
+          ElementwiseFamily(), EmbeddingFamily(),  FusionFamily(),   IndexFamily(),
+          LossFamily(),        MetricFamily(),     NormFamily(),     OptimizerFamily(),
+          MatmulFamily(),      RandomFamily(),     ReaderFamily(),   RecurrentFamily(),
+          ReduceFamily(),      ScanFamily(),       ShapeFamily(),    SoftmaxFamily()};
 }
 
 }  // namespace

@@ -94,17 +94,19 @@ if(SHAKEDOWN_SANITIZERS)
   set_target_properties(host_kernels PROPERTIES SKIP_BUILD_RPATH ON)
 endif()
 set_target_properties(host_kernels PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_LIBRARIES})
-add_dependencies(shakedown_tests host_kernels emulator_driver emulator_cublas emulator_cudnn emulator_nccl)
+add_dependencies(shakedown_tests host_kernels emulator_driver emulator_cublas emulator_cudnn
+  emulator_nvrtc emulator_nccl)
 
-# Apart from the rest, since these tests link the real cuDNN.
-add_executable(cudnn_graphs_tests ops/cuda/cudnn_graphs_test.cc)
+find_program(CUOBJDUMP cuobjdump HINTS ${CUDAToolkit_BIN_DIR})
+
+# Apart from the rest, since these tests link the real cuDNN and NVRTC.
+add_executable(cudnn_graphs_tests ops/cuda/cudnn_graphs_test.cc ops/cuda/loop_source_test.cc)
 target_link_libraries(cudnn_graphs_tests PRIVATE shakedown_cuda_host shakedown_test_support
   GTest::gtest_main)
 target_compile_definitions(cudnn_graphs_tests PRIVATE SHAKEDOWN_CUDA_STUB="${CUDA_cuda_driver_LIBRARY}"
-  SHAKEDOWN_NVRTC="${CUDA_nvrtc_LIBRARY}")
+  SHAKEDOWN_NVRTC="${CUDA_nvrtc_LIBRARY}" SHAKEDOWN_CUOBJDUMP="${CUOBJDUMP}")
 gtest_discover_tests(cudnn_graphs_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
-find_program(CUOBJDUMP cuobjdump HINTS ${CUDAToolkit_BIN_DIR})
 add_test(NAME MachineCode.HasWideAccessesAndNoSpills COMMAND python3
   ${CMAKE_CURRENT_SOURCE_DIR}/cuda/machine_code.py ${CUOBJDUMP} $<TARGET_FILE:shakedown_cuda>)
 if(NOT CUOBJDUMP)

@@ -4,14 +4,17 @@
 namespace shakedown {
 namespace {
 
-// Q is [batch, queries, heads, width]; K and V are [batch, keys, heads, width]. Returns the type of
-// LogSumExp, from which the gradient recomputes the weights: [batch, heads, queries].
+// Q is [batch, queries, heads, width]; K and V are [batch, keys, key heads, width], where
+// neighbouring heads of Q share one. Returns the type of LogSumExp, from which the gradient
+// recomputes the weights: [batch, heads, queries].
 TensorType CheckedStatistics(const Inference& op) {
   op.RequireFloat("Q");
   op.RequireRank("Q", 4);
   op.RequireRank("K", 4);
   const Shape& q = op.Dims("Q");
-  const TensorType keys{op.Type("Q").dtype, {q[0], op.Dims("K")[1], q[2], q[3]}};
+  const TensorType keys{op.Type("Q").dtype, {q[0], op.Dims("K")[1], op.Dims("K")[2], q[3]}};
+  Require(q[2] % keys.shape[2] == 0, "{} heads are not divisible by {} key/value heads", q[2],
+          keys.shape[2]);
   op.RequireType("K", keys);
   op.RequireType("V", keys);
   Require(!op.Bool("causal") || keys.shape[1] == q[1],
@@ -51,11 +54,12 @@ Cost ExecutedCost(const OpView& op, Cost nominal) {
 }  // namespace
 
 // Out = dropout(softmax(Q K^T / sqrt(width))) V for each head, without storing the weights.
+// `deterministic` asks a GPU for the same bits in every run, whatever workspace that takes.
 void DefineAttention(OpRegistry& ops) {
   OpDef def{.name = "scaled_dot_product_attention",
             .inputs = {"Q", "K", "V"},
             .outputs = {"Out", "LogSumExp"},
-            .defaults = {{"causal", false}, {"dropout_prob", 0.0}},
+            .defaults = {{"causal", false}, {"dropout_prob", 0.0}, {"deterministic", false}},
             .infer =
                 [](Inference& op) {
                   op.Set("LogSumExp", CheckedStatistics(op));

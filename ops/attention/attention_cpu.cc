@@ -25,6 +25,7 @@ struct Sizes {
         queries(op.Dims("Q")[1]),
         keys(op.Dims("K")[1]),
         heads(op.Dims("Q")[2]),
+        group(heads / op.Dims("K")[2]),
         width(op.Dims("Q")[3]),
         causal(op.Bool("causal")),
         dropout(op.Float("dropout_prob")) {}
@@ -33,12 +34,15 @@ struct Sizes {
   int64_t queries;
   int64_t keys;
   int64_t heads;
+  // The heads that share keys and values.
+  int64_t group;
   int64_t width;
   bool causal;
   float dropout;
 
   // The stride between one position's vector and the next, within a head.
   int64_t stride() const { return heads * width; }
+  int64_t key_stride() const { return stride() / group; }
   // The stride between rows of weights. The extra cache line keeps them out of each other's cache
   // sets.
   int64_t row_stride() const { return RoundUp(keys, 16) + 16; }
@@ -72,12 +76,12 @@ struct Block {
 
   // This block's part of a tensor shaped like Q, and this head's part of one shaped like K.
   float* Queries(float* tensor) const {
-    return Head(tensor, sizes.queries) + first * sizes.stride();
-  }
-  float* Keys(float* tensor) const { return Head(tensor, sizes.keys); }
-  float* Head(float* tensor, int64_t positions) const {
-    return tensor + head / sizes.heads * positions * sizes.stride() +
+    return tensor + (head / sizes.heads * sizes.queries + first) * sizes.stride() +
            head % sizes.heads * sizes.width;
+  }
+  float* Keys(float* tensor) const {
+    return tensor + head / sizes.heads * sizes.keys * sizes.key_stride() +
+           head % sizes.heads / sizes.group * sizes.width;
   }
 
   void Multiply(const Gemm& gemm) const { SerialGemm(gemm, Weights(2 * kBlockQueries + 1)); }
@@ -88,7 +92,7 @@ struct Block {
               keys(),
               sizes.width,
               {Queries(a), sizes.stride()},
-              {Keys(b), sizes.stride(), true},
+              {Keys(b), sizes.key_stride(), true},
               out,
               sizes.row_stride(),
               alpha});
@@ -99,7 +103,7 @@ struct Block {
               sizes.width,
               keys(),
               AsMatrix(weights),
-              {Keys(b), sizes.stride()},
+              {Keys(b), sizes.key_stride()},
               Queries(out),
               sizes.stride()});
   }
@@ -111,7 +115,7 @@ struct Block {
               AsMatrix(weights).Transposed(),
               {Queries(b), sizes.stride()},
               Keys(out),
-              sizes.stride(),
+              sizes.key_stride(),
               1,
               true});
   }
@@ -171,9 +175,10 @@ void Attend(const Block& block, const Tensors& t) {
 
 void Differentiate(const Block& block, const Tensors& t) {
   const Sizes& sizes = block.sizes;
-  for (int64_t key = 0; key < sizes.keys && block.first == 0; ++key) {
-    std::fill_n(block.Keys(t.dk) + key * sizes.stride(), sizes.width, 0.0F);
-    std::fill_n(block.Keys(t.dv) + key * sizes.stride(), sizes.width, 0.0F);
+  for (int64_t key = 0; key < sizes.keys && block.first == 0 && block.head % sizes.group == 0;
+       ++key) {
+    std::fill_n(block.Keys(t.dk) + key * sizes.key_stride(), sizes.width, 0.0F);
+    std::fill_n(block.Keys(t.dv) + key * sizes.key_stride(), sizes.width, 0.0F);
   }
   block.Compare(t.q, t.k, sizes.scale(), block.Weights());
   block.Compare(t.dout, t.v, 1, block.WeightGrads());
@@ -208,10 +213,12 @@ Kernel BlockKernel(void (*process)(const Block&, const Tensors&)) {
   const auto bind = [=](const Binding& op) -> Launch {
     const Sizes sizes(op);
     return [=, tensors = Tensors(op), stream = RandomStream(op), workspace = op.Workspace()] {
-      const int64_t grain = GrainFor(sizes.queries * sizes.keys * 4);
-      ParallelFor(sizes.batch * sizes.heads, grain, [&](int64_t begin, int64_t end) {
+      // The heads of a group add to the same gradients of K and V, so one thread takes them all.
+      const int64_t together = tensors.dout != nullptr ? sizes.group : 1;
+      const int64_t grain = GrainFor(together * sizes.queries * sizes.keys * 4);
+      ParallelFor(sizes.batch * sizes.heads / together, grain, [&](int64_t begin, int64_t end) {
         float* const scratch = workspace + ThreadIndex() * sizes.ScratchFloats();
-        for (int64_t head = begin; head < end; ++head) {
+        for (int64_t head = begin * together; head < end * together; ++head) {
           for (int64_t first = 0; first < sizes.queries; first += kBlockQueries) {
             const int64_t rows = std::min(kBlockQueries, sizes.queries - first);
             process({sizes, stream, head, first, rows, scratch}, tensors);

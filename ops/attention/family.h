@@ -1,4 +1,4 @@
-// Registers scaled_dot_product_attention and its gradient.
+// Registers scaled_dot_product_attention with its gradient, and rotary_embedding.
 
 #pragma once
 
@@ -8,15 +8,20 @@ namespace shakedown {
 
 void DefineAttention(OpRegistry& ops);
 
+void DefineRotary(OpRegistry& ops);
 void AddAttentionCpu(KernelRegistry& kernels);
+void AddRotaryCpu(KernelRegistry& kernels);
 
-inline Family AttentionFamily() { return {{DefineAttention}, {AddAttentionCpu}}; }
+inline Family AttentionFamily() {
+  return {{DefineAttention, DefineRotary}, {AddAttentionCpu, AddRotaryCpu}};
+}
 
 namespace cuda {
 
 void AddAttention(KernelRegistry& kernels);
+void AddRotary(KernelRegistry& kernels);
 
-inline KernelList AttentionKernels() { return {AddAttention}; }
+inline KernelList AttentionKernels() { return {AddAttention, AddRotary}; }
 
 }  // namespace cuda
 }  // namespace shakedown

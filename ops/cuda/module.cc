@@ -8,6 +8,7 @@
 #include "ops/cudnn/cudnn_version.h"
 #include "ops/elementwise/family.h"
 #include "ops/embedding/family.h"
+#include "ops/fusion/family.h"
 #include "ops/index/family.h"
 #include "ops/loss/family.h"
 #include "ops/matmul/cuda/cublas_lt.h"
@@ -23,6 +24,7 @@
 #include "ops/scan/family.h"
 #include "ops/shape/family.h"
 #include "ops/softmax/family.h"
+#include "runtime/cuda/runtime_kernel.h"
 
 namespace shakedown::cuda {
 namespace {
@@ -31,10 +33,11 @@ KernelRegistry AllKernels() {
   KernelRegistry kernels("cuda");
   AddReferenceKernelsGpu(kernels);
   for (const KernelList& family :
-       {AttentionKernels(), CollectiveKernels(), ConstantKernels(), ConvKernels(),
-        ElementwiseKernels(), EmbeddingKernels(), IndexKernels(), LossKernels(), MetricKernels(),
-        NormKernels(), OptimizerKernels(), MatmulKernels(), RandomKernels(), ReaderKernels(),
-        RecurrentKernels(), ReduceKernels(), ScanKernels(), ShapeKernels(), SoftmaxKernels()}) {
+       {AttentionKernels(),   CollectiveKernels(), ConstantKernels(), ConvKernels(),
+        ElementwiseKernels(), EmbeddingKernels(),  FusionKernels(),   IndexKernels(),
+        LossKernels(),        MetricKernels(),     NormKernels(),     OptimizerKernels(),
+        MatmulKernels(),      RandomKernels(),     ReaderKernels(),   RecurrentKernels(),
+        ReduceKernels(),      ScanKernels(),       ShapeKernels(),    SoftmaxKernels()}) {
     for (const auto add : family) add(kernels);
   }
   return kernels;
@@ -59,6 +62,7 @@ Libraries Versions() {
   return {{"CUDA driver", VersionFrom(cudaDriverGetVersion)},
           {"CUDA runtime", VersionFrom(cudaRuntimeGetVersion)},
           {"cuBLASLt", CublasVersion()},
+          {"NVRTC", NvrtcVersion()},
           {"cuDNN", CudnnVersion()},
           {"NCCL", NcclVersion()}};
 }

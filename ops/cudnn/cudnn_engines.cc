@@ -127,13 +127,13 @@ std::vector<Descriptor> Configurations(const BuiltGraph& graph, const CudnnTarge
 }
 
 // No note says TF32: it is what tensor cores do to fp32 inputs.
-bool HasAcceptableNumerics(const Descriptor& engine, bool tensor_cores) {
+bool HasAcceptableNumerics(const Descriptor& engine, bool tensor_cores, bool deterministic) {
   std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> notes{};
   const int64_t count = Get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
                             notes.data(), std::ssize(notes));
   return std::none_of(notes.begin(), notes.begin() + std::min(count, std::ssize(notes)),
                       [&](auto note) {
-                        return note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
+                        return (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && deterministic) ||
                                note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
                                (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !tensor_cores);
                       });
@@ -173,6 +173,7 @@ std::string ToString(const CudnnProblem& problem) {
     text += fmt::format(" {}{}/{}", Name(tensor.dtype), shakedown::ToString(tensor.dims),
                         fmt::join(tensor.strides, ","));
   }
+  if (!problem.deterministic) text += " nondeterministic";
   if (problem.is_attention()) return problem.causal ? text + " causal" : text;
   return fmt::format("{} padding {}/{} stride {} dilation {}", text,
                      fmt::join(problem.pad_before, ","), fmt::join(problem.pad_after, ","),
@@ -194,7 +195,7 @@ std::vector<CudnnEngine> EnginesFor(const CudnnProblem& problem, const CudnnTarg
     const Descriptor engine = GetDescriptors(configuration, CUDNN_ATTR_ENGINECFG_ENGINE,
                                              CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)
                                   .at(0);
-    if (!HasAcceptableNumerics(engine, tensor_cores)) continue;
+    if (!HasAcceptableNumerics(engine, tensor_cores, problem.deterministic)) continue;
     std::string name = NameOf(engine, configuration);
     if (std::ranges::count(engines, name, &CudnnEngine::name) > 0) continue;
     int64_t bytes = 0;

@@ -34,9 +34,9 @@ struct CudnnEngine {
 // One line with all that the choice of an engine depends on.
 std::string ToString(const CudnnProblem& problem);
 
-// The engines that are deterministic and keep the precision of their inputs, the most promising
-// first. Empty if cuDNN does not support the problem, and then `refusal` gets what it said, if
-// anything. Throws ExternalError if the problem is malformed.
+// The engines that are as deterministic as asked and keep the precision of their inputs, the most
+// promising first. Empty if cuDNN does not support the problem, and then `refusal` gets what it
+// said, if anything. Throws ExternalError if the problem is malformed.
 std::vector<CudnnEngine> EnginesFor(const CudnnProblem& problem, const CudnnTarget& target,
                                     std::string* refusal = nullptr);
 

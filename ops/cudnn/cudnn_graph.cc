@@ -1,5 +1,5 @@
 // The frontend is used only to build a problem's graph from the library's operations. Its calls
-// that choose and run engines would make the module import NVRTC, hide why an engine failed, and
+// that choose and run engines would hide why an engine failed, and
 // build a variant pack at every launch.
 #include "ops/cudnn/cudnn_graph.h"
 
@@ -153,7 +153,7 @@ class GraphBuilder : public fe::graph::Graph {
     fe::graph::SDPA_backward_attributes attributes;
     attributes.set_attn_scale(scale)
         .set_causal_mask(problem_.causal)
-        .set_deterministic_algorithm(true);
+        .set_deterministic_algorithm(problem_.deterministic);
     const auto [q, k, v] =
         sdpa_backward(In(kQ), In(kK), In(kV), In(kOut), In(kOutGrad), In(kLogSumExp), attributes);
     Out(q, kQGrad);

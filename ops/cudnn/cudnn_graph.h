@@ -39,6 +39,8 @@ struct CudnnProblem {
   // For the height and the width of a convolution. Its groups follow from the channels.
   std::vector<int64_t> pad_before, pad_after, stride, dilation;
   bool causal = false;
+  // Whether an engine must give the same bits in every run.
+  bool deterministic = true;
 
   bool is_attention() const { return kind == Kind::kAttention || kind == Kind::kAttentionGradient; }
 };

@@ -9,6 +9,7 @@ namespace shakedown {
 
 void DefineBinary(OpRegistry& ops);
 void DefineActivations(OpRegistry& ops);
+void DefineGatedActivation(OpRegistry& ops);
 void DefineScale(OpRegistry& ops);
 void DefineSum(OpRegistry& ops);
 void DefineCast(OpRegistry& ops);
@@ -23,7 +24,7 @@ void AddCastCpu(KernelRegistry& kernels);
 // The first kernel that supports an op wins, so the vectorised arithmetic comes before the general.
 inline Family ElementwiseFamily() {
   return {
-      {DefineBinary, DefineActivations, DefineScale, DefineSum, DefineCast},
+      {DefineBinary, DefineActivations, DefineGatedActivation, DefineScale, DefineSum, DefineCast},
       {AddFloatArithmeticCpu, AddBinaryCpu, AddActivationsCpu, AddScaleCpu, AddSumCpu, AddCastCpu}};
 }
 

@@ -212,8 +212,34 @@ struct WholeQuotient {
   int64_t items;
 };
 
+// It serves --no_fusion. A fused loop runs the op otherwise.
+template <typename Target, typename Number>
+struct GatedValue {
+  explicit GatedValue(const Binding& op)
+      : x(op, "X"),
+        y(op, "Y"),
+        out(op, "Out"),
+        is_silu(op.String("activation") == "silu"),
+        is_exact(op.String("activation") == "gelu"),
+        items(op.Size("X")) {}
+
+  DEVICE_FUNCTION void operator()(int64_t i) const {
+    const double a = x[i];
+    const double gate = is_silu ? 1 / (1 + exp(-a))
+                        : is_exact
+                            ? (1 + erf(a * 0.7071067811865476)) / 2
+                            : (1 + tanh(0.7978845608028654 * (a + 0.044715 * a * a * a))) / 2;
+    out.Set(i, a * gate * y[i]);
+  }
+
+  TensorAs<Target, Number> x, y, out;
+  bool is_silu, is_exact;
+  int64_t items;
+};
+
 template <typename Target>
 void AddElementwiseReferenceKernels(KernelRegistry& kernels) {
+  kernels.Add("gated_activation", PlainReferenceKernel<Target, GatedValue>());
   for (int kind = 0; kind < std::ssize(RareFunction::kNames); ++kind) {
     const std::string name = RareFunction::kNames[kind];
     kernels.Add(name, PlainReferenceKernel<Target, RareValue>());

@@ -1,4 +1,4 @@
-// Registers the matmul ops: matmul_v2, matmul, bmm and mul.
+// Registers the matmul ops: matmul_v2, matmul, bmm, mul and fused_matmul.
 
 #pragma once
 

@@ -45,7 +45,9 @@ struct Tile {
   int64_t c_stride;
   int64_t columns;
   float alpha;
-  bool accumulate;
+  // Null if nothing is added.
+  const float* addend;
+  int64_t addend_stride;
 };
 
 template <bool InPairs>
@@ -90,14 +92,17 @@ HWY_NOINLINE void MultiplyTile(const Tile& tile) {
   }
 
   const Vec alpha = Splat(tile.alpha);
-  const bool accumulate = tile.accumulate;
+  const float* const addend = tile.addend;
+  const int64_t addend_stride = tile.addend_stride;
   float* const c = tile.c;
   const int64_t c_stride = tile.c_stride;
   const auto finish = [&](auto last_vector) SIMD_LAMBDA {
 #pragma GCC unroll 8
     for (int row = 0; row < Rows; ++row) {
       const auto store = [&, out = c + row * c_stride](auto at, Vec sum) SIMD_LAMBDA {
-        at.Store(hn::MulAdd(sum, alpha, accumulate ? at.Load(out) : Splat(0)), out);
+        at.Store(hn::MulAdd(sum, alpha,
+                            addend != nullptr ? at.Load(addend + row * addend_stride) : Splat(0)),
+                 out);
       };
 #pragma GCC unroll 4
       for (int v = 0; v + 1 < Vectors; ++v) store(WholeLanes{v * kLanes}, sums[row][v]);
@@ -208,13 +213,14 @@ void MultiplyBlock(const Gemm& block, const float* packed_b) {
             .depth = block.k,
             .c_stride = block.c_stride,
             .alpha = block.alpha,
-            .accumulate = block.accumulate};
+            .addend_stride = block.addend.stride};
   for (int64_t row = 0; row < block.m; row += kTileRows) {
     const int64_t rows = std::min<int64_t>(kTileRows, block.m - row);
     tile.a = block.a.data + row * (packed ? block.k : block.a.stride);
     for (int64_t column = 0; column < block.n; column += kTileColumns) {
       tile.b = packed_b + column * block.k;
       tile.c = block.c + row * block.c_stride + column;
+      tile.addend = block.addend.data == nullptr ? nullptr : block.addend.At(row, column);
       tile.columns = std::min(kTileColumns, block.n - column);
       by_size[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes](tile);
     }
@@ -242,6 +248,10 @@ int64_t ScratchFloats(int64_t m, int64_t n, int64_t k) {
   return PackedBFloats(n, k) + RoundUp(packed_a, 16);
 }
 
+Matrix AddendFrom(const Gemm& gemm, int64_t row, int64_t column) {
+  return gemm.addend.data == nullptr ? Matrix() : gemm.addend.From(row, column);
+}
+
 void Serial(const Gemm& gemm, float* scratch) {
   float* const packed_a = scratch + PackedBFloats(gemm.n, gemm.k);
   const int64_t rows = EvenBlock(gemm.m, kBlockRows, kTileRows);
@@ -252,7 +262,6 @@ void Serial(const Gemm& gemm, float* scratch) {
     block.m = std::min(rows, gemm.m - row);
     for (int64_t i = 0; i < gemm.k; i += depth) {
       block.k = std::min(depth, gemm.k - i);
-      block.accumulate = gemm.accumulate || i > 0;
       block.then = i + depth < gemm.k ? nullptr : gemm.then;
       block.a = gemm.a.From(row, i);
       if (gemm.a.transposed) {
@@ -262,6 +271,8 @@ void Serial(const Gemm& gemm, float* scratch) {
       for (int64_t column = 0; column < gemm.n; column += columns) {
         block.n = std::min(columns, gemm.n - column);
         block.c = gemm.c + row * gemm.c_stride + column;
+        block.addend = gemm.accumulate || i > 0 ? Matrix{block.c, gemm.c_stride}
+                                                : AddendFrom(gemm, row, column);
         (gemm.b.transposed ? PackTransposedB : PackB)(gemm.b.From(i, column), block.k, block.n,
                                                       scratch);
         MultiplyBlock(block, scratch);
@@ -309,6 +320,7 @@ void Parallel(const Gemm& gemm, float* scratch) {
       part.a = gemm.a.From(row, 0);
       part.b = gemm.b.From(0, column);
       part.c = gemm.c + row * gemm.c_stride + column;
+      part.addend = AddendFrom(gemm, row, column);
       Serial(part, scratch + ThreadIndex() * ScratchFloats(gemm.m, gemm.n, gemm.k));
     }
   });

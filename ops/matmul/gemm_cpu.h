@@ -37,6 +37,8 @@ struct Gemm {
   // Each float of a and b stands for two bf16 numbers that are neighbours along k, and k counts
   // those pairs. It needs HasBFloat16Gemm().
   bool in_pairs = false;
+  // If given, it is added in place of the old c, and may be c. A stride of 0 repeats one row.
+  Matrix addend;
   // An optional epilogue, which is called on each finished range of c, counted from `origin`.
   const RangeWork* then = nullptr;
   const float* origin = nullptr;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/half_float.h"
 #include "ops/common/broadcast.h"
 #include "ops/matmul/family.h"
 
@@ -26,6 +27,23 @@ void Infer(Inference& op) {
   op.RequireFloat("X");
   op.RequireType("Y", {op.Type("X").dtype, op.Dims("Y")});
   op.Set("Out", {op.Type("X").dtype, MatmulShape::Of(op).out});
+}
+
+void InferFused(Inference& op) {
+  op.RequireFloat("X");
+  op.RequireType("Y", {op.Type("X").dtype, op.Dims("Y")});
+  Require(IsOneGemm(op), "it takes only two matrices");
+  const MatmulShape shape = MatmulShape::Of(op);
+  const Shape& given = op.IntList("shape");
+  const TensorType out{op.Bool("fp32_out") ? DType::kFloat32 : op.Type("X").dtype,
+                       given.empty() ? shape.out : given};
+  Require(out.elements() == Elements(shape.out), "shape {} does not fit {}", ToString(given),
+          ToString(shape.out));
+  Require(!op.Has("Bias") || (!op.Has("Addend") && out.dtype == op.Type("X").dtype),
+          "a Bias goes with neither an Addend nor fp32_out");
+  op.RequireType("Bias", {out.dtype, {shape.n}});
+  op.RequireType("Addend", out);
+  op.Set("Out", out);
 }
 
 void Gradient(GradientBuilder& g) {
@@ -144,7 +162,40 @@ Shape MatmulShape::BatchOf(const Shape& operand) const {
   return PadShape({operand.begin(), operand.end() - 2}, static_cast<int>(batch.size()));
 }
 
+MatmulShape MatmulShape::AlignedFor(DType dtype) const {
+  MatmulShape padded = *this;
+  if (!IsHalfPrecision(dtype)) return padded;
+  constexpr int64_t kPack = 8;
+  padded.n = RoundUp(n, kPack);
+  if (transpose_x) padded.m = RoundUp(m, kPack);
+  if (!transpose_x || transpose_y) padded.k = RoundUp(k, kPack);
+  padded.x.end()[transpose_x ? -1 : -2] = padded.m;
+  padded.x.end()[transpose_x ? -2 : -1] = padded.y.end()[transpose_y ? -1 : -2] = padded.k;
+  padded.y.end()[transpose_y ? -2 : -1] = padded.n;
+  return padded;
+}
+
+bool IsOneGemm(const OpView& op) {
+  if (!op.Is(Trait::kContraction) || !op.Has("X") || !op.Has("Y") || op.Rank("X") < 2 ||
+      op.Rank("Y") != 2 || AccumulationType(op.Type("X").dtype) != DType::kFloat32)
+    return false;
+  const MatmulShape shape = MatmulShape::Of(op);
+  return shape.batch.empty() && shape.alpha == 1 && shape.x.back() == op.Dims("X").back();
+}
+
 void DefineMatmul(OpRegistry& ops) {
+  // Out = X Y + Bias, or X Y + Addend, under any `shape` of its size. With `fp32_out` the sums of a
+  // half-precision matmul are not rounded. Fusion makes it, once gradients and shards are settled.
+  OpDef fused = Matmul(
+      "fused_matmul",
+      {{"trans_x", false}, {"trans_y", false}, {"fp32_out", false}, {"shape", Ints()}}, nullptr);
+  fused.inputs = {"X", "Y", Slot("Bias").Optional(), Slot("Addend").Optional()};
+  fused.fixed.clear();
+  fused.infer = InferFused;
+  fused.gradient = {};
+  fused.overwrites = {{"Out", "Addend"}};
+  ops.Add(fused);
+
   OpDef matmul = Matmul("matmul_v2", {{"trans_x", false}, {"trans_y", false}}, MatmulSharding);
   matmul.older_names = {"bmm"};
   ops.Add(matmul);

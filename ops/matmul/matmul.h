@@ -28,6 +28,13 @@ struct MatmulShape {
 
   // An operand's batch dimensions, padded to the rank of `batch`.
   Shape BatchOf(const Shape& operand) const;
+  // With the sizes padded that keep a row of a half-precision matrix from being whole 16-byte
+  // packs. `out` stays as it is.
+  MatmulShape AlignedFor(DType dtype) const;
 };
+
+// Whether the op is a matmul of two plain matrices, the first of which may be a stack of rows. Only
+// such an op can become a fused_matmul.
+bool IsOneGemm(const OpView& op);
 
 }  // namespace shakedown

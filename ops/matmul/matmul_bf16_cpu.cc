@@ -3,6 +3,7 @@
 #include "ops/matmul/gemm_cpu.h"
 #include "ops/matmul/matmul.h"
 #include "runtime/cpu/half_conversions.h"
+#include "runtime/cpu/upcast_kernels.h"
 #include "runtime/parallel.h"
 
 namespace shakedown {
@@ -15,6 +16,7 @@ bool TakesPairs(const OpView& op) {
 }
 
 int64_t RoomAsFloats(const OpView& op, const char* slot) {
+  if (!op.Has(slot) || op.Type(slot).dtype == DType::kFloat32) return 0;
   return RoundUp(op.Size(slot) * int64_t{sizeof(float)}, kArenaAlignment);
 }
 
@@ -22,6 +24,7 @@ int64_t RoomAsFloats(const OpView& op, const char* slot) {
 int64_t PairsWorkspace(const OpView& op) {
   const MatmulShape shape = MatmulShape::Of(op);
   return RoomAsFloats(op, "X") + RoomAsFloats(op, "Y") + RoomAsFloats(op, "Out") +
+         RoomAsFloats(op, "Bias") + RoomAsFloats(op, "Addend") +
          ThreadCount() * GemmScratchFloats(shape.m, shape.n, shape.k) * int64_t{sizeof(float)};
 }
 
@@ -52,21 +55,28 @@ Launch BindPairGemm(const Binding& op) {
         BindPairing(op.Data<uint16_t>(slot), reinterpret_cast<uint32_t*>(room), shape.k, other));
     return Matrix{room, other, transposed};
   };
+  const bool rounds = op.Type("Out").dtype != DType::kFloat32;
+  const char* const added = op.Has("Bias") ? "Bias" : "Addend";
+  float* const addend = rounds && op.Has(added) ? take(added) : op.Data(added);
+  if (rounds && op.Has(added))
+    launches.push_back(
+        BindConversion(DType::kBFloat16, op.Data<uint16_t>(added), addend, op.Size(added), false));
   const Gemm gemm{.m = shape.m,
                   .n = shape.n,
                   .k = shape.k / 2,
                   .a = operand("X", !shape.transpose_x, shape.m, shape.transpose_x),
                   .b = operand("Y", shape.transpose_y, shape.n, shape.transpose_y),
-                  .c = take("Out"),
+                  .c = rounds ? take("Out") : op.Data("Out"),
                   .c_stride = shape.n,
                   .alpha = shape.alpha,
-                  .in_pairs = true};
+                  .in_pairs = true,
+                  .addend = {addend, op.Has("Bias") ? 0 : shape.n}};
   const RangeWork half = [sums = gemm.c, out = op.Data<uint16_t>("Out")](int64_t begin,
                                                                          int64_t end) {
     DowncastRange(DType::kBFloat16, sums + begin, out + begin, end - begin);
   };
-  launches.emplace_back([gemm, half, scratch = reinterpret_cast<float*>(free)] {
-    ParallelGemm(gemm.Then(&half, gemm.c), scratch);
+  launches.emplace_back([gemm, half, rounds, scratch = reinterpret_cast<float*>(free)] {
+    ParallelGemm(gemm.Then(rounds ? &half : nullptr, gemm.c), scratch);
   });
   return InSequence(std::move(launches));
 }
@@ -74,7 +84,7 @@ Launch BindPairGemm(const Binding& op) {
 }  // namespace
 
 void AddMatmulBFloat16Cpu(KernelRegistry& kernels) {
-  for (const char* name : {"matmul_v2", "matmul", "mul"}) {
+  for (const char* name : {"matmul_v2", "matmul", "mul", "fused_matmul"}) {
     kernels.Add(name, {BindPairGemm, TakesPairs, PairsWorkspace});
   }
 }

@@ -13,14 +13,16 @@ int64_t WorkspaceBytes(const OpView& op) {
 
 Launch BindMatmul(const Binding& op) {
   const MatmulShape shape = MatmulShape::Of(op);
-  const Gemm first{.m = shape.m,
-                   .n = shape.n,
-                   .k = shape.k,
-                   .a = {op.Data("X"), shape.x.back(), shape.transpose_x},
-                   .b = {op.Data("Y"), shape.y.back(), shape.transpose_y},
-                   .c = op.Data("Out"),
-                   .c_stride = shape.n,
-                   .alpha = shape.alpha};
+  const Gemm first{
+      .m = shape.m,
+      .n = shape.n,
+      .k = shape.k,
+      .a = {op.Data("X"), shape.x.back(), shape.transpose_x},
+      .b = {op.Data("Y"), shape.y.back(), shape.transpose_y},
+      .c = op.Data("Out"),
+      .c_stride = shape.n,
+      .alpha = shape.alpha,
+      .addend = op.Has("Bias") ? Matrix{op.Data("Bias")} : Matrix{op.Data("Addend"), shape.n}};
   const auto gemm_at = [first, batch = shape.batch, x = StridesOf(shape.BatchOf(shape.x)),
                         y = StridesOf(shape.BatchOf(shape.y))](int64_t index) {
     Gemm gemm = first;
@@ -52,7 +54,7 @@ Launch BindMatmul(const Binding& op) {
 }  // namespace
 
 void AddMatmulCpu(KernelRegistry& kernels) {
-  for (const char* name : {"matmul_v2", "matmul", "mul"}) {
+  for (const char* name : {"matmul_v2", "matmul", "mul", "fused_matmul"}) {
     kernels.Add(name, {BindMatmul, AllFloat32, WorkspaceBytes});
   }
 }

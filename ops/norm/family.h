@@ -1,4 +1,4 @@
-// Registers layer_norm and batch_norm.
+// Registers layer_norm, rms_norm and batch_norm.
 
 #pragma once
 
@@ -7,13 +7,14 @@
 namespace shakedown {
 
 void DefineLayerNorm(OpRegistry& ops);
+void DefineRmsNorm(OpRegistry& ops);
 void DefineBatchNorm(OpRegistry& ops);
 
 void AddLayerNormCpu(KernelRegistry& kernels);
 void AddBatchNormCpu(KernelRegistry& kernels);
 
 inline Family NormFamily() {
-  return {{DefineLayerNorm, DefineBatchNorm}, {AddLayerNormCpu, AddBatchNormCpu}};
+  return {{DefineLayerNorm, DefineRmsNorm, DefineBatchNorm}, {AddLayerNormCpu, AddBatchNormCpu}};
 }
 
 namespace cuda {

@@ -26,12 +26,12 @@ struct Updated {
 Launch BindAdam(const Binding& op) {
   const bool decays = op.def().name == "adamw" && op.Bool("with_decay");
   const float decay = decays ? op.Float("coeff") : 0;
-  return UnlessSkipped(op, [=, size = op.Size("Param"), rate = op.Data("LearningRate"),
-                            grad = op.Data("Grad"), beta1 = op.Float("beta1"),
-                            beta2 = op.Float("beta2"), epsilon = op.Float("epsilon"),
-                            param = Updated(op, "Param"), first = Updated(op, "Moment1"),
-                            second = Updated(op, "Moment2"), power1 = Updated(op, "Beta1Pow"),
-                            power2 = Updated(op, "Beta2Pow")] {
+  return CompleteUpdate(op, [=, size = op.Size("Param"), rate = op.Data("LearningRate"),
+                             grad = op.Data("Grad"), beta1 = op.Float("beta1"),
+                             beta2 = op.Float("beta2"), epsilon = op.Float("epsilon"),
+                             param = Updated(op, "Param"), first = Updated(op, "Moment1"),
+                             second = Updated(op, "Moment2"), power1 = Updated(op, "Beta1Pow"),
+                             power2 = Updated(op, "Beta2Pow")] {
     const float root = std::sqrt(1 - *power2.in);
     const float step = *rate * root / (1 - *power1.in);
     const float kept = 1 - *rate * decay;
@@ -50,8 +50,8 @@ Launch BindAdam(const Binding& op) {
 }
 
 void AddKernels(KernelRegistry& kernels) {
-  kernels.Add("adam", {BindAdam, AllFloat32});
-  kernels.Add("adamw", {BindAdam, AllFloat32});
+  kernels.Add("adam", {BindAdam, UpdatesInFp32});
+  kernels.Add("adamw", {BindAdam, UpdatesInFp32});
 }
 
 }  // namespace

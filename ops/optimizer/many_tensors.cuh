@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "ops/optimizer/optimizer.h"
 #include "runtime/cuda/packs.cuh"
 
 namespace shakedown::cuda {
@@ -31,16 +32,33 @@ struct Updated {
   T* out;
 };
 
+// Where an op keeps its parameter in half precision too; null if it does not.
+struct HalfCopy {
+  void* data;
+  bool is_bf16;
+
+  // The thread has just written these elements, so they come from its cache.
+  template <int N, typename T>
+  __device__ void Write(At<N> at, const T* parameter) const {
+    if (data == nullptr) return;
+    const auto weights = at.Load(parameter);
+    if (is_bf16)
+      return at.Store(static_cast<__nv_bfloat16*>(data), [&](int i) { return weights[i]; });
+    at.Store(static_cast<__half*>(data), [&](int i) { return weights[i]; });
+  }
+};
+
 // It travels as the kernel's argument, so it needs no device memory of its own.
 template <typename Update>
 struct UpdateTable {
-  static constexpr int kMost = 4000 / (sizeof(Update) + sizeof(int));
+  static constexpr int kMost = kUpdatesInOneLaunch;
   static constexpr int64_t kBlockElements = 4 * kThreads * Update::kCount;
 
   int count = 0;
   // The blocks of update i are [first_blocks[i], first_blocks[i + 1]).
   int first_blocks[kMost + 1] = {};
   Update updates[kMost];
+  HalfCopy halves[kMost];
 };
 
 template <typename Update>
@@ -55,7 +73,11 @@ struct UpdateMany : UpdateTable<Update> {
     const int64_t end = std::min(begin + this->kBlockElements, update.size);
     const int64_t packed_end = end / kCount * kCount;
 
-    const auto each = [&](const auto& apply) {
+    const auto each = [&](const auto& write) {
+      const auto apply = [&](auto at) {
+        write(at);
+        if constexpr (kCount == kPack<float>) this->halves[index].Write(at, update.param.out);
+      };
       for (int64_t i = begin + threadIdx.x * kCount; i < packed_end; i += kThreads * kCount)
         apply(At<kCount>{i});
       if (packed_end + threadIdx.x < end) apply(At<1>{packed_end + threadIdx.x});
@@ -80,6 +102,9 @@ Launch BindUpdates(std::span<const Binding> ops) {
   UpdateTable<Update> table{};
   for (const Binding& op : ops) {
     table.updates[table.count] = Update(op);
+    if (op.Has("HalfParamOut"))
+      table.halves[table.count] = {op.Data("HalfParamOut"),
+                                   op.Type("HalfParamOut").dtype == DType::kBFloat16};
     const int64_t blocks = CeilDiv(op.Size("Param"), table.kBlockElements);
     table.first_blocks[table.count + 1] = table.first_blocks[table.count] + blocks;
     ++table.count;

@@ -2,6 +2,7 @@
 
 #include "graph/half_float.h"
 #include "graph/op_view.h"
+#include "runtime/cpu/upcast_kernels.h"
 
 namespace shakedown {
 
@@ -35,6 +36,8 @@ OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scal
   }
 
   def.inputs.push_back(Slot("SkipUpdate").Optional());
+  def.inputs.push_back(Slot("HalfParam").Optional().ShapeOnly());
+  def.outputs.push_back(Slot("HalfParamOut").Optional());
   def.infer = [=](Inference& op) {
     for (const char* slot : {"Param", "LearningRate"}) op.RequireFloat(slot);
     op.RequireSize("LearningRate", 1);
@@ -49,10 +52,23 @@ OpDef OptimizerDef(std::string name, const Strings& moments, const Strings& scal
       op.RequireSize(scalar, 1);
     }
     for (const std::string& slot : updated) op.Set(slot + "Out", op.Type(slot));
+    if (!op.Has("HalfParam")) return;
+    Require(IsHalfPrecision(op.Type("HalfParam").dtype), "HalfParam must be in half precision");
+    op.RequireType("Param", {DType::kFloat32, op.Dims("HalfParam")});
+    op.Set("HalfParamOut", op.Type("HalfParam"));
   };
   def.sharding = [=](const OpView& op) { return ElementwiseSharding(op, like_param); };
   return def;
 }
+
+bool UpdatesInFp32(const OpView& op) {
+  return std::ranges::all_of(DataInputs(op.op()), [&](ValueId input) {
+    const DType dtype = op.program().type(input).dtype;
+    return dtype == DType::kFloat32 || dtype == DType::kBool;
+  });
+}
+
+namespace {
 
 Launch UnlessSkipped(const Binding& op, Launch update) {
   if (!op.Has("SkipUpdate")) return update;
@@ -63,6 +79,17 @@ Launch UnlessSkipped(const Binding& op, Launch update) {
   }
   return [skips = op.Data<bool>("SkipUpdate"), update = std::move(update),
           keep = InSequence(std::move(copies))] { *skips ? keep() : update(); };
+}
+
+}  // namespace
+
+Launch CompleteUpdate(const Binding& op, Launch update) {
+  update = UnlessSkipped(op, std::move(update));
+  if (!op.Has("HalfParamOut")) return update;
+  return InSequence(
+      {std::move(update),
+       BindConversion(op.Type("HalfParamOut").dtype, op.Data<uint16_t>("HalfParamOut"),
+                      op.Data("ParamOut"), op.Size("Param"), true)});
 }
 
 }  // namespace shakedown

@@ -12,7 +12,7 @@ namespace shakedown::HWY_NAMESPACE {
 namespace {
 
 Launch BindSgd(const Binding& op) {
-  return UnlessSkipped(
+  return CompleteUpdate(
       op, [size = op.Size("Param"), rate = op.Data("LearningRate"), grad = op.Data("Grad"),
            param = op.Data("Param"), out = op.Data("ParamOut")] {
         ParallelVectors(size, 1, [=, step = *rate](auto at) SIMD_LAMBDA {
@@ -23,7 +23,7 @@ Launch BindSgd(const Binding& op) {
 
 Launch BindMomentum(const Binding& op) {
   const bool decays = !op.String("regularization_method").empty();
-  return UnlessSkipped(
+  return CompleteUpdate(
       op,
       [size = op.Size("Param"), rate = op.Data("LearningRate"), mu = op.Float("mu"),
        decay = decays ? op.Float("regularization_coeff") : 0, nesterov = op.Bool("use_nesterov"),
@@ -41,8 +41,8 @@ Launch BindMomentum(const Binding& op) {
 }
 
 void AddKernels(KernelRegistry& kernels) {
-  kernels.Add("sgd", {BindSgd, AllFloat32});
-  kernels.Add("momentum", {BindMomentum, AllFloat32});
+  kernels.Add("sgd", {BindSgd, UpdatesInFp32});
+  kernels.Add("momentum", {BindMomentum, UpdatesInFp32});
 }
 
 }  // namespace

@@ -8,13 +8,14 @@ namespace shakedown {
 
 void DefineSoftmax(OpRegistry& ops);
 void DefineCrossEntropy(OpRegistry& ops);
+void DefineEntropyWithGradient(OpRegistry& ops);
 
 void AddSoftmaxCpu(KernelRegistry& kernels);
 void AddCrossEntropyCpu(KernelRegistry& kernels);
 void AddSplitCrossEntropyCpu(KernelRegistry& kernels);
 
 inline Family SoftmaxFamily() {
-  return {{DefineSoftmax, DefineCrossEntropy},
+  return {{DefineSoftmax, DefineCrossEntropy, DefineEntropyWithGradient},
           {AddSoftmaxCpu, AddCrossEntropyCpu, AddSplitCrossEntropyCpu}};
 }
 

@@ -46,15 +46,6 @@ struct Fp32Op {
   int64_t bytes = 0;
 };
 
-Launch BindConversion(DType dtype, uint16_t* half, float* fp32, int64_t size, bool downcasts) {
-  return [=] {
-    ParallelFor(size, kParallelGrain, [=](int64_t begin, int64_t end) {
-      downcasts ? DowncastRange(dtype, fp32 + begin, half + begin, end - begin)
-                : UpcastRange(dtype, half + begin, fp32 + begin, end - begin);
-    });
-  };
-}
-
 Launch BindUpcast(const Binding& half, const KernelRegistry& kernels) {
   const Fp32Op fp32(half);
   Binding::Environment environment = half.environment();
@@ -93,6 +84,15 @@ Launch BindCast(const Binding& op) {
 }
 
 }  // namespace
+
+Launch BindConversion(DType dtype, uint16_t* half, float* fp32, int64_t size, bool downcasts) {
+  return [=] {
+    ParallelFor(size, kParallelGrain, [=](int64_t begin, int64_t end) {
+      downcasts ? DowncastRange(dtype, fp32 + begin, half + begin, end - begin)
+                : UpcastRange(dtype, half + begin, fp32 + begin, end - begin);
+    });
+  };
+}
 
 void AddUpcastKernels(KernelRegistry& kernels) {
   const auto fp32 = std::make_shared<const KernelRegistry>(kernels);

@@ -10,4 +10,8 @@ namespace shakedown {
 
 void AddUpcastKernels(KernelRegistry& kernels);
 
+// Converts `size` elements from `half` to `fp32` on all threads, or if it `downcasts`, the other
+// way.
+Launch BindConversion(DType dtype, uint16_t* half, float* fp32, int64_t size, bool downcasts);
+
 }  // namespace shakedown

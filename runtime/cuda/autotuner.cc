@@ -4,23 +4,13 @@
 #include <cstdlib>
 
 #include "graph/half_float.h"
+#include "runtime/cuda/cache_folder.h"
 #include "runtime/random.h"
 
 namespace shakedown::cuda {
 namespace {
 
 constexpr int kChoiceVersion = 2;
-
-fs::path CacheFolder() {
-  const auto variable = [](const char* name) {
-    const char* const value = std::getenv(name);
-    return fs::path(value == nullptr ? "" : value);
-  };
-  const fs::path cache = variable("XDG_CACHE_HOME");
-  if (cache.is_absolute()) return cache / "shakedown/algorithms";
-  const fs::path home = variable("HOME");
-  return home.is_absolute() ? home / ".cache/shakedown/algorithms" : fs::path();
-}
 
 // A GPU draws less power and clocks higher on zeros, which favors other kernels than data does.
 void FillWithNoise(Gpu& gpu, std::byte* data, const TensorType& type) {
@@ -37,7 +27,7 @@ void FillWithNoise(Gpu& gpu, std::byte* data, const TensorType& type) {
 
 }  // namespace
 
-Autotuner::Autotuner(Gpu& gpu) : gpu_(gpu), folder_(CacheFolder()) {}
+Autotuner::Autotuner(Gpu& gpu) : gpu_(gpu), folder_(CacheFolder("algorithms")) {}
 
 std::string Autotuner::Heading(const std::string& problem) const {
   return fmt::format("shakedown algorithm choice {}\n{}\n{}\n", kChoiceVersion, gpu_.Description(),

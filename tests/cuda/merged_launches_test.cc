@@ -6,6 +6,7 @@
 #include "ops/backend.h"
 #include "runtime/executor.h"
 #include "tests/support/emulated_gpu.h"
+#include "tests/support/random_loops.h"
 #include "tests/support/random_program.h"
 #include "tests/support/runner.h"
 #include "tuner/doctor/row_runs.h"
@@ -40,6 +41,7 @@ FedProgram LinearWithGelu(DType dtype, const char* approximate, const char* outp
       matmul_v2(X=%x, Y=%w) -> (Out=%product)  elementwise_add(X=%product, Y=%b) -> (Out=%sum)
       gelu(X=%sum) {{approximate={1}}} -> (Out=%active)  output [{2}])",
                                    Name(dtype), approximate, outputs))};
+  FuseMatmuls(row.program, Ops(), {});
   for (const ValueId feed : row.program.feeds)
     row.feeds.push_back(RandomTensor(row.program.type(feed), feed));
   return row;
@@ -103,8 +105,8 @@ TEST_F(EmulatedSteps, ARefusedEpilogueIsAFallback) {
       "");
   EXPECT_EQ(gpu.device->Fallbacks(),
             (std::vector<Fallback>{
-                {"elementwise_add", "cuBLASLt",
-                 "it has no algorithm with this epilogue for bf16[3,5,24] times bf16[24,16]"}}));
+                {"fused_matmul", "cuBLASLt",
+                 "it has no algorithm with a bias for bf16[3,5,24] times bf16[24,16]"}}));
 }
 
 // A feed that is never written still holds what the algorithms were timed on.

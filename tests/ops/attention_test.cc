@@ -14,25 +14,27 @@ std::vector<double> PlainAttention(const Tensors& qkv, bool causal,
   const int64_t heads = shape[2];
   const int64_t width = shape[3];
   const int64_t keys = qkv[1].type.shape[1];
+  const int64_t key_heads = qkv[1].type.shape[2];
   const std::vector<double> q = Numbers(qkv[0]);
   const std::vector<double> k = Numbers(qkv[1]);
   const std::vector<double> v = Numbers(qkv[2]);
   std::vector<double> out(q.size());
   for (int64_t row = 0; row < shape[0] * heads * queries; ++row) {
     const int64_t sample = row / queries / heads;
-    const auto at = [&](int64_t positions, int64_t position) {
-      return ((sample * positions + position) * heads + row / queries % heads) * width;
+    const int64_t head = row / queries % heads;
+    const auto at = [&](int64_t key) {
+      return ((sample * keys + key) * key_heads + head / (heads / key_heads)) * width;
     };
-    const int64_t query = at(queries, row % queries);
+    const int64_t query = ((sample * queries + row % queries) * heads + head) * width;
     std::vector<double> weights(causal ? row % queries + 1 : keys);
     double total = 0;
     for (int64_t key = 0; key < std::ssize(weights); ++key) {
-      for (int64_t i = 0; i < width; ++i) weights[key] += q[query + i] * k[at(keys, key) + i];
+      for (int64_t i = 0; i < width; ++i) weights[key] += q[query + i] * k[at(key) + i];
       total += weights[key] = std::exp(weights[key] / std::sqrt(width));
     }
     for (int64_t key = 0; key < std::ssize(weights); ++key) {
       for (int64_t i = 0; i < width; ++i) {
-        out[query + i] += weights[key] / total * kept[row * keys + key] * v[at(keys, key) + i];
+        out[query + i] += weights[key] / total * kept[row * keys + key] * v[at(key) + i];
       }
     }
   }

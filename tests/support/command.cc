@@ -17,6 +17,7 @@
 #include "tests/support/plan_checker.h"
 #include "tests/support/runner.h"
 #include "tuner/import/load_context.h"
+#include "tuner/trial/fused_step.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
@@ -137,10 +138,11 @@ void CommandTest::Pack(const std::string& out, const std::string& flags) const {
   if (ending.err.find("will not run") != std::string::npos) return;
   // The first and the last stage.
   for (const int rank : std::set{0, CountContexts(Path(out)) - 1}) {
-    LoadedTrial trial = LoadTrial(LoadContext(Path(out) / ContextFileName(rank)), Path(out), Ops());
-    EXPECT_EQ(
-        FaultInPlan(PlanExecution(std::move(trial.startup), std::move(trial.main), Kernels())), "")
-        << flags;
+    const TrialContext context = LoadContext(Path(out) / ContextFileName(rank));
+    const LoadedTrial trial = LoadTrial(context, Path(out), Ops());
+    for (const Program& step :
+         {trial.main, FusedProgram(trial.stored_main, Ops()).Step(context.schedule)})
+      EXPECT_EQ(FaultInPlan(PlanExecution(trial.startup, step, Kernels())), "") << flags;
   }
 }
 

@@ -16,8 +16,8 @@ void EmulatedGpuTest::SetUp() {
   SetVariable("EMULATOR_DEVICES", "8");
   SetVariable("EMULATOR_LOG", Path("calls"));
   // This process has read its library path already, but it reuses what is loaded under a name.
-  for (const char* name :
-       {"libcuda.so.1", "libcudart.so.13", "libcublasLt.so.13", "libcudnn.so.9", "libnccl.so.2"}) {
+  for (const char* name : {"libcuda.so.1", "libcudart.so.13", "libcublasLt.so.13", "libcudnn.so.9",
+                           "libnvrtc.so.13", "libnccl.so.2"}) {
     ASSERT_NE(dlopen((libraries / name).c_str(), RTLD_NOW), nullptr) << dlerror();
   }
   ClearLog();

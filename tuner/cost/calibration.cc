@@ -7,6 +7,7 @@
 #include "base/statistics.h"
 #include "comm/join/join_groups.h"
 #include "ops/backend.h"
+#include "ops/fusion/fusion.h"
 #include "ops/registries.h"
 #include "runtime/executor.h"
 #include "runtime/parallel.h"
@@ -47,6 +48,9 @@ void TimeOps(Hardware& hardware) {
   const OpRegistry ops = WithInterimOps(AllOps());
   const ModelSpec spec{"gpt2", 2, 256, 4, 128, 2048, 0.1, 4};
   RankProgram step = Parallelize(BuildModel(spec, ops), {.clip_norm = 1}, {}, ops).programs[0];
+  FuseLossHeads(step.main, ops, {});
+  FuseMatmuls(step.main, ops, {});
+  FuseLoops(step.main, {});
   const Backend cpu = CpuBackend();
   const ExecutionPlan plan =
       PlanExecution(std::move(step.startup), std::move(step.main), cpu.kernels);

@@ -6,7 +6,6 @@
 
 #include "graph/half_float.h"
 #include "ops/collective/collective.h"
-#include "ops/matmul/matmul.h"
 
 namespace shakedown {
 namespace {
@@ -25,22 +24,13 @@ double SecondsOfCollective(const OpView& op, const GroupMap& groups, const Hardw
                                 members, hardware);
 }
 
-// Of a 16-bit matmul, convolution or attention op. On a GPU, two kinds miss the fast kernels.
+// Of a 16-bit matmul, convolution or attention op.
 double HalfPrecisionFlops(const OpView& op, const Hardware& hardware) {
-  if (hardware.device != "cuda") return hardware.half_precision_flops;
-  if (op.Is(Trait::kAttention)) {
-    // Where cuDNN does not take it, our own kernel does, and that uses no tensor cores.
-    const int64_t width = op.Dims("Q").back();
-    const bool on_cudnn = op.Real("dropout_prob") == 0 && width % 8 == 0 && width <= 256;
-    return on_cudnn ? hardware.half_precision_flops : hardware.fp32_flops;
-  }
-  if (!op.Has("X") || !op.Has("Y")) return hardware.half_precision_flops;
-  // For an odd leading dimension, such as GPT-2's vocabulary, cuBLASLt has only kernels written for
-  // Turing. A published H200 microbenchmark found those 7.0 to 8.3 times slower.
-  constexpr double kMisalignedSlowdown = 7;
-  const MatmulShape shape = MatmulShape::Of(op);
-  const bool odd = (shape.x.back() | shape.y.back() | shape.n) % 2 != 0;
-  return hardware.half_precision_flops / (odd ? kMisalignedSlowdown : 1);
+  if (hardware.device != "cuda" || !op.Is(Trait::kAttention)) return hardware.half_precision_flops;
+  // Where cuDNN does not take it, our own kernel does, and that uses no tensor cores.
+  const int64_t width = op.Dims("Q").back();
+  const bool on_cudnn = op.Real("dropout_prob") == 0 && width % 8 == 0 && width <= 256;
+  return on_cudnn ? hardware.half_precision_flops : hardware.fp32_flops;
 }
 
 }  // namespace

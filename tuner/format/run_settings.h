@@ -51,6 +51,8 @@ struct RunSettings {
   Fetches fetches;
   // Gives every op a launch of its own.
   bool no_fusion = false;
+  // Keeps the gradient of attention on a GPU deterministic, whatever workspace that takes.
+  bool deterministic = false;
   // Seconds to wait for the other ranks before step 0; 0 for `timeout`.
   double setup_timeout = 0;
   // Lets the trial's data and weights be links to files outside its folder.

@@ -60,10 +60,18 @@ ValueId EmbedTokens(ModelBuilder& model, const TransformerSizes& sizes, ValueId 
 ValueId Activate(ModelBuilder& model, Activation activation, ValueId x) {
   Builder& main = model.main();
   if (activation == Activation::kRelu) return main.Emit("relu", {{"X", x}});
-  if (activation == Activation::kSilu) {
-    return main.Emit("elementwise_mul", {{"X", x}, {"Y", main.Emit("sigmoid", {{"X", x}})}});
-  }
+  if (activation == Activation::kSilu) return main.Emit("silu", {{"X", x}});
   return main.Emit("gelu", {{"X", x}}, {{"approximate", activation == Activation::kTanhGelu}});
+}
+
+ValueId ActivateAsGate(ModelBuilder& model, Activation activation, ValueId gate, ValueId x) {
+  if (activation == Activation::kRelu)
+    return model.main().Emit("elementwise_mul",
+                             {{"X", Activate(model, activation, gate)}, {"Y", x}});
+  const char* const name = activation == Activation::kSilu   ? "silu"
+                           : activation == Activation::kGelu ? "gelu"
+                                                             : "gelu_tanh";
+  return model.main().Emit("gated_activation", {{"X", gate}, {"Y", x}}, {{"activation", name}});
 }
 
 ValueId SplitHeads(ModelBuilder& model, const TransformerSizes& sizes, ValueId x) {

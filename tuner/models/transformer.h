@@ -47,6 +47,8 @@ ValueId TokenInput(ModelBuilder& model, const TransformerSizes& sizes, const std
 ValueId EmbedTokens(ModelBuilder& model, const TransformerSizes& sizes, ValueId table, ValueId ids);
 
 ValueId Activate(ModelBuilder& model, Activation activation, ValueId x);
+// activation(gate) * x.
+ValueId ActivateAsGate(ModelBuilder& model, Activation activation, ValueId gate, ValueId x);
 
 // [batch, length, heads * head width] as [batch, length, heads, head width].
 ValueId SplitHeads(ModelBuilder& model, const TransformerSizes& sizes, ValueId x);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <numeric>
 #include "graph/passes/rewriter.h"
 #include "graph/passes/subprogram.h"
 #include "graph/passes/use_def.h"
@@ -15,7 +16,10 @@ namespace {
 ValueId Normalized(Builder& builder, const OpView& op, const Rewriter& rewriter) {
   const Shape& shape = op.Dims("X");
   Ints dims;
-  for (int64_t i = op.Int("begin_norm_axis"); i < op.Rank("X"); ++i) dims.push_back(i);
+  // RMS norm has no mean, and takes the last dimension.
+  const bool centres = op.Has("Mean");
+  for (int64_t i = centres ? op.Int("begin_norm_axis") : op.Rank("X") - 1; i < op.Rank("X"); ++i)
+    dims.push_back(i);
   const auto mean = [&](ValueId x) {
     return builder.Emit("reduce_mean", {{"X", x}}, {{"dim", dims}, {"keep_dim", true}});
   };
@@ -23,7 +27,7 @@ ValueId Normalized(Builder& builder, const OpView& op, const Rewriter& rewriter)
     return builder.Emit(name, {{"X", x}, {"Y", y}});
   };
   const ValueId x = rewriter.Mapped(op.Operand("X"));
-  const ValueId centred = apply("elementwise_sub", x, mean(x));
+  const ValueId centred = centres ? apply("elementwise_sub", x, mean(x)) : x;
   const ValueId spread =
       builder.Emit("scale", {{"X", mean(builder.Emit("square", {{"X", centred}}))}},
                    {{"bias", op.Real("epsilon")}});
@@ -134,12 +138,36 @@ Program DecomposeNorms(const Program& forward, const OpRegistry& registry) {
   return rewriter.Run([&](const Op& op) {
     const OpView view(forward, op);
     const auto is_read = [&](const char* slot) {
-      return !chains.Users(view.Operand(slot)).empty();
+      return view.Has(slot) && !chains.Users(view.Operand(slot)).empty();
     };
     if (!op.Is(Trait::kLayerNorm) || is_read("Mean") || is_read("Variance")) {
       return rewriter.Copy(op);
     }
     rewriter.Replace(view.Operand("Y"), Normalized(rewriter.builder(), view, rewriter));
+  });
+}
+
+Program RepeatKeyHeads(Program forward, const OpRegistry& registry, int64_t shards) {
+  const auto is_short = [&](const Op& op) {
+    const OpView view(forward, op);
+    return op.Is(Trait::kAttention) && view.Dims("K")[2] % shards != 0 &&
+           view.Dims("Q")[2] % shards == 0;
+  };
+  if (std::ranges::none_of(forward.ops, is_short)) return forward;
+  Rewriter rewriter(registry, forward);
+  Builder& builder = rewriter.builder();
+  return rewriter.Run([&](const Op& op) {
+    if (!is_short(op)) return rewriter.Copy(op);
+    rewriter.Copy(op, rewriter.InputsOf(op, [&](const Slot& slot, ValueId old) {
+      ValueId x = rewriter.Mapped(old);
+      if (slot.name != "K" && slot.name != "V") return x;
+      const Shape shape = forward.type(old).shape;
+      const int64_t heads = std::lcm(shape[2], shards);
+      x = builder.Emit("unsqueeze2", {{"X", x}}, {{"axes", Ints{3}}});
+      x = builder.Emit("expand_v2", {{"X", x}},
+                       {{"shape", Ints{-1, -1, -1, heads / shape[2], -1}}});
+      return Reshaped(builder, x, {shape[0], shape[1], heads, shape[3]});
+    }));
   });
 }
 

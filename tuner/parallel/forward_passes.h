@@ -13,6 +13,9 @@ namespace shakedown {
 // Decomposes layer_norm into plain ops, so that it can be sharded by features.
 Program DecomposeNorms(const Program& forward, const OpRegistry& registry);
 
+// Repeats the key and value heads of grouped-query attention until they divide into `shards`.
+Program RepeatKeyHeads(Program forward, const OpRegistry& registry, int64_t shards);
+
 // Splits the program into pipeline stages, balanced by cost, and gives each op that depends on a
 // parameter its stage. A stage reads parameters through use_parameter, and the activations of the
 // stage before it through an assign. `checkpoints` gets the activations that enter each stage and

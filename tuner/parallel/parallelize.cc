@@ -62,6 +62,15 @@ void AddGlobalPasses(PassManager& passes, const Model& model, const Recipe& reci
   if (plan.decomposes_norms)
     passes.Add("decompose_norms",
                [&](const Program& program) { return DecomposeNorms(program, registry); });
+  int64_t head_shards = 1;
+  for (const AxisSharding& axis : plan.partitioning) {
+    if (axis.weights) head_shards = std::max(head_shards, axis.size);
+  }
+  if (head_shards > 1) {
+    passes.Add("repeat_key_heads", [&registry, head_shards](Program program) {
+      return RepeatKeyHeads(std::move(program), registry, head_shards);
+    });
+  }
   passes.Add("assign_stages", [&](const Program& program) {
     return AssignStages(program, registry, std::ssize(plan.rank_of_stage), plan.recompute_segments,
                         checkpoints);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/statistics.h"
+#include "ops/fusion/step_counts.h"
 #include "tuner/format/result.h"
 #include "tuner/parallel/strategy.h"
 
@@ -23,6 +24,8 @@ struct Candidate {
   std::optional<double> predicted_samples_per_second;
   // Of the rank that needs the most memory. Empty where it was not planned.
   std::optional<MemoryBreakdown> memory;
+  // Of the rank that would launch the most on a GPU. Zeros where it was not planned.
+  StepCounts counts;
   // Its runs that succeeded, in order.
   std::vector<TrialResult> runs;
   // Where its trial is, inside the search's folder.

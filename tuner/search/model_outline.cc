@@ -3,25 +3,12 @@
 #include <algorithm>
 
 #include "graph/op_view.h"
-#include "graph/passes/pattern.h"
 #include "tuner/parallel/op_sharding.h"
 
 namespace shakedown {
 namespace {
 
 bool IsAttention(const Op& op) { return op.Is(Trait::kAttention); }
-
-// Grouped-query attention repeats each key head before the op sees it.
-int64_t KeyValueHeads(const Program& forward, const Op& attention) {
-  const OpView view(forward, attention);
-  ValueId keys = kNoValue;
-  const bool repeats = Pattern::ResultOf(Trait::kBroadcast)
-                           .WithInput("X", Pattern::AnyValue().BindTo(keys))
-                           .ThroughViews()
-                           .Match(UseDef(forward), view.Operand("K"));
-  return repeats && forward.type(keys).rank() == 5 ? forward.type(keys).shape[2]
-                                                   : view.Dims("K")[2];
-}
 
 }  // namespace
 
@@ -31,7 +18,7 @@ ModelOutline::ModelOutline(const Model& model)
   for (const Op& op : forward.ops) {
     if (op.Is(Trait::kEmbedding))
       vocabulary = std::max(vocabulary, OpView(forward, op).Dims("W")[0]);
-    if (IsAttention(op) && layers++ == 0) key_value_heads = KeyValueHeads(forward, op);
+    if (IsAttention(op) && layers++ == 0) key_value_heads = OpView(forward, op).Dims("K")[2];
   }
   for (const State& state : forward.state) {
     const Shape& shape = forward.type(state.last()).shape;

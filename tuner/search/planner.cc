@@ -7,6 +7,7 @@
 
 #include "base/strings.h"
 #include "ops/backend.h"
+#include "ops/fusion/loop.h"
 #include "ops/reader/read.h"
 #include "ops/registries.h"
 #include "runtime/execution_plan.h"
@@ -15,6 +16,7 @@
 #include "tuner/cost/estimate.h"
 #include "tuner/cost/op_time.h"
 #include "tuner/parallel/unroll.h"
+#include "tuner/trial/fused_step.h"
 
 namespace shakedown {
 namespace {
@@ -35,21 +37,17 @@ KernelRegistry KernelsOf(const Hardware& hardware, const OpRegistry& ops, std::s
     why_none = error.what();
     KernelRegistry any("cuda");
     for (const auto& [name, def] : ops.all()) any.Add(name, {});
+    any.Add(FusionDef(false).name, {});
     return any;
   }
 }
 
-// The arena of a stage's whole step, from a step that is just long enough to fill the pipeline,
-// repeat itself and drain. Further micro-batches take the same offsets (runtime/packing.h).
-MemoryBreakdown MemoryOf(RankProgram own, const ParallelPlan& parallel, int pipeline_rank,
-                         const OpRegistry& ops, const KernelRegistry& kernels) {
-  const int64_t all = parallel.micro_batches();
-  const auto in_flight = static_cast<int>(WarmUpOf(own.schedule));
-  const int64_t planned = std::min<int64_t>(all, 2 * in_flight + 2);
-  if (!own.schedule.empty())
-    own.main = Unroll(own.main, ops, parallel.schedule(pipeline_rank, planned));
-  const ExecutionPlan plan =
-      PlanExecution(std::move(own.startup), WithReader(std::move(own.main), ops), kernels);
+// The arena of a stage's whole step of `all` micro-batches, from a step that is just long enough to
+// fill the pipeline, repeat itself and drain. Further micro-batches take the same offsets
+// (runtime/packing.h).
+MemoryBreakdown MemoryOf(Program startup, Program step, int64_t planned, int64_t all, int in_flight,
+                         const KernelRegistry& kernels) {
+  const ExecutionPlan plan = PlanExecution(std::move(startup), std::move(step), kernels);
   MemoryBreakdown memory = plan.memory;
   if (planned < all) {
     const int64_t storage = (all - planned) * StorageOfMicroBatch(plan.main, in_flight);
@@ -75,6 +73,7 @@ Planner::Planner(const ModelPacker& packer, const Hardware& hardware)
 // the slowest.
 void Planner::PlanStages(Candidate& candidate) const {
   candidate.memory.reset();
+  candidate.counts = {};
   SetThreadCount(static_cast<int>(hardware_.threads));
   ParallelProgram parallel = packer_.Divide(candidate.strategy);
   const ParallelPlan& plan = parallel.plan;
@@ -85,17 +84,31 @@ void Planner::PlanStages(Candidate& candidate) const {
   for (int rank = 0; rank < plan.pipeline_ranks(); ++rank) {
     RankProgram& own = parallel.programs[rank];
     const GroupMap groups = parallel.GroupsOf(rank * plan.mesh.size());
-    const auto seconds_of = [&](int64_t count) {
-      return SecondsOf(Unroll(own.main, packer_.ops(), plan.schedule(rank, count)), groups,
-                       hardware_);
+    const FusedProgram fused(std::move(own.main), packer_.ops());
+    const auto step_of = [&](int64_t count) {
+      return fused.Step(own.schedule.empty() ? own.schedule : plan.schedule(rank, count));
     };
-    const double one = seconds_of(1);
-    const double each = own.schedule.empty() ? one : seconds_of(2) - one;
+    Program step = step_of(1);
+    const double one = SecondsOf(step, groups, hardware_);
+    StepCounts counts = CountOnGpu(step);
+    if (!own.schedule.empty()) {
+      step = step_of(2);
+      const StepCounts two = CountOnGpu(step);
+      counts.launches += (micro_batches - 1) * (two.launches - counts.launches);
+      counts.memory_bound_bytes +=
+          (micro_batches - 1) * (two.memory_bound_bytes - counts.memory_bound_bytes);
+    }
+    const double each = own.schedule.empty() ? one : SecondsOf(step, groups, hardware_) - one;
+    if (counts.launches > candidate.counts.launches) candidate.counts = counts;
     slowest = std::max(slowest, each);
     first += each;
     rest = std::max(rest, one - each);
 
-    const MemoryBreakdown memory = MemoryOf(std::move(own), plan, rank, packer_.ops(), kernels_);
+    const auto in_flight = static_cast<int>(WarmUpOf(own.schedule));
+    const int64_t planned = std::min<int64_t>(micro_batches, 2 * in_flight + 2);
+    if (!own.schedule.empty() && planned != 2) step = step_of(planned);
+    const MemoryBreakdown memory = MemoryOf(std::move(own.startup), std::move(step), planned,
+                                            micro_batches, in_flight, kernels_);
     if (!candidate.memory || memory.total > candidate.memory->total) candidate.memory = memory;
   }
   const double seconds = first + static_cast<double>(micro_batches - 1) * slowest + rest;

@@ -18,6 +18,10 @@ Json JsonOf(const Candidate& candidate) {
   if (candidate.predicted_samples_per_second)
     json["predicted_samples_per_second"] = *candidate.predicted_samples_per_second;
   if (candidate.memory) json["peak_bytes"] = candidate.memory->total;
+  if (candidate.counts.launches > 0) {
+    json["launches"] = candidate.counts.launches;
+    json["memory_bound_bytes"] = candidate.counts.memory_bound_bytes;
+  }
   if (!candidate.folder.empty()) json["trial"] = candidate.folder;
   if (!candidate.checked_against.empty()) json["checked_against"] = candidate.checked_against;
   if (candidate.runs.empty()) return json;

@@ -91,7 +91,8 @@ void StepDigest::FindUpdated(const Program& program) {
   ForEachOp(program.ops, [&](const Op& op) {
     const OpView view(program, op);
     if (!view.Is(Trait::kOptimizerUpdate) || tied_copies.contains(view.NameOf("Param"))) return;
-    for (const ValueId output : Flatten(op.outputs)) written.insert(program.name(output));
+    // A half-precision copy of the parameter is not among these.
+    for (const Overwrite& updated : op.def->overwrites) written.insert(view.NameOf(updated.output));
   });
   for (const State& state : program.state) {
     const TensorType& type = program.type(state.last());

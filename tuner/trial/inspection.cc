@@ -12,6 +12,7 @@
 #include "ops/registries.h"
 #include "runtime/parallel.h"
 #include "tuner/import/load_context.h"
+#include "tuner/trial/fused_step.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
@@ -69,8 +70,10 @@ Inspection Inspect(const fs::path& context_file, const RunSettings& settings) {
                                                               : ParameterCount(trial.main);
     NoteWhatAStepDoes(trial, found);
     const KernelRegistry kernels = CpuKernels();
-    const ExecutionPlan plan =
-        PlanExecution(std::move(trial.startup), std::move(trial.main), kernels);
+    const ExecutionPlan plan = PlanExecution(
+        std::move(trial.startup),
+        FusedProgram(std::move(trial.stored_main), ops, settings).Step(found.context.schedule),
+        kernels);
     found.memory = plan.memory;
     found.largest_temporaries = LargestTemporaries(plan);
     const Dataset checked(trial.dataset, FolderOf(context_file), found.context.seed);

@@ -124,6 +124,7 @@ LoadedTrial LoadPrograms(const SavedPrograms& saved, const TrialContext& context
       .startup = has_no_weights ? SyntheticStartup(main, registry) : std::move(startup),
       .dataset = DatasetFor(main, context.dataset),
       .synthetic_weights = has_no_weights || context.synthetic_weights};
+  trial.stored_main = main;
   if (!context.schedule.empty()) {
     main = Unroll(main, registry, context.schedule);
     Within("the schedule", [&] { Verify(main); });

@@ -16,6 +16,8 @@ struct LoadedTrial {
   Program startup;
   // A whole step, which starts with a `read` op. If there is a loss, that is its last output.
   Program main;
+  // The same as it is stored: with feeds, and not unrolled. FusedProgram makes the step that runs.
+  Program stored_main;
   // One field for each output of `read`, in order, with every range filled in.
   DatasetSpec dataset;
   SavedWeights weights;

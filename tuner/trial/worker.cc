@@ -15,6 +15,8 @@
 #include "comm/host.h"
 #include "comm/join/join_groups.h"
 #include "dataloader/batch_queue.h"
+#include "graph/half_float.h"
+#include "graph/verifier.h"
 #include "ops/collective/collective.h"
 #include "ops/reader/read.h"
 #include "ops/registries.h"
@@ -25,6 +27,7 @@
 #include "tuner/trial/collective_match.h"
 #include "tuner/trial/digest.h"
 #include "tuner/trial/fetcher.h"
+#include "tuner/trial/fused_step.h"
 #include "tuner/trial/loaded_trial.h"
 #include "tuner/trial/numerics_check.h"
 #include "tuner/trial/perturbations.h"
@@ -140,9 +143,7 @@ class Worker {
     }
 
     heartbeat_.Enter(Stage::kPlanning);
-    plan_ = PlanExecution(std::move(trial_.startup), std::move(trial_.main), backend_->kernels,
-                          !settings_.check_numerics);
-    plan_.main.fuses = !settings_.no_fusion;
+    Plan();
     report_.memory = plan_.memory;
     report_.host_bytes_before = ResidentBytes();
     RequireRoom(plan_.memory, device(), job_);
@@ -158,6 +159,17 @@ class Worker {
     log_.Info(fmt::format("planned {} ops and {} parameters in an arena of {}",
                           plan_.main.program.ops.size(), report_.parameter_count,
                           FormatBytes(plan_.memory.total)));
+  }
+
+  void Plan() {
+    const FusedProgram fused(std::move(trial_.stored_main), ops_, settings_);
+    half_weights_ = fused.half_weights();
+    trial_.main = {};
+    Program step = fused.Step(context_.schedule);
+    Within("the fused step", [&] { Verify(step); });
+    plan_ = PlanExecution(std::move(trial_.startup), std::move(step), backend_->kernels,
+                          !settings_.check_numerics);
+    plan_.main.fuses = !settings_.no_fusion;
   }
 
   void Connect() {
@@ -206,6 +218,11 @@ class Worker {
     if (settings_.perturb_weights)
       PerturbWeights(plan_.main.program, context_, settings_, *executor_);
 
+    for (const HalfWeight& half : half_weights_) {
+      const DType dtype = plan_.layout.places.at(half.name).type.dtype;
+      const HostTensor weights = Downcast(executor_->ReadState(half.master), dtype);
+      executor_->WriteState(half.name, weights.type, weights.bytes);
+    }
     // So that no rank's first step includes another's set-up.
     heartbeat_.Enter(Stage::kGroups);
     groups_.world->Barrier();
@@ -334,6 +351,7 @@ class Worker {
   LoadedTrial trial_;
   std::optional<Dataset> dataset_;
   ExecutionPlan plan_;
+  std::vector<HalfWeight> half_weights_;
   std::unique_ptr<Store> store_;
   bool spans_hosts_ = false;
   JoinedGroups groups_;

@@ -19,6 +19,7 @@ struct Heads {
         queries(op.Dims("Q")[1]),
         keys(op.Dims("K")[1]),
         heads(op.Dims("Q")[2]),
+        group(heads / op.Dims("K")[2]),
         width(op.Dims("Q")[3]),
         causal(op.Bool("causal")),
         dropout(op.Float("dropout_prob")),
@@ -49,11 +50,15 @@ struct Heads {
   }
 
   // A head's part of a tensor shaped like Q, or like K.
-  __device__ Matrix<T> Queries(T* tensor, int64_t head) const { return Of(tensor, head, queries); }
-  __device__ Matrix<T> Keys(T* tensor, int64_t head) const { return Of(tensor, head, keys); }
-  __device__ Matrix<T> Of(T* tensor, int64_t head, int64_t positions) const {
-    return {tensor + (head / heads * positions * heads + head % heads) * width, positions, width,
-            heads * width};
+  __device__ Matrix<T> Queries(T* tensor, int64_t head) const {
+    return Of(tensor, head, heads, queries);
+  }
+  __device__ Matrix<T> Keys(T* tensor, int64_t head) const {
+    return Of(tensor, head / group, heads / group, keys);
+  }
+  __device__ Matrix<T> Of(T* tensor, int64_t head, int64_t count, int64_t positions) const {
+    return {tensor + (head / count * positions * count + head % count) * width, positions, width,
+            count * width};
   }
 
   // The matmuls of a tile of a's rows, from `query` on, with a tile of b's, from `key` on.
@@ -85,6 +90,8 @@ struct Heads {
   int64_t queries;
   int64_t keys;
   int64_t heads;
+  // The heads that share keys and values.
+  int64_t group;
   int64_t width;
   bool causal;
   float dropout;
@@ -252,21 +259,24 @@ struct KeyAndValueGradients {
     __shared__ TilePair pair;
     const Heads<T>& h = g.h;
     const typename Heads<T>::Place place = h.PlaceOfBlock(h.keys);
+    // The block has a head of keys, and takes each head of queries that shares it.
+    const int64_t first_head = place.head * h.group;
     Patch dk;
     Patch dv;
-    for (int64_t query = h.causal ? place.position : 0; query < h.queries; query += kTile) {
-      const auto tile = g.Recompute(pair, place.head, query, place.position);
-      const auto add = [&](Patch& sums, const Patch& factors, T* tensor) {
-        pair.MultiplyAdd(sums, Patches<false>{factors},
-                         h.Queries(tensor, place.head).From(query, place.column),
-                         h.queries - query);
-      };
-      add(dv, tile.weights, g.dout);
-      add(dk, tile.grads, h.q);
+    for (int64_t head = first_head; head < first_head + h.group; ++head) {
+      for (int64_t query = h.causal ? place.position : 0; query < h.queries; query += kTile) {
+        const auto tile = g.Recompute(pair, head, query, place.position);
+        const auto add = [&](Patch& sums, const Patch& factors, T* tensor) {
+          pair.MultiplyAdd(sums, Patches<false>{factors},
+                           h.Queries(tensor, head).From(query, place.column), h.queries - query);
+        };
+        add(dv, tile.weights, g.dout);
+        add(dk, tile.grads, h.q);
+      }
     }
     const auto one = [](int) { return 1.0F; };
-    h.Keys(g.dk, place.head).From(place.position, place.column).Store(dk, one);
-    h.Keys(g.dv, place.head).From(place.position, place.column).Store(dv, one);
+    h.Keys(g.dk, first_head).From(place.position, place.column).Store(dk, one);
+    h.Keys(g.dv, first_head).From(place.position, place.column).Store(dv, one);
   }
 };
 
@@ -284,7 +294,7 @@ Launch BindAttention(const Binding& op) {
                          op.Workspace()};
     return InSequence({BindThreads(gpu, FindExpected<T>{g, {kWarp}}, op.Size("LogSumExp") * kWarp),
                        BindBlocks(gpu, QueryGradient<T>{g}, h.Blocks(h.queries)),
-                       BindBlocks(gpu, KeyAndValueGradients<T>{g}, h.Blocks(h.keys))});
+                       BindBlocks(gpu, KeyAndValueGradients<T>{g}, h.Blocks(h.keys) / h.group)});
   });
 }
 

@@ -8,16 +8,22 @@
 namespace shakedown::cuda {
 namespace {
 
-// To be deterministic, the engines store the gradient of every score in 16 bits, or else sum that
-// of Q in fp32. Both come in whole tiles, and with a few numbers for each query.
+// A deterministic gradient is the default only while its workspace is at most this.
+constexpr int64_t kMostDeterministicBytes = int64_t{1} << 30;
+
+// To be deterministic, the engines store the gradient of every score in 16 bits. Otherwise, and on
+// some GPUs anyway, they sum that of Q in fp32. Both come in whole tiles, and with a few numbers
+// for each query. Grouped heads first get gradients of K and V for each head of Q.
 int64_t AttentionGradientWorkspace(const CudnnProblem& problem) {
   constexpr int64_t kTile = 128;
   constexpr int64_t kBytesForQuery = 16;
   const Shape& q = problem.tensors[CudnnProblem::kQ].dims;
-  const int64_t keys = problem.tensors[CudnnProblem::kK].dims[2];
-  const int64_t row_bytes = std::max(2 * RoundUp(keys, kTile), 4 * RoundUp(q[3], kTile));
+  const Shape& k = problem.tensors[CudnnProblem::kK].dims;
+  const int64_t row_bytes =
+      std::max(problem.deterministic ? 2 * RoundUp(k[2], kTile) : 0, 4 * RoundUp(q[3], kTile));
+  const int64_t for_each_head = q[1] == k[1] ? 0 : Elements(Shape{q[0], q[1], k[2], q[3], 4});
   return Elements(Shape{q[0], q[1], RoundUp(q[2], kTile), row_bytes + kBytesForQuery}) +
-         kCudnnSlackBytes;
+         for_each_head + kCudnnSlackBytes;
 }
 
 }  // namespace
@@ -51,6 +57,9 @@ std::optional<CudnnCall> AttentionCall(const OpView& op) {
                                        ? Permuted(type, {dims[0], dims[1], dims[2], 1})
                                        : Permuted(type, dims, {0, 2, 1, 3}));
   }
+  if (gradient && !op.Bool("deterministic"))
+    call.problem.deterministic =
+        AttentionGradientWorkspace(call.problem) <= kMostDeterministicBytes;
   call.workspace_bytes = gradient ? AttentionGradientWorkspace(call.problem) : kCudnnSlackBytes;
   return call;
 }

@@ -56,9 +56,9 @@ class Described {
         handle_(gpu.Shared<LtHandle>().handle.get()),
         matmul_(std::move(matmul)),
         tf32_(gpu.options().tf32 && matmul_.dtype == DType::kFloat32),
-        a_(LayoutOf(matmul_.a)),
-        b_(LayoutOf(matmul_.b)),
-        d_(LayoutOf(matmul_.d)) {
+        a_(LayoutOf(matmul_.a, matmul_.dtype)),
+        b_(LayoutOf(matmul_.b, matmul_.dtype)),
+        d_(LayoutOf(matmul_.d, matmul_.result_dtype)) {
     cublasLtMatmulDesc_t created = nullptr;
     CheckCublas(
         cublasLtMatmulDescCreate(
@@ -117,32 +117,33 @@ class Described {
       return fmt::format("{}x{}{}/{}", layout.rows, layout.columns, layout.transposed ? "T" : "",
                          layout.batch_stride);
     };
-    return fmt::format("cuBLASLt {} {} {} {} batch {} epilogue {} aligned {} within {} bytes{}",
-                       CublasVersion(), Name(matmul_.dtype), text(matmul_.a), text(matmul_.b),
-                       matmul_.batch, static_cast<int>(EpilogueOf(matmul_)),
-                       fmt::join(Alignments(), ","), matmul_.workspace.size(),
-                       tf32_ ? " with TF32" : "");
+    return fmt::format(
+        "cuBLASLt {} {} {} {} to {}{} batch {} epilogue {} aligned {} within {} bytes{}",
+        CublasVersion(), Name(matmul_.dtype), text(matmul_.a), text(matmul_.b),
+        Name(matmul_.result_dtype), matmul_.calls[0].c != nullptr ? " plus C" : "", matmul_.batch,
+        static_cast<int>(EpilogueOf(matmul_)), fmt::join(Alignments(), ","),
+        matmul_.workspace.size(), tf32_ ? " with TF32" : "");
   }
 
   // Alpha and beta are constants, so a captured graph's copies of them never go stale.
   void Run(const cublasLtMatmulAlgo_t& algorithm) const {
-    const float beta = 0;
     for (const LtMatmul::Operands& call : matmul_.calls) {
-      CheckCublas(
-          cublasLtMatmul(handle_, operation_.get(), &matmul_.alpha, call.a, a_.get(), call.b,
-                         b_.get(), &beta, call.d, d_.get(), call.d, d_.get(), &algorithm,
-                         matmul_.workspace.data(), matmul_.workspace.size(), gpu_.stream()),
-          "launching a matmul");
+      const float beta = call.c != nullptr ? 1 : 0;
+      CheckCublas(cublasLtMatmul(handle_, operation_.get(), &matmul_.alpha, call.a, a_.get(),
+                                 call.b, b_.get(), &beta, call.c != nullptr ? call.c : call.d,
+                                 d_.get(), call.d, d_.get(), &algorithm, matmul_.workspace.data(),
+                                 matmul_.workspace.size(), gpu_.stream()),
+                  "launching a matmul");
     }
   }
 
  private:
   using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
-  Layout LayoutOf(const LtMatmul::Layout& matrix) const {
-    const cudaDataType type = matmul_.dtype == DType::kFloat32   ? CUDA_R_32F
-                              : matmul_.dtype == DType::kFloat16 ? CUDA_R_16F
-                                                                 : CUDA_R_16BF;
+  Layout LayoutOf(const LtMatmul::Layout& matrix, DType dtype) const {
+    const cudaDataType type = dtype == DType::kFloat32   ? CUDA_R_32F
+                              : dtype == DType::kFloat16 ? CUDA_R_16F
+                                                         : CUDA_R_16BF;
     cublasLtMatrixLayout_t created = nullptr;
     CheckCublas(
         cublasLtMatrixLayoutCreate(&created, type, matrix.rows, matrix.columns, matrix.rows),

@@ -10,7 +10,7 @@
 
 namespace shakedown::cuda {
 
-// D = epilogue(alpha op(A) op(B)), in cuBLASLt's terms.
+// D = epilogue(alpha op(A) op(B) + C), in cuBLASLt's terms.
 struct LtMatmul {
   // As stored: column-major and dense.
   struct Layout {
@@ -23,9 +23,13 @@ struct LtMatmul {
     std::byte* a;
     std::byte* b;
     std::byte* d;
+    // Laid out like D, and may be D. Null if nothing is added.
+    std::byte* c = nullptr;
   };
 
   DType dtype = DType::kFloat32;
+  // Of C and D.
+  DType result_dtype = DType::kFloat32;
   Layout a;
   Layout b;
   Layout d;

@@ -43,6 +43,7 @@ void Set(cublasLtMatmulPreference_t wish, cublasLtMatmulPreferenceAttributes_t n
 class Cublas : public testing::Test {
  protected:
   void SetUp() override {
+    setenv("EMULATOR_SLOW_GEMMS", "1", 1);
     ASSERT_EQ(cublasLtCreate(&handle), kFine);
     cudaStreamCreate(&stream);
     workspace = Make(1, 1, Floats(kWorkspace / 4)).data;
@@ -182,6 +183,16 @@ TEST_F(Cublas, EachAlgorithmMatchesLoopsOnTransposedPaddedBatches) {
     ASSERT_EQ(Launch(i), kFine);
     EXPECT_EQ(Values(d), expected);
   }
+}
+
+TEST_F(Cublas, AMisalignedHalfPrecisionMatmulIsAViolation) {
+  unsetenv("EMULATOR_SLOW_GEMMS");
+  a = b = Make(8, 8, Floats(64, 1), CUDA_R_16BF);
+  c = d = Make(8, 8, Floats(64, NAN), CUDA_R_16BF);
+  EXPECT_EQ(Product(), Floats(64, 8));
+  a = Make(8, 7, Floats(56, 1), CUDA_R_16BF);
+  b = Make(7, 8, Floats(56, 1), CUDA_R_16BF);
+  EXPECT_DEATH(Product(), "not 16-byte aligned");
 }
 
 TEST_F(Cublas, Tf32RoundsTheInputs) {

@@ -95,6 +95,19 @@ bool HasValidPointers(const Problem& p, bool reads_c) {
          (!p.HasAux() || p.aux.data != nullptr) && (p.c.data != p.d.data || p.c == p.d);
 }
 
+// The real library would run such a 16-bit matmul several times more slowly, and say nothing.
+void RequireTensorCoreAlignment(const Problem& problem) {
+  for (const Matrix* const matrix : {&problem.a, &problem.b, &problem.c, &problem.d}) {
+    const int64_t size = matrix->type == CUDA_R_32F ? 4 : 2;
+    if (((matrix->ld | matrix->batch_stride) * size | reinterpret_cast<intptr_t>(matrix->data)) %
+            16 !=
+        0)
+      Violation(
+          "a 16-bit cublasLtMatmul has a pointer, leading dimension or batch stride that is not "
+          "16-byte aligned");
+  }
+}
+
 }  // namespace
 
 extern "C" cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
@@ -126,6 +139,8 @@ extern "C" cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmul
     return CUBLAS_STATUS_INVALID_VALUE;
   }
   if (!IsAlignedFor(algorithm, problem)) return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (problem.a.type != CUDA_R_32F && !std::getenv("EMULATOR_SLOW_GEMMS"))
+    RequireTensorCoreAlignment(problem);
   if (workspace_size != 0) {
     RequireDeviceMemory(workspace, workspace_size, 1, "cublasLtMatmul's workspace");
   }

@@ -26,7 +26,11 @@ if(NOT SHAKEDOWN_SANITIZERS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
 + --param=tsan-instrument-func-entry-exit=0 -fno-tree-loop-im -fno-hoist-adjacent-loads\n\n")
   target_compile_options(emulator_host_kernel INTERFACE
     -fsanitize=thread,alignment -specs=${hook_options} -Wno-unused-command-line-argument)
+  set(hooks "-fsanitize=thread,alignment -specs=${hook_options}")
 endif()
+# The kernels that are written at run time are built in the same way, when they are loaded.
+target_compile_definitions(${target} PRIVATE EMULATOR_COMPILER="${CMAKE_CXX_COMPILER}"
+  EMULATOR_HOOK_OPTIONS="${hooks}" EMULATOR_SOURCE_HEADER="${CMAKE_CURRENT_LIST_DIR}/source_kernel.h")
 
 set(test_kernels ${CMAKE_CURRENT_LIST_DIR}/fixture/kernels.cu)
 set_source_files_properties(${test_kernels} PROPERTIES LANGUAGE CXX)

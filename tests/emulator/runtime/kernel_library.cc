@@ -27,6 +27,8 @@ struct Library {
   std::vector<Range> statics;
   size_t shared_bytes = 0;
   size_t dynamic_offset = 0;
+  // Of each library that was built at run time: its block's size, and where its marker is in that.
+  std::map<void* (*)(), std::pair<size_t, size_t>> built;
 };
 
 const void* InsideThisLibrary() { return reinterpret_cast<const void*>(&InsideThisLibrary); }
@@ -34,9 +36,7 @@ const void* InsideThisLibrary() { return reinterpret_cast<const void*>(&InsideTh
 std::string LibraryPath() {
   const char* chosen = std::getenv("EMULATOR_KERNELS");
   if (chosen != nullptr && *chosen != '\0') return chosen;
-  Dl_info self{};
-  dladdr(InsideThisLibrary(), &self);
-  const std::string path = self.dli_fname;
+  const std::string path = RuntimePath();
   return path.substr(0, path.rfind('/') + 1) + "libhost_kernels.so";
 }
 
@@ -80,6 +80,20 @@ std::string Demangle(const char* name) {
   return result;
 }
 
+std::string RuntimePath() {
+  Dl_info self{};
+  dladdr(InsideThisLibrary(), &self);
+  return self.dli_fname;
+}
+
+void SurveyLibraryOf(const HostKernel& kernel) {
+  Library& library = Global<Library>();
+  const std::pair own(library.shared_bytes, library.dynamic_offset);
+  dl_iterate_phdr(SurveyModule, kernel.dynamic_shared_memory());
+  library.built[kernel.dynamic_shared_memory] = {library.shared_bytes, library.dynamic_offset};
+  std::tie(library.shared_bytes, library.dynamic_offset) = own;
+}
+
 bool RegisterHostKernel(const HostKernel& kernel) {
   const std::string name = Demangle(kernel.mangled_type);
   const auto [at, added] = Global<Library>().kernels.emplace(name, kernel);
@@ -97,6 +111,11 @@ const HostKernel& FindHostKernel(const std::string& body) {
 
 SharedMemory SharedMemoryOf(const HostKernel& kernel) {
   const Library& library = Global<Library>();
+  if (const auto built = library.built.find(kernel.dynamic_shared_memory);
+      built != library.built.end()) {
+    const auto [bytes, marker] = built->second;
+    return {static_cast<char*>(kernel.dynamic_shared_memory()) - marker, bytes, bytes};
+  }
   return {static_cast<char*>(kernel.dynamic_shared_memory()) - library.dynamic_offset,
           library.shared_bytes, library.dynamic_offset};
 }

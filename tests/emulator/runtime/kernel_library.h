@@ -14,6 +14,13 @@ std::string Demangle(const char* name);
 // Takes the demangled name of a kernel's body. Loads the library at first use.
 const HostKernel& FindHostKernel(const std::string& body);
 
+// Builds and loads a kernel from the source that NVRTC was given.
+HostKernel BuildHostKernel(const std::string& source, const std::string& name);
+// Notes where such a kernel's library has its constants and its shared memory.
+void SurveyLibraryOf(const HostKernel& kernel);
+// The file of the runtime's stand-in.
+std::string RuntimePath();
+
 // The calling host thread's copy of all the library's __shared__ variables.
 struct SharedMemory {
   char* data;

@@ -1,5 +1,7 @@
 // Kernel launches, and the registration calls in the objects that nvcc builds.
 
+#include <list>
+#include <optional>
 #include <vector>
 
 #include "tests/emulator/runtime/api.h"
@@ -15,6 +17,7 @@ struct Function {
   void** module;
   std::string name;
   std::map<int, int> shared_limits;  // By device, where it has been set.
+  std::optional<HostKernel> built;   // Only if its source was given at run time.
 };
 
 // By the address of nvcc's host stub.
@@ -55,10 +58,11 @@ cudaError_t Launch(const Function& function, const LaunchShape& shape, void** ar
     return capture ? capture->Invalidate(status) : status;
   }
   if (arguments == nullptr) return cudaErrorInvalidValue;
-  const HostKernel& kernel = FindHostKernel(TemplateArgument(function.name));
+  const std::string name = function.built ? function.name : TemplateArgument(function.name);
+  const HostKernel kernel = function.built ? *function.built : FindHostKernel(name);
   const char* bytes = static_cast<const char*>(arguments[0]);
-  return Enqueue(stream, TemplateArgument(function.name),
-                 [&kernel, shape, body = std::vector<char>(bytes, bytes + kernel.bytes)] {
+  return Enqueue(stream, name,
+                 [kernel, shape, body = std::vector<char>(bytes, bytes + kernel.bytes)] {
                    RunGrid(kernel, shape, body.data());
                    return true;
                  });
@@ -96,6 +100,45 @@ cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, 
       return cudaErrorInvalidValue;
     }
     found->second.shared_limits[CurrentDevice()] = value;
+    return cudaSuccess;
+  });
+}
+
+// A library is its source, and a kernel's handle is an address of its own.
+cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code,
+                                cudaJitOption* /*jit_options*/, void** /*jit_values*/,
+                                unsigned /*jit_count*/, cudaLibraryOption* /*options*/,
+                                void** /*values*/, unsigned /*count*/) {
+  return Api(__func__, [&] {
+    *library = reinterpret_cast<cudaLibrary_t>(new std::string(static_cast<const char*>(code)));
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, const char* name) {
+  return Api(__func__, [&] {
+    *kernel = reinterpret_cast<cudaKernel_t>(&Global<std::list<char>>().emplace_back());
+    Functions()[*kernel] = {reinterpret_cast<void**>(library),
+                            name,
+                            {},
+                            BuildHostKernel(*reinterpret_cast<const std::string*>(library), name)};
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* stub) {
+  return Api(__func__, [&] {
+    *attributes = {};
+    return Functions().contains(stub) ? cudaSuccess : cudaErrorInvalidDeviceFunction;
+  });
+}
+
+cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
+  return Api(__func__, [&] {
+    std::erase_if(Functions(), [&](const auto& entry) {
+      return entry.second.module == reinterpret_cast<void**>(library);
+    });
+    delete reinterpret_cast<std::string*>(library);
     return cudaSuccess;
   });
 }

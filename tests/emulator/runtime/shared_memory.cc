@@ -80,12 +80,15 @@ void BeginSharedMemory(const SharedMemory& memory, size_t dynamic_bytes) {
   block.cells = cells.data();
   block.memory = memory;
   block.dynamic_end = memory.dynamic_offset + dynamic_bytes;
-  block.dynamic_limit = memory.dynamic_offset + kMaxSharedBytes;
-  ASAN_POISON_MEMORY_REGION(memory.data + block.dynamic_end, kMaxSharedBytes - dynamic_bytes);
+  // A kernel that was built at run time has no dynamic part.
+  block.dynamic_limit = std::min(memory.dynamic_offset + kMaxSharedBytes, memory.bytes);
+  ASAN_POISON_MEMORY_REGION(memory.data + block.dynamic_end,
+                            block.dynamic_limit - block.dynamic_end);
 }
 
 void EndSharedMemory() {
-  ASAN_UNPOISON_MEMORY_REGION(block.memory.data + block.memory.dynamic_offset, kMaxSharedBytes);
+  ASAN_UNPOISON_MEMORY_REGION(block.memory.data + block.memory.dynamic_offset,
+                              block.dynamic_limit - block.memory.dynamic_offset);
 }
 
 void ResetSharedMemory() {

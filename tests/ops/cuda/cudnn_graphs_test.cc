@@ -98,8 +98,10 @@ class CudnnGraphs : public testing::Test {
     return CallsOf(ParseText(text, ops_));
   }
 
-  Calls AttentionCalls(const TensorType& q, int64_t keys, std::string_view attributes) const {
+  Calls AttentionCalls(const TensorType& q, int64_t keys, std::string_view attributes,
+                       int64_t group = 1) const {
     TensorType k = q;
+    k.shape[2] /= group;
     k.shape[1] = keys;
     const std::string text = fmt::format(
         "feed %q: {0}\nfeed %k: {1}\nfeed %v: {1}\n"
@@ -210,6 +212,19 @@ TEST_F(CudnnGraphs, Gpt2HasEngines) {
     for (const int64_t heads : {12, 16, 20, 25}) {
       ExpectEngines(AttentionCalls({dtype, {8, 1024, heads, 64}}, 1024, "causal=true"), 2);
     }
+  }
+}
+
+TEST_F(CudnnGraphs, Llama3HasEnginesAndAWorkspaceThatIsLinearForLongSequences) {
+  for (const int64_t length : {2048, 8192, 32768}) {
+    const TensorType q{DType::kBFloat16, {1, length, 32, 128}};
+    const Calls calls = AttentionCalls(q, length, "causal=true", 4);
+    ExpectEngines(calls, 2);
+    EXPECT_EQ(calls.back().problem.deterministic, length == 2048);
+    EXPECT_LE(calls.back().workspace_bytes, int64_t{2} << 30);
+    const Calls repeatable = AttentionCalls(q, length, "causal=true, deterministic=true", 4);
+    ExpectEngines(repeatable, 2);
+    EXPECT_TRUE(repeatable.back().problem.deterministic);
   }
 }
 

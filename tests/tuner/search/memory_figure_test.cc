@@ -12,6 +12,7 @@
 #include "tuner/parallel/interim_ops.h"
 #include "tuner/parallel/unroll.h"
 #include "tuner/search/planner.h"
+#include "tuner/trial/fused_step.h"
 #include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
@@ -32,8 +33,9 @@ class MemoryFigure : public EmulatedGpuTest {
          rank += static_cast<int>(strategy.dp * strategy.tp)) {
       const TrialContext context = draft.ContextOf(rank);
       LoadedTrial trial = LoadPrograms(*OpenPrograms(context), context, packer.ops());
-      const ExecutionPlan plan =
-          PlanExecution(std::move(trial.startup), std::move(trial.main), kernels);
+      const ExecutionPlan plan = PlanExecution(
+          std::move(trial.startup),
+          FusedProgram(trial.stored_main, packer.ops()).Step(context.schedule), kernels);
       EXPECT_EQ(FaultInPlan(plan), "");
       stages.push_back(plan.memory);
     }

@@ -1,0 +1,46 @@
+// The passes that turn a rank's program into the step that runs. They are applied when a trial is
+// loaded or planned, before its memory is, and need no device, so both devices run the same fused
+// ops. They keep the program's value ids; a value that is fused away is no longer computed.
+
+#pragma once
+
+#include "graph/program.h"
+
+namespace shakedown {
+
+struct FusionOptions {
+  // Variables that must still be computed. The program's outputs, its persistable variables and
+  // the gradients of its parameters always are.
+  Strings kept;
+  // The loss head takes so few tokens at a time that their logits fit in this.
+  int64_t most_logit_bytes = 512 << 20;
+};
+
+// A persistable variable that holds an fp32 parameter in half precision. Whoever runs the program
+// must fill it once the parameter has its initial value, and the optimizer then keeps it current.
+struct HalfWeight {
+  std::string name;
+  std::string master;
+};
+
+// These two come before a step is unrolled, since they add values.
+
+// Computes the output matmul, the cross-entropy and their gradients together, a chunk of tokens at
+// a time and on a vocabulary that is padded for the tensor cores. The loss moves to the backward
+// pass.
+void FuseLossHeads(Program& program, const OpRegistry& registry, const FusionOptions& options);
+// Replaces the casts of parameters to half precision.
+std::vector<HalfWeight> KeepHalfWeights(Program& program, const FusionOptions& options);
+
+// These two come after, so that they see the accumulation over micro-batches.
+
+// Gives a matmul the bias that is added to it, the cast of its result to fp32, and the sum that
+// accumulates it.
+void FuseMatmuls(Program& program, const OpRegistry& registry, const FusionOptions& options);
+// Joins elementwise ops, norms and sums along rows or columns into `fusion` ops.
+void FuseLoops(Program& program, const FusionOptions& options);
+
+// Marks the values that fusion must leave in memory.
+std::vector<bool> KeptValues(const Program& program, const FusionOptions& options);
+
+}  // namespace shakedown
