@@ -34,7 +34,6 @@ function(shakedown_folder folder)
   if(given_COLD)
     set(cold COLD)
   endif()
-  # tests/faulty_trial.cc has the linker replace a function of each, which needs calls between objects.
-  shakedown_build_quickly(shakedown_${name} ${cold}
-    ALONE runtime/stream_order.cc runtime/launch_fusion.cc)
+  # tests/faulty_trial.cc has the linker replace a function of this, which needs calls between objects.
+  shakedown_build_quickly(shakedown_${name} ${cold} ALONE runtime/stream_order.cc)
 endfunction()

@@ -42,6 +42,10 @@ std::string Tracer::ToJson(int rank) const {
                         {"writes", outputs},
                         {"flops", cost.flops},
                         {"bytes", cost.bytes}}}});
+    // The ops that a fused loop stands for.
+    const Attributes& attributes = event.op->attributes;
+    if (attributes.contains("members"))
+      events.back()["args"]["members"] = std::get<Strings>(attributes.at("members"));
   }
   return TraceOf(std::move(events));
 }

@@ -30,13 +30,13 @@ add_dependencies(shakedown_tests shakedown cuda_module)
 gtest_discover_tests(shakedown_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 # The trial program with faults that tests can turn on. The linker needs the mangled names.
-set(fuse_launches _ZN9shakedown12FuseLaunchesESt4spanIKNS_4TaskELm18446744073709551615EES0_IKSt8functionIFvvEELm18446744073709551615EES0_IKNS_9FootprintELm18446744073709551615EES0_INS_10StreamWorkELm18446744073709551615EES0_ImLm18446744073709551615EE)
+set(fuse_loops _ZN9shakedown9FuseLoopsERNS_7ProgramERKNS_13FusionOptionsE)
 set(waits_of _ZN9shakedown7WaitsOfERKSt6vectorINS_10StreamWorkESaIS1_EE)
 add_executable(faulty_trial faulty_trial.cc ../tools/trial_main.cc)
 target_link_libraries(faulty_trial PRIVATE shakedown_cli)
 set_property(SOURCE faulty_trial.cc APPEND PROPERTY COMPILE_DEFINITIONS
-  FUSE_LAUNCHES="${fuse_launches}" WAITS_OF="${waits_of}")
-target_link_options(faulty_trial PRIVATE LINKER:--wrap=${fuse_launches},--wrap=${waits_of})
+  FUSE_LOOPS="${fuse_loops}" WAITS_OF="${waits_of}")
+target_link_options(faulty_trial PRIVATE LINKER:--wrap=${fuse_loops},--wrap=${waits_of})
 add_dependencies(shakedown_tests faulty_trial)
 
 foreach(program export_op_cases run_paddle_cases write_ops_page)

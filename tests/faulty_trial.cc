@@ -1,16 +1,19 @@
-// Linked into a copy of shakedown-trial, in place of two of the runtime's functions. The variable
-// PLANTED_FAULT turns on a fault that exists only where launches are "fused" or "overlapped".
+// Linked into a copy of shakedown-trial, in place of two of its functions. The variable
+// PLANTED_FAULT turns on a fault that exists only where ops are "fused" or "overlapped".
 
+#include <algorithm>
 #include <cstdlib>
 #include <string_view>
 
-#include "runtime/launch_fusion.h"
+#include "ops/fusion/fusion.h"
+#include "ops/fusion/loop.h"
+#include "runtime/stream_order.h"
 
 namespace shakedown {
 
 // The linker's --wrap gives these names their meaning.
-decltype(FuseLaunches) RealFuseLaunches asm("__real_" FUSE_LAUNCHES);
-decltype(FuseLaunches) FaultyFuseLaunches asm("__wrap_" FUSE_LAUNCHES);
+decltype(FuseLoops) RealFuseLoops asm("__real_" FUSE_LOOPS);
+decltype(FuseLoops) FaultyFuseLoops asm("__wrap_" FUSE_LOOPS);
 decltype(WaitsOf) RealWaitsOf asm("__real_" WAITS_OF);
 decltype(WaitsOf) FaultyWaitsOf asm("__wrap_" WAITS_OF);
 
@@ -23,20 +26,19 @@ bool IsPlanted(std::string_view fault) {
 
 }  // namespace
 
-// The last fused launch of backward leaves its result 25% too large. Under Adam that moves no loss.
-void FaultyFuseLaunches(std::span<const Task> tasks, std::span<const Launch> launches,
-                        std::span<const Footprint> probed, std::span<StreamWork> work,
-                        std::span<size_t> launched_by) {
-  RealFuseLaunches(tasks, launches, probed, work, launched_by);
-  for (size_t task = tasks.size(); IsPlanted("fused") && task-- > 0;) {
-    StreamWork& fused = work[launched_by[task]];
-    if (launched_by[task] == task || fused.phase != Phase::kBackward) continue;
-    const ByteRange bytes = fused.footprint.writes.back();
-    const std::span result(reinterpret_cast<float*>(const_cast<std::byte*>(bytes.data())),
-                           bytes.size() / sizeof(float));
-    fused.launch = InSequence({fused.launch, [result] {
-                                 for (float& element : result) element *= 1.25F;
-                               }});
+// The last loop of backward leaves its last result 25% too large. Under Adam that moves no loss.
+void FaultyFuseLoops(Program& program, const FusionOptions& options) {
+  RealFuseLoops(program, options);
+  for (auto op = program.ops.rbegin(); IsPlanted("fused") && op != program.ops.rend(); ++op) {
+    if (op->def != &FusionDef(false) || op->role != Role::kBackward) continue;
+    Loop loop = Loop::Of({program, *op});
+    const auto first_write = std::ranges::find_if(loop.nodes, &LoopNode::writes);
+    const auto factor = static_cast<int32_t>(first_write - loop.nodes.begin());
+    const int32_t result = std::exchange(loop.nodes.back().operands[0], factor + 1);
+    loop.nodes.insert(first_write,
+                      {{.constant = 1.25F, .is_per_row = 1},
+                       {LoopNode::Kind::kMultiply, {result, factor, LoopNode::kNone}}});
+    op->attributes["nodes"] = FusionAttributes(loop, {}, 0, {}).at("nodes");
     return;
   }
 }

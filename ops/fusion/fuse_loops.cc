@@ -6,7 +6,6 @@
 #include <list>
 #include <numeric>
 
-#include "graph/half_float.h"
 #include "ops/fusion/fusion.h"
 #include "ops/fusion/loop_merging.h"
 #include "ops/fusion/lowering.h"
@@ -154,12 +153,14 @@ class LoopFusion {
     open_.remove_if([&](const LoopGroup& other) { return &other == &group; });
   }
 
-  // A sum over rows in half precision that is only cast to fp32 is stored in fp32 at once.
+  // A sum over rows in bf16 that is only cast to fp32 is stored in fp32 at once.
   bool TakeUpcast(int index, ValueId input) {
     const Op& op = program_.ops[index];
     LoopGroup* const group = group_of_[input];
     const ValueId result = op.outputs[0].empty() ? kNoValue : op.outputs[0][0];
-    if (!op.Is(Trait::kCast) || group == nullptr || program_.type(result).dtype != DType::kFloat32)
+    if (!op.Is(Trait::kCast) || group == nullptr ||
+        program_.type(input).dtype != DType::kBFloat16 ||
+        program_.type(result).dtype != DType::kFloat32)
       return false;
     const auto sum = std::ranges::find_if(group->loop.nodes, [&](const LoopNode& node) {
       return node.kind == LoopNode::Kind::kColumnSum && node.tensor == input;

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "graph/half_float.h"
 #include "graph/passes/use_def.h"
 #include "ops/fusion/fusion.h"
 #include "ops/matmul/matmul.h"
@@ -75,11 +74,12 @@ class MatmulFusion {
     return op;
   }
 
-  // Only a gradient skips its rounding to half precision. Autocast promises that of an activation.
+  // Only a gradient skips its rounding, and only to bf16. In fp16 that rounding is where a step
+  // overflows, and a fused run must skip the same steps as an unfused one.
   void TakeCast(int index) {
     const OpView cast(program_, program_.ops[index]);
     if (cast.op().role != Role::kBackward || cast.op().recomputed || cast.Rank("X") == 0 ||
-        !IsHalfPrecision(cast.Type("X").dtype) || cast.Type("Out").dtype != DType::kFloat32 ||
+        cast.Type("X").dtype != DType::kBFloat16 || cast.Type("Out").dtype != DType::kFloat32 ||
         SoleMatmulOf(cast.Operand("X")) == kNoOp)
       return;
     Redirect(cast.Operand("X"), cast.Operand("Out"));

@@ -21,8 +21,8 @@ struct LossHead {
   Op logits;
   Op loss;
   Op loss_gradient;
-  // The matmuls that read the logits' gradient. Where a weight's gradient is only cast to fp32, its
-  // matmul here has the result of that cast.
+  // The matmuls that read the logits' gradient. Where a weight's bf16 gradient is only cast to
+  // fp32, its matmul here has the result of that cast.
   std::vector<Op> gradients;
   // Positions in the program: of those ops with their views and casts, and of the ops between them
   // that need their results.
@@ -102,7 +102,8 @@ class HeadMatcher {
       // A weight's gradient sums over the tokens, and the input's over the classes.
       if (op.Bool("trans_x") ? op.Bool("trans_y") : op.Operand("X") != value) return false;
       head_.gradients.push_back(Take(*user));
-      if (op.Bool("trans_x")) TakeUpcast(head_.gradients.back().outputs[0][0]);
+      if (op.Bool("trans_x") && dtype_ == DType::kBFloat16)
+        TakeUpcast(head_.gradients.back().outputs[0][0]);
     }
     return !head_.gradients.empty();
   }

@@ -94,8 +94,8 @@ TEST_F(EmulatedTrials, EveryFallbackIsInTheResultOnce) {
   SetVariable("EMULATOR_REFUSE", "cublas,cudnn");
   const std::string refused = fallbacks(bf16 + ",dp=2");
   EXPECT_TRUE(Contains(refused, "refused cuDNN scaled_dot_product_attention_grad: it has no"));
-  EXPECT_TRUE(
-      Contains(refused, "refused cuBLASLt matmul_v2: it has no algorithm for bf16[2,9,16]"));
+  EXPECT_TRUE(Contains(
+      refused, "refused cuBLASLt fused_matmul: it has no algorithm with a bias for bf16[2,9,16]"));
 }
 
 TEST_F(EmulatedTrials, EachLibraryKernelIsLaunchedOnceBeforeTheCapture) {
@@ -194,7 +194,7 @@ TEST_F(EmulatedTrials, EachLibrarysStatusHasAClass) {
       {"cudaGraphLaunch=700@3", ErrorType::kFatal, "step 2"},
       {"cudaLaunchKernel=209", ErrorType::kUnavailable, "launching a kernel"},
       {"cublasLtCreate=3", ErrorType::kResourceExhausted, "CUBLAS_STATUS_ALLOC_FAILED"},
-      {"cublasLtMatmul=13", ErrorType::kExternal, "op matmul_v2"},
+      {"cublasLtMatmul=13", ErrorType::kExternal, "op fused_matmul"},
       {"ncclCommInitRankConfig=2", ErrorType::kUnavailable, "joining a group"},
       {"ncclAllReduce=3@7", ErrorType::kExternal, "op c_allreduce_sum"}};
   for (const auto& [failure, type, text] : cases) {

@@ -5,6 +5,7 @@
 
 #include "graph/backward.h"
 #include "graph/builder.h"
+#include "graph/half_float.h"
 #include "graph/verifier.h"
 #include "ops/fusion/fusion.h"
 #include "tests/support/runner.h"
@@ -41,8 +42,11 @@ class RandomLoops {
     }
     for (const ValueId output : outputs) builder_.Output(output);
     FedProgram fed{std::move(builder_).Finish()};
-    for (const ValueId feed : fed.program.feeds)
-      fed.feeds.push_back(RandomTensor({DType::kFloat32, fed.program.type(feed).shape}, feed));
+    for (const ValueId feed : fed.program.feeds) {
+      const TensorType& type = fed.program.type(feed);
+      const HostTensor numbers = RandomTensor({DType::kFloat32, type.shape}, feed);
+      fed.feeds.push_back(IsHalfPrecision(type.dtype) ? Downcast(numbers, type.dtype) : numbers);
+    }
     return fed;
   }
 

@@ -13,7 +13,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputSummary, type, samples, digest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answers, losses, outputs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanFigures, ranks, memory_bytes, flops, collective_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunFigures, profile_start_step, profile_end_step, answers,
-                                   machine, peak_bytes, step_seconds)
+                                   machine, peak_bytes, step_seconds, fusion_version)
 
 namespace {
 
@@ -28,7 +28,10 @@ Observation FromEntry(const SortedJson& entry) {
     Observation observation;
     entry.at("hashes").get_to(observation.hashes);
     entry.at("plan").get_to(observation.plan);
-    if (!entry.at("run").is_null()) entry["run"].get_to(observation.run.emplace());
+    if (SortedJson run = entry.at("run"); !run.is_null()) {
+      run.emplace("fusion_version", 0);
+      run.get_to(observation.run.emplace());
+    }
     return observation;
   } catch (const SortedJson::exception& error) {
     Fail(ErrorType::kInvalidArgument, "the entry is damaged: {}", error.what());

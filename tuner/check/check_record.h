@@ -39,6 +39,8 @@ struct PlanFigures {
   int64_t collective_bytes = 0;
 };
 
+constexpr int kFusionVersion = 1;
+
 struct RunFigures {
   int64_t profile_start_step = 0;
   int64_t profile_end_step = 0;
@@ -47,6 +49,8 @@ struct RunFigures {
   std::string machine;
   int64_t peak_bytes = 0;
   double step_seconds = 0;
+  // Counts the changes to our fusion, each of which changes the arena. Release 0.1 has 0.
+  int fusion_version = kFusionVersion;
 };
 
 // In place of their hash.

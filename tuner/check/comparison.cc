@@ -118,7 +118,8 @@ Findings CompareWithRecord(const Observation& recorded, const Observation& now,
       findings.notes.push_back("speed is not compared, as it was recorded on " + was.machine);
     return findings;
   }
-  if (recorded.plan.memory_bytes == now.plan.memory_bytes) {
+  if (recorded.plan.memory_bytes == now.plan.memory_bytes &&
+      was.fusion_version == is.fusion_version) {
     CompareFigure("the arena with its workspace", " bytes", was.peak_bytes, is.peak_bytes,
                   tolerances.max_growth, findings);
   }

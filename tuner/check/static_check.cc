@@ -64,15 +64,24 @@ void RequireOfOneRun(const TrialContext& first, const TrialContext& other, int r
           "ranks 0 and {} are not of one run: they were not packed together", rank);
 }
 
-Inspection InspectRunnable(const fs::path& context_file, const RunSettings& settings) {
+Inspection InspectOrThrow(const fs::path& context_file, const RunSettings& settings) {
   Inspection inspection = Inspect(context_file, settings);
   if (inspection.obstacle) throw Error(*inspection.obstacle);
-  const MemoryBreakdown& memory = inspection.memory.value();
-  if (settings.memory_limit > 0 && memory.total > settings.memory_limit) {
-    Fail(ErrorType::kResourceExhausted, "the trial needs {}, but --memory_limit is {}",
-         Describe(memory), FormatBytes(settings.memory_limit));
-  }
   return inspection;
+}
+
+// The figures are those of the program as it is stored, since a change in our fusion or packing is
+// no growth of the user's program. The limit applies to the step that runs.
+Inspection InspectRunnable(const fs::path& context_file, RunSettings settings) {
+  if (settings.memory_limit > 0) {
+    const MemoryBreakdown memory = InspectOrThrow(context_file, settings).memory.value();
+    if (memory.total > settings.memory_limit) {
+      Fail(ErrorType::kResourceExhausted, "the trial needs {}, but --memory_limit is {}",
+           Describe(memory), FormatBytes(settings.memory_limit));
+    }
+  }
+  settings.no_fusion = true;
+  return InspectOrThrow(context_file, settings);
 }
 
 void AddRank(const Inspection& rank, StaticFindings& found) {
@@ -82,7 +91,8 @@ void AddRank(const Inspection& rank, StaticFindings& found) {
     return std::ranges::count(rank.outputs, name) == 0 || name == rank.context.loss_variable;
   });
   const MemoryBreakdown& memory = rank.memory.value();
-  plan.memory_bytes = std::max(plan.memory_bytes, memory.total - memory.workspace + memory.on_host);
+  plan.memory_bytes = std::max(plan.memory_bytes, memory.parameters + memory.other_state +
+                                                      memory.live_temporaries + memory.on_host);
   plan.flops += rank.flops;
   plan.collective_bytes += rank.collective_bytes;
   found.made_for_gpu |= rank.context.device == "cuda";

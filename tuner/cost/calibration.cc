@@ -8,6 +8,7 @@
 #include "comm/join/join_groups.h"
 #include "ops/backend.h"
 #include "ops/fusion/fusion.h"
+#include "ops/fusion/loop.h"
 #include "ops/registries.h"
 #include "runtime/executor.h"
 #include "runtime/parallel.h"
@@ -82,7 +83,7 @@ void TimeOps(Hardware& hardware) {
   hardware.half_precision_flops = 0.9 * matmuls.rate();
   hardware.attention_share = attention.rate() / matmuls.rate();
   hardware.memory_bytes_per_second = hardware.host_bytes_per_second =
-      others.at("elementwise_add").rate();
+      others.at(FusionDef(false).name).rate();
   // The scalars' ops say nothing about a rate.
   constexpr double kLeastBytes = 1 << 20;
   for (const auto& [name, work] : others) {

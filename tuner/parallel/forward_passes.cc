@@ -147,17 +147,15 @@ Program DecomposeNorms(const Program& forward, const OpRegistry& registry) {
   });
 }
 
-Program RepeatKeyHeads(Program forward, const OpRegistry& registry, int64_t shards) {
-  const auto is_short = [&](const Op& op) {
-    const OpView view(forward, op);
-    return op.Is(Trait::kAttention) && view.Dims("K")[2] % shards != 0 &&
-           view.Dims("Q")[2] % shards == 0;
-  };
-  if (std::ranges::none_of(forward.ops, is_short)) return forward;
+bool HasTooFewKeyHeads(const OpView& op, int64_t shards) {
+  return op.Is(Trait::kAttention) && op.Dims("K")[2] % shards != 0 && op.Dims("Q")[2] % shards == 0;
+}
+
+Program RepeatKeyHeads(const Program& forward, const OpRegistry& registry, int64_t shards) {
   Rewriter rewriter(registry, forward);
   Builder& builder = rewriter.builder();
   return rewriter.Run([&](const Op& op) {
-    if (!is_short(op)) return rewriter.Copy(op);
+    if (!HasTooFewKeyHeads({forward, op}, shards)) return rewriter.Copy(op);
     rewriter.Copy(op, rewriter.InputsOf(op, [&](const Slot& slot, ValueId old) {
       ValueId x = rewriter.Mapped(old);
       if (slot.name != "K" && slot.name != "V") return x;

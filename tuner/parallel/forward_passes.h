@@ -14,7 +14,8 @@ namespace shakedown {
 Program DecomposeNorms(const Program& forward, const OpRegistry& registry);
 
 // Repeats the key and value heads of grouped-query attention until they divide into `shards`.
-Program RepeatKeyHeads(Program forward, const OpRegistry& registry, int64_t shards);
+Program RepeatKeyHeads(const Program& forward, const OpRegistry& registry, int64_t shards);
+bool HasTooFewKeyHeads(const OpView& op, int64_t shards);
 
 // Splits the program into pipeline stages, balanced by cost, and gives each op that depends on a
 // parameter its stage. A stage reads parameters through use_parameter, and the activations of the

@@ -66,9 +66,11 @@ void AddGlobalPasses(PassManager& passes, const Model& model, const Recipe& reci
   for (const AxisSharding& axis : plan.partitioning) {
     if (axis.weights) head_shards = std::max(head_shards, axis.size);
   }
-  if (head_shards > 1) {
-    passes.Add("repeat_key_heads", [&registry, head_shards](Program program) {
-      return RepeatKeyHeads(std::move(program), registry, head_shards);
+  if (std::ranges::any_of(model.forward.ops, [&](const Op& op) {
+        return HasTooFewKeyHeads({model.forward, op}, head_shards);
+      })) {
+    passes.Add("repeat_key_heads", [&registry, head_shards](const Program& program) {
+      return RepeatKeyHeads(program, registry, head_shards);
     });
   }
   passes.Add("assign_stages", [&](const Program& program) {

@@ -64,14 +64,17 @@ std::string DoesNotFit(int64_t bytes, const Hardware& hardware, const char* how)
 
 }  // namespace
 
-Planner::Planner(const ModelPacker& packer, const Hardware& hardware)
+Planner::Planner(const ModelPacker& packer, const Hardware& hardware, RunSettings settings)
     : packer_(packer),
       hardware_(hardware),
+      settings_(std::move(settings)),
       kernels_(KernelsOf(hardware, packer.ops(), why_no_kernels_)) {}
 
 // A pipeline takes one micro-batch through every stage, and then each of the others at the pace of
 // the slowest.
-void Planner::PlanStages(Candidate& candidate) const {
+void Planner::PlanStages(Candidate& candidate, bool unfused) const {
+  RunSettings settings = settings_;
+  settings.no_fusion |= unfused;
   candidate.memory.reset();
   candidate.counts = {};
   SetThreadCount(static_cast<int>(hardware_.threads));
@@ -83,42 +86,46 @@ void Planner::PlanStages(Candidate& candidate) const {
   double rest = 0;
   for (int rank = 0; rank < plan.pipeline_ranks(); ++rank) {
     RankProgram& own = parallel.programs[rank];
-    const GroupMap groups = parallel.GroupsOf(rank * plan.mesh.size());
-    const FusedProgram fused(std::move(own.main), packer_.ops());
+    const FusedProgram fused(std::move(own.main), packer_.ops(), settings);
     const auto step_of = [&](int64_t count) {
       return fused.Step(own.schedule.empty() ? own.schedule : plan.schedule(rank, count));
     };
-    Program step = step_of(1);
-    const double one = SecondsOf(step, groups, hardware_);
-    StepCounts counts = CountOnGpu(step);
-    if (!own.schedule.empty()) {
-      step = step_of(2);
-      const StepCounts two = CountOnGpu(step);
-      counts.launches += (micro_batches - 1) * (two.launches - counts.launches);
-      counts.memory_bound_bytes +=
-          (micro_batches - 1) * (two.memory_bound_bytes - counts.memory_bound_bytes);
-    }
-    const double each = own.schedule.empty() ? one : SecondsOf(step, groups, hardware_) - one;
-    if (counts.launches > candidate.counts.launches) candidate.counts = counts;
-    slowest = std::max(slowest, each);
-    first += each;
-    rest = std::max(rest, one - each);
-
+    const auto price = [&](int64_t count) {
+      const Program step = step_of(count);
+      return std::pair(SecondsOf(step, parallel.GroupsOf(rank * plan.mesh.size()), hardware_),
+                       CountOnGpu(step));
+    };
+    // Pricing takes about as long as the memory plan, so it runs beside that.
+    auto prices = std::async(std::launch::async, [&] {
+      const auto one = price(1);
+      return std::pair(one, own.schedule.empty() ? one : price(2));
+    });
     const auto in_flight = static_cast<int>(WarmUpOf(own.schedule));
     const int64_t planned = std::min<int64_t>(micro_batches, 2 * in_flight + 2);
-    if (!own.schedule.empty() && planned != 2) step = step_of(planned);
-    const MemoryBreakdown memory = MemoryOf(std::move(own.startup), std::move(step), planned,
+    const MemoryBreakdown memory = MemoryOf(std::move(own.startup), step_of(planned), planned,
                                             micro_batches, in_flight, kernels_);
     if (!candidate.memory || memory.total > candidate.memory->total) candidate.memory = memory;
+
+    const auto [one, two] = prices.get();
+    const double each = own.schedule.empty() ? one.first : two.first - one.first;
+    slowest = std::max(slowest, each);
+    first += each;
+    rest = std::max(rest, one.first - each);
+    const auto total = [&](int64_t of_one, int64_t of_two) {
+      return of_one + (micro_batches - 1) * (of_two - of_one);
+    };
+    const StepCounts counts{total(one.second.launches, two.second.launches),
+                            total(one.second.memory_bound_bytes, two.second.memory_bound_bytes)};
+    if (counts.launches > candidate.counts.launches) candidate.counts = counts;
   }
   const double seconds = first + static_cast<double>(micro_batches - 1) * slowest + rest;
   candidate.predicted_samples_per_second =
       static_cast<double>(packer_.model().batch_size) / seconds;
 }
 
-void Planner::Plan(Candidate& candidate) const {
+void Planner::Plan(Candidate& candidate, bool unfused) const {
   try {
-    PlanStages(candidate);
+    PlanStages(candidate, unfused);
   } catch (const ProgramLimitError& error) {
     candidate.memory.reset();
     candidate.error_type = error.type();

@@ -115,14 +115,15 @@ bool ReferenceCheck::IsRejected(const Strategy& reference) const {
   return reference.ranks() > 1 && found != candidates_.end() && found->status == Status::kWrong;
 }
 
-bool ReferenceCheck::Fits(const Strategy& one_rank) {
-  const auto [known, is_new] = fits_.try_emplace(ToString(one_rank));
+bool ReferenceCheck::Fits(const Strategy& reference) {
+  const auto [known, is_new] = fits_.try_emplace(ToString(reference));
   if (is_new) {
-    Candidate planned{one_rank};
-    planner_.Plan(planned);
-    known->second = planned.status == Status::kOk ||
-                    (planned.status == Status::kPruned && planned.memory &&
-                     planned.memory->total + planned.memory->on_host <= lone_rank_bytes_);
+    Candidate planned{reference};
+    planner_.Plan(planned, /*unfused=*/true);
+    known->second =
+        planned.status == Status::kOk ||
+        (reference.ranks() == 1 && planned.status == Status::kPruned && planned.memory &&
+         planned.memory->total + planned.memory->on_host <= lone_rank_bytes_);
   }
   return known->second;
 }
@@ -142,7 +143,7 @@ std::vector<Strategy> ReferenceCheck::References(const Strategy& strategy, size_
   }
   if (!found.empty()) return found;
   for (const Strategy& choice : OtherMeshShapes(strategy)) {
-    if (found.size() < wanted && failures < kMostFailures) try_out(choice);
+    if (found.size() < wanted && failures < kMostFailures && Fits(choice)) try_out(choice);
   }
   return found;
 }

@@ -41,7 +41,7 @@ class ReferenceCheck {
   std::vector<Strategy> OneRankChoices(const Strategy& strategy) const;
   std::vector<Strategy> OtherMeshShapes(const Strategy& strategy) const;
   bool IsRejected(const Strategy& reference) const;
-  bool Fits(const Strategy& one_rank);
+  bool Fits(const Strategy& reference);
   const TrialResult& Run(const Strategy& reference, bool perturbed = false,
                          int64_t skip_updates = 0);
   // Empty if the two could not be made to update in the same step.

@@ -69,7 +69,7 @@ TuneOutcome Tune(TuneRequest request, const std::function<void(const std::string
   for (const std::string& note : packer.notes())
     console.Info(fmt::format("{:<10}{}", "Note", note));
 
-  const Planner planner(packer, machine.hardware);
+  const Planner planner(packer, machine.hardware, settings);
   PrescreenComparable(planner, packer.model(), request.space.space.only.contains("micro_batch"),
                       candidates);
   request.options.lone_rank_bytes = LoneRankBytes(machine, settings);

@@ -113,6 +113,12 @@ LoadedTrial LoadPrograms(const SavedPrograms& saved, const TrialContext& context
     request.feed_shapes[field.name] = field.LocalType().shape;
   }
   auto [startup, main] = saved.Import(registry, request);
+  for (const Program* const program : {&startup, &main}) {
+    ForEachOp(program->ops, [](const Op& op) {
+      Require(!op.Is(Trait::kDataSource),
+              "a stored program takes its data as feeds, not from op {}", op.def->name);
+    });
+  }
   if (!context.loss_variable.empty()) {
     const TensorType& loss = main.type(main.outputs.back());
     Require(IsFloat(loss.dtype) && loss.elements() == 1, "the loss {} must be one number, not {}",

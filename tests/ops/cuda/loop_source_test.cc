@@ -62,7 +62,9 @@ TEST(LoopSource, HasWideAccessesAndNoSpillsInTheBuiltInModels) {
       if (!Contains(kernel, "Share<8") && !Contains(kernel, "Share<4")) continue;
       ++wide;
       EXPECT_TRUE(Contains(code, "STG.E.128")) << kernel;
-      EXPECT_TRUE(Contains(code, "LDG.E.128") || Contains(code, "LD.E.128")) << kernel;
+      EXPECT_TRUE(!Contains(kernel, "share.Load") || Contains(code, "LDG.E.128") ||
+                  Contains(code, "LD.E.128"))
+          << kernel;
     }
     EXPECT_GE(wide, 4);
   }

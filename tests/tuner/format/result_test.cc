@@ -59,11 +59,12 @@ TEST_F(Results, HaveTheFixedKeysAndAgreeWithThemselves) {
   const Strings lines = Split(ReadFile(Path("steps.jsonl")), '\n');
   ASSERT_EQ(lines.size(), 31U);
   EXPECT_EQ(Json::parse(lines[29])["loss"], result["losses"][29]);
-  std::map<int, int> products_by_rank;
+  std::map<int, int> matmuls_by_rank;
   const Json trace = Json::parse(ReadFile(Path("trace.json")));
   for (const Json& event : trace["traceEvents"])
-    products_by_rank[event["pid"]] += event["name"] == "matmul_v2" ? 1 : 0;
-  EXPECT_EQ(products_by_rank, (std::map<int, int>{{0, 100}, {1, 100}}));
+    matmuls_by_rank[event["pid"]] +=
+        event["name"] == "matmul_v2" || event["name"] == "fused_matmul" ? 1 : 0;
+  EXPECT_EQ(matmuls_by_rank, (std::map<int, int>{{0, 100}, {1, 100}}));
 }
 
 TEST(Result, ALossThatIsNotFiniteReadsBack) {
@@ -175,8 +176,10 @@ TEST_P(OldTrials, StillReplayAsRecorded) {
                       {recorded.hardware_tflops_per_second / recorded.model_tflops_per_second},
                       1e-9, 0));
   }
+  // The gradient of a key's bias is zero except for rounding.
   for (const auto& [name, digest] : recorded.digest) {
-    EXPECT_TRUE(Close(replayed.digest.at(name).projections, digest.projections, 1e-5, digest.norm))
+    EXPECT_TRUE(
+        Close(replayed.digest.at(name).projections, digest.projections, 1e-5, digest.norm + 1e-6))
         << name;
   }
 }

@@ -99,7 +99,7 @@ TEST_F(ParallelPlans, TracesAndErrorsNameTheModuleOfAnOp) {
   const Json trace = Json::parse(ReadFile(Path("trace.json")));
   for (const Json& event : trace["traceEvents"])
     seen.insert(Join({event["name"], event["cat"], event["args"]["scope"]}));
-  for (const char* op : {"gelu, forward, h.1.mlp", "gelu_grad, backward, h.1.mlp",
+  for (const char* op : {"gelu, forward, h.1.mlp", "fusion, backward, h.1.mlp.fc",
                          "matmul_v2, backward, h.0.attn.q"})
     EXPECT_TRUE(seen.contains(op)) << op;
 

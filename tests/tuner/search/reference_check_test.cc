@@ -63,7 +63,6 @@ exec '{}' "$@"
   }
 };
 
-// Llama's norms have chains of fp32 ops in backward, which the CPU fuses at either precision.
 TEST_F(Verdicts, AFaultOnlyInTheFusedOrTheOverlappedPathIsFound) {
   for (const char* precision : {"fp32", "bf16"}) {
     const std::string flags =
