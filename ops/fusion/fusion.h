@@ -29,7 +29,7 @@ struct HalfWeight {
 // a time and on a vocabulary that is padded for the tensor cores. The loss moves to the backward
 // pass.
 void FuseLossHeads(Program& program, const OpRegistry& registry, const FusionOptions& options);
-// Replaces the casts of parameters to half precision.
+// Replaces the casts of parameters to half precision, unless the program recomputes or offloads.
 std::vector<HalfWeight> KeepHalfWeights(Program& program, const FusionOptions& options);
 
 // These two come after, so that they see the accumulation over micro-batches.

@@ -1,4 +1,4 @@
-#include <numeric>
+#include <algorithm>
 #include <unordered_set>
 
 #include "graph/half_float.h"
@@ -8,6 +8,12 @@
 namespace shakedown {
 
 std::vector<HalfWeight> KeepHalfWeights(Program& program, const FusionOptions& options) {
+  // A copy takes memory for the whole step, which a strategy that recomputes or offloads cannot
+  // spare.
+  const auto recomputes = [](const Op& op) { return op.recomputed && op.Is(Trait::kContraction); };
+  if (std::ranges::any_of(program.ops, recomputes) ||
+      std::ranges::any_of(program.state, &State::on_host))
+    return {};
   const UseDef chains(program);
   const std::vector<bool> kept = KeptValues(program, options);
   std::unordered_set<std::string> names;
@@ -16,7 +22,7 @@ std::vector<HalfWeight> KeepHalfWeights(Program& program, const FusionOptions& o
   Values replacement(program.values.size(), kNoValue);
 
   for (const State& master : std::vector(program.state)) {
-    if (!master.is_parameter || master.on_host || master.in == kNoValue ||
+    if (!master.is_parameter || master.in == kNoValue ||
         program.type(master.in).dtype != DType::kFloat32)
       continue;
     const Op* const update = master.out == kNoValue ? nullptr : chains.Producer(master.out);

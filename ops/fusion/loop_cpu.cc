@@ -170,6 +170,9 @@ class BoundLoop {
       if (node.tensor == LoopNode::kNone) continue;
       const auto [slot, position] = SlotOf(op, node);
       tensors_[i] = op.Data<std::byte>(slot, position);
+      if (node.kind != Kind::kColumnSum && node.map.size != loop_.size &&
+          (node.writes() || node.map.size != 1))
+        spans_rows_ = false;
       const bool is_plain = node.dtype == DType::kFloat32 && node.is_per_row == 0;
       // A load that a store reads must be copied, as an earlier store may overwrite it.
       if (node.kind == Kind::kLoad)
@@ -200,10 +203,12 @@ class BoundLoop {
     }
     tile.column = begin % loop_.columns;
     for (tile.first = begin; tile.first < end; tile.first += tile.count) {
-      tile.count = std::min({tiling_.length, end - tile.first, loop_.columns - tile.column});
+      tile.count = std::min(
+          {tiling_.length, end - tile.first, spans_rows_ ? end : loop_.columns - tile.column});
       tile.next_sum = 0;
       for (const int step : steps_) RunNode(step, tile);
-      tile.column = tile.column + tile.count == loop_.columns ? 0 : tile.column + tile.count;
+      tile.column += tile.count;
+      if (tile.column >= loop_.columns) tile.column %= loop_.columns;
     }
   }
 
@@ -288,8 +293,15 @@ class BoundLoop {
 
   void Write(const LoopNode& node, std::byte* tensor, Operand from, Tile& tile) const {
     if (node.kind == Kind::kColumnSum) {
-      float* const sums = tile.sums + tile.next_sum++ * loop_.columns + tile.column;
-      return RunFunction(Kind::kAdd, {sums, -1}, from, from, sums, tile.count);
+      float* const sums = tile.sums + tile.next_sum++ * loop_.columns;
+      for (int64_t done = 0, column = tile.column; done < tile.count; column = 0) {
+        const int64_t count = std::min(tile.count - done, loop_.columns - column);
+        const Operand part{from.data + (done & from.mask), from.mask};
+        ForVectors(count, [part, to = sums + column](auto at)
+                              SIMD_LAMBDA { at.Store(at.Load(to) + part.Load(at), to); });
+        done += count;
+      }
+      return;
     }
     if (node.is_per_row != 0) {
       if (tile.column == 0) StoreAs(node.dtype, from.data, tensor, OffsetOf(node.map, tile), 1);
@@ -316,6 +328,8 @@ class BoundLoop {
 
   Loop loop_;
   Tiling tiling_;
+  // Whether a tile may go on into the next row, as it can where nothing is broadcast.
+  bool spans_rows_ = !tiling_.sums_rows;
   float* sums_;
   std::optional<RandomStream> stream_;
   // By node: its tensor, and whether its values are read or computed there without a copy.

@@ -253,6 +253,16 @@ TEST_F(FusedSteps, GiveTheLossesAndFetchedValuesOfTheUnfused) {
   }
 }
 
+TEST_F(FusedSteps, KeepHalfWeightsUnlessTheStrategySavesMemory) {
+  const auto state_bytes = [&](const std::string& strategy, const char* flags) {
+    Pack("trial", fmt::format("{} --overwrite --strategy precision=bf16{}", kTinyGpt2, strategy));
+    return Replay(fmt::format("trial {}{}", flags, kFewSteps)).memory.other_state;
+  };
+  EXPECT_GT(state_bytes("", ""), state_bytes("", "--no_fusion"));
+  for (const char* strategy : {",recompute=full", ",offload=optimizer"})
+    EXPECT_EQ(state_bytes(strategy, ""), state_bytes(strategy, "--no_fusion")) << strategy;
+}
+
 TEST_F(FusedSteps, LaunchWhatThePlanCounts) {
   UseEmulatedGpus();
   if (IsSkipped()) return;

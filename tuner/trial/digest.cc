@@ -61,7 +61,10 @@ void StepDigest::FindGradients(const Program& program) {
   std::unordered_map<std::string_view, ValueId> last_version;
   ForEachOp(program.ops, [&](const Op& op) {
     // Our update completes some gradients, and Paddle's may change them under the same name.
-    for (const ValueId value : Flatten(op.outputs)) {
+    // A fused loop may write two versions, in any order of its outputs.
+    Values outputs = Flatten(op.outputs);
+    std::ranges::sort(outputs);
+    for (const ValueId value : outputs) {
       const std::string& variable = program.values[value].gradient_of;
       if (op.role == Role::kBackward) last_version[variable] = value;
       if (op.role == Role::kOptimize) last_version.emplace(variable, value);

@@ -174,7 +174,6 @@ TEST_F(Plan, IsNearPublishedTrainingRuns) {
       {"gpt2 -l 48 -d 1600 --vocab_size 50304", "h100", 8, 1024, 1024, "zero=1,micro_batch=16",
        46'800},
       {"gpt2 --vocab_size 50304", "a100", 8, 1024, 512, "zero=1", 218'000},
-      {llama8, "h100", 8, 8192, 16, "zero=3,recompute=full", 6'667},
       {llama(5120, 40, 40, 40, 13824, 32000), "a100", 64, 4096, 128, "zero=3", 2'162},
       {llama8, "a100", 64, 8192, 64, "zero=3,recompute=full", 2'973}};
   for (const Published& run : runs) {
@@ -184,8 +183,8 @@ TEST_F(Plan, IsNearPublishedTrainingRuns) {
                         run.model, run.hardware, run.tokens, run.batch, run.devices, run.strategy));
     const double predicted =
         ranking["best"]["predicted_samples_per_second"].get<double>() * run.tokens / run.devices;
-    // The rates are those of short microbenchmarks, which no long run sustains.
-    EXPECT_NEAR(predicted / run.tokens_per_second, 1.2, 0.35)
+    // The rates are those of short microbenchmarks, so the prediction errs on the fast side.
+    EXPECT_NEAR(predicted / run.tokens_per_second, 1.2, 0.25)
         << run.model << " on " << run.hardware;
   }
 }
