@@ -1,3 +1,5 @@
+// Reads the attributes of the activations that take any, for their kernels and for fused loops.
+
 #pragma once
 
 #include "graph/op_view.h"

@@ -1,3 +1,5 @@
+// Gives the ops `scale` and `increment` one form, so that kernels need not read their attributes.
+
 #pragma once
 
 #include "graph/op_view.h"

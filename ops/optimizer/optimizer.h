@@ -1,3 +1,6 @@
+// Provides what the optimizers' definitions and kernels share. An update may run in place, and a
+// skipped one leaves every variable as it was.
+
 #pragma once
 
 #include "runtime/kernel.h"

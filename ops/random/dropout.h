@@ -1,3 +1,5 @@
+// Gives dropout's modes one form, so that kernels and fused loops need not read its attributes.
+
 #pragma once
 
 #include "graph/op_view.h"

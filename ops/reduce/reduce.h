@@ -1,3 +1,6 @@
+// Describes a reduction over any dimensions as steps along one axis each, for kernels and fused
+// loops.
+
 #pragma once
 
 #include "graph/op_view.h"
