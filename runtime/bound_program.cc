@@ -124,6 +124,7 @@ void BoundProgram::BindForHost(const Binding::Environment& environment) {
 void BoundProgram::BindForStreams(const Binding::Environment& environment) {
   std::vector<StreamWork> work(planned_.tasks.size());
   const std::vector<size_t> launched_by = Merge(environment, work);
+  std::map<int64_t, int> turns_of_groups;
   Binding::Environment only_when_watched = environment;
   only_when_watched.tunes = false;
 
@@ -137,8 +138,13 @@ void BoundProgram::BindForStreams(const Binding::Environment& environment) {
     // Both ways of running must share the state that a launch keeps on the host.
     launch = [shared = std::make_shared<Launch>(std::move(launch))] { (*shared)(); };
     work[index].launch = Described(index, launch);
+    if (task.op == nullptr || !task.op->Is(Trait::kCollective)) continue;
+    const int64_t group = OpView(program(), *task.op).Int("ring_id");
+    const int turn = turns_of_groups.try_emplace(group, turns_of_groups.size()).first->second;
+    work[index].stream = static_cast<Stream>(static_cast<int>(Stream::kCommunication) +
+                                             turn % kCommunicationStreams);
     // NCCL connects to its peers in a collective's first call, which must not be in a timed step.
-    if (task.op != nullptr && task.op->Is(Trait::kCollective)) work[index].launch();
+    work[index].launch();
   }
   AppendProbes(work, launched_by);
   device_.streams()->Synchronize();

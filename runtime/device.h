@@ -36,8 +36,11 @@ struct StepState {
   int64_t step = 0;
 };
 
-enum class Stream { kCompute, kCommunication, kCopy };
-constexpr int kStreamCount = 3;
+// There are several streams from kCommunication on. Process groups take them in turn, so that
+// tensor-parallel, pipeline and gradient traffic do not queue behind each other.
+enum class Stream : int { kCompute, kCopy, kCommunication };
+constexpr int kCommunicationStreams = 6;
+constexpr int kStreamCount = static_cast<int>(Stream::kCommunication) + kCommunicationStreams;
 
 // The queues of a device whose launches return before their work is done. Work on one stream runs
 // in order, and only events order it against another's.

@@ -7,13 +7,25 @@
 
 namespace shakedown {
 
+namespace {
+
+// A kernel may read the seed while it is bound.
+std::shared_ptr<std::byte> SeededArena(Device& device, int64_t bytes, uint64_t seed) {
+  std::shared_ptr<std::byte> arena = device.Allocate(bytes);
+  const StepState state{seed, kStartupStep};
+  device.Write(arena.get(), std::as_bytes(std::span(&state, 1)));
+  return arena;
+}
+
+}  // namespace
+
 Executor::Executor(const ExecutionPlan& plan, Device& device, const Resources& resources,
                    uint64_t seed, std::optional<int64_t> first_timed_step,
                    std::span<const Probe> probes)
     : plan_(plan),
       device_(device),
       seed_(seed),
-      arena_(device.Allocate(plan.memory.total)),
+      arena_(SeededArena(device, plan.memory.total, seed)),
       host_arena_(plan.memory.on_host > 0 ? device.AllocateOnHost(plan.memory.on_host) : nullptr),
       arenas_{arena_.get(), host_arena_.get()},
       startup_(plan.startup, arenas_, EnvironmentFor(resources, false, false)),

@@ -224,6 +224,9 @@ std::unique_ptr<ProcessGroup> JoinNcclGroup(Gpu& gpu, const std::string& key, in
   // network card. A graph that mixes small and large collectives on registered buffers can then
   // hang with no error (NVIDIA/nccl issue 2389).
   setenv("NCCL_GRAPH_REGISTER", "0", 0);
+  // Communicators on different streams could deadlock if two GPUs started their kernels in
+  // different orders. With this, NCCL 2.26 and later start them in the order of the calls.
+  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
   auto group = std::make_unique<NcclGroup>(gpu, index, size);
   group->Join(ExchangeId(key, index, store));
   return group;

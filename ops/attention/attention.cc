@@ -1,83 +1,208 @@
+#include "ops/attention/attention.h"
+
+#include <cmath>
+
 #include "graph/gradient_builder.h"
 #include "ops/attention/family.h"
+#include "ops/common/broadcast.h"
 
 namespace shakedown {
 namespace {
 
-// Q is [batch, queries, heads, width]; K and V are [batch, keys, key heads, width], where
-// neighbouring heads of Q share one. Returns the type of LogSumExp, from which the gradient
-// recomputes the weights: [batch, heads, queries].
-TensorType CheckedStatistics(const Inference& op) {
+void CheckOperands(const Inference& op) {
   op.RequireFloat("Q");
   op.RequireRank("Q", 4);
   op.RequireRank("K", 4);
   const Shape& q = op.Dims("Q");
+  const int64_t packed = op.Int("packed_key_heads");
+  Require(op.Has("K") == (packed == 0) && op.Has("V") == (packed == 0),
+          "it takes either K and V, or packed_key_heads");
+  Require(packed >= 0 && packed <= q[2] / 3, "{} heads cannot hold {} each of keys and values",
+          q[2], packed);
+  if (packed > 0) return;
   const TensorType keys{op.Type("Q").dtype, {q[0], op.Dims("K")[1], op.Dims("K")[2], q[3]}};
-  Require(q[2] % keys.shape[2] == 0, "{} heads are not divisible by {} key/value heads", q[2],
-          keys.shape[2]);
   op.RequireType("K", keys);
   op.RequireType("V", keys);
-  Require(!op.Bool("causal") || keys.shape[1] == q[1],
-          "causal attention needs as many keys as queries, not {} and {}", keys.shape[1], q[1]);
-  const double chance = op.Real("dropout_prob");
-  Require(chance >= 0 && chance < 1, "dropout_prob must be in [0, 1), not {}", chance);
-  return {DType::kFloat32, {q[0], q[2], q[1]}};
+}
+
+void CheckMasks(const Inference& op, const AttentionShape& shape) {
+  Require((!op.Bool("causal") && op.Int("window") == 0) || shape.keys == shape.queries,
+          "a causal mask or a window needs as many keys as queries, not {} and {}", shape.keys,
+          shape.queries);
+  op.RequireType("FirstQuery", {DType::kInt32, {shape.batch, shape.keys}});
+  op.RequireType("EndQuery", {DType::kInt32, {shape.batch, shape.keys}});
+  if (!op.Has("Mask")) return;
+  Shape expected = {shape.batch, shape.heads, shape.queries, shape.keys};
+  for (int i = 0; i < 3; ++i) {
+    if (op.Dims("Mask")[i] == 1) expected[i] = 1;
+  }
+  op.RequireType("Mask", {DType::kFloat32, expected});
+}
+
+AttentionShape CheckedShape(const Inference& op) {
+  CheckOperands(op);
+  op.RequireRank("Mask", 4);
+  Require(op.Int("window") >= 0, "window must not be negative");
+  const AttentionShape shape = AttentionShape::Of(op);
+  Require(shape.heads % shape.key_heads == 0, "{} heads are not divisible by {} key/value heads",
+          shape.heads, shape.key_heads);
+  CheckMasks(op, shape);
+  Require(shape.dropout >= 0 && shape.dropout < 1, "dropout_prob must be in [0, 1), not {}",
+          shape.dropout);
+  Require(std::isfinite(shape.scale), "scale must be finite");
+  Require(shape.softcap >= 0 && std::isfinite(shape.softcap),
+          "softcap must be finite and not negative");
+  return shape;
+}
+
+TensorType OutType(const OpView& op, const AttentionShape& shape) {
+  return {op.Type("Q").dtype, {shape.batch, shape.queries, shape.heads, shape.width}};
+}
+
+TensorType LogSumExpType(const AttentionShape& shape) {
+  return {DType::kFloat32, {shape.batch, shape.heads, shape.queries}};
+}
+
+void InferAttention(Inference& op) {
+  const AttentionShape shape = CheckedShape(op);
+  op.Set("LogSumExp", LogSumExpType(shape));
+  op.Set("Out", OutType(op, shape));
 }
 
 void InferGrad(Inference& op) {
-  op.RequireType("LogSumExp", CheckedStatistics(op));
-  op.RequireType("Out", op.Type("Q"));
-  op.RequireType("Out@GRAD", op.Type("Q"));
-  for (const char* slot : {"Q", "K", "V"}) op.Set(GradName(slot), op.Type(slot));
+  const AttentionShape shape = CheckedShape(op);
+  op.RequireType("LogSumExp", LogSumExpType(shape));
+  op.RequireType("Out", OutType(op, shape));
+  op.RequireType("Out@GRAD", OutType(op, shape));
+  for (const char* slot : {"Q", "K", "V"}) {
+    if (op.Has(slot)) op.Set(GradName(slot), op.Type(slot));
+  }
+  if (op.Has("Mask"))
+    op.Set("Scores@GRAD", {DType::kFloat32, {shape.batch, shape.heads, shape.queries, shape.keys}});
 }
 
-ShardingRule ShardingRuleOf(const OpView& /*op*/) {
-  ShardingRule rule{{{"LogSumExp", "bh."}}};
+void AttentionGradient(GradientBuilder& g) {
+  Arguments inputs = {{"Out@GRAD", g.Grad("Out")}};
+  for (const char* slot : {"Q", "K", "V", "Mask", "FirstQuery", "EndQuery", "Out", "LogSumExp"}) {
+    if (g.Has(slot)) inputs.emplace_back(slot, g.Forward(slot));
+  }
+  const Strings outputs = g.Wants("Mask") ? Strings{"Scores@GRAD"} : Strings();
+  const std::vector<Values> results =
+      g.builder()
+          .Add("scaled_dot_product_attention_grad", inputs, g.attributes(), outputs)
+          .op()
+          .outputs;
+  for (size_t i = 0; const char* slot : {"Q", "K", "V"}) {
+    if (g.Has(slot)) g.Set(slot, results[i++][0]);
+  }
+  if (g.Wants("Mask")) g.Set("Mask", SumTo(g.builder(), results[3][0], g.Dims("Mask")));
+}
+
+ShardingRule ShardingRuleOf(const OpView& op) {
+  if (!op.Has("K")) return {};
+  ShardingRule rule{
+      {{"LogSumExp", "bh."}, {"Scores@GRAD", "bh.."}, {"FirstQuery", "b."}, {"EndQuery", "b."}}};
   for (const char* slot : {"Q", "K", "V", "Out"}) {
     rule.of_slot[slot] = rule.of_slot[GradName(slot)] = "b.h.";
+  }
+  if (op.Has("Mask")) {
+    const Shape& mask = op.Dims("Mask");
+    rule.of_slot["Mask"] = {mask[0] > 1 ? 'b' : '.', mask[1] > 1 ? 'h' : '.', '.', '.'};
   }
   return rule;
 }
 
 // As unfused attention would count them: two matmuls forward and four backward, masked or not.
 double Flops(const OpView& op) {
-  return (op.Has("Out@GRAD") ? 8 : 4) * static_cast<double>(op.Size("Q")) *
-         static_cast<double>(op.Dims("K")[1]);
+  return (op.Has("Out@GRAD") ? 8 : 4) * static_cast<double>(op.Size("Out")) *
+         static_cast<double>(op.Dims(op.Has("K") ? "K" : "Q")[1]);
 }
 
 // The gradient computes the scores again: five matmuls for the four that are counted.
 Cost ExecutedCost(const OpView& op, Cost nominal) {
-  nominal.flops *= (op.Bool("causal") ? 0.5 : 1) * (op.Has("Out@GRAD") ? 1.25 : 1);
+  // The share of a square of scores that lies beyond the window, on one side of the diagonal.
+  const auto length = static_cast<double>(op.Dims("Q")[1]);
+  const double beyond = op.Int("window") == 0 ? 0 : std::max(1 - op.Real("window") / length, 0.0);
+  const double seen = (1 - beyond * beyond) * (op.Bool("causal") ? 0.5 : 1);
+  nominal.flops *= seen * (op.Has("Out@GRAD") ? 1.25 : 1);
   return nominal;
 }
 
 }  // namespace
 
-// Out = dropout(softmax(Q K^T / sqrt(width))) V for each head, without storing the weights.
-// `deterministic` asks a GPU for the same bits in every run, whatever workspace that takes.
+AttentionShape AttentionShape::Of(const OpView& op) {
+  const Shape& q = op.Dims("Q");
+  const Shape& k = op.Has("K") ? op.Dims("K") : q;
+  const int64_t packed_heads = op.Int("packed_key_heads");
+  const int64_t everything = std::max(q[1], k[1]);
+  const int64_t reach =
+      op.Int("window") > 0 ? std::min(op.Int("window") - 1, everything) : everything;
+  AttentionShape shape{
+      .batch = q[0],
+      .queries = q[1],
+      .keys = k[1],
+      .heads = q[2] - 2 * packed_heads,
+      .key_heads = packed_heads > 0 ? packed_heads : k[2],
+      .width = q[3],
+      .query_stride = q[2] * q[3],
+      .key_stride = k[2] * k[3],
+      .keys_before = reach,
+      .keys_after = op.Bool("causal") ? 0 : reach,
+      .scale = op.Real("scale") != 0 ? op.Float("scale") : 1 / std::sqrt(static_cast<float>(q[3])),
+      .softcap = op.Float("softcap"),
+      .dropout = op.Float("dropout_prob"),
+      .packed = packed_heads > 0};
+  for (int i = 0; i < 3 && op.Has("Mask"); ++i) {
+    const Shape& mask = op.Dims("Mask");
+    shape.mask_strides[i] = mask[i] == 1 ? 0 : Elements(mask, i + 1, 4);
+  }
+  return shape;
+}
+
+// Out = dropout(softmax(cap(scale * Q K^T) + Mask)) V for each head, without storing the weights.
+//
+// Q is [batch, queries, heads, width]. K and V are [batch, keys, key heads, width], and
+// neighbouring heads of Q share one of theirs. With `packed_key_heads`, Q holds all three, as one
+// matmul gives them. A `scale` of 0 means 1 / sqrt(width), and cap(x) = softcap * tanh(x / softcap)
+// unless `softcap` is 0. Mask is [batch, heads, queries, keys], and its first three sizes may be 1.
+//
+// A query sees only the keys that are less than `window` positions away, if that is not 0. Each key
+// is seen only by the queries in [FirstQuery, EndQuery), which are [batch, keys], as in FlashMask.
+// For packed documents those are the bounds of the key's document, and for padding EndQuery is 0.
+// The ranges go by key because cuDNN's gradient on Ampere takes no further vector over the queries.
+// A query that sees no key gives zeros, as in PyTorch.
+//
+// On a GPU, `deterministic` asks for the same bits in every run, whatever workspace that takes,
+// and `portable_dropout` for the dropout mask that the CPU draws.
 void DefineAttention(OpRegistry& ops) {
-  OpDef def{.name = "scaled_dot_product_attention",
-            .inputs = {"Q", "K", "V"},
-            .outputs = {"Out", "LogSumExp"},
-            .defaults = {{"causal", false}, {"dropout_prob", 0.0}, {"deterministic", false}},
-            .infer =
-                [](Inference& op) {
-                  op.Set("LogSumExp", CheckedStatistics(op));
-                  op.Set("Out", op.Type("Q"));
-                },
-            .gradient = UseGradOp,
-            .sharding = ShardingRuleOf,
-            .flops = Flops,
-            .precision = Precision::kLow,
-            .random = true,
-            .drawn_like = "LogSumExp",
-            .traits = {Trait::kContraction, Trait::kAttention},
-            .executed_cost = ExecutedCost};
+  OpDef def{
+      .name = "scaled_dot_product_attention",
+      .inputs = {"Q", Slot("K").Optional(), Slot("V").Optional(), Slot("Mask").Optional().Fp32(),
+                 Slot("FirstQuery").Optional(), Slot("EndQuery").Optional()},
+      .outputs = {"Out", "LogSumExp"},
+      .defaults = {{"causal", false},
+                   {"window", 0},
+                   {"scale", 0.0},
+                   {"softcap", 0.0},
+                   {"dropout_prob", 0.0},
+                   {"packed_key_heads", 0},
+                   {"deterministic", false},
+                   {"portable_dropout", false}},
+      .infer = InferAttention,
+      .gradient = AttentionGradient,
+      .sharding = ShardingRuleOf,
+      .flops = Flops,
+      .precision = Precision::kLow,
+      .random = true,
+      .drawn_like = "LogSumExp",
+      .traits = {Trait::kContraction, Trait::kAttention},
+      .executed_cost = ExecutedCost};
   ops.Add(def);
 
   def.name += "_grad";
-  def.inputs = {"Q", "K", "V", "Out", "LogSumExp", "Out@GRAD"};
-  def.outputs = {"Q@GRAD", "K@GRAD", "V@GRAD"};
+  def.inputs.insert(def.inputs.end(), {"Out", "LogSumExp", "Out@GRAD"});
+  // A learned mask, such as a position bias, gets its gradient from that of the masked scores.
+  def.outputs = {"Q@GRAD", "K@GRAD", "V@GRAD", Slot("Scores@GRAD").Optional().Fp32()};
   def.infer = InferGrad;
   def.gradient = {};
   ops.Add(def);

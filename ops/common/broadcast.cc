@@ -42,6 +42,13 @@ ValueId Reshaped(Builder& builder, ValueId value, const Shape& shape) {
   return builder.Emit("reshape2", {{"X", value}}, {{"shape", shape}});
 }
 
+ValueId CastTo(Builder& builder, ValueId value, DType dtype) {
+  const DType from = builder.TypeOf(value).dtype;
+  if (from == dtype) return value;
+  return builder.Emit("cast", {{"X", value}},
+                      {{"in_dtype", Code(from)}, {"out_dtype", Code(dtype)}});
+}
+
 ValueId SumTo(Builder& builder, ValueId value, const Shape& operand, int64_t axis) {
   const TensorType type = builder.TypeOf(value);
   if (type.elements() != Elements(operand)) {

@@ -21,6 +21,9 @@ std::string BroadcastSubscripts(const Shape& operand, const Shape& result, int64
 // `value` itself if it has that shape already.
 ValueId Reshaped(Builder& builder, ValueId value, const Shape& shape);
 
+// `value` itself if it has that data type already.
+ValueId CastTo(Builder& builder, ValueId value, DType dtype);
+
 // The gradient of broadcasting: sums `value` down to the shape of an operand.
 ValueId SumTo(Builder& builder, ValueId value, const Shape& operand, int64_t axis = -1);
 

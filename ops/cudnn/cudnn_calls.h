@@ -12,7 +12,7 @@ namespace shakedown::cuda {
 
 struct CudnnCall {
   CudnnProblem problem;
-  // The op's slot for each of the problem's tensors.
+  // For a convolution, the op's slot for each of the problem's tensors.
   Strings slots;
   // The most that an engine may use.
   int64_t workspace_bytes = 0;

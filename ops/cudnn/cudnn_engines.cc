@@ -61,14 +61,17 @@ std::vector<Descriptor> GetDescriptors(const Descriptor& of, Attribute name,
   return descriptors;
 }
 
-// Whether the strides put the elements side by side, in some order of the dimensions.
-bool IsPacked(const CudnnTensor& tensor) {
+// Whether the strides put the elements side by side, in some order of the dimensions. Gaps are
+// allowed if they are multiples of `gap` elements, unless that is 0.
+bool IsDense(const CudnnTensor& tensor, int64_t gap) {
   std::array<int, 4> order = {0, 1, 2, 3};
   std::ranges::sort(order, {}, [&](int dim) { return tensor.strides[dim]; });
   int64_t next = 1;
   for (const int dim : order) {
-    if (tensor.dims[dim] > 1 && tensor.strides[dim] != next) return false;
-    next *= tensor.dims[dim];
+    if (tensor.dims[dim] == 1) continue;
+    const int64_t extra = tensor.strides[dim] - next;
+    if (extra < 0 || (gap == 0 ? extra : extra % gap) != 0) return false;
+    next = tensor.strides[dim] * tensor.dims[dim];
   }
   return true;
 }
@@ -83,10 +86,12 @@ void CheckTensors(const CudnnProblem& problem) {
       Fail(ErrorType::kExternal, "tensor {} of cuDNN's {} {}", i, ToString(problem), fault);
     };
     require(tensor.dims.size() == 4 && tensor.strides.size() == 4, "does not have rank 4");
-    require(IsPacked(tensor), "has gaps or overlaps");
+    const bool holds_heads = problem.is_attention() && !statistics;
+    require(IsDense(tensor, holds_heads ? kCudnnAlignment / SizeOf(tensor.dtype) : 0),
+            "has gaps or overlaps");
     require(tensor.dtype == (statistics ? DType::kFloat32 : problem.tensors[0].dtype),
             "has the wrong type");
-    if (problem.is_attention() && !statistics) {
+    if (holds_heads) {
       require(
           tensor.strides[3] == 1 && tensor.dims[3] * SizeOf(tensor.dtype) % kCudnnAlignment == 0,
           "has misaligned rows");
@@ -154,10 +159,10 @@ std::string NameOf(const Descriptor& engine, const Descriptor& configuration) {
   return name;
 }
 
-void* Aligned(std::byte* address) {
-  if (address == nullptr || reinterpret_cast<uintptr_t>(address) % kCudnnAlignment != 0) {
+void* Aligned(std::byte* address, int64_t alignment = kCudnnAlignment) {
+  if (address == nullptr || reinterpret_cast<uintptr_t>(address) % alignment != 0) {
     Fail(ErrorType::kExternal, "cuDNN needs its tensors at multiples of {} bytes, not at {}",
-         kCudnnAlignment, fmt::ptr(address));
+         alignment, fmt::ptr(address));
   }
   return address;
 }
@@ -174,7 +179,16 @@ std::string ToString(const CudnnProblem& problem) {
                         fmt::join(tensor.strides, ","));
   }
   if (!problem.deterministic) text += " nondeterministic";
-  if (problem.is_attention()) return problem.causal ? text + " causal" : text;
+  if (problem.is_attention()) {
+    constexpr std::array kOperands = {"mask", "first queries", "end queries", "seed", "offset"};
+    for (const auto& [position, tensor] : problem.score_operands) {
+      text += fmt::format(" {} {}", kOperands.at(position - CudnnProblem::kMask),
+                          shakedown::ToString(tensor.dims));
+    }
+    return fmt::format("{}{} window {} scale {} softcap {} dropout {}", text,
+                       problem.causal ? " causal" : "", problem.window, problem.scale,
+                       problem.softcap, problem.dropout);
+  }
   return fmt::format("{} padding {}/{} stride {} dilation {}", text,
                      fmt::join(problem.pad_before, ","), fmt::join(problem.pad_after, ","),
                      fmt::join(problem.stride, ","), fmt::join(problem.dilation, ","));
@@ -233,7 +247,7 @@ std::shared_ptr<void> PackAddresses(const CudnnEngine& engine, std::span<std::by
     } else if (argument.scratch_offset >= 0) {
       addresses.push_back(Aligned(workspace + argument.scratch_offset));
     } else if (argument.tensor < std::ssize(tensors)) {
-      addresses.push_back(Aligned(tensors[argument.tensor]));
+      addresses.push_back(Aligned(tensors[argument.tensor], argument.alignment));
     } else {
       Fail(ErrorType::kExternal, "cuDNN's graph has an unknown tensor, {}", argument.uid);
     }

@@ -33,6 +33,7 @@ namespace {
 
 namespace fe = cudnn_frontend;
 using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
+using Subgraph = std::shared_ptr<fe::graph::Graph>;
 
 fe::DataType_t TypeOf(DType dtype) {
   switch (dtype) {
@@ -42,6 +43,10 @@ fe::DataType_t TypeOf(DType dtype) {
       return fe::DataType_t::HALF;
     case DType::kBFloat16:
       return fe::DataType_t::BFLOAT16;
+    case DType::kInt32:
+      return fe::DataType_t::INT32;
+    case DType::kInt64:
+      return fe::DataType_t::INT64;
     default:
       Fail(ErrorType::kUnimplemented, "cuDNN is not used for {}", Name(dtype));
   }
@@ -58,6 +63,15 @@ cudnnStatus_t StatusOf(fe::error_code_t code) {
     default:
       return CUDNN_STATUS_BAD_PARAM;
   }
+}
+
+template <typename Number>
+Tensor Scalar(Number number) {
+  return std::make_shared<fe::graph::Tensor_attributes>(number);
+}
+
+fe::graph::Pointwise_attributes Mode(fe::PointwiseMode_t mode) {
+  return fe::graph::Pointwise_attributes().set_mode(mode);
 }
 
 // It derives from the frontend's graph because the descriptors are protected members.
@@ -99,13 +113,19 @@ class GraphBuilder : public fe::graph::Graph {
   // The frontend numbers its own tensors from those that are left.
   static int64_t UidOf(int position) { return position + 1; }
 
+  static int64_t AlignmentOf(int position) {
+    return position == kSeed || position == kOffset ? sizeof(int64_t) : kCudnnAlignment;
+  }
+  bool Has(int score_operand) const { return problem_.score_operands.contains(score_operand); }
+
   void Describe(fe::graph::Tensor_attributes& attributes, int position) const {
-    const CudnnTensor& given = problem_.tensors.at(position);
+    const CudnnTensor& given =
+        Has(position) ? problem_.score_operands.at(position) : problem_.tensors.at(position);
     attributes.set_uid(UidOf(position))
         .set_data_type(TypeOf(given.dtype))
         .set_dim(given.dims)
         .set_stride(given.strides)
-        .set_alignment(kCudnnAlignment);
+        .set_alignment(AlignmentOf(position));
   }
 
   Tensor In(int position) {
@@ -139,21 +159,90 @@ class GraphBuilder : public fe::graph::Graph {
     }
   }
 
+  bool ModifiesScores() const {
+    return problem_.softcap != 0 || Has(kMask) || Has(kFirstQuery) || Has(kEndQuery);
+  }
+  void AddMasks() {
+    for (const int position : {kMask, kFirstQuery, kEndQuery}) {
+      if (Has(position)) score_operands_[position] = In(position);
+    }
+  }
+
+  // What both passes have in common.
+  template <typename Attributes>
+  Attributes AttentionAttributes() {
+    Attributes attributes;
+    attributes.set_attn_scale(problem_.scale);
+    if (problem_.dropout != 0)
+      attributes.set_dropout(problem_.dropout, In(CudnnProblem::kSeed), In(CudnnProblem::kOffset));
+    if (!ModifiesScores()) {
+      if (const auto left = LeftBound()) attributes.set_diagonal_band_left_bound(*left);
+      if (const auto right = RightBound()) attributes.set_diagonal_band_right_bound(*right);
+      return attributes;
+    }
+    AddMasks();
+    attributes.set_score_mod([this](const Subgraph& graph, Tensor scores) {
+      return Modified(graph, std::move(scores));
+    });
+    return attributes;
+  }
+
+  // The left bound counts the query's own position, and the right one does not.
+  std::optional<int> LeftBound() const {
+    return problem_.window > 0 ? std::optional<int>(problem_.window) : std::nullopt;
+  }
+  std::optional<int> RightBound() const {
+    if (problem_.causal) return 0;
+    return problem_.window > 0 ? std::optional<int>(problem_.window - 1) : std::nullopt;
+  }
+
+  // The frontend allows none of its own masks beside a score modifier, so this applies them all.
+  Tensor Modified(const Subgraph& graph, Tensor scores) {
+    using enum fe::PointwiseMode_t;
+    if (problem_.softcap != 0) scores = softcap_.forward(graph, scores, Scalar(problem_.softcap));
+    // The engines want the first operand of each of these to be the result of another.
+    const auto hide_unless = [&](const Tensor& seen) {
+      seen->set_data_type(fe::DataType_t::BOOLEAN);
+      scores = graph->pointwise(scores, Scalar(kCudnnHiddenScore), seen, Mode(BINARY_SELECT));
+    };
+    if (Has(kMask)) {
+      const Tensor sum = graph->pointwise(scores, score_operands_.at(kMask), Mode(ADD));
+      const Tensor low = graph->pointwise(sum, Scalar(problem_.lowest_masked_score), Mode(CMP_LT));
+      // MAX could drop a NaN, so it gives only the scores that are too low.
+      const Tensor raised = graph->pointwise(sum, Scalar(problem_.lowest_masked_score), Mode(MAX));
+      low->set_data_type(fe::DataType_t::BOOLEAN);
+      scores = graph->pointwise(raised, sum, low, Mode(BINARY_SELECT));
+      hide_unless(graph->pointwise(sum, Scalar(-INFINITY), Mode(CMP_NEQ)));
+    }
+    for (const auto& [bound, mode] : {std::pair(kFirstQuery, CMP_GE), {kEndQuery, CMP_LT}}) {
+      if (!Has(bound)) continue;
+      const Tensor query = graph->pointwise(
+          scores, Mode(GEN_INDEX).set_axis(2).set_compute_data_type(fe::DataType_t::INT32));
+      query->set_data_type(fe::DataType_t::INT32);
+      hide_unless(graph->pointwise(query, score_operands_.at(bound),
+                                   Mode(mode).set_compute_data_type(fe::DataType_t::BOOLEAN)));
+    }
+    return fe::graph::attn::score_modifiers::sliding_window_mask(
+        graph, scores, fe::DiagonalAlignment_t::TOP_LEFT, LeftBound(), RightBound(), 0, 0, nullptr,
+        nullptr);
+  }
+
   void AddAttention() {
-    const auto width = static_cast<double>(problem_.tensors.at(kQ).dims.at(3));
-    const auto scale = static_cast<float>(1 / std::sqrt(width));
     if (problem_.kind == kAttention) {
-      fe::graph::SDPA_attributes attributes;
-      attributes.set_attn_scale(scale).set_causal_mask(problem_.causal).set_generate_stats(true);
-      const auto [out, log_sum_exp] = sdpa(In(kQ), In(kK), In(kV), attributes);
+      auto attributes = AttentionAttributes<fe::graph::SDPA_attributes>();
+      const auto [out, log_sum_exp] =
+          sdpa(In(kQ), In(kK), In(kV), attributes.set_generate_stats(true));
       Out(out, kOut);
       Out(log_sum_exp, kLogSumExp);
       return;
     }
-    fe::graph::SDPA_backward_attributes attributes;
-    attributes.set_attn_scale(scale)
-        .set_causal_mask(problem_.causal)
-        .set_deterministic_algorithm(problem_.deterministic);
+    auto attributes = AttentionAttributes<fe::graph::SDPA_backward_attributes>();
+    attributes.set_deterministic_algorithm(problem_.deterministic);
+    if (problem_.softcap != 0) {
+      attributes.set_score_mod_bprop([this](const Subgraph& graph, const Tensor& gradient) {
+        return softcap_.backward(graph, gradient, Scalar(problem_.softcap));
+      });
+    }
     const auto [q, k, v] =
         sdpa_backward(In(kQ), In(kK), In(kV), In(kOut), In(kOutGrad), In(kLogSumExp), attributes);
     Out(q, kQGrad);
@@ -193,6 +282,7 @@ class GraphBuilder : public fe::graph::Graph {
         argument.scratch_offset = std::get<1>(found->second);
       } else if (argument.scalar == nullptr) {
         argument.tensor = static_cast<int>(argument.uid - UidOf(0));
+        argument.alignment = AlignmentOf(argument.tensor);
       }
       built.arguments.push_back(argument);
     }
@@ -200,6 +290,8 @@ class GraphBuilder : public fe::graph::Graph {
   }
 
   CudnnProblem problem_;
+  std::map<int, Tensor> score_operands_;
+  fe::graph::attn::score_modifiers::Softcap softcap_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 // The source of this header is the only one that includes cuDNN's frontend, which takes over a
 // minute to compile. Any header added here makes it compile again whenever that header changes.
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -10,8 +11,12 @@
 
 namespace shakedown::cuda {
 
-// Every tensor starts at a multiple of this, which is all that the engines ask for.
+// Every tensor but a scalar starts at a multiple of this, which is all that the engines ask for.
 constexpr int64_t kCudnnAlignment = 16;
+
+// The score of a key that a mask hides. It is finite, so a row of them gives no NaN, and a power of
+// two, so the engines' changes of base do not round it.
+constexpr float kCudnnHiddenScore = -0x1p100F;
 
 // Dimensions are in cuDNN's order, and the strides say how they lie in memory.
 struct CudnnTensor {
@@ -32,13 +37,36 @@ struct CudnnProblem {
   // Positions in `tensors`. A convolution's gradients take the places of what they are gradients
   // of.
   enum ConvTensor { kInput, kFilter, kOutput };
-  enum AttentionTensor { kQ, kK, kV, kOut, kLogSumExp, kOutGrad, kQGrad, kKGrad, kVGrad };
+  enum AttentionTensor {
+    kQ,
+    kK,
+    kV,
+    kOut,
+    kLogSumExp,
+    kOutGrad,
+    kQGrad,
+    kKGrad,
+    kVGrad,
+    // These are the keys of `score_operands`.
+    kMask,
+    kFirstQuery,
+    kEndQuery,
+    kSeed,
+    kOffset
+  };
 
   Kind kind = Kind::kConv;
   std::vector<CudnnTensor> tensors;
   // For the height and the width of a convolution. Its groups follow from the channels.
   std::vector<int64_t> pad_before, pad_after, stride, dilation;
+  // For attention, with the meanings that the op gives them.
   bool causal = false;
+  int64_t window = 0;
+  float scale = 1;
+  float softcap = 0;
+  float lowest_masked_score = 0;
+  float dropout = 0;
+  std::map<int, CudnnTensor> score_operands;
   // Whether an engine must give the same bits in every run.
   bool deterministic = true;
 
@@ -52,6 +80,7 @@ struct BuiltGraph {
     int64_t uid = 0;
     // A position among the problem's tensors.
     int tensor = -1;
+    int64_t alignment = kCudnnAlignment;
     // Host memory that belongs to `owner`.
     void* scalar = nullptr;
     // Within the graph's scratch memory.

@@ -13,6 +13,8 @@
 namespace shakedown::cuda {
 namespace {
 
+using Addresses = std::vector<std::byte*>;
+
 // Building an engine can take seconds, and the heuristics seldom put the best one further down.
 constexpr size_t kMostTimed = 4;
 
@@ -49,18 +51,14 @@ class Cudnn {
     CheckCudnn(cudnnSetStream(handle, gpu.stream()), "selecting a stream");
   }
 
-  Launch Bind(const Binding& op, const CudnnCall& call) {
-    if (!target_.handle) return RefusedBy("cuDNN", op, "it does not support this GPU");
-    const std::string problem =
-        fmt::format("cuDNN {} {} within {} bytes{}", CudnnVersion(), ToString(call.problem),
-                    call.workspace_bytes, target_.tf32 ? " with TF32" : "");
-    auto found = choices_.find(problem);
-    if (found == choices_.end() || (op.tunes() && found->second.provisional)) {
-      found = choices_.insert_or_assign(problem, Choose(op, call, problem)).first;
-    }
-    const Choice& choice = found->second;
-    return choice.engine ? LaunchOf(*choice.engine, op, call)
+  Launch Bind(const Binding& op, const CudnnCall& call, const Addresses& addresses) {
+    const Choice& choice = ChoiceFor(op, call, op.tunes() ? &addresses : nullptr);
+    return choice.engine ? LaunchOf(*choice.engine, op, addresses)
                          : RefusedBy("cuDNN", op, choice.refusal);
+  }
+
+  std::string Refusal(const Binding& op, const CudnnCall& call) {
+    return ChoiceFor(op, call, nullptr).refusal;
   }
 
  private:
@@ -72,7 +70,21 @@ class Cudnn {
     std::string refusal;
   };
 
-  Choice Choose(const Binding& op, const CudnnCall& call, const std::string& problem) {
+  // Engines are timed on the tensors at `timed_on`, unless that is null.
+  const Choice& ChoiceFor(const Binding& op, const CudnnCall& call, const Addresses* timed_on) {
+    const std::string problem =
+        fmt::format("cuDNN {} {} within {} bytes{}", CudnnVersion(), ToString(call.problem),
+                    call.workspace_bytes, target_.tf32 ? " with TF32" : "");
+    auto found = choices_.find(problem);
+    if (found == choices_.end() || (timed_on != nullptr && found->second.provisional)) {
+      found = choices_.insert_or_assign(problem, Choose(op, call, problem, timed_on)).first;
+    }
+    return found->second;
+  }
+
+  Choice Choose(const Binding& op, const CudnnCall& call, const std::string& problem,
+                const Addresses* timed_on) {
+    if (!target_.handle) return {.refusal = "it does not support this GPU"};
     std::string said;
     std::vector<CudnnEngine> engines = EnginesFor(call.problem, target_, &said);
     if (engines.empty()) {
@@ -85,27 +97,24 @@ class Cudnn {
     const bool remembered = known != engines.end();
     if (remembered) std::rotate(engines.begin(), known, known + 1);
 
-    const bool times = op.tunes() && !remembered;
+    const bool times = timed_on != nullptr && !remembered;
     const auto built = BuildFirst(std::move(engines), call, times ? kMostTimed : 1);
     if (built.empty()) {
       return {.refusal = fmt::format("no engine for {} builds within {} bytes of workspace",
                                      ToString(call.problem), call.workspace_bytes)};
     }
-    if (!op.tunes()) return {.engine = built.front(), .provisional = true};
+    if (timed_on == nullptr) return {.engine = built.front(), .provisional = true};
     std::vector<Autotuner::Candidate> candidates;
     candidates.reserve(built.size());
     for (const CudnnEngine& engine : built) {
-      candidates.push_back({engine.name, LaunchOf(engine, op, call)});
+      candidates.push_back({engine.name, LaunchOf(engine, op, *timed_on)});
     }
     return {.engine = built[tuner.Choose(problem, candidates, {&op, 1})]};
   }
 
   // The launch keeps the engine, and with it the scalars that the pack points to. They are
   // constants, so a captured graph's copies of them never go stale.
-  Launch LaunchOf(const CudnnEngine& engine, const Binding& op, const CudnnCall& call) const {
-    std::vector<std::byte*> tensors;
-    tensors.reserve(call.slots.size());
-    for (const std::string& slot : call.slots) tensors.push_back(op.Data<std::byte>(slot));
+  Launch LaunchOf(const CudnnEngine& engine, const Binding& op, const Addresses& tensors) const {
     return [&gpu = gpu_, engine, pack = PackAddresses(engine, tensors, op.Workspace<std::byte>())] {
       auto* const handle = static_cast<cudnnHandle_t>(engine.handle.get());
       CheckCudnn(cudnnSetStream(handle, gpu.stream()), "selecting a stream");
@@ -120,9 +129,15 @@ class Cudnn {
 
 }  // namespace
 
-Launch BindCudnn(const Binding& op, const CudnnCall& call) {
+Launch BindCudnn(const Binding& op, const CudnnCall& call, std::vector<std::byte*> addresses) {
   Gpu& gpu = Gpu::Of(op);
-  return gpu.options().plain_kernels ? TurnedOff("cuDNN", op) : gpu.Shared<Cudnn>().Bind(op, call);
+  if (gpu.options().plain_kernels) return TurnedOff("cuDNN", op);
+  for (const std::string& slot : call.slots) addresses.push_back(op.Data<std::byte>(slot));
+  return gpu.Shared<Cudnn>().Bind(op, call, addresses);
+}
+
+std::string CudnnRefusal(const Binding& op, const CudnnCall& call) {
+  return Gpu::Of(op).Shared<Cudnn>().Refusal(op, call);
 }
 
 }  // namespace shakedown::cuda

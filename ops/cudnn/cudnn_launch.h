@@ -9,6 +9,11 @@
 
 namespace shakedown::cuda {
 
-Launch BindCudnn(const Binding& op, const CudnnCall& call);
+// `addresses` go by the positions of the problem's tensors. Without them, the call's slots give
+// them.
+Launch BindCudnn(const Binding& op, const CudnnCall& call, std::vector<std::byte*> addresses = {});
+
+// Why this GPU has no engine for the call, which need not be the op's own; empty if it has one.
+std::string CudnnRefusal(const Binding& op, const CudnnCall& call);
 
 }  // namespace shakedown::cuda

@@ -14,6 +14,8 @@ struct FusionOptions {
   Strings kept;
   // The loss head takes so few tokens at a time that their logits fit in this.
   int64_t most_logit_bytes = 512 << 20;
+  // The projections of attention are packed from this many tokens for each of their columns on.
+  int64_t tokens_per_packed_column = 2;
 };
 
 // A persistable variable that holds an fp32 parameter in half precision. Whoever runs the program
@@ -23,8 +25,11 @@ struct HalfWeight {
   std::string master;
 };
 
-// These two come before a step is unrolled, since they add values.
+// These three come before a step is unrolled, since they add values.
 
+// Computes attention's Q, K and V with one matmul on a packed copy of their weights, and their
+// gradients likewise, unless the program recomputes or offloads.
+void PackProjections(Program& program, const OpRegistry& registry, const FusionOptions& options);
 // Computes the output matmul, the cross-entropy and their gradients together, a chunk of tokens at
 // a time and on a vocabulary that is padded for the tensor cores. The loss moves to the backward
 // pass.
@@ -40,6 +45,8 @@ void FuseMatmuls(Program& program, const OpRegistry& registry, const FusionOptio
 // Joins elementwise ops, norms and sums along rows or columns into `fusion` ops.
 void FuseLoops(Program& program, const FusionOptions& options);
 
+// Whether the program recomputes or offloads, and so cannot spare memory for copies of its weights.
+bool SavesMemory(const Program& program);
 // Marks the values that fusion must leave in memory.
 std::vector<bool> KeptValues(const Program& program, const FusionOptions& options);
 

@@ -7,13 +7,14 @@
 
 namespace shakedown {
 
-std::vector<HalfWeight> KeepHalfWeights(Program& program, const FusionOptions& options) {
-  // A copy takes memory for the whole step, which a strategy that recomputes or offloads cannot
-  // spare.
+bool SavesMemory(const Program& program) {
   const auto recomputes = [](const Op& op) { return op.recomputed && op.Is(Trait::kContraction); };
-  if (std::ranges::any_of(program.ops, recomputes) ||
-      std::ranges::any_of(program.state, &State::on_host))
-    return {};
+  return std::ranges::any_of(program.ops, recomputes) ||
+         std::ranges::any_of(program.state, &State::on_host);
+}
+
+std::vector<HalfWeight> KeepHalfWeights(Program& program, const FusionOptions& options) {
+  if (SavesMemory(program)) return {};
   const UseDef chains(program);
   const std::vector<bool> kept = KeptValues(program, options);
   std::unordered_set<std::string> names;

@@ -250,13 +250,6 @@ class HeadEmitter {
     return chunks.size() == 1 ? chunks[0] : builder_.Emit("concat", {{"X", chunks}}, {{"axis", 0}});
   }
 
-  ValueId Cast(ValueId value, DType dtype) {
-    const DType from = builder_.TypeOf(value).dtype;
-    if (from == dtype) return value;
-    return builder_.Emit("cast", {{"X", value}},
-                         {{"in_dtype", Code(from)}, {"out_dtype", Code(dtype)}});
-  }
-
   ValueId GradientOfChunk(const Op& matmul, ValueId upstream, size_t chunk) {
     const ValueId x = matmul.inputs[0][0];
     const ValueId y = matmul.inputs[1][0];
@@ -284,7 +277,7 @@ class HeadEmitter {
       total = builder_.Emit("slice", {{"Input", total}},
                             {{"axes", Ints{axis}}, {"starts", Ints{0}}, {"ends", Ints{shape_.n}}});
     }
-    Finish(Cast(total, builder_.TypeOf(old).dtype), old);
+    Finish(CastTo(builder_, total, builder_.TypeOf(old).dtype), old);
   }
 
   void Finish(ValueId value, ValueId old) {

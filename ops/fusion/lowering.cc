@@ -35,7 +35,7 @@ Vec Apply(Kind kind, std::initializer_list<Vec> operands) {
 }
 
 // What activation_functions-inl.h needs of a device.
-#define ACTIVATION_FUNCTION
+#define ACTIVATION_FUNCTION inline
 Vec operator+(Vec a, Vec b) { return Apply(Kind::kAdd, {a, b}); }
 Vec operator-(Vec a, Vec b) { return Apply(Kind::kSubtract, {a, b}); }
 Vec operator/(Vec a, Vec b) { return Apply(Kind::kDivide, {a, b}); }

@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "graph/half_float.h"
+#include "ops/attention/attention.h"
 #include "ops/fusion/loop.h"
 #include "ops/matmul/matmul.h"
 #include "ops/optimizer/optimizer.h"
 #include "ops/reduce/reduce.h"
+#include "ops/shape/concat.h"
 
 namespace shakedown {
 
@@ -31,14 +33,20 @@ int64_t LaunchesOfMatmul(const OpView& op) {
   return copies == 0 ? 1 : 2 + copies;
 }
 
+int64_t LaunchesOfAttention(const OpView& op) {
+  const bool on_cudnn = IsHalfPrecision(op.Type("Q").dtype) && !op.Has("Scores@GRAD");
+  if (op.Has("Out@GRAD")) return on_cudnn ? 1 : 3;
+  return on_cudnn && HasMaskTensors(op) ? 2 : 1;
+}
+
 int64_t LaunchesOf(const OpView& op) {
   const std::string& name = op.def().name;
   if (op.Is(Trait::kContraction) && op.Has("X") && op.Has("Y")) return LaunchesOfMatmul(op);
-  if (op.Is(Trait::kAttention))
-    return op.Has("Out@GRAD") && !IsHalfPrecision(op.Type("Q").dtype) ? 3 : 1;
+  if (op.Is(Trait::kAttention)) return LaunchesOfAttention(op);
   if (name == "fusion") return Loop::Of(op).Count(LoopNode::Kind::kColumnSum) > 0 ? 2 : 1;
-  if (name == "concat" || name == "stack") return op.Count("X");
-  if (name == "split") return op.Count("Out");
+  for (const PartSlots& slots : kOpsWithParts) {
+    if (name == slots.op) return CeilDiv(op.Count(slots.parts), kPartsInOneLaunch);
+  }
   // It sorts the ids first.
   if (op.Has("Ids") && op.Has("W@GRAD")) return 6;
   if (name == "layer_norm_grad") {

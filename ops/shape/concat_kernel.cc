@@ -1,4 +1,5 @@
 #include "ops/common/axis.h"
+#include "ops/shape/concat.h"
 #include "ops/shape/family.h"
 
 namespace shakedown {
@@ -23,10 +24,11 @@ Launch BindParts(const Binding& op, std::string_view whole, std::string_view par
 }  // namespace
 
 void AddConcatKernels(KernelRegistry& kernels) {
-  kernels.Add("concat", {[](const Binding& op) { return BindParts(op, "Out", "X", true); }});
-  kernels.Add("stack", {[](const Binding& op) { return BindParts(op, "Y", "X", true); }});
-  kernels.Add("unstack", {[](const Binding& op) { return BindParts(op, "X", "Y", false); }});
-  kernels.Add("split", {[](const Binding& op) { return BindParts(op, "X", "Out", false); }});
+  for (const PartSlots& slots : kOpsWithParts) {
+    kernels.Add(slots.op, {[slots](const Binding& op) {
+                  return BindParts(op, slots.whole, slots.parts, slots.joins);
+                }});
+  }
 }
 
 }  // namespace shakedown

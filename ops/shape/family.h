@@ -29,7 +29,9 @@ inline Family ShapeFamily() {
 
 namespace cuda {
 
-inline KernelList ShapeKernels() { return {}; }
+void AddConcat(KernelRegistry& kernels);
+
+inline KernelList ShapeKernels() { return {AddConcat}; }
 
 }  // namespace cuda
 }  // namespace shakedown

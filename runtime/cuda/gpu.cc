@@ -78,7 +78,7 @@ Gpu::Gpu(const GpuOptions& options) : options_(options) {
   Check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "reading the stream priorities");
   for (int i = 0; i < kStreamCount; ++i) {
     // Other ranks wait for a collective, so it goes ahead of blocks that have not started.
-    const int priority = static_cast<Stream>(i) == Stream::kCommunication ? highest : lowest;
+    const int priority = i >= static_cast<int>(Stream::kCommunication) ? highest : lowest;
     cudaStream_t created = nullptr;
     Check(cudaStreamCreateWithPriority(&created, cudaStreamNonBlocking, priority),
           "creating a stream");

@@ -1,3 +1,5 @@
+#include <set>
+
 #include <csignal>
 
 #include "tests/support/emulated_gpu.h"
@@ -60,6 +62,16 @@ TEST_F(EmulatedTrials, DataParallelismOverNcclGivesTheSerialLosses) {
   EXPECT_EQ(Calls("ncclCommAbort"), 0);
 }
 
+TEST_F(EmulatedTrials, EachProcessGroupHasAStreamOfItsOwn) {
+  const auto streams_of_rank = [&](const std::string& strategy, int ranks) {
+    Pack("trial", fmt::format("{} --overwrite --strategy {}", kTinyGpt2, strategy));
+    ClearLog();
+    EXPECT_TRUE(Succeeded(Replay("trial --device cuda" + std::string(kFewSteps))));
+    return Calls("joinCapture") / ranks;
+  };
+  EXPECT_EQ(streams_of_rank("dp=2,tp=2", 4), streams_of_rank("dp=2", 2) + 1);
+}
+
 TEST_F(EmulatedTrials, WhatTheLibrariesRefuseRunsOnOurOwnKernels) {
   Pack("trial", kTinyGpt2);
   SetVariable("EMULATOR_REFUSE", "cublas,cudnn");
@@ -86,7 +98,9 @@ TEST_F(EmulatedTrials, EveryFallbackIsInTheResultOnce) {
       fallbacks(""),
       "expected cuDNN scaled_dot_product_attention: its attention takes only bf16 and fp16\n"
       "expected cuDNN scaled_dot_product_attention_grad: its attention takes only bf16 and fp16\n");
-  EXPECT_TRUE(Contains(fallbacks(bf16 + " --dropout 0.1"), "another mask"));
+  EXPECT_EQ(fallbacks(bf16 + " --dropout 0.1"), "");
+  EXPECT_TRUE(Contains(fallbacks(bf16 + " --dropout 0.1", " --attention_dropout portable"),
+                       "another mask"));
   EXPECT_TRUE(Contains(fallbacks(bf16 + " --heads 4"), "a multiple of 8 and at most 256, not 4"));
   EXPECT_TRUE(Contains(fallbacks(bf16, " --plain_kernels"),
                        "expected cuBLASLt matmul_v2: --plain_kernels"));
@@ -96,6 +110,35 @@ TEST_F(EmulatedTrials, EveryFallbackIsInTheResultOnce) {
   EXPECT_TRUE(Contains(refused, "refused cuDNN scaled_dot_product_attention_grad: it has no"));
   EXPECT_TRUE(Contains(
       refused, "refused cuBLASLt fused_matmul: it has no algorithm with a bias for bf16[2,9,16]"));
+}
+
+TEST_F(EmulatedTrials, CudnnsDropoutFollowsTheSeedAndTheStep) {
+  WriteFileAtomically(Path("config.json"),
+                      R"({"model_type": "gpt2", "n_layer": 1, "n_embd": 16, "n_head": 2,
+      "n_positions": 9, "vocab_size": 37, "attn_pdrop": 0.5, "embd_pdrop": 0, "resid_pdrop": 0})");
+  // The weights and the batch stay the same, so only the masks change the loss.
+  Pack("trial", "--model config.json -b 4 --samples 4 --learning_rate 0 --strategy precision=bf16");
+  const auto losses = [&](const std::string& flags) {
+    return Replay("trial " + flags + kFewSteps).losses;
+  };
+  const std::vector<double> drawn = losses("--device cuda");
+  ASSERT_EQ(drawn.size(), 4);
+  EXPECT_EQ(std::set(drawn.begin(), drawn.end()).size(), 4);
+  EXPECT_EQ(losses("--device cuda --first_step 2").front(), drawn[2]);
+  const std::vector<double> without = losses("--device cuda --attention_dropout off");
+  EXPECT_EQ(std::set(without.begin(), without.end()).size(), 1);
+}
+
+TEST_F(EmulatedTrials, ASearchTimesCudnnsDropoutAndChecksWithoutIt) {
+  const Command::Ending ending =
+      Run(fmt::format("shakedown tune {} --dropout 0.3 --device cuda --devices 2 --precision bf16 "
+                      ""
+                      "--max_trials 8 --out search{}",
+                      kTinyGpt2, kFewSteps));
+  ASSERT_EQ(ending.status, 0) << ending.out << ending.err;
+  EXPECT_TRUE(Contains(ending.out, "checked without it"));
+  EXPECT_FALSE(Contains(ending.out, "wrong"));
+  EXPECT_FALSE(Contains(ending.out, "unverified"));
 }
 
 TEST_F(EmulatedTrials, EachLibraryKernelIsLaunchedOnceBeforeTheCapture) {

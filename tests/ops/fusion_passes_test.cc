@@ -156,6 +156,26 @@ TEST(FusedPrograms, TakeTheLossHeadInChunks) {
 }
 
 // Each row of the op table that Paddle has no op for, written out in ops that it has.
+// The inverse is the transpose of x * cos + rotate_half(x) * sin.
+std::string WrittenOutRotation(const OpView& op) {
+  const bool inverse = op.Bool("inverse");
+  const int64_t turned = op.Dims("X")[2] - op.Int("fixed_heads");
+  std::string text = fmt::format(
+      R"(tile(X=%Cos) {{repeat_times=[1,{0}]}} -> (Out=%d)  unsqueeze2(X=%d) {{axes=[1]}} -> (Out=%cos)
+      tile(X=%Sin) {{repeat_times=[1,{0}]}} -> (Out=%e)  unsqueeze2(X=%e) {{axes=[1]}} -> (Out=%sin)
+      slice(Input=%X) {{axes=[2], starts=[0], ends=[{1}]}} -> (Out=%x)
+      elementwise_mul(X=%x, Y=%cos) -> (Out=%straight)  elementwise_mul(X=%x, Y=%sin) -> (Out=%early)
+      split(X=%{2}) {{axis=3, num=2}} -> (Out=[%a, %b])  scale(X=%b) {{scale=-1}} -> (Out=%c)
+      concat(X=[%c, %a]) {{axis=3}} -> (Out=%half)  elementwise_mul(X=%half, Y=%sin) -> (Out=%late)
+      elementwise_{3}(X=%straight, Y=%{4}) -> (Out=%turned) )",
+      op.Dims("X")[3] / op.Dims("Cos")[1], turned, inverse ? "early" : "x", inverse ? "sub" : "add",
+      inverse ? "half" : "late");
+  if (op.Int("fixed_heads") == 0) return text + "output %turned";
+  return text + fmt::format(R"(slice(Input=%X) {{axes=[2], starts=[{}], ends=[99]}} -> (Out=%rest)
+      concat(X=[%turned, %rest]) {{axis=2}} -> (Out=%out)  output %out)",
+                            turned);
+}
+
 std::string WrittenOut(const OpView& op) {
   const std::string& name = op.def().name;
   if (name == "rms_norm") {
@@ -172,15 +192,7 @@ std::string WrittenOut(const OpView& op) {
                            ? "silu(X=%X)"
                            : fmt::format("gelu(X=%X) {{approximate={}}}", gate == "gelu_tanh"));
   }
-  if (name == "rotary_embedding") {
-    return fmt::format(
-        R"(split(X=%X) {{axis=3, num=2}} -> (Out=[%a, %b])  scale(X=%b) {{scale=-1}} -> (Out=%c)
-        concat(X=[%c, %a]) {{axis=3}} -> (Out=%turned)  concat(X=[%Cos, %Cos]) {{axis=1}} -> (Out=%d)
-        concat(X=[%Sin, %Sin]) {{axis=1}} -> (Out=%e)  unsqueeze2(X=%d) {{axes=[1]}} -> (Out=%cos)
-        unsqueeze2(X=%e) {{axes=[1]}} -> (Out=%sin)  elementwise_mul(X=%X, Y=%cos) -> (Out=%f)
-        elementwise_mul(X=%turned, Y=%sin) -> (Out=%g)  elementwise_{}(X=%f, Y=%g) -> (Out=%out)  output %out)",
-        op.Bool("inverse") ? "sub" : "add");
-  }
+  if (name == "rotary_embedding") return WrittenOutRotation(op);
   if (name == "fused_matmul") {
     return fmt::format(
         "matmul_v2(X=%X, Y=%Y) {{trans_x={}, trans_y={}}} -> (Out=%a)  elementwise_add(X=%a, "
@@ -268,7 +280,7 @@ TEST_F(FusedSteps, LaunchWhatThePlanCounts) {
   if (IsSkipped()) return;
   // The plan counts a GELU as an epilogue, which the timing may decide against, so these have none.
   for (const std::string model :
-       {"--model llama --layers 3 --dimension 32 --heads 2 --seq_len 8 --vocab_size 37 -b 4 "
+       {"--model llama --layers 3 --dimension 32 --heads 2 --seq_len 8 --vocab_size 37 -b 24 "
         "--strategy precision=bf16",
         "--model bert --layers 2 --dimension 16 --heads 2 --seq_len 5 --vocab_size 37 -b 4 "
         "--clip_norm 1 --strategy micro_batch=1,precision=bf16"}) {
@@ -301,7 +313,7 @@ TEST_F(FusedSteps, StayWithinTheirBudgetsOnAnH100) {
   for (const char* dropout : {"0", "0.1"}) {
     const Json gpt2 =
         plan(fmt::format("--model gpt2 -b 16 --dropout {} --strategy precision=bf16", dropout));
-    EXPECT_LE(gpt2["launches"], 430);
+    EXPECT_LE(gpt2["launches"], 350);
     EXPECT_LE(gpt2["memory_bound_bytes"], 24e9);
     EXPECT_LE(gpt2["peak_bytes"], int64_t{9} << 30);
   }

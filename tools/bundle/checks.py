@@ -52,7 +52,9 @@ def trial_checks(small: bool) -> list[Check]:
     add("dp=2 over NCCL on two GPUs", replace(gpt2, strategy="dp=2"), gpus=2)
 
     recipe = ("--dropout=0.1", "--clip_norm=1", "--lr_warmup_steps=3")
-    dropout = replace(gpt2, recipe=recipe, falls_back_from=("cuDNN",))
+    add("cuDNN's dropout", replace(gpt2, recipe=recipe), trials.check_own_dropout)
+    portable = ("--attention_dropout=portable",)
+    dropout = replace(gpt2, recipe=recipe, switches=portable, falls_back_from=("cuDNN",))
     add("dropout, clipping and warm-up", dropout)
     add("dropout, clipping and warm-up", replace(dropout, precision="fp32"))
     add("dp=1", Trial(Sizes("mlp", 8, 3, 40), "fp32"))

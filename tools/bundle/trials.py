@@ -1,7 +1,7 @@
 """Runs whole trials on the GPU, on the path that is timed, and compares them with the CPU's."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -98,6 +98,21 @@ def check_loss_scaling(host: Host, trial: Trial) -> str:
     if not 0 < skipped < trial.steps or scale != HUGE_LOSS_SCALE / 2**skipped:
         raise CheckFailed(f"it skipped {skipped} of {trial.steps} steps, to a scale of {scale}")
     return f"skipped {skipped} of {trial.steps} steps; {compare(host, trial, result)}"
+
+
+def check_own_dropout(host: Host, trial: Trial) -> str:
+    """cuDNN draws other masks than the CPU, so only the sizes of the results can be compared."""
+    result = trial.run(host)
+    if result["fallbacks"]:
+        raise CheckFailed(f"its fallbacks are {result['fallbacks']}")
+    without = replace(trial, switches=("--attention_dropout=off",)).run(host)
+    if result["losses"] == without["losses"]:
+        raise CheckFailed("it dropped nothing")
+    expected = on_cpu(host, replace(trial, device="cpu"))["losses"]
+    errors = [abs(a / b - 1) for a, b in zip(result["losses"], expected, strict=True)]
+    if not all(error < 0.05 for error in errors):
+        raise CheckFailed(f"its losses are {result['losses']}, and the CPU's {expected}")
+    return f"losses within {max(errors):.1%} of those under the CPU's masks"
 
 
 def choices_in(cache_home: Path) -> dict[Path, tuple[int, str]]:

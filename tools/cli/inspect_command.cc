@@ -20,15 +20,17 @@ Usage: shakedown inspect PATH [options]     PATH is a context, or the trial's fo
 int InspectCommand(const Strings& arguments) {
   std::string path;
   bool json = false;
+  bool fused = false;
   RunSettings settings;
   Flags flags(kInspectIntroduction);
   flags.SetPositional("PATH", path);
   AddRunFlagGroup(flags, settings, RunFlag::Group::kThreads);
+  flags.AddSwitch("fused", "List the main program as it runs, after fusion", fused);
   flags.AddSwitch("json", "Print one JSON document", json);
   if (!flags.Parse(arguments)) return 0;
 
   const SavedTrial trial = SavedTrial::Find(path);
-  const Inspection inspection = Inspect(trial.contexts.at(trial.named_rank), settings);
+  const Inspection inspection = Inspect(trial.contexts.at(trial.named_rank), settings, fused);
   std::cout << (json ? ToJson(inspection) : ToText(inspection));
   return 0;
 }

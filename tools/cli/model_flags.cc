@@ -11,7 +11,8 @@ namespace {
 
 constexpr const char* kStrategyKeys =
     "Keys: dp, tp, tp_mode (1d|2d|2.5d|3d), tp_depth, pp, zero (0 to 3), dp_shard, offload "
-    "(none|optimizer|all), micro_batch, recompute (none|full|N), precision (fp32|bf16|fp16)";
+    "(none|optimizer|all), micro_batch, recompute (none|full|N), precision (fp32|bf16|fp16), "
+    "reduce_dtype (fp32|bf16)";
 
 void AddRecipeFlags(Flags& flags, Recipe& recipe) {
   flags.Section(ModelRequest::kRecipeSection);

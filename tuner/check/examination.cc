@@ -105,6 +105,8 @@ class Examination {
   fs::path OutputFile(size_t index) const { return scratch_ / fmt::format("output.{}.npy", index); }
 
   RunFigures Measure(RunSettings settings) const {
+    // A record must hold on either device.
+    if (settings.attention_dropout == "auto") settings.attention_dropout = "portable";
     for (size_t i = 0; i < found_.outputs.size(); ++i)
       settings.fetches.emplace_back(found_.outputs[i], OutputFile(i));
     const TrialResult result = Replay(trial_, settings, scratch_ / "run");

@@ -87,17 +87,18 @@ double Estimator::SecondsOf(const Strategy& s, double samples, double micro_batc
                                                Members(s.tp, 1), hardware_);
   const int64_t group = s.zero_group();
   const int64_t groups = s.dp / group;
+  const double gradient = Real(SizeOf(s.reduce_dtype));
   const double between_groups =
-      SecondsOfRingAlgorithm(8 * own / Real(group) * Real(groups - 1) / Real(groups), 0,
+      SecondsOfRingAlgorithm(2 * gradient * own / Real(group) * Real(groups - 1) / Real(groups), 0,
                              Members(groups, group * s.tp), hardware_);
   const auto among_replicas = [&](double bytes_per_parameter) {
     return SecondsOfRingAlgorithm(bytes_per_parameter * own * Real(group - 1) / Real(group), 0,
                                   Members(group, s.tp), hardware_);
   };
   const double gathers = s.zero == 3 ? 2 * ElementBytes(s) : 0;
-  const double each_time = among_replicas(gathers + (s.zero > 1 ? 4 : 0));
-  const double once = between_groups + among_replicas(s.zero == 0   ? 8
-                                                      : s.zero == 1 ? 4 + ElementBytes(s)
+  const double each_time = among_replicas(gathers + (s.zero > 1 ? gradient : 0));
+  const double once = between_groups + among_replicas(s.zero == 0   ? 2 * gradient
+                                                      : s.zero == 1 ? gradient + ElementBytes(s)
                                                       : s.zero == 2 ? ElementBytes(s)
                                                                     : 0);
   const double micro =

@@ -29,7 +29,7 @@ double HalfPrecisionFlops(const OpView& op, const Hardware& hardware) {
   if (hardware.device != "cuda" || !op.Is(Trait::kAttention)) return hardware.half_precision_flops;
   // Where cuDNN does not take it, our own kernel does, and that uses no tensor cores.
   const int64_t width = op.Dims("Q").back();
-  const bool on_cudnn = op.Real("dropout_prob") == 0 && width % 8 == 0 && width <= 256;
+  const bool on_cudnn = width % 8 == 0 && width <= 256 && !op.Has("Scores@GRAD");
   return on_cudnn ? hardware.half_precision_flops : hardware.fp32_flops;
 }
 

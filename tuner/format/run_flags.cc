@@ -93,6 +93,12 @@ std::vector<RunFlag> FlagsOfHowToRun() {
        "Give the same bits in every run, even where attention then needs over 1 GiB of workspace",
        kRecorded,
        "cuda"},
+      {kGpu, "attention_dropout", &S::attention_dropout, "auto|portable|off",
+       ReadChoice({"auto", "portable", "off"}),
+       "Let cuDNN draw the mask of attention dropout (default auto), draw the CPU's mask in a "
+       "slower "
+       "kernel, or drop nothing",
+       kRecorded},
       {kGpu,
        "no_graph",
        &S::no_graph,

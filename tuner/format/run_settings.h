@@ -53,6 +53,9 @@ struct RunSettings {
   bool no_fusion = false;
   // Keeps the gradient of attention on a GPU deterministic, whatever workspace that takes.
   bool deterministic = false;
+  // Who draws the mask of attention dropout on a GPU: "auto" lets cuDNN, "portable" draws the CPU's
+  // mask in a slower kernel, and "off" drops nothing.
+  std::string attention_dropout = "auto";
   // Seconds to wait for the other ranks before step 0; 0 for `timeout`.
   double setup_timeout = 0;
   // Lets the trial's data and weights be links to files outside its folder.

@@ -5,6 +5,7 @@
 
 #include "graph/passes/rewriter.h"
 #include "graph/passes/subprogram.h"
+#include "ops/fusion/canonicalize.h"
 #include "tuner/import/load_context.h"
 #include "tuner/import/paddle/program_desc.h"
 #include "tuner/parallel/strategy.h"
@@ -110,6 +111,7 @@ Model ModelOfTrial(const TrialContext& context, const fs::path& folder, const Op
     model.batch_size = *batch_size;
   }
   saved->MarkFrozen(model.forward);
+  Canonicalize(model.forward, registry);
   for (const ValueId feed : model.forward.feeds) {
     model.fields.push_back(
         *std::ranges::find(trial.dataset.fields, model.forward.name(feed), &FieldSpec::name));

@@ -116,6 +116,7 @@ ParallelPlan CompileStrategy(const Strategy& strategy, const Model& model) {
                         },
                     .recompute_segments = strategy.recompute,
                     .precision = strategy.precision,
+                    .reduce_dtype = strategy.reduce_dtype,
                     .decomposes_norms = mesh.Axis("tp_row").size > 1};
   std::iota(plan.rank_of_stage.begin(), plan.rank_of_stage.end(), 0);
   CheckHeads(model.forward, strategy);

@@ -148,7 +148,8 @@ Program DecomposeNorms(const Program& forward, const OpRegistry& registry) {
 }
 
 bool HasTooFewKeyHeads(const OpView& op, int64_t shards) {
-  return op.Is(Trait::kAttention) && op.Dims("K")[2] % shards != 0 && op.Dims("Q")[2] % shards == 0;
+  return op.Is(Trait::kAttention) && op.Has("K") && op.Dims("K")[2] % shards != 0 &&
+         op.Dims("Q")[2] % shards == 0;
 }
 
 Program RepeatKeyHeads(const Program& forward, const OpRegistry& registry, int64_t shards) {

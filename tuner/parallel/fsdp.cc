@@ -34,6 +34,7 @@ class Fsdp {
   Fsdp(const Program& program, const OpRegistry& registry, const ParallelPlan& plan)
       : source_(program),
         offload_(plan.offload),
+        reduce_dtype_(plan.reduce_dtype),
         shards_(plan.parameter_sharding),
         update_(program, shards_),
         rewriter_(registry, program,
@@ -48,7 +49,11 @@ class Fsdp {
   }
 
   Program Run(ShardingSpecs& shardings) && {
-    Program result = rewriter_.Run([&](const Op& op) { Rewrite(op); }, [&] { Flush(); });
+    Program result = rewriter_.Run([&](const Op& op) { Rewrite(op); },
+                                   [&] {
+                                     Flush();
+                                     UpcastGradients();
+                                   });
     std::unordered_map<std::string_view, ValueId> last_versions;
     for (ValueId value = 0; value < std::ssize(source_.values); ++value)
       last_versions[source_.name(value)] = value;
@@ -96,6 +101,10 @@ class Fsdp {
     if (!bucket_.empty() && (reads_bucket || op.role != Role::kBackward ||
                              (op.stage != kAnyStage && op.stage != bucket_[0]->stage))) {
       Flush();
+      builder_.Follow(op);
+    }
+    if (!rounded_.empty() && (reads_bucket || op.role == Role::kOptimize)) {
+      UpcastGradients();
       builder_.Follow(op);
     }
     if (op.Is(Trait::kParameterUse)) return UseParameter(op.outputs[0][0]);
@@ -165,6 +174,10 @@ class Fsdp {
   // Gradients that accumulate over micro-batches get a collective apart from those that do not.
   void Reduce(const char* op, Values& values, int64_t group_id, Attributes attributes) {
     attributes["ring_id"] = group_id;
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (IsPartial(i, group_id) && builder_.TypeOf(values[i]).dtype == DType::kFloat32)
+        values[i] = CastTo(builder_, values[i], reduce_dtype_);
+    }
     for (const bool accumulates : {true, false}) {
       ApplyToBucket(op, values, attributes, [&](size_t i) {
         return IsPartial(i, group_id) && IsPartial(i, kMicroBatchGroup) == accumulates;
@@ -201,20 +214,39 @@ class Fsdp {
     }
     for (size_t i = 0; i < values.size(); ++i) {
       if (IsPartial(i, kMicroBatchGroup))
-        values[i] = builder_.Emit("sum_micro_batches", {{"X", values[i]}});
+        values[i] = builder_.Emit("sum_micro_batches", {{"X", InOwnType(*bucket_[i], values[i])}});
     }
     group_ids.erase(kMicroBatchGroup);
     if (!shards_.empty() && shards_.back().scatters_after_accumulation)
       Scatter(values, shards_.back());
     for (const int64_t group_id : group_ids) Reduce("c_allreduce_sum", values, group_id, {});
-    for (size_t i = 0; i < values.size(); ++i)
-      rewriter_.Replace(bucket_[i]->outputs[0][0], values[i]);
+    for (size_t i = 0; i < values.size(); ++i) {
+      const ValueId gradient = bucket_[i]->outputs[0][0];
+      if (builder_.TypeOf(values[i]).dtype == source_.type(gradient).dtype) {
+        rewriter_.Replace(gradient, values[i]);
+      } else {
+        rounded_.emplace_back(bucket_[i], values[i]);
+      }
+    }
     bucket_.clear();
     filled_ = 0;
   }
 
+  ValueId InOwnType(const Op& gradient, ValueId value) {
+    return CastTo(builder_, value, source_.type(gradient.outputs[0][0]).dtype);
+  }
+
+  // This waits until a gradient is needed, since a cast waits for the collective before it.
+  void UpcastGradients() {
+    for (const auto& [gradient, value] : std::exchange(rounded_, {})) {
+      builder_.Follow(*gradient);
+      rewriter_.Replace(gradient->outputs[0][0], InOwnType(*gradient, value));
+    }
+  }
+
   const Program& source_;
   Offload offload_;
+  DType reduce_dtype_;
   std::vector<ParameterSharding> shards_;
   FlatParameters update_;
   Rewriter rewriter_;
@@ -225,6 +257,8 @@ class Fsdp {
   std::vector<Values> chunks_;
   std::vector<const Op*> bucket_;
   int64_t filled_ = 0;
+  // The gradients that have been reduced in half precision, and are not yet in their own type.
+  std::vector<std::pair<const Op*, ValueId>> rounded_;
 };
 
 // Marks the unsharded parameters that are freed after the forward pass, and the values that are

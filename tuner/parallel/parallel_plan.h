@@ -111,6 +111,8 @@ struct ParallelPlan {
   int64_t recompute_segments = 0;
   // The type in which autocast runs matmuls, convolutions and attention.
   DType precision = DType::kFloat32;
+  // The type in which the gradients of fp32 parameters are summed across ranks.
+  DType reduce_dtype = DType::kFloat32;
   // Writes layer norms out in plain ops, so that they can be sharded by features.
   bool decomposes_norms = false;
 

@@ -77,7 +77,9 @@ std::vector<Key> Keys() {
           Number("micro_batch", &Strategy::micro_batch, 1, INT32_MAX),
           Recompute(),
           Choice("precision", &Strategy::precision, {"fp32", "bf16", "fp16"},
-                 {DType::kFloat32, DType::kBFloat16, DType::kFloat16})};
+                 {DType::kFloat32, DType::kBFloat16, DType::kFloat16}),
+          Choice("reduce_dtype", &Strategy::reduce_dtype, {"fp32", "bf16"},
+                 {DType::kFloat32, DType::kBFloat16})};
 }
 
 Key KeyNamed(std::string_view name) {
@@ -97,6 +99,8 @@ void CheckGrid(const Strategy& s) {
   Require(s.dp_shard == 0 || s.zero > 0,
           "dp_shard says where ZeRO shards, so it needs zero=1, 2 or 3");
   Require(s.dp % s.zero_group() == 0, "dp {} is not divisible by dp_shard {}", s.dp, s.dp_shard);
+  Require(s.reduce_dtype == DType::kFloat32 || s.precision == DType::kBFloat16,
+          "reduce_dtype=bf16 goes only with precision=bf16");
   const int64_t side = s.side();
   if (s.tp_mode == TensorMode::k3d) {
     Require(side * side * side == s.tp, "tp_mode=3d needs a cube of ranks, and tp {} is not one",

@@ -31,6 +31,8 @@ struct Strategy {
   // The number of segments in each stage; 0 for none.
   int64_t recompute = 0;
   DType precision = DType::kFloat32;
+  // The type in which the gradients of fp32 parameters are summed across ranks.
+  DType reduce_dtype = DType::kFloat32;
 
   // How many replicas ZeRO shards over.
   int64_t zero_group() const { return dp_shard > 0 ? dp_shard : dp; }

@@ -1,6 +1,7 @@
 #include "tuner/search/model_outline.h"
 
 #include <algorithm>
+#include "ops/attention/attention.h"
 
 #include "graph/op_view.h"
 #include "tuner/parallel/op_sharding.h"
@@ -18,7 +19,8 @@ ModelOutline::ModelOutline(const Model& model)
   for (const Op& op : forward.ops) {
     if (op.Is(Trait::kEmbedding))
       vocabulary = std::max(vocabulary, OpView(forward, op).Dims("W")[0]);
-    if (IsAttention(op) && layers++ == 0) key_value_heads = OpView(forward, op).Dims("K")[2];
+    if (IsAttention(op) && layers++ == 0)
+      key_value_heads = AttentionShape::Of({forward, op}).key_heads;
   }
   for (const State& state : forward.state) {
     const Shape& shape = forward.type(state.last()).shape;

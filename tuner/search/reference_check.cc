@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/half_float.h"
 #include "tuner/search/batch_statistics.h"
 
 namespace shakedown {
@@ -21,7 +22,7 @@ int Complexity(const Strategy& s) {
          4 * static_cast<int>(s.tp > 1) + 4 * static_cast<int>(s.pp > 1) +
          static_cast<int>(s.zero) + static_cast<int>(s.zero_group() < s.dp) +
          static_cast<int>(s.micro_batch > 0) + static_cast<int>(s.recompute > 0) +
-         static_cast<int>(s.offload);
+         static_cast<int>(s.offload) + static_cast<int>(s.reduce_dtype != DType::kFloat32);
 }
 
 // The first update then comes in that step, at a scale below any that has overflowed before it.
@@ -162,6 +163,7 @@ const TrialResult& ReferenceCheck::Run(const Strategy& reference, bool perturbed
   settings.digest = settings.no_fusion = settings.no_graph = settings.single_stream = true;
   settings.overlap = "off";
   settings.perturb_weights = perturbed;
+  if (NeedsOwnRun(reference)) settings.attention_dropout = "off";
   if (skip_updates > 0) settings = Delayed(settings, skip_updates, store_.first_loss_scale());
   return runs_[key] = store_.RunUntilUpdate(reference, name, settings).result;
 }
@@ -203,6 +205,31 @@ std::optional<Agreement> ReferenceCheck::Compare(const Strategy& strategy, Trial
   if (yardstick.perturbed->error_type || yardstick.perturbed->update.step != step)
     return std::nullopt;
   return CompareTraining(run, yardstick);
+}
+
+bool ReferenceCheck::NeedsOwnRun(const Strategy& strategy) const {
+  if (settings_.device == "cpu" || settings_.plain_kernels || settings_.attention_dropout != "auto")
+    return false;
+  return std::ranges::any_of(model_.forward.ops, [&](const Op& op) {
+    const OpView view(model_.forward, op);
+    return op.Is(Trait::kAttention) && view.Real("dropout_prob") != 0 &&
+           (IsHalfPrecision(strategy.precision) || IsHalfPrecision(view.Type("Q").dtype));
+  });
+}
+
+void ReferenceCheck::JudgeOwnRun(Candidate& candidate, RunSettings settings) {
+  Note(
+      "cuDNN draws other masks of attention dropout under each strategy, so candidates were timed "
+      "with that dropout and checked without it.");
+  settings.attention_dropout = "off";
+  settings.digest = true;
+  settings.profile_end_step = Prepare(candidate.strategy) + kReferenceSteps;
+  settings.profile_start_step = settings.profile_end_step - 1;
+  const TrialResult run =
+      store_.RunUntilUpdate(candidate.strategy, "checked-without-dropout", settings).result;
+  if (!run.error_type) return Judge(candidate, run, settings);
+  candidate.Reject(Status::kFailed, run.error_message);
+  candidate.error_type = run.error_type;
 }
 
 void ReferenceCheck::Judge(Candidate& candidate, const TrialResult& run,

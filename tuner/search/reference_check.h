@@ -28,6 +28,11 @@ class ReferenceCheck {
   // Runs the strategy's reference, if that has not been done, and returns the step of its first
   // update: 0, unless fp16 overflows at first.
   int64_t Prepare(const Strategy& strategy);
+  // Whether cuDNN would draw the strategy's attention dropout. Its masks depend on the strategy, so
+  // the candidate is then checked in a run of its own, without that dropout.
+  bool NeedsOwnRun(const Strategy& strategy) const;
+  // Makes that run, which differs from the timed one in nothing else, and judges it.
+  void JudgeOwnRun(Candidate& candidate, RunSettings settings);
   // Marks the candidate as wrong or unverified, or leaves it ok. `run` had --digest and `settings`.
   void Judge(Candidate& candidate, const TrialResult& run, const RunSettings& settings);
 

@@ -168,7 +168,8 @@ RunSettings Search::SettingsFor(const Candidate& candidate, int64_t first_update
 void Search::Measure(Candidate& candidate, bool may_give_up) {
   // The reference goes first, so that a budget is not spent on runs that nothing can vouch for.
   RunSettings settings = SettingsFor(candidate, check_.Prepare(candidate.strategy));
-  settings.digest = candidate.runs.empty();
+  const bool checks_apart = candidate.runs.empty() && check_.NeedsOwnRun(candidate.strategy);
+  settings.digest = candidate.runs.empty() && !checks_apart;
   const std::vector<Candidate*> measured = Measured();
   const double limit =
       may_give_up && !measured.empty()
@@ -189,6 +190,7 @@ void Search::Measure(Candidate& candidate, bool may_give_up) {
     candidate.error_type = outcome.result.error_type;
   } else {
     if (settings.digest) check_.Judge(candidate, outcome.result, settings);
+    if (checks_apart) check_.JudgeOwnRun(candidate, settings);
     candidate.runs.push_back(std::move(outcome.result));
   }
   progress_.event =

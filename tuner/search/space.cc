@@ -109,6 +109,8 @@ std::vector<Strategy> Space::List() const {
   vary("offload", [&](const Strategy&) {
     return offloads ? Strings{"none", "optimizer", "all"} : Strings{"none"};
   });
+  // It changes the numbers, so it is searched only on request.
+  vary("reduce_dtype", [](const Strategy&) { return Strings{"fp32"}; });
   return all;
 }
 

@@ -54,7 +54,7 @@ void NoteWhatAStepDoes(const LoadedTrial& trial, Inspection& found) {
 
 }  // namespace
 
-Inspection Inspect(const fs::path& context_file, const RunSettings& settings) {
+Inspection Inspect(const fs::path& context_file, const RunSettings& settings, bool lists_fused) {
   Inspection found{context_file, LoadContext(context_file)};
   const OpRegistry ops = AllOps();
   const std::unique_ptr<SavedPrograms> saved = OpenPrograms(found.context);
@@ -74,6 +74,7 @@ Inspection Inspect(const fs::path& context_file, const RunSettings& settings) {
         std::move(trial.startup),
         FusedProgram(std::move(trial.stored_main), ops, settings).Step(found.context.schedule),
         kernels);
+    if (lists_fused) found.main_text = ToText(plan.main.program);
     found.memory = plan.memory;
     found.largest_temporaries = LargestTemporaries(plan);
     const Dataset checked(trial.dataset, FolderOf(context_file), found.context.seed);

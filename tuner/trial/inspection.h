@@ -41,8 +41,10 @@ struct Inspection {
   std::vector<Temporary> largest_temporaries;
 };
 
-// The plan is the CPU's, for the number of threads in `settings`.
-Inspection Inspect(const fs::path& context_file, const RunSettings& settings);
+// The plan is the CPU's, for the number of threads in `settings`. With `lists_fused`, the main
+// program is listed as it runs.
+Inspection Inspect(const fs::path& context_file, const RunSettings& settings,
+                   bool lists_fused = false);
 
 std::string ToText(const Inspection& inspection);
 std::string ToJson(const Inspection& inspection);

@@ -1,4 +1,4 @@
-
+#include "ops/attention/attention.h"
 #include "ops/attention/cuda/attention_cudnn.h"
 #include "ops/attention/family.h"
 #include "ops/common/cuda/thread_group.cuh"
@@ -9,27 +9,13 @@ namespace shakedown::cuda {
 namespace {
 
 // Attention by tiles, with a running softmax, so that the weights never reach memory (Dao,
-// "FlashAttention-2"). It serves fp32, dropout, and the shapes that cuDNN refuses. A block takes
-// one tile of a head's result; nothing is atomic.
+// "FlashAttention-2"). It serves fp32, portable dropout, and the shapes that cuDNN refuses. A block
+// takes one tile of a head's result; nothing is atomic.
 
 template <typename T>
-struct Heads {
+struct Heads : AttentionShape, AttentionTensors<T> {
   explicit Heads(const Binding& op)
-      : batch(op.Dims("Q")[0]),
-        queries(op.Dims("Q")[1]),
-        keys(op.Dims("K")[1]),
-        heads(op.Dims("Q")[2]),
-        group(heads / op.Dims("K")[2]),
-        width(op.Dims("Q")[3]),
-        causal(op.Bool("causal")),
-        dropout(op.Float("dropout_prob")),
-        scale(1 / std::sqrt(static_cast<float>(width))),
-        stream(op),
-        q(op.Data<T>("Q")),
-        k(op.Data<T>("K")),
-        v(op.Data<T>("V")),
-        out(op.Data<T>("Out")),
-        log_sum_exp(op.Data("LogSumExp")) {}
+      : AttentionShape(AttentionShape::Of(op)), AttentionTensors<T>(op, *this), stream(op) {}
 
   // A tile of a result that is [batch, positions, heads, width].
   struct Place {
@@ -37,6 +23,8 @@ struct Heads {
     int64_t head;
     int64_t position;
     int64_t column;
+
+    constexpr PositionRange positions() const { return {position, position + kTile}; }
   };
 
   constexpr int64_t Blocks(int64_t positions) const {
@@ -49,29 +37,38 @@ struct Heads {
             blockIdx.x % across * kTile};
   }
 
-  // A head's part of a tensor shaped like Q, or like K.
+  // A head's part of a tensor shaped like Q, like Out, or like K.
   __device__ Matrix<T> Queries(T* tensor, int64_t head) const {
-    return Of(tensor, head, heads, queries);
+    return Part(tensor, head, heads, queries, query_stride);
+  }
+  __device__ Matrix<T> Results(T* tensor, int64_t head) const {
+    return Part(tensor, head, heads, queries, out_stride());
   }
   __device__ Matrix<T> Keys(T* tensor, int64_t head) const {
-    return Of(tensor, head / group, heads / group, keys);
+    return Part(tensor, head / group(), key_heads, keys, key_stride);
   }
-  __device__ Matrix<T> Of(T* tensor, int64_t head, int64_t count, int64_t positions) const {
-    return {tensor + (head / count * positions * count + head % count) * width, positions, width,
-            count * width};
-  }
-
-  // The matmuls of a tile of a's rows, from `query` on, with a tile of b's, from `key` on.
-  __device__ Patch Compare(TilePair& pair, T* a, T* b, int64_t head, int64_t query,
-                           int64_t key) const {
-    return pair.Matmul(Queries(a, head).From(query, 0), Keys(b, head).From(key, 0).Transposed());
+  __device__ Matrix<T> Part(T* tensor, int64_t head, int64_t count, int64_t positions,
+                            int64_t stride) const {
+    return {tensor + head / count * positions * stride + head % count * width, positions, width,
+            stride};
   }
 
-  __device__ int64_t KeysSeenByTile(int64_t query) const {
-    return causal ? std::min(query + kTile, keys) : keys;
+  // The products of a tile of a's rows, from `query` on, with a tile of b's, from `key` on.
+  __device__ static Patch Compare(TilePair& pair, const Matrix<T>& a, const Matrix<T>& b,
+                                  int64_t query, int64_t key) {
+    return pair.Matmul(a.From(query, 0), b.From(key, 0).Transposed());
   }
-  __device__ bool Sees(int64_t query, int64_t key) const {
-    return key < keys && (!causal || key <= query);
+
+  __device__ float Capped(float product) const {
+    return softcap == 0 ? product * scale : softcap * tanhf(product * scale / softcap);
+  }
+  __device__ float Masked(float score, int64_t head, int64_t query, int64_t key) const {
+    const PositionRange seen = KeysSeenBy({query, query + 1});
+    if (query >= queries || key < seen.begin || key >= seen.end) return -INFINITY;
+    if (!this->AnySees({query, query + 1}, head / heads * keys + key)) return -INFINITY;
+    if (this->mask == nullptr) return score;
+    score += this->mask[MaskRow(head, query) + key];
+    return score < kLowestMaskedScore && score != -INFINITY ? kLowestMaskedScore : score;
   }
 
   // For each row of this thread's patch, where its draws start. The mask is the one that the
@@ -86,22 +83,7 @@ struct Heads {
     return dropout == 0 ? 1 : UnitDraw(random, draw) >= dropout ? 1 / (1 - dropout) : 0;
   }
 
-  int64_t batch;
-  int64_t queries;
-  int64_t keys;
-  int64_t heads;
-  // The heads that share keys and values.
-  int64_t group;
-  int64_t width;
-  bool causal;
-  float dropout;
-  float scale;
   RandomStream stream;
-  T* q;
-  T* k;
-  T* v;
-  T* out;
-  float* log_sum_exp;
 };
 
 // Over the threads that share a row of a tile. They all get the same bits.
@@ -144,13 +126,15 @@ struct Attend {
     const typename Heads<T>::Place place = h.PlaceOfBlock(h.queries);
     const RandomKey random = h.stream.Key();
     const auto draws = h.FirstDraws(place.head, place.position);
+    const PositionRange seen = h.KeysSeenBy(place.positions());
     RunningSoftmax rows[kPatch];
     Patch result;
-    for (int64_t key = 0; key < h.KeysSeenByTile(place.position); key += kTile) {
-      Patch weights = h.Compare(pair, h.q, h.k, place.head, place.position, key);
+    for (int64_t key = seen.begin; key < seen.end; key += kTile) {
+      Patch weights =
+          h.Compare(pair, h.Queries(h.q, place.head), h.Keys(h.k, place.head), place.position, key);
       Patch::Each([&](int i, int j) {
-        const bool seen = h.Sees(place.position + Patch::Row(i), key + Patch::Column(j));
-        weights.at[i][j] = seen ? weights.at[i][j] * h.scale : -INFINITY;
+        weights.at[i][j] = h.Masked(h.Capped(weights.at[i][j]), place.head,
+                                    place.position + Patch::Row(i), key + Patch::Column(j));
       });
       const auto shrinks = At<kPatch>::Make([&](int i) { return rows[i].Take(weights.at[i]); });
       Patch::Each([&](int i, int j) {
@@ -160,13 +144,14 @@ struct Attend {
       pair.MultiplyAdd(result, Patches<true>{weights},
                        h.Keys(h.v, place.head).From(key, place.column), h.keys - key);
     }
-    h.Queries(h.out, place.head).From(place.position, place.column).Store(result, [&](int i) {
-      return 1 / rows[i].total;
+    h.Results(h.out, place.head).From(place.position, place.column).Store(result, [&](int i) {
+      return rows[i].total == 0 ? 0 : 1 / rows[i].total;
     });
     Patch::Each([&](int i, int j) {
       const int64_t query = place.position + Patch::Row(i);
       if (place.column + Patch::Column(j) != 0 || query >= h.queries) return;
-      h.log_sum_exp[place.head * h.queries + query] = rows[i].highest + logf(rows[i].total);
+      h.log_sum_exp[place.head * h.queries + query] =
+          rows[i].total == 0 ? 0 : rows[i].highest + logf(rows[i].total);
     });
   }
 };
@@ -174,38 +159,44 @@ struct Attend {
 template <typename T>
 struct Gradients {
   Heads<T> h;
-  T* dout;
-  T* dq;
-  T* dk;
-  T* dv;
   // Like LogSumExp: the weighted mean of each row's weights' gradients, which is Out . Out@GRAD.
   float* expected;
 
-  // A tile of the weights after dropout, and of the gradient of the scores.
+  // A tile of the weights after dropout, and of the gradient of Q K^T.
   struct Recomputed {
     Patch weights;
     Patch grads;
   };
 
+  // It also stores the tile of the masked scores' gradient in `dscores`, unless that is null.
   __device__ Recomputed Recompute(TilePair& pair, int64_t head, int64_t first_query,
-                                  int64_t first_key) const {
-    Recomputed tile{h.Compare(pair, h.q, h.k, head, first_query, first_key),
-                    h.Compare(pair, dout, h.v, head, first_query, first_key)};
+                                  int64_t first_key, float* dscores) const {
+    Recomputed tile{
+        h.Compare(pair, h.Queries(h.q, head), h.Keys(h.k, head), first_query, first_key),
+        h.Compare(pair, h.Results(h.dout, head), h.Keys(h.v, head), first_query, first_key)};
     const RandomKey random = h.stream.Key();
     const auto draws = h.FirstDraws(head, first_query);
     Patch::Each([&](int i, int j) {
       const int64_t query = first_query + Patch::Row(i);
       const int64_t key = first_key + Patch::Column(j);
+      const int64_t row = head * h.queries + query;
       float& weight = tile.weights.at[i][j];
       float& grad = tile.grads.at[i][j];
-      if (query >= h.queries || !h.Sees(query, key)) {
+      const float capped = h.Capped(weight);
+      const float score = h.Masked(capped, head, query, key);
+      if (score == -INFINITY) {
         weight = grad = 0;
-        return;
+      } else {
+        const float kept = h.Kept(random, draws[i] + key);
+        weight = __expf(score - h.log_sum_exp[row]);
+        grad = weight * (grad * kept - expected[row]);
+        weight *= kept;
       }
-      const float kept = h.Kept(random, draws[i] + key);
-      weight = __expf(weight * h.scale - h.log_sum_exp[head * h.queries + query]);
-      grad = weight * h.scale * (grad * kept - expected[head * h.queries + query]);
-      weight *= kept;
+      if (dscores != nullptr && query < h.queries && key < h.keys)
+        dscores[row * h.keys + key] = grad;
+      if (score == -INFINITY) return;
+      const float unit = h.softcap == 0 ? 0 : capped / h.softcap;
+      grad *= h.scale * (1 - unit * unit);
     });
     return tile;
   }
@@ -219,11 +210,11 @@ struct FindExpected : Gradients<T> {
     const Heads<T>& sizes = this->h;
     group.ForEach(sizes.batch * sizes.heads * sizes.queries, [&](int64_t index) {
       const T* const row =
-          sizes.Queries(sizes.out, index / sizes.queries).From(index % sizes.queries, 0).data;
+          sizes.Results(sizes.out, index / sizes.queries).From(index % sizes.queries, 0).data;
       const Line line{group, row - sizes.out, sizes.width};
       const float sum = line.Reduce<SumReducer, kPack<T>>([&](auto at) {
         const auto a = at.Load(sizes.out);
-        const auto b = at.Load(this->dout);
+        const auto b = at.Load(sizes.dout);
         return ReducePack<SumReducer>(at.Make([&](int i) { return a[i] * b[i]; }));
       });
       if (group.rank() == 0) this->expected[index] = sum;
@@ -239,13 +230,16 @@ struct QueryGradient {
     __shared__ TilePair pair;
     const Heads<T>& h = g.h;
     const typename Heads<T>::Place place = h.PlaceOfBlock(h.queries);
+    float* const dscores = place.column == 0 ? h.dscores : nullptr;
+    const PositionRange seen =
+        dscores != nullptr ? PositionRange{0, h.keys} : h.KeysSeenBy(place.positions());
     Patch dq;
-    for (int64_t key = 0; key < h.KeysSeenByTile(place.position); key += kTile) {
-      const auto tile = g.Recompute(pair, place.head, place.position, key);
+    for (int64_t key = seen.begin; key < seen.end; key += kTile) {
+      const auto tile = g.Recompute(pair, place.head, place.position, key, dscores);
       pair.MultiplyAdd(dq, Patches<true>{tile.grads},
                        h.Keys(h.k, place.head).From(key, place.column), h.keys - key);
     }
-    h.Queries(g.dq, place.head).From(place.position, place.column).Store(dq, [](int) {
+    h.Queries(h.dq, place.head).From(place.position, place.column).Store(dq, [](int) {
       return 1.0F;
     });
   }
@@ -260,41 +254,60 @@ struct KeyAndValueGradients {
     const Heads<T>& h = g.h;
     const typename Heads<T>::Place place = h.PlaceOfBlock(h.keys);
     // The block has a head of keys, and takes each head of queries that shares it.
-    const int64_t first_head = place.head * h.group;
+    const int64_t first_head = place.head * h.group();
+    const PositionRange seeing = h.QueriesThatSee(place.positions());
     Patch dk;
     Patch dv;
-    for (int64_t head = first_head; head < first_head + h.group; ++head) {
-      for (int64_t query = h.causal ? place.position : 0; query < h.queries; query += kTile) {
-        const auto tile = g.Recompute(pair, head, query, place.position);
-        const auto add = [&](Patch& sums, const Patch& factors, T* tensor) {
-          pair.MultiplyAdd(sums, Patches<false>{factors},
-                           h.Queries(tensor, head).From(query, place.column), h.queries - query);
+    for (int64_t head = first_head; head < first_head + h.group(); ++head) {
+      for (int64_t query = seeing.begin; query < seeing.end; query += kTile) {
+        const auto tile = g.Recompute(pair, head, query, place.position, nullptr);
+        const auto add = [&](Patch& sums, const Patch& factors, const Matrix<T>& vectors) {
+          pair.MultiplyAdd(sums, Patches<false>{factors}, vectors.From(query, place.column),
+                           h.queries - query);
         };
-        add(dv, tile.weights, g.dout);
-        add(dk, tile.grads, h.q);
+        add(dv, tile.weights, h.Results(h.dout, head));
+        add(dk, tile.grads, h.Queries(h.q, head));
       }
     }
     const auto one = [](int) { return 1.0F; };
-    h.Keys(g.dk, first_head).From(place.position, place.column).Store(dk, one);
-    h.Keys(g.dv, first_head).From(place.position, place.column).Store(dv, one);
+    h.Keys(h.dk, first_head).From(place.position, place.column).Store(dk, one);
+    h.Keys(h.dv, first_head).From(place.position, place.column).Store(dv, one);
+  }
+};
+
+// After cuDNN's forward pass, gives zeros to the queries that saw no key.
+struct ClearBlindQueries {
+  AttentionShape shape;
+  uint16_t* out;
+  float* log_sum_exp;
+
+  __device__ void operator()() const {
+    ForEach(shape.batch * shape.heads * shape.queries, [&](int64_t row) {
+      if (!(log_sum_exp[row] < kCudnnHiddenScore / 2)) return;
+      log_sum_exp[row] = 0;
+      const int64_t head = row / shape.queries;
+      const int64_t token = head / shape.heads * shape.queries + row % shape.queries;
+      uint16_t* const vector = out + token * shape.out_stride() + head % shape.heads * shape.width;
+      for (int64_t i = 0; i < shape.width; ++i) vector[i] = 0;
+    });
   }
 };
 
 Launch BindAttention(const Binding& op) {
   Gpu& gpu = Gpu::Of(op);
-  if (Launch launch = BindCudnnAttention(op)) return launch;
+  if (Launch launch = BindCudnnAttention(op)) {
+    if (op.Has("Out@GRAD") || !HasMaskTensors(op)) return launch;
+    const ClearBlindQueries clear{AttentionShape::Of(op), op.Data<uint16_t>("Out"),
+                                  op.Data("LogSumExp")};
+    return InSequence({launch, BindThreads(gpu, clear, op.Size("LogSumExp"))});
+  }
   return VisitFloat(op.Type("Q").dtype, [&]<typename T>(T) {
     const Heads<T> h(op);
     if (!op.Has("Out@GRAD")) return BindBlocks(gpu, Attend<T>{h}, h.Blocks(h.queries));
-    const Gradients<T> g{h,
-                         op.Data<T>("Out@GRAD"),
-                         op.Data<T>("Q@GRAD"),
-                         op.Data<T>("K@GRAD"),
-                         op.Data<T>("V@GRAD"),
-                         op.Workspace()};
+    const Gradients<T> g{h, op.Workspace()};
     return InSequence({BindThreads(gpu, FindExpected<T>{g, {kWarp}}, op.Size("LogSumExp") * kWarp),
                        BindBlocks(gpu, QueryGradient<T>{g}, h.Blocks(h.queries)),
-                       BindBlocks(gpu, KeyAndValueGradients<T>{g}, h.Blocks(h.keys) / h.group)});
+                       BindBlocks(gpu, KeyAndValueGradients<T>{g}, h.Blocks(h.keys) / h.group())});
   });
 }
 
@@ -306,7 +319,7 @@ int64_t WorkspaceBytes(const OpView& op) {
 
 void AddAttention(KernelRegistry& kernels) {
   for (const char* name : {"scaled_dot_product_attention", "scaled_dot_product_attention_grad"}) {
-    kernels.Add(name, {BindAttention, NoFloat64, WorkspaceBytes});
+    kernels.Add(name, {BindAttention, NoFloat64, WorkspaceBytes, CudnnAttentionStorage});
   }
 }
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include "graph/half_float.h"
+#include "ops/attention/attention.h"
 #include "ops/common/cuda/fallback.h"
 #include "ops/cudnn/cudnn_launch.h"
+#include "ops/random/stream.h"
 
 namespace shakedown::cuda {
 namespace {
@@ -26,6 +28,98 @@ int64_t AttentionGradientWorkspace(const CudnnProblem& problem) {
          for_each_head + kCudnnSlackBytes;
 }
 
+// In cuDNN's order of dimensions, for a tensor [batch, positions, heads, width] whose positions are
+// `stride` apart.
+CudnnTensor HeadsOf(DType dtype, const Shape& shape, int64_t stride) {
+  return {
+      dtype, {shape[0], shape[2], shape[1], shape[3]}, {shape[1] * stride, shape[3], stride, 1}};
+}
+
+void AddScoreOperands(const OpView& op, const AttentionShape& shape, CudnnProblem& problem) {
+  using enum CudnnProblem::AttentionTensor;
+  auto& operands = problem.score_operands;
+  if (op.Has("Mask")) operands[kMask] = Permuted(DType::kFloat32, op.Dims("Mask"));
+  if (op.Has("FirstQuery"))
+    operands[kFirstQuery] = Permuted(DType::kInt32, {shape.batch, 1, 1, shape.keys});
+  if (op.Has("EndQuery"))
+    operands[kEndQuery] = Permuted(DType::kInt32, {shape.batch, 1, 1, shape.keys});
+  if (shape.dropout != 0)
+    operands[kSeed] = operands[kOffset] = Permuted(DType::kInt64, {1, 1, 1, 1});
+}
+
+// The call of either pass, from the op of either.
+CudnnCall CallOfPass(const OpView& op, bool gradient) {
+  const AttentionShape shape = AttentionShape::Of(op);
+  const DType dtype = op.Type("Q").dtype;
+  const CudnnTensor q = HeadsOf(dtype, op.Dims("Out"), shape.query_stride);
+  const CudnnTensor out = HeadsOf(dtype, op.Dims("Out"), shape.out_stride());
+  const CudnnTensor k =
+      HeadsOf(dtype, {shape.batch, shape.keys, shape.key_heads, shape.width}, shape.key_stride);
+  const CudnnTensor statistics =
+      Permuted(DType::kFloat32, {shape.batch, shape.heads, shape.queries, 1});
+  CudnnCall call{.problem = {.kind = CudnnProblem::Kind::kAttention,
+                             .tensors = {q, k, k, out, statistics},
+                             .causal = op.Bool("causal"),
+                             .window = op.Int("window") < shape.keys ? op.Int("window") : 0,
+                             .scale = shape.scale,
+                             .softcap = shape.softcap,
+                             .lowest_masked_score = kLowestMaskedScore,
+                             .dropout = shape.dropout},
+                 .workspace_bytes = kCudnnSlackBytes};
+  CudnnProblem& problem = call.problem;
+  AddScoreOperands(op, shape, problem);
+  if (!gradient) return call;
+  problem.kind = CudnnProblem::Kind::kAttentionGradient;
+  problem.tensors.insert(problem.tensors.end(), {out, q, k, k});
+  if (!op.Bool("deterministic"))
+    problem.deterministic = AttentionGradientWorkspace(problem) <= kMostDeterministicBytes;
+  call.workspace_bytes = AttentionGradientWorkspace(problem);
+  return call;
+}
+
+// Blackwell has no deterministic gradient with dropout.
+CudnnCall CallForThisGpu(const Binding& op, bool gradient) {
+  CudnnCall call = CallOfPass(op, gradient);
+  if (gradient && call.problem.dropout != 0 && !op.Bool("deterministic") &&
+      !CudnnRefusal(op, call).empty())
+    call.problem.deterministic = false;
+  return call;
+}
+
+bool GradientNeedsScores(const OpView& op) {
+  return op.Has("Mask") && std::ranges::any_of(op.program().ops, [&](const Op& other) {
+           const OpView view(op.program(), other);
+           return view.Is(Trait::kAttention) && view.Has("Scores@GRAD") &&
+                  view.Int("random_id") == op.Int("random_id");
+         });
+}
+
+// cuDNN's seed is the number of the step, which it reads at each launch. The offset tells apart the
+// runs, the ops, and their shards and micro-batches.
+void WriteRandomOffset(const Binding& op) {
+  StepState state;
+  op.device().Read(std::as_writable_bytes(std::span(&state, 1)),
+                   reinterpret_cast<const std::byte*>(op.step_state()));
+  const RandomKey key = MakeRandomKey(state.seed, op.Int("random_id"), 0);
+  // Philox gives four numbers at a time, and PyTorch's offsets are multiples of four too.
+  const int64_t offset = 4 * RandomIndex(key, RandomStream(op).Global(0), int64_t{1} << 60);
+  op.device().Write(op.storage(), std::as_bytes(std::span(&offset, 1)));
+}
+
+// In the order of CudnnProblem::AttentionTensor.
+std::vector<std::byte*> AddressesOf(const Binding& op) {
+  const AttentionTensors<uint16_t> t(op, AttentionShape::Of(op));
+  const std::initializer_list<const void*> all = {
+      t.q,  t.k,    t.v,           t.out,       t.log_sum_exp,          t.dout,      t.dq, t.dk,
+      t.dv, t.mask, t.first_query, t.end_query, &op.step_state()->step, op.storage()};
+  std::vector<std::byte*> addresses;
+  for (const void* address : all)
+    addresses.push_back(static_cast<std::byte*>(const_cast<void*>(address)));
+  return addresses;
+}
+
+constexpr const char* kLearnedMask = "it is not asked for the gradient of a mask";
+
 }  // namespace
 
 std::string AttentionObstacle(const OpView& op) {
@@ -33,35 +127,19 @@ std::string AttentionObstacle(const OpView& op) {
   const DType dtype = op.Type("Q").dtype;
   const int64_t width = op.Dims("Q")[3];
   if (!IsHalfPrecision(dtype)) return "its attention takes only bf16 and fp16";
-  if (op.Real("dropout_prob") != 0) {
+  if (op.Real("dropout_prob") != 0 && op.Bool("portable_dropout")) {
     return "its attention dropout would draw another mask than the CPU does";
   }
   if (width > kMostWidth || width * SizeOf(dtype) % kCudnnAlignment != 0) {
     return fmt::format("its head width must be a multiple of 8 and at most {}, not {}", kMostWidth,
                        width);
   }
-  return "";
+  return op.Has("Scores@GRAD") ? kLearnedMask : "";
 }
 
 std::optional<CudnnCall> AttentionCall(const OpView& op) {
   if (!AttentionObstacle(op).empty()) return std::nullopt;
-  const bool gradient = op.Has("Out@GRAD");
-  CudnnCall call{.problem = {.kind = gradient ? CudnnProblem::Kind::kAttentionGradient
-                                              : CudnnProblem::Kind::kAttention,
-                             .causal = op.Bool("causal")},
-                 .slots = {"Q", "K", "V", "Out", "LogSumExp"}};
-  if (gradient) call.slots.insert(call.slots.end(), {"Out@GRAD", "Q@GRAD", "K@GRAD", "V@GRAD"});
-  for (const std::string& slot : call.slots) {
-    const auto& [type, dims] = op.Type(slot);
-    call.problem.tensors.push_back(slot == "LogSumExp"
-                                       ? Permuted(type, {dims[0], dims[1], dims[2], 1})
-                                       : Permuted(type, dims, {0, 2, 1, 3}));
-  }
-  if (gradient && !op.Bool("deterministic"))
-    call.problem.deterministic =
-        AttentionGradientWorkspace(call.problem) <= kMostDeterministicBytes;
-  call.workspace_bytes = gradient ? AttentionGradientWorkspace(call.problem) : kCudnnSlackBytes;
-  return call;
+  return CallOfPass(op, op.Has("Out@GRAD"));
 }
 
 int64_t CudnnAttentionWorkspace(const OpView& op) {
@@ -69,9 +147,24 @@ int64_t CudnnAttentionWorkspace(const OpView& op) {
   return call ? call->workspace_bytes : 0;
 }
 
+int64_t CudnnAttentionStorage(const OpView& op) {
+  return op.Real("dropout_prob") != 0 && AttentionObstacle(op).empty() ? sizeof(int64_t) : 0;
+}
+
 Launch BindCudnnAttention(const Binding& op) {
-  const std::optional<CudnnCall> call = AttentionCall(op);
-  return call ? BindCudnn(op, *call) : NotMeantFor("cuDNN", op, AttentionObstacle(op));
+  if (std::string obstacle = AttentionObstacle(op); !obstacle.empty())
+    return NotMeantFor("cuDNN", op, std::move(obstacle));
+  if (Gpu::Of(op).options().plain_kernels) return TurnedOff("cuDNN", op);
+  if (op.Real("dropout_prob") != 0) {
+    // Our kernel draws another mask than cuDNN, so one of the two must run both passes.
+    if (GradientNeedsScores(op)) return NotMeantFor("cuDNN", op, kLearnedMask);
+    for (const bool gradient : {false, true}) {
+      std::string refusal = CudnnRefusal(op, CallForThisGpu(op, gradient));
+      if (!refusal.empty()) return RefusedBy("cuDNN", op, std::move(refusal));
+    }
+    WriteRandomOffset(op);
+  }
+  return BindCudnn(op, CallForThisGpu(op, op.Has("Out@GRAD")), AddressesOf(op));
 }
 
 }  // namespace shakedown::cuda

@@ -5,16 +5,19 @@
 
 namespace shakedown::cuda {
 
-// For scaled_dot_product_attention or its gradient. Empty where cuDNN cannot run it on any GPU.
+// These take scaled_dot_product_attention and its gradient.
+
+// Empty where cuDNN cannot run the op on any GPU.
 std::optional<CudnnCall> AttentionCall(const OpView& op);
 // Why AttentionCall is empty for the op; empty if it is not.
 std::string AttentionObstacle(const OpView& op);
 
-// These take scaled_dot_product_attention and its gradient.
-
 // The workspace that cuDNN may use. It follows from the op alone, and is 0 where cuDNN cannot help.
 int64_t CudnnAttentionWorkspace(const OpView& op);
-// Empty, with the fallback recorded, if cuDNN does not take it.
+// The storage that holds the offset of cuDNN's random numbers.
+int64_t CudnnAttentionStorage(const OpView& op);
+// Empty, with the fallback recorded, if cuDNN does not take it. In a forward pass, a query that
+// sees no key gets a LogSumExp near kCudnnHiddenScore and an Out that means nothing.
 Launch BindCudnnAttention(const Binding& op);
 
 }  // namespace shakedown::cuda

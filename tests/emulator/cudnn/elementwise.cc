@@ -1,8 +1,9 @@
-// Pointwise operations, reductions and reshapes.
+// Pointwise operations, random masks, reductions and reshapes.
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <random>
 #include <type_traits>
 
 #include "tests/emulator/cudnn/kernels.h"
@@ -22,6 +23,14 @@ void WithFunction(cudnnPointwiseMode_t mode, Visit visit) {
       return visit([](float x) { return std::exp(x); });
     case CUDNN_POINTWISE_LOG:
       return visit([](float x) { return std::log(x); });
+    case CUDNN_POINTWISE_TANH_FWD:
+      return visit([](float x) { return std::tanh(x); });
+    case CUDNN_POINTWISE_TANH_BWD:
+      return visit([](float dy, float x) { return dy * (1 - std::tanh(x) * std::tanh(x)); });
+    case CUDNN_POINTWISE_CMP_NEQ:
+      return visit([](float x, float b) { return x != b; });
+    case CUDNN_POINTWISE_MAX:
+      return visit([](float x, float b) { return std::fmax(x, b); });
     case CUDNN_POINTWISE_ADD:
       return visit([](float x, float b) { return x + b; });
     case CUDNN_POINTWISE_SUB:
@@ -99,6 +108,15 @@ Values Pointwise(const Operation& op, const Inputs& inputs) {
     });
     out += length;
   });
+  return y;
+}
+
+Values Draw(const Operation& op, const Inputs& inputs) {
+  std::seed_seq seeds{static_cast<int>(inputs[0]->front()), static_cast<int>(inputs[1]->front())};
+  std::mt19937 random(seeds);
+  std::bernoulli_distribution is_one(op.probability);
+  Values y(Count(op.outputs[0].dims));
+  for (float& each : y) each = is_one(random) ? 1 : 0;
   return y;
 }
 

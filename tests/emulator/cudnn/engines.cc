@@ -64,13 +64,24 @@ bool IsTransposed(const Graph& graph, const Tensor& tensor) {
   });
 }
 
+// A mask, a bound of the queries for each key, a seed or an offset.
+bool IsScoreOperand(const Graph& graph, const Tensor& tensor) {
+  return std::ranges::any_of(graph.operations, [&](const Operation& op) {
+    return (op.kind == OpKind::kRandomMask ||
+            (op.kind == OpKind::kPointwise &&
+             (op.pointwise == CUDNN_POINTWISE_ADD || op.compute_type == CUDNN_DATA_BOOLEAN))) &&
+           std::ranges::count(op.inputs, tensor) > 0;
+  });
+}
+
 void RequireAttentionSupport(const Graph& graph) {
   const Tensor& q = Queries(graph);
   Require(q.on_device() && q.dims.size() == 4, CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN,
           "attention needs queries of four dimensions in memory");
   Require(Is16Bit(q.type), CUDNN_STATUS_NOT_SUPPORTED_DATA_TYPE, "attention needs fp16 or bf16");
   for (const auto& [uid, tensor] : graph.tensors) {
-    if (!tensor.on_device() || (Count(tensor.dims) == 1 && tensor.type == CUDNN_DATA_FLOAT))
+    if (!tensor.on_device() || (Count(tensor.dims) == 1 && tensor.type == CUDNN_DATA_FLOAT) ||
+        IsScoreOperand(graph, tensor))
       continue;
     Require(tensor.dims.size() == 4 && tensor.dims[0] == q.dims[0],
             CUDNN_STATUS_NOT_SUPPORTED_SHAPE, tensor.name() + " has another batch size");

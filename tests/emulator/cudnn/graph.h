@@ -24,6 +24,7 @@ enum class OpKind {
   kPointwise,           // x [, b [, t]] -> y
   kReduction,           // x -> y
   kReshape,             // x -> y
+  kRandomMask,          // seed, offset -> y
   kAttention,           // q, k, v [, scale] -> o [, stats]
 };
 
@@ -42,6 +43,7 @@ struct Operation {
   cudnnPointwiseMode_t pointwise = CUDNN_POINTWISE_IDENTITY;
   int64_t axis = -1;
   cudnnReduceTensorOp_t reduction = CUDNN_REDUCE_TENSOR_ADD;
+  double probability = 0;
 
   bool is_convolution() const { return kind <= OpKind::kConvBackwardFilter; }
 };

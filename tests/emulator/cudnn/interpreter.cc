@@ -30,6 +30,11 @@ Values Read(const Tensor& tensor, const Arguments& arguments) {
   if (tensor.by_value) return {arguments.scalars.at(tensor.uid)};
   const char* data = arguments.pointers.at(tensor.uid);
   for (const auto& [begin, end] : Footprint(tensor)) Reads(data + begin, end - begin);
+  // A seed or an offset, of which a float holds only a digest.
+  if (tensor.type == CUDNN_DATA_INT64) {
+    constexpr uint64_t kPrime = 16777213;
+    return {static_cast<float>(*reinterpret_cast<const uint64_t*>(data) % kPrime)};
+  }
   return Gather(tensor, data);
 }
 
@@ -55,6 +60,7 @@ std::vector<Values> Evaluate(const Graph& graph, const Operation& op, const Inpu
   if (op.kind == OpKind::kPointwise) results[0] = Pointwise(op, inputs);
   if (op.kind == OpKind::kReduction) results[0] = Reduce(op, *inputs[0]);
   if (op.kind == OpKind::kReshape) results[0] = Reshape(op, *inputs[0]);
+  if (op.kind == OpKind::kRandomMask) results[0] = Draw(op, inputs);
   return results;
 }
 

@@ -29,6 +29,8 @@ Values Convolve(const Operation& op, const Inputs& inputs);
 // Zero for a mode that is not modelled.
 size_t PointwiseArity(cudnnPointwiseMode_t mode);
 Values Pointwise(const Operation& op, const Inputs& inputs);
+// Ones and zeros that follow from the seed and the offset. They are not those of the real library.
+Values Draw(const Operation& op, const Inputs& inputs);
 Values Reduce(const Operation& op, const Values& x);
 Values Reshape(const Operation& op, const Values& x);
 

@@ -102,11 +102,13 @@ Operation ReadMatmul(const Descriptor& descriptor) {
 }
 
 Operation ReadPointwise(const Descriptor& descriptor) {
-  Operation op{OpKind::kPointwise,
-               ReadTensors(descriptor, {CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
-                                        CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
-                                        CUDNN_ATTR_OPERATION_POINTWISE_TDESC}),
-               ReadTensors(descriptor, {CUDNN_ATTR_OPERATION_POINTWISE_YDESC})};
+  Operation op{
+      OpKind::kPointwise,
+      ReadTensors(descriptor,
+                  {CUDNN_ATTR_OPERATION_POINTWISE_DYDESC, CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+                   CUDNN_ATTR_OPERATION_POINTWISE_BDESC, CUDNN_ATTR_OPERATION_POINTWISE_TDESC}),
+      ReadTensors(descriptor,
+                  {CUDNN_ATTR_OPERATION_POINTWISE_YDESC, CUDNN_ATTR_OPERATION_POINTWISE_DXDESC})};
   const Descriptor& parameters = descriptor.Child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
   op.compute_type = parameters.Value<cudnnDataType_t>(CUDNN_ATTR_POINTWISE_MATH_PREC);
   op.pointwise = parameters.Value<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE);
@@ -114,8 +116,10 @@ Operation ReadPointwise(const Descriptor& descriptor) {
   const size_t arity = PointwiseArity(op.pointwise);
   Require(arity != 0, CUDNN_STATUS_NOT_SUPPORTED,
           "pointwise mode " + std::to_string(op.pointwise) + " is not modelled");
-  Require(op.inputs.size() == arity &&
-              descriptor.Has(CUDNN_ATTR_OPERATION_POINTWISE_BDESC) == (arity > 1),
+  const bool backward = op.pointwise == CUDNN_POINTWISE_TANH_BWD;
+  Require(op.inputs.size() == arity && op.outputs.size() == 1 &&
+              descriptor.Has(CUDNN_ATTR_OPERATION_POINTWISE_DXDESC) == backward &&
+              descriptor.Has(CUDNN_ATTR_OPERATION_POINTWISE_BDESC) == (arity > 1 && !backward),
           CUDNN_STATUS_BAD_PARAM, "the pointwise mode takes other inputs");
   const Dims& y = op.outputs[0].dims;
   Dims broadcast(y.size(), 1);
@@ -159,6 +163,22 @@ Operation ReadReshape(const Descriptor& descriptor) {
   const Tensor &x = op.inputs[0], &y = op.outputs[0];
   RequireShape(Count(x.dims) == Count(y.dims) && Span(x) == Span(y),
                "a reshape's output is not a view of its input");
+  return op;
+}
+
+Operation ReadRandomMask(const Descriptor& descriptor) {
+  Operation op{OpKind::kRandomMask,
+               ReadTensors(descriptor,
+                           {CUDNN_ATTR_OPERATION_RNG_SEED, CUDNN_ATTR_OPERATION_RNG_OFFSET_DESC}),
+               ReadTensors(descriptor, {CUDNN_ATTR_OPERATION_RNG_YDESC})};
+  const Descriptor& parameters = descriptor.Child(CUDNN_ATTR_OPERATION_RNG_DESC);
+  Require(parameters.Value<int>(CUDNN_ATTR_RNG_DISTRIBUTION) == CUDNN_RNG_DISTRIBUTION_BERNOULLI,
+          CUDNN_STATUS_NOT_SUPPORTED, "only the Bernoulli distribution is modelled");
+  op.probability = parameters.Value<double>(CUDNN_ATTR_RNG_BERNOULLI_DIST_PROBABILITY);
+  for (const Tensor& input : op.inputs) {
+    RequireShape(input.type == CUDNN_DATA_INT64 && Count(input.dims) == 1,
+                 "a seed or an offset must be one 64-bit integer");
+  }
   return op;
 }
 
@@ -240,6 +260,8 @@ Operation ReadOperation(const Descriptor& descriptor) {
       return ReadReduction(descriptor);
     case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR:
       return ReadReshape(descriptor);
+    case CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR:
+      return ReadRandomMask(descriptor);
     default:
       return ReadAttention(descriptor);
   }

@@ -16,6 +16,7 @@ void WithType(cudnnDataType_t type, Visit visit) {
   if (type == CUDNN_DATA_HALF) visit(Half{});
   if (type == CUDNN_DATA_BFLOAT16) visit(BFloat16{});
   if (type == CUDNN_DATA_INT32) visit(int32_t{});
+  if (type == CUDNN_DATA_INT64) visit(int64_t{});
   if (type == CUDNN_DATA_BOOLEAN) visit(bool{});
 }
 

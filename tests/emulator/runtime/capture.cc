@@ -68,6 +68,7 @@ cudaError_t Status(const Stream& stream, cudaStreamCaptureStatus* status) {
 }  // namespace
 
 void Capture::Admit(Stream& stream) {
+  Enter("joinCapture");
   stream.capture = shared_from_this();
   stream.branch = graph.branches++;
   stream.captured = {};

@@ -110,6 +110,36 @@ class CudnnGraphs : public testing::Test {
     return CallsOf(ParseText(text, ops_));
   }
 
+  // Of both passes, for an op with these inputs beside Q, K and V, such as "Mask=f32[1,1,8,8]".
+  Calls MaskedCalls(const Shape& q, int64_t key_heads, const std::string& inputs,
+                    const std::string& attributes) const {
+    const std::string k = shakedown::ToString(Shape{q[0], q[1], key_heads, q[3]});
+    const std::string all = fmt::format("Q=bf16{}, K=bf16{}, V=bf16{}{}{}", shakedown::ToString(q),
+                                        k, k, inputs.empty() ? "" : ", ", inputs);
+    const std::string results =
+        fmt::format("Out=bf16{0}, Out@GRAD=bf16{0}, LogSumExp=f32{1}", shakedown::ToString(q),
+                    shakedown::ToString(Shape{q[0], q[2], q[1]}));
+    Calls calls;
+    for (const std::string& call : {"(" + all + ")", "_grad(" + all + ", " + results + ")"}) {
+      Program program =
+          OpRow{.text = fmt::format("scaled_dot_product_attention{} {{{}}}", call, attributes)}
+              .Build(ops_);
+      if (!calls.empty()) program.ops.back().outputs.back().clear();
+      calls.push_back(AttentionCall({program, program.ops.back()}).value_or(CudnnCall()));
+    }
+    return calls;
+  }
+
+  // An H100's properties under another compute capability.
+  CudnnTarget WithCapability(int sm_version) const {
+    CudnnTarget target = h100_;
+    target.sm_version = sm_version;
+    const std::string hopper = "\"deviceVer\":900";
+    target.properties.replace(target.properties.find(hopper), hopper.size(),
+                              fmt::format("\"deviceVer\":{}0", sm_version));
+    return target;
+  }
+
   Calls SmallConv() const { return ConvCalls({8, 16, 12, 3, 1}, 2, DType::kFloat32); }
   Calls SmallAttention() const {
     return AttentionCalls({DType::kBFloat16, {2, 128, 4, 64}}, 128, "causal=true");
@@ -167,8 +197,9 @@ TEST_F(CudnnGraphs, AttentionOfTheOpTableHasEnginesWhereItApplies) {
       const Program program = row.Build(ops_, "", dtype);
       const OpView op(program, program.ops.back());
       const bool applies =
-          dtype != DType::kFloat32 && op.Dims("Q")[3] % 8 == 0 && op.Real("dropout_prob") == 0;
-      ExpectEngines(CallsOf(program), applies ? 2 : 0);
+          dtype != DType::kFloat32 && op.Dims("Q")[3] % 8 == 0 && !op.Bool("portable_dropout");
+      // Here a mask wants its gradient, which cuDNN is not asked for.
+      ExpectEngines(CallsOf(program), !applies ? 0 : op.Has("Mask") ? 1 : 2);
     }
   }
   EXPECT_GT(rows, 0);
@@ -228,6 +259,36 @@ TEST_F(CudnnGraphs, Llama3HasEnginesAndAWorkspaceThatIsLinearForLongSequences) {
   }
 }
 
+TEST_F(CudnnGraphs, Gpt2BertAndLlamaHaveEnginesWithEachKindOfMask) {
+  const CudnnTarget ampere = WithCapability(80);
+  for (const auto& [q, key_heads] :
+       {std::pair(Shape{16, 1024, 12, 64}, 12), {{32, 512, 12, 64}, 12}, {{1, 8192, 32, 128}, 8}}) {
+    const std::string bounds = fmt::format("i32[{},{}]", q[0], q[1]);
+    const std::string padding = "EndQuery=" + bounds;
+    const std::vector<std::pair<std::string, std::string>> kinds = {
+        {"", "causal=true, dropout_prob=0.1"},
+        {"", "causal=true, window=256, scale=0.1"},
+        {"", "window=128"},
+        {"", "causal=true, window=256, softcap=50"},
+        {padding, "dropout_prob=0.1"},
+        {padding, "causal=true"},
+        {fmt::format("FirstQuery={}, {}", bounds, padding), "causal=true"},
+        {fmt::format("Mask=f32[{},1,1,{}]", q[0], q[1]), "dropout_prob=0.1"},
+        {fmt::format("Mask=f32[1,1,{0},{0}]", q[1]), "causal=false"}};
+    for (const auto& [inputs, attributes] : kinds) {
+      for (const CudnnCall& call : MaskedCalls(q, key_heads, inputs, attributes)) {
+        for (const CudnnTarget& target : {ampere, h100_}) {
+          std::string refusal;
+          const std::vector<CudnnEngine> engines = EnginesFor(call.problem, target, &refusal);
+          EXPECT_TRUE(!engines.empty() && engines.front().workspace_bytes <= call.workspace_bytes)
+              << "sm_" << target.sm_version << ", " << ToString(call.problem) << ": "
+              << engines.size() << " engines; " << refusal;
+        }
+      }
+    }
+  }
+}
+
 TEST_F(CudnnGraphs, OtherAttentionHasEngines) {
   for (const DType dtype : kHalfTypes) {
     ExpectEngines(AttentionCalls({dtype, {32, 512, 12, 64}}, 512, "causal=false"), 2);
@@ -240,11 +301,7 @@ TEST_F(CudnnGraphs, OtherAttentionHasEngines) {
 
 // The frontend prescribes the engine of Blackwell's deterministic gradient, with no heuristics.
 TEST_F(CudnnGraphs, AttentionHasEnginesOnBlackwell) {
-  CudnnTarget blackwell = h100_;
-  blackwell.sm_version = 100;
-  const std::string hopper = "\"deviceVer\":900";
-  blackwell.properties.replace(blackwell.properties.find(hopper), hopper.size(),
-                               "\"deviceVer\":1000");
+  const CudnnTarget blackwell = WithCapability(100);
   for (const int64_t width : {64, 128}) {
     for (const CudnnCall& call :
          AttentionCalls({DType::kBFloat16, {2, 1024, 8, width}}, 1024, "causal=true")) {
@@ -342,7 +399,7 @@ TEST_F(CudnnGraphs, EveryTensorGetsAnAlignedAddress) {
       const CudnnEngine engine = EnginesFor(call.problem, h100_).at(0);
       const auto& arguments = engine.graph->arguments;
       std::vector<std::byte*> tensors;
-      for (int i = 0; i < std::ssize(call.slots); ++i) {
+      for (int i = 0; i < std::ssize(call.problem.tensors); ++i) {
         EXPECT_EQ(std::ranges::count(arguments, i, &BuiltGraph::Argument::tensor), 1);
         tensors.push_back(&memory.at(i * kCudnnAlignment));
       }

@@ -82,6 +82,15 @@ TEST_F(PaddleTuner, ItsContextsRunUnderItsFlags) {
   }
 }
 
+TEST_F(PaddleTuner, ItsGptTrainsWithFusedAttention) {
+  for (const char* sample : {"2.6/gpt-all", "3/gpt-tp"}) {
+    Copy(sample);
+    const std::string step = Run("shakedown inspect trial/profile_ctx.0 --fused").out;
+    EXPECT_TRUE(Contains(step, "scaled_dot_product_attention_grad("));
+    EXPECT_FALSE(Contains(step, " softmax(")) << sample;
+  }
+}
+
 TEST_F(PaddleTuner, ARankTakesItsShareOfWhatOneStepReads) {
   const auto context_of = [](const char* name) {
     return LoadContext(RecordFile("paddle_tuner") / name);

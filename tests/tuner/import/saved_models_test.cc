@@ -60,6 +60,19 @@ TEST_F(SavedModels, OfEachFamilyGivePaddlesOutputs) {
   EXPECT_GE(count, 6);
 }
 
+TEST_F(SavedModels, ThatAreTransformersRunFusedAttentionAndNorms) {
+  fs::create_directory_symlink(RecordFile("saved_models"), Path("models"));
+  for (const char* name : {"gpt", "ernie"}) {
+    Pack(name, fmt::format("--main models/{0}/model.pdmodel --feed ids=models/{0}/ids.npy{1}", name,
+                           *name == 'e' ? " --feed places=models/ernie/places.npy" : ""));
+    const std::string step = Run(fmt::format("shakedown inspect {} --fused", name)).out;
+    EXPECT_TRUE(Contains(step, "scaled_dot_product_attention("));
+    EXPECT_TRUE(Contains(step, "\"layer_norm\""));
+    for (const char* gone : {" softmax(", " transpose2(", " layer_norm("})
+      EXPECT_FALSE(Contains(step, gone)) << step;
+  }
+}
+
 TEST_F(SavedModels, ThatOthersMadeGivePaddlesOutputs) {
   SKIP_WITHOUT_SHARED_PROGRAMS();
   fs::create_directory_symlink(SharedPrograms(), Path("programs"));

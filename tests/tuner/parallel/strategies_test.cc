@@ -166,6 +166,48 @@ TEST_F(Strategies, ApplyToATransformerInPlainOps) {
   EXPECT_EQ(Replay("split").collective_bytes.at("all_gather"), 8 * 5 * 4);
 }
 
+// With so many tokens for its width, a model has one matmul for Q, K and V.
+TEST_F(Strategies, GiveTheUnfusedResultsWithPackedProjections) {
+  for (const char* model : {"gpt2", "llama", "albert"}) {
+    for (const char* strategy : {"dp=1", "precision=bf16", "micro_batch=4,precision=bf16", "tp=2",
+                                 "dp=2,zero=3", "pp=2,micro_batch=4"}) {
+      SCOPED_TRACE(fmt::format("{} {}", model, strategy));
+      Pack(
+          "trial",
+          fmt::format("--model {} --layers 2 --dimension 16 --heads 2 --seq_len 25 --vocab_size 37 "
+                      "--batch_size 8 --dropout 0.1 --overwrite --strategy {}",
+                      model, strategy));
+      const std::string step = Run("shakedown inspect trial --fused").out;
+      EXPECT_TRUE(Contains(step, "packed_key_heads="));
+      const TrialResult fused = Replay("trial --digest" + std::string(kFewSteps));
+      const TrialResult plain = Replay("trial --digest --no_fusion" + std::string(kFewSteps));
+      ASSERT_TRUE(Succeeded(fused));
+      const double tolerance = Contains(strategy, "bf16") ? 3e-2 : 1e-4;
+      EXPECT_TRUE(Close(fused.losses, plain.losses, tolerance / 10, 0));
+      for (const auto& [name, digest] : plain.digest) {
+        const auto& own = fused.digest.at(name).projections;
+        EXPECT_TRUE(Close({own.begin(), own.end()},
+                          {digest.projections.begin(), digest.projections.end()}, tolerance,
+                          digest.norm + 1e-3))
+            << name;
+      }
+    }
+  }
+}
+
+TEST_F(Strategies, ReduceGradientsInHalfTheBytesOnRequest) {
+  const std::string half = ",precision=bf16,reduce_dtype=bf16";
+  ExpectSerialResults(ModelFlags("gpt2"), {"dp=2" + half, "dp=3,zero=1,micro_batch=4" + half,
+                                           "dp=4,zero=3,dp_shard=2,micro_batch=3" + half,
+                                           "dp=2,pp=2,micro_batch=4" + half});
+  const auto bytes = [&](const std::string& strategy) {
+    Pack("sized", fmt::format("{} --overwrite --strategy dp=2{}", kTinyGpt2, strategy));
+    return static_cast<double>(
+        Replay("sized" + std::string(kFewSteps)).collective_bytes.at("all_reduce"));
+  };
+  EXPECT_NEAR(bytes(half) / bytes(",precision=bf16"), 0.5, 0.01);
+}
+
 TEST_F(Strategies, ASavedTrialKeepsItsOwnOptimizerUnlessGivenAnother) {
   Pack("saved",
        ModelFlags("gpt2") + " --optimizer momentum --weight_decay 0.1 --learning_rate 0.3");

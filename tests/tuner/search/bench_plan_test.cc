@@ -197,7 +197,9 @@ TEST_F(Plan, AGpusSlowKernelsArePriced) {
   };
   const double aligned = speed("--vocab_size 50304");
   EXPECT_GT(speed("--vocab_size 50257"), 0.95 * aligned);
-  EXPECT_LT(speed("--vocab_size 50304 --dropout 0.1"), 0.8 * aligned);
+  EXPECT_GT(speed("--vocab_size 50304 --dropout 0.1"), 0.95 * aligned);
+  // cuDNN does not take heads that are 12 wide.
+  EXPECT_LT(speed("--vocab_size 50304 --heads 64"), 0.8 * aligned);
 }
 
 TEST_F(Plan, ChoosesAmongThousandsOfStrategies) {
