@@ -1,5 +1,6 @@
 #include "graph/gradient_builder.h"
 #include "ops/attention/family.h"
+#include "ops/common/broadcast.h"
 
 namespace shakedown {
 
@@ -23,7 +24,7 @@ void TableGradients(GradientBuilder& g, ValueId upstream) {
   const Shape shape = g.Dims("X");
   const auto halves = [&](ValueId value) {
     const ValueId turning = g.Emit(
-        "slice", {{"Input", value}},
+        "slice", {{"Input", CastTo(g.builder(), value, DType::kFloat32)}},
         {{"axes", Ints{2}}, {"starts", Ints{0}}, {"ends", Ints{shape[2] - g.Int("fixed_heads")}}});
     return g.builder().Add("split", {{"X", turning}}, {{"axis", 3}, {"num", 2}}).Operands("Out");
   };

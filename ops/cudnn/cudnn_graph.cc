@@ -199,7 +199,11 @@ class GraphBuilder : public fe::graph::Graph {
   // The frontend allows none of its own masks beside a score modifier, so this applies them all.
   Tensor Modified(const Subgraph& graph, Tensor scores) {
     using enum fe::PointwiseMode_t;
-    if (problem_.softcap != 0) scores = softcap_.forward(graph, scores, Scalar(problem_.softcap));
+    if (problem_.softcap != 0) {
+      tanh_ = graph->pointwise(graph->pointwise(scores, Scalar(problem_.softcap), Mode(DIV)),
+                               Mode(TANH_FWD));
+      scores = graph->pointwise(tanh_, Scalar(problem_.softcap), Mode(MUL));
+    }
     // The engines want the first operand of each of these to be the result of another.
     const auto hide_unless = [&](const Tensor& seen) {
       seen->set_data_type(fe::DataType_t::BOOLEAN);
@@ -240,7 +244,12 @@ class GraphBuilder : public fe::graph::Graph {
     attributes.set_deterministic_algorithm(problem_.deterministic);
     if (problem_.softcap != 0) {
       attributes.set_score_mod_bprop([this](const Subgraph& graph, const Tensor& gradient) {
-        return softcap_.backward(graph, gradient, Scalar(problem_.softcap));
+        // Ampere's engines have no TANH_BWD.
+        const auto times_tanh = [&](const Tensor& x) {
+          return graph->pointwise(x, tanh_, Mode(fe::PointwiseMode_t::MUL));
+        };
+        return graph->pointwise(gradient, times_tanh(times_tanh(gradient)),
+                                Mode(fe::PointwiseMode_t::SUB));
       });
     }
     const auto [q, k, v] =
@@ -291,7 +300,8 @@ class GraphBuilder : public fe::graph::Graph {
 
   CudnnProblem problem_;
   std::map<int, Tensor> score_operands_;
-  fe::graph::attn::score_modifiers::Softcap softcap_;
+  // Of the scores, under a cap.
+  Tensor tanh_;
 };
 
 }  // namespace

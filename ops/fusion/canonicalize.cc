@@ -52,8 +52,10 @@ std::vector<bool> OutputsAndDetached(const Program& forward) {
   }
   const std::vector<bool> trained = Downstream(forward, trainable);
   std::vector<bool> kept = LiveOut(forward);
-  for (size_t id = 0; id < kept.size(); ++id)
-    kept[id] = kept[id] || (trained[id] && forward.values[id].stop_gradient);
+  for (size_t id = 0; id < kept.size(); ++id) {
+    const Value& value = forward.values[id];
+    if (trained[id] && value.stop_gradient && IsFloat(value.type.dtype)) kept[id] = true;
+  }
   return kept;
 }
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "graph/passes/pattern.h"
 #include "ops/common/broadcast.h"
 #include "ops/fusion/attention_matcher.h"
@@ -82,12 +84,23 @@ Values JoinedMask(Builder& builder, const Values& masks, size_t rank) {
   return total;
 }
 
+// cuDNN may draw the mask only if the fused ops are all that need it. A recomputed copy of the
+// dropout, or a backward pass that stays written out, draws the portable one.
+bool NeedsPortableMask(const Program& program, const WrittenOutAttention& form) {
+  return std::ranges::any_of(program.ops, [&](const Op& op) {
+    if (op.role == Role::kBackward && !form.backward) return true;
+    return &op != form.dropout && IsOneOf(&op, {"dropout"}) &&
+           op.attributes.at("random_id") == form.dropout->attributes.at("random_id");
+  });
+}
+
 void ReplaceAttention(Editor& editor, const WrittenOutAttention& form) {
   Attributes attributes = {
       {"causal", form.causal}, {"scale", form.scale}, {"softcap", form.softcap}};
   if (form.dropout != nullptr) {
     for (const char* name : {"dropout_prob", "random_id", "split_ring"})
       attributes[name] = form.dropout->attributes.at(name);
+    attributes["portable_dropout"] = NeedsPortableMask(editor.program(), form);
   }
   Builder& builder = editor.Before(*form.last);
   Arguments inputs = {{"Q", HeadsAfterPositions(builder, form.q)},

@@ -10,10 +10,10 @@ NARROW = [
     # Bound by arithmetic, or the plain paths behind cuBLASLt and cuDNN.
     "^(Attend|QueryGradient|KeyAndValueGradients|TiledMatmul|Conv|DigestPieces)",
     # A few numbers, integers, or any type.
-    "^(Write|EndMany|KeepRunningStatistics|Accuracy|LogicalNot|Any|CountIds)",
+    "^(Write|EndMany|KeepRunningStatistics|Accuracy|LogicalNot|Any|CountIds|ClearBlindQueries)",
     "^(Place|Fill|Order)Buckets|<Partials<",
     # Windows and strides that whole packs do not fit.
-    "^Pool|^Copy(Elements|Tiles)<unsigned",
+    "^Pool|^Copy(Elements|Tiles|Parts)<unsigned",
 ]
 READS_NOTHING = ["^Fill$", "^Draw<"]
 WRITES_LITTLE = ["^Reduce(Rows|Columns)<", "^TopK<", "^FindExpected<", "^ShardedLogSumExp<"]

@@ -212,6 +212,19 @@ TEST(Canonicalization, GivesAWrittenOutLlamaTheOpsOfTheBuiltInOne) {
   EXPECT_EQ(FirstOp(canonical, "scaled_dot_product_attention").Dims("K")[2], 2);
 }
 
+TEST(Canonicalization, LetsCudnnDrawOnlyAMaskThatNoWrittenOutOpDrawsToo) {
+  const std::string attention = R"(softmax(X=%s) -> (Out=%w)
+      dropout(X=%w) {dropout_implementation="upscale_in_train", random_id=7} -> (Out=%p)
+      matmul_v2(X=%p, Y=%v) -> (Out=%o)  output %o )";
+  for (const auto& [rest, portable] : {std::pair("", false),
+                                       {"dropout(X=%q) {random_id=7} -> (Out=%again)", true},
+                                       {"relu(X=%o) -> (Out=%gradient) @backward", true}}) {
+    const Program canonical = CheckedCanonical(Parse(kHeads + attention + rest));
+    EXPECT_EQ(FirstOp(canonical, "scaled_dot_product_attention").Bool("portable_dropout"), portable)
+        << rest;
+  }
+}
+
 TEST(Canonicalization, LetsNoGradientThroughADetachedValue) {
   for (const bool detached : {false, true}) {
     Builder builder(Ops());

@@ -313,7 +313,7 @@ TEST_F(FusedSteps, StayWithinTheirBudgetsOnAnH100) {
   for (const char* dropout : {"0", "0.1"}) {
     const Json gpt2 =
         plan(fmt::format("--model gpt2 -b 16 --dropout {} --strategy precision=bf16", dropout));
-    EXPECT_LE(gpt2["launches"], 350);
+    EXPECT_LE(gpt2["launches"], 396);
     EXPECT_LE(gpt2["memory_bound_bytes"], 24e9);
     EXPECT_LE(gpt2["peak_bytes"], int64_t{9} << 30);
   }

@@ -13,6 +13,7 @@ from dataclasses import replace
 
 import torch
 
+from benchmarks.pytorch_llama import make_llama
 from benchmarks.pytorch_resnet import make_resnet50
 from reference.pytorch_models import Loss, Parameters, decay_groups, make_loss, make_parameters
 from reference.sizes import Sizes
@@ -88,6 +89,8 @@ def make_step(sizes: Sizes, arguments: argparse.Namespace) -> Callable[[], None]
 
         def loss_of(_: Parameters, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
             return torch.nn.functional.cross_entropy(model(x), y)
+    elif sizes.model == "llama":
+        parameters, loss_of = make_llama(sizes)
     else:
         parameters = {name: torch.nn.Parameter(p) for name, p in make_parameters(sizes).items()}
         loss_of = make_loss(sizes)

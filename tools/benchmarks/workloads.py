@@ -7,6 +7,7 @@ from pathlib import Path
 from reference.sizes import Sizes
 
 RESNET = Path(__file__).resolve().parents[2] / "../shared/programs/resnet50_train"
+LLAMA_MINI_CONFIG = Path(__file__).with_name("llama_mini.json")
 RESNET_LOSS = "mean_0.tmp_0"
 
 
@@ -39,7 +40,10 @@ class Workload:
             return [*files, f"--loss={RESNET_LOSS}", *batch]
         precision = "bf16" if self.bf16 else "fp32"
         strategy = f"--strategy=dp={self.ranks},zero={3 * self.sharded},precision={precision}"
-        return [*self.sizes.flags(), strategy, *["--clip_norm=1"] * self.clips]
+        flags = self.sizes.flags()
+        if self.sizes == LLAMA_MINI:
+            flags = [f"--model={LLAMA_MINI_CONFIG}", f"--batch_size={self.sizes.batch_size}"]
+        return [*flags, strategy, *["--clip_norm=1"] * self.clips]
 
     def peer_flags(self) -> list[str]:
         switches = {"--shard": self.sharded, "--clip": self.clips, "--bf16": self.bf16}
@@ -52,12 +56,14 @@ class Workload:
             return 0
         if s.model == "mlp":
             return 2 * (3 * s.layers - 1) * s.batch_size * s.dimension**2
-        each = s.layers * (12 * s.dimension + 2 * s.seq_len) + s.vocab_size
+        squares = 11 + 2 * s.key_value_heads / s.heads if s.model == "llama" else 12
+        each = s.layers * (squares * s.dimension + 2 * s.seq_len) + s.vocab_size
         return 6 * s.batch_size * s.seq_len * s.dimension * each
 
 
 MLP_TINY = Sizes("mlp", 16, 4, 64)
 GPT_MINI = Sizes("gpt2", 8, 4, 256, heads=4, seq_len=128, vocab_size=8192)
+LLAMA_MINI = Sizes("llama", 8, 4, 256, heads=4, seq_len=128, vocab_size=8192, key_value_heads=2)
 WORKLOADS = {
     "mlp-tiny": Workload(MLP_TINY, 100, 500),
     "mlp": Workload(Sizes("mlp", 256, 4, 1024), 3, 12),
@@ -66,6 +72,7 @@ WORKLOADS = {
     "gpt-mini-bf16": Workload(GPT_MINI, 1, 4, bf16=True),
     "gpt-mini-dp2": Workload(GPT_MINI, 1, 4, ranks=2),
     "gpt-mini-zero3": Workload(GPT_MINI, 1, 4, ranks=2, sharded=True),
+    "llama-mini": Workload(LLAMA_MINI, 1, 4),
     "gpt2-124m": Workload(Sizes("gpt2", 2, 12, 768, heads=12, seq_len=256, vocab_size=50257), 1, 1),
     "resnet50": Workload(Sizes("resnet50", 8, 0, 0), 1, 2),
     "mlp-tiny-trial": Workload(MLP_TINY, 10, 20, ranks=2, whole=True),

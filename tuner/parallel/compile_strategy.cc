@@ -9,10 +9,12 @@ namespace {
 
 using TensorMode = Strategy::TensorMode;
 
-void CheckHeads(const Program& forward, const Strategy& strategy) {
+void CheckHeads(const Program& forward, int64_t batch_size, const Strategy& strategy) {
   for (const Op& op : forward.ops) {
     if (!op.Is(Trait::kAttention)) continue;
     const int64_t heads = OpView(forward, op).Dims("Q")[2];
+    // A model that folds its heads into the batch has one here, and is sharded by that batch.
+    if (heads == 1 && OpView(forward, op).Dims("Q")[0] > batch_size) continue;
     if (strategy.tp_mode == TensorMode::k1d) {
       Require(heads % strategy.tp == 0, "heads {} is not divisible by tp {}", heads, strategy.tp);
     }
@@ -119,7 +121,7 @@ ParallelPlan CompileStrategy(const Strategy& strategy, const Model& model) {
                     .reduce_dtype = strategy.reduce_dtype,
                     .decomposes_norms = mesh.Axis("tp_row").size > 1};
   std::iota(plan.rank_of_stage.begin(), plan.rank_of_stage.end(), 0);
-  CheckHeads(model.forward, strategy);
+  CheckHeads(model.forward, model.batch_size, strategy);
   return plan;
 }
 

@@ -15,7 +15,8 @@ constexpr int64_t kMostDeterministicBytes = int64_t{1} << 30;
 
 // To be deterministic, the engines store the gradient of every score in 16 bits. Otherwise, and on
 // some GPUs anyway, they sum that of Q in fp32. Both come in whole tiles, and with a few numbers
-// for each query. Grouped heads first get gradients of K and V for each head of Q.
+// for each query. Grouped heads first get gradients of K and V for each head of Q, on Ampere in
+// fp32.
 int64_t AttentionGradientWorkspace(const CudnnProblem& problem) {
   constexpr int64_t kTile = 128;
   constexpr int64_t kBytesForQuery = 16;
@@ -23,7 +24,7 @@ int64_t AttentionGradientWorkspace(const CudnnProblem& problem) {
   const Shape& k = problem.tensors[CudnnProblem::kK].dims;
   const int64_t row_bytes =
       std::max(problem.deterministic ? 2 * RoundUp(k[2], kTile) : 0, 4 * RoundUp(q[3], kTile));
-  const int64_t for_each_head = q[1] == k[1] ? 0 : Elements(Shape{q[0], q[1], k[2], q[3], 4});
+  const int64_t for_each_head = q[1] == k[1] ? 0 : Elements(Shape{q[0], q[1], k[2], q[3], 8});
   return Elements(Shape{q[0], q[1], RoundUp(q[2], kTile), row_bytes + kBytesForQuery}) +
          for_each_head + kCudnnSlackBytes;
 }

@@ -25,8 +25,6 @@ void WithFunction(cudnnPointwiseMode_t mode, Visit visit) {
       return visit([](float x) { return std::log(x); });
     case CUDNN_POINTWISE_TANH_FWD:
       return visit([](float x) { return std::tanh(x); });
-    case CUDNN_POINTWISE_TANH_BWD:
-      return visit([](float dy, float x) { return dy * (1 - std::tanh(x) * std::tanh(x)); });
     case CUDNN_POINTWISE_CMP_NEQ:
       return visit([](float x, float b) { return x != b; });
     case CUDNN_POINTWISE_MAX:

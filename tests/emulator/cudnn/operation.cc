@@ -102,13 +102,11 @@ Operation ReadMatmul(const Descriptor& descriptor) {
 }
 
 Operation ReadPointwise(const Descriptor& descriptor) {
-  Operation op{
-      OpKind::kPointwise,
-      ReadTensors(descriptor,
-                  {CUDNN_ATTR_OPERATION_POINTWISE_DYDESC, CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
-                   CUDNN_ATTR_OPERATION_POINTWISE_BDESC, CUDNN_ATTR_OPERATION_POINTWISE_TDESC}),
-      ReadTensors(descriptor,
-                  {CUDNN_ATTR_OPERATION_POINTWISE_YDESC, CUDNN_ATTR_OPERATION_POINTWISE_DXDESC})};
+  Operation op{OpKind::kPointwise,
+               ReadTensors(descriptor, {CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+                                        CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+                                        CUDNN_ATTR_OPERATION_POINTWISE_TDESC}),
+               ReadTensors(descriptor, {CUDNN_ATTR_OPERATION_POINTWISE_YDESC})};
   const Descriptor& parameters = descriptor.Child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
   op.compute_type = parameters.Value<cudnnDataType_t>(CUDNN_ATTR_POINTWISE_MATH_PREC);
   op.pointwise = parameters.Value<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE);
@@ -116,10 +114,8 @@ Operation ReadPointwise(const Descriptor& descriptor) {
   const size_t arity = PointwiseArity(op.pointwise);
   Require(arity != 0, CUDNN_STATUS_NOT_SUPPORTED,
           "pointwise mode " + std::to_string(op.pointwise) + " is not modelled");
-  const bool backward = op.pointwise == CUDNN_POINTWISE_TANH_BWD;
-  Require(op.inputs.size() == arity && op.outputs.size() == 1 &&
-              descriptor.Has(CUDNN_ATTR_OPERATION_POINTWISE_DXDESC) == backward &&
-              descriptor.Has(CUDNN_ATTR_OPERATION_POINTWISE_BDESC) == (arity > 1 && !backward),
+  Require(op.inputs.size() == arity &&
+              descriptor.Has(CUDNN_ATTR_OPERATION_POINTWISE_BDESC) == (arity > 1),
           CUDNN_STATUS_BAD_PARAM, "the pointwise mode takes other inputs");
   const Dims& y = op.outputs[0].dims;
   Dims broadcast(y.size(), 1);

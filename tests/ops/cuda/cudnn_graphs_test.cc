@@ -211,16 +211,10 @@ TEST_F(CudnnGraphs, ResNet50HasEngines) {
   }
 }
 
-TEST_F(CudnnGraphs, ResNet50HasEnginesWithChannelsLast) {
-  for (const Conv& conv : ResNet50())
-    ExpectEngines(ConvCalls(conv, 256, DType::kBFloat16, true), 3);
-}
-
-TEST_F(CudnnGraphs, SlowResNet50HasEnginesWithChannelsLastInTheOtherTypes) {
+TEST_F(CudnnGraphs, SlowResNet50HasEnginesWithChannelsLast) {
   if (std::getenv("SHAKEDOWN_SLOW_TESTS") == nullptr) GTEST_SKIP() << "it takes over a minute";
   for (const Conv& conv : ResNet50()) {
-    for (const DType dtype : {DType::kFloat16, DType::kFloat32})
-      ExpectEngines(ConvCalls(conv, 256, dtype, true), 3);
+    for (const DType dtype : kAllTypes) ExpectEngines(ConvCalls(conv, 256, dtype, true), 3);
   }
 }
 
@@ -261,8 +255,13 @@ TEST_F(CudnnGraphs, Llama3HasEnginesAndAWorkspaceThatIsLinearForLongSequences) {
 
 TEST_F(CudnnGraphs, Gpt2BertAndLlamaHaveEnginesWithEachKindOfMask) {
   const CudnnTarget ampere = WithCapability(80);
-  for (const auto& [q, key_heads] :
-       {std::pair(Shape{16, 1024, 12, 64}, 12), {{32, 512, 12, 64}, 12}, {{1, 8192, 32, 128}, 8}}) {
+  for (const auto& [q, key_heads] : {std::pair(Shape{16, 1024, 12, 64}, 12),
+                                     {{32, 512, 12, 64}, 12},
+                                     {{1, 8192, 32, 128}, 8},
+                                     {{2, 4000, 28, 128}, 4},
+                                     {{1, 32768, 32, 128}, 8},
+                                     {{2, 8192, 12, 64}, 12},
+                                     {{8, 1024, 9, 64}, 3}}) {
     const std::string bounds = fmt::format("i32[{},{}]", q[0], q[1]);
     const std::string padding = "EndQuery=" + bounds;
     const std::vector<std::pair<std::string, std::string>> kinds = {
@@ -280,9 +279,9 @@ TEST_F(CudnnGraphs, Gpt2BertAndLlamaHaveEnginesWithEachKindOfMask) {
         for (const CudnnTarget& target : {ampere, h100_}) {
           std::string refusal;
           const std::vector<CudnnEngine> engines = EnginesFor(call.problem, target, &refusal);
-          EXPECT_TRUE(!engines.empty() && engines.front().workspace_bytes <= call.workspace_bytes)
-              << "sm_" << target.sm_version << ", " << ToString(call.problem) << ": "
-              << engines.size() << " engines; " << refusal;
+          SCOPED_TRACE(fmt::format("sm_{}, {}", target.sm_version, ToString(call.problem)));
+          ASSERT_FALSE(engines.empty()) << refusal;
+          EXPECT_LE(engines.front().workspace_bytes, call.workspace_bytes);
         }
       }
     }

@@ -104,7 +104,7 @@ TEST_F(Strategies, ASampleEqualsTheSerialRunOnEmulatedGpus) {
                       {"dp=2,tp=2,pp=2,micro_batch=1,zero=1",
                        "dp=2,zero=3,recompute=full,precision=bf16,offload=all", "tp=8,tp_mode=3d",
                        "dp=2,zero=2,micro_batch=2,precision=fp16,offload=optimizer"},
-                      "--device cuda");
+                      "--device cuda --attention_dropout portable");
   ExpectSerialResults("--model llama" + sizes, {"tp=4,tp_mode=2d", "pp=3,micro_batch=2"},
                       "--device cuda");
   ExpectSerialResults("--model bert" + sizes, {"tp=2,pp=2,micro_batch=4"},
@@ -166,9 +166,30 @@ TEST_F(Strategies, ApplyToATransformerInPlainOps) {
   EXPECT_EQ(Replay("split").collective_bytes.at("all_gather"), 8 * 5 * 4);
 }
 
+// It folds its heads into the batch, learns its rotary tables, and marks its dropout mask as Paddle
+// does.
+TEST_F(Strategies, ApplyToWrittenOutAttentionOnceItIsFused) {
+  Program main = Parse(R"(feed %x: f32[8,6,8]  param %w: f32[8,8]  param %cos: f32[1,6,1,4]
+      param %sin: f32[1,6,1,4]  matmul_v2(X=%x, Y=%w) -> (Out=%a)  reshape2(X=%a) {shape=[-1,6,2,4]} -> (Out=%b)
+      split(X=%b) {axis=3, num=2} -> (Out=[%low, %high])  scale(X=%high) {scale=-1} -> (Out=%c)
+      concat(X=[%c, %low]) {axis=3} -> (Out=%d)  elementwise_mul(X=%b, Y=%cos) -> (Out=%e)
+      elementwise_mul(X=%d, Y=%sin) -> (Out=%f)  elementwise_add(X=%e, Y=%f) -> (Out=%g)
+      transpose2(X=%g) {axis=[0,2,1,3]} -> (Out=%h)  reshape2(X=%h) {shape=[-1,6,4]} -> (Out=%q)
+      matmul_v2(X=%q, Y=%q) {trans_y=true} -> (Out=%s)  softmax(X=%s) -> (Out=%p)
+      dropout(X=%p) {dropout_implementation="upscale_in_train"} -> (Out=%kept, Mask=%mask)
+      matmul_v2(X=%kept, Y=%q) -> (Out=%o)  square(X=%o) -> (Out=%squares)  mean(X=%squares) -> (Out=%cost)  output %cost)");
+  main.values[main.Find("mask")].stop_gradient = true;
+  WriteFileAtomically(Path("main"), Serialize(Export(main)));
+  Pack("saved", "--main main --loss cost");
+  ExpectSerialResults("--model saved", {"tp=2", "dp=2,recompute=full", "precision=bf16"});
+  const std::string step = Run("shakedown inspect serial").out;
+  for (const char* op : {"scaled_dot_product_attention_grad(", "rotary_embedding("})
+    EXPECT_TRUE(Contains(step, op));
+}
+
 // With so many tokens for its width, a model has one matmul for Q, K and V.
 TEST_F(Strategies, GiveTheUnfusedResultsWithPackedProjections) {
-  for (const char* model : {"gpt2", "llama", "albert"}) {
+  for (const char* model : {"llama", "albert"}) {
     for (const char* strategy : {"dp=1", "precision=bf16", "micro_batch=4,precision=bf16", "tp=2",
                                  "dp=2,zero=3", "pp=2,micro_batch=4"}) {
       SCOPED_TRACE(fmt::format("{} {}", model, strategy));

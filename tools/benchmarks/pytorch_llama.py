@@ -1,0 +1,51 @@
+"""Llama as a PyTorch user would write it for speed, with merged projections."""
+
+import torch
+from torch.nn import functional
+
+from reference.pytorch_models import Loss, Parameters
+from reference.sizes import Sizes
+
+
+def make_llama(sizes: Sizes) -> tuple[Parameters, Loss]:
+    width = sizes.dimension
+    head_width = width // sizes.heads
+    heads = [sizes.heads, sizes.key_value_heads, sizes.key_value_heads]
+    shapes = {"embed": (sizes.vocab_size, width), "head": (sizes.vocab_size, width)}
+    gains = ["norm"]
+    for layer in range(sizes.layers):
+        shapes[f"{layer}.qkv"] = (sum(heads) * head_width, width)
+        shapes[f"{layer}.out"] = (width, width)
+        shapes[f"{layer}.gate_up"] = (6 * width, width)
+        shapes[f"{layer}.down"] = (width, 3 * width)
+        gains += [f"{layer}.norm_1", f"{layer}.norm_2"]
+    tensors = {name: 0.02 * torch.randn(shape) for name, shape in shapes.items()}
+    tensors |= {name: torch.ones(width) for name in gains}
+    frequencies = 10000 ** -(torch.arange(0, head_width, 2) / head_width)
+    angles = torch.outer(torch.arange(sizes.seq_len), frequencies)[:, None]
+    cos, sin = angles.cos(), angles.sin()
+
+    def rotate(x: torch.Tensor) -> torch.Tensor:
+        low, high = x.chunk(2, -1)
+        return torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
+
+    def loss(parameters: Parameters, ids: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        def project(x: torch.Tensor, norm: str, weight: str) -> torch.Tensor:
+            normal = functional.rms_norm(x, [width], parameters[norm], 1e-6)
+            return functional.linear(normal, parameters[weight])
+
+        x = functional.embedding(ids, parameters["embed"])
+        for layer in range(sizes.layers):
+            qkv = project(x, f"{layer}.norm_1", f"{layer}.qkv").unflatten(-1, (-1, head_width))
+            q, k, v = qkv.split(heads, 2)
+            q, k, v = (part.transpose(1, 2) for part in (rotate(q), rotate(k), v))
+            mixed = functional.scaled_dot_product_attention(
+                q, k, v, is_causal=True, enable_gqa=True
+            )
+            x = x + functional.linear(mixed.transpose(1, 2).flatten(2), parameters[f"{layer}.out"])
+            gate, up = project(x, f"{layer}.norm_2", f"{layer}.gate_up").chunk(2, -1)
+            x = x + functional.linear(functional.silu(gate) * up, parameters[f"{layer}.down"])
+        logits = project(x, "norm", "head")
+        return functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+
+    return {name: torch.nn.Parameter(tensor) for name, tensor in tensors.items()}, loss
