@@ -107,7 +107,7 @@ class AttentionMatcher {
     }
     if (!IsOneOf(op, {"where"})) return kNoValue;
     const OpView where = editor_.View(*op);
-    const std::optional<Triangle> holds = triangles_.Of(where.Operand("Condition"), scores_);
+    const std::optional<TriangularMask> holds = triangles_.Of(where.Operand("Condition"), scores_);
     if (!holds || holds->is_uniform()) return kNoValue;
     const auto fill = triangles_.Of(where.Operand(holds->seen != 0 ? "Y" : "X"), scores_);
     if (!fill || fill->hidden > kHidesAKey || !IsSquare()) return kNoValue;
@@ -277,7 +277,7 @@ class AttentionMatcher {
   void SimplifyMasks() {
     const bool alone = found_.masks.size() == 1;
     std::erase_if(found_.masks, [&](ValueId mask) {
-      const std::optional<Triangle> added = triangles_.Of(mask, scores_);
+      const std::optional<TriangularMask> added = triangles_.Of(mask, scores_);
       if (!added || added->seen != 0 || !IsSquare() ||
           added->hidden > (alone ? kHidesAKey : -INFINITY))
         return false;

@@ -46,25 +46,25 @@ std::optional<double> Stored(std::optional<double> number, DType dtype) {
 
 }  // namespace
 
-std::optional<Triangle> TriangleFinder::Of(ValueId value, const Shape& shape, int depth) {
+std::optional<TriangularMask> TriangleFinder::Of(ValueId value, const Shape& shape, int depth) {
   constexpr int kMostDepth = 32;
   if (!known_.contains(value)) {
     const Op* const op = editor_.chains().Producer(value);
-    std::optional<Triangle> found;
+    std::optional<TriangularMask> found;
     if (const std::optional<double> fill = FillOf(editor_, value)) {
-      found = Triangle{*fill, *fill};
+      found = TriangularMask{*fill, *fill};
     } else if (op != nullptr && depth < kMostDepth && op->outputs[0] == Values{value}) {
       found = OfResult(editor_.View(*op), depth + 1);
     }
     known_[value] = found;
   }
-  const std::optional<Triangle> found = known_[value];
+  const std::optional<TriangularMask> found = known_[value];
   return found && (found->is_uniform() || HaveSameMatrices(editor_.Dims(value), shape))
              ? found
              : std::nullopt;
 }
 
-std::optional<Triangle> TriangleFinder::OfResult(const OpView& op, int depth) {
+std::optional<TriangularMask> TriangleFinder::OfResult(const OpView& op, int depth) {
   if (IsPlainView(&op.op()) || op.Is(Trait::kBroadcast))
     return Of(op.Operand("X"), op.Dims("Out"), depth);
   if (op.def().name == "slice") {
@@ -75,17 +75,17 @@ std::optional<Triangle> TriangleFinder::OfResult(const OpView& op, int depth) {
     return Of(op.Operand("Input"), op.Dims("Input"), depth);
   }
   if (op.def().name != "tril_triu") return OfElementwise(op, depth);
-  const std::optional<Triangle> x = Of(op.Operand("X"), op.Dims("X"), depth);
+  const std::optional<TriangularMask> x = Of(op.Operand("X"), op.Dims("X"), depth);
   if (!x || op.Int("diagonal") != (op.Bool("lower") ? 0 : 1)) return std::nullopt;
-  return op.Bool("lower") ? Triangle{x->seen, 0} : Triangle{0, x->hidden};
+  return op.Bool("lower") ? TriangularMask{x->seen, 0} : TriangularMask{0, x->hidden};
 }
 
-std::optional<Triangle> TriangleFinder::OfElementwise(const OpView& op, int depth) {
+std::optional<TriangularMask> TriangleFinder::OfElementwise(const OpView& op, int depth) {
   if (!op.Has("Out") || !op.Has("X")) return std::nullopt;
   std::vector<double> seen;
   std::vector<double> hidden;
   for (const ValueId input : Flatten(op.op().inputs)) {
-    const std::optional<Triangle> operand = Of(input, op.Dims("Out"), depth);
+    const std::optional<TriangularMask> operand = Of(input, op.Dims("Out"), depth);
     if (!operand) return std::nullopt;
     seen.push_back(operand->seen);
     hidden.push_back(operand->hidden);
@@ -93,7 +93,7 @@ std::optional<Triangle> TriangleFinder::OfElementwise(const OpView& op, int dept
   const DType dtype = op.Type("Out").dtype;
   const std::optional<double> below = Stored(ElementOf(op, seen), dtype);
   const std::optional<double> above = Stored(ElementOf(op, hidden), dtype);
-  return below && above ? std::optional(Triangle{*below, *above}) : std::nullopt;
+  return below && above ? std::optional(TriangularMask{*below, *above}) : std::nullopt;
 }
 
 }  // namespace shakedown

@@ -10,7 +10,7 @@
 namespace shakedown {
 
 // A tensor whose matrices hold one number on and below the diagonal, and one above it.
-struct Triangle {
+struct TriangularMask {
   double seen = 0;
   double hidden = 0;
 
@@ -23,14 +23,14 @@ class TriangleFinder {
 
   // Empty unless the value is such a tensor whatever the program's inputs are, also after it is
   // broadcast to `shape`.
-  std::optional<Triangle> Of(ValueId value, const Shape& shape, int depth = 0);
+  std::optional<TriangularMask> Of(ValueId value, const Shape& shape, int depth = 0);
 
  private:
-  std::optional<Triangle> OfResult(const OpView& op, int depth);
-  std::optional<Triangle> OfElementwise(const OpView& op, int depth);
+  std::optional<TriangularMask> OfResult(const OpView& op, int depth);
+  std::optional<TriangularMask> OfElementwise(const OpView& op, int depth);
 
   const Editor& editor_;
-  std::map<ValueId, std::optional<Triangle>> known_;
+  std::map<ValueId, std::optional<TriangularMask>> known_;
 };
 
 }  // namespace shakedown

@@ -10,12 +10,10 @@
 namespace shakedown {
 namespace {
 
-const Ints kSwapsHeadsAndPositions = {0, 2, 1, 3};
-
 // From [batch, heads, positions, width], or the same without heads, to the fused op's order.
 ValueId HeadsAfterPositions(Builder& builder, ValueId value, bool by_rows = true) {
   if (builder.TypeOf(value).rank() == 4)
-    return Transposed(builder, value, by_rows ? kSwapsHeadsAndPositions : Ints{0, 3, 1, 2});
+    return Transposed(builder, value, by_rows ? Ints{0, 2, 1, 3} : Ints{0, 3, 1, 2});
   if (!by_rows) value = Transposed(builder, value, {0, 2, 1});
   const Shape shape = builder.TypeOf(value).shape;
   return Reshaped(builder, value, {shape[0], shape[1], 1, shape[2]});
@@ -25,7 +23,7 @@ ValueId HeadsAfterPositions(Builder& builder, ValueId value, bool by_rows = true
 void ReplaceInOldOrder(Editor& editor, Builder& builder, ValueId old, ValueId value,
                        bool by_rows = true) {
   if (editor.Dims(old).size() == 4) {
-    value = Transposed(builder, value, by_rows ? kSwapsHeadsAndPositions : Ints{0, 2, 3, 1});
+    value = Transposed(builder, value, by_rows ? Ints{0, 2, 1, 3} : Ints{0, 2, 3, 1});
   } else {
     const Shape shape = builder.TypeOf(value).shape;
     value = Reshaped(builder, value, {shape[0], shape[1], shape[3]});

@@ -1,3 +1,5 @@
+// Gives the attributes of the slice ops one form, for their kernels and for passes.
+
 #pragma once
 
 #include "graph/op_view.h"

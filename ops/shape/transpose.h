@@ -1,3 +1,5 @@
+// Reads the permutation of a transpose, for its kernels and for passes.
+
 #pragma once
 
 #include "graph/op_view.h"

@@ -145,8 +145,7 @@ TEST(Canonicalization, LeavesWhatOnlyLooksLikeAttention) {
                "softmax(X=%s) -> (Out=%p)  relu(X=%s) -> (Out=%r)" + end + "  output %r",
                "softmax(X=%s) -> (Out=%w)  dropout(X=%w) -> (Out=%p)" + end,
                "scale(X=%s) {scale=0} -> (Out=%t)  softmax(X=%t) -> (Out=%p)" + end,
-               "softmax(X=%s) -> (Out=%p)  matmul_v2(X=%p, Y=%v) {trans_x=true} -> (Out=%o)  "
-               "output %o"}) {
+               "softmax(X=%s) -> (Out=%w)  transpose2(X=%w) {axis=[0,1,3,2]} -> (Out=%p)" + end}) {
     EXPECT_EQ(CountOps(CheckedCanonical(Parse(kHeads + rest)), "softmax"), 1) << rest;
   }
 }

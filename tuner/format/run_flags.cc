@@ -76,7 +76,13 @@ std::vector<RunFlag> FlagsOfHowToRun() {
        "",
        {},
        "Run the program op by op, as it is stored",
-       kRecorded},
+       kRecorded}};
+}
+
+std::vector<RunFlag> FlagsOfGpusAndHosts() {
+  using enum RunFlag::Group;
+  using S = RunSettings;
+  return {
       {kGpu,
        "tf32",
        &S::tf32,
@@ -185,6 +191,7 @@ std::vector<RunFlag> FlagsForDebugging() {
 const std::vector<RunFlag>& RunFlags() {
   static const std::vector<RunFlag> flags = [] {
     std::vector<RunFlag> all = FlagsOfHowToRun();
+    for (RunFlag& flag : FlagsOfGpusAndHosts()) all.push_back(std::move(flag));
     for (RunFlag& flag : FlagsForDebugging()) all.push_back(std::move(flag));
     return all;
   }();

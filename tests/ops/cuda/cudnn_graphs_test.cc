@@ -120,7 +120,8 @@ class CudnnGraphs : public testing::Test {
         fmt::format("Out=bf16{0}, Out@GRAD=bf16{0}, LogSumExp=f32{1}", shakedown::ToString(q),
                     shakedown::ToString(Shape{q[0], q[2], q[1]}));
     Calls calls;
-    for (const std::string& call : {"(" + all + ")", "_grad(" + all + ", " + results + ")"}) {
+    for (const std::string& call :
+         {fmt::format("({})", all), fmt::format("_grad({}, {})", all, results)}) {
       Program program =
           OpRow{.text = fmt::format("scaled_dot_product_attention{} {{{}}}", call, attributes)}
               .Build(ops_);
