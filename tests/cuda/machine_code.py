@@ -10,7 +10,7 @@ NARROW = [
     # Bound by arithmetic, or the plain paths behind cuBLASLt and cuDNN.
     "^(Attend|QueryGradient|KeyAndValueGradients|TiledMatmul|Conv|DigestPieces)",
     # A few numbers, integers, or any type.
-    "^(Write|EndMany|KeepRunningStatistics|Accuracy|LogicalNot|Any|CountIds|ClearBlindQueries)",
+    "^(Write|EndMany|KeepRunningStatistics|Accuracy|LogicalNot|Any|CountIds|ZeroFullyMaskedRows)",
     "^(Place|Fill|Order)Buckets|<Partials<",
     # Windows and strides that whole packs do not fit.
     "^Pool|^Copy(Elements|Tiles|Parts)<unsigned",

@@ -122,7 +122,7 @@ FedProgram PackedDocuments(DType dtype) {
 }
 
 // A mask that hides the first 40 queries' keys with -infinity, and the next 40's with -1e9.
-FedProgram BlindRows(DType dtype) {
+FedProgram FullyMaskedRows(DType dtype) {
   const OpRow row{
       .text =
           "scaled_dot_product_attention(Q=f32[1,160,2,8], K=f32[1,160,1,8], V=f32[1,160,1,8], "
@@ -169,7 +169,7 @@ TEST(Attention, SkipsOtherDocumentsAndGivesZerosWhereNothingIsSeen) {
   const std::vector<double> out = Numbers(Runner(fed.program).Step(fed.feeds)[0]);
   EXPECT_TRUE(Close(out, PlainAttention(fed).Result(), 4e-6));
   EXPECT_EQ(out.back(), 0);
-  for (const FedProgram& each : {WithGradient(fed), WithGradient(BlindRows(DType::kFloat32))})
+  for (const FedProgram& each : {WithGradient(fed), WithGradient(FullyMaskedRows(DType::kFloat32))})
     ExpectSameWeightsInBothPasses(each, Runner(each.program).Step(each.feeds), 1e-4);
 }
 
@@ -181,7 +181,7 @@ TEST_F(EmulatedAttention, TreatsRowsThatSeeNothingAsTheCpuDoes) {
   const Backend gpu = CudaBackend({});
   for (const DType dtype : {DType::kBFloat16, DType::kFloat32}) {
     for (const FedProgram& fed :
-         {WithGradient(PackedDocuments(dtype)), WithGradient(BlindRows(dtype))}) {
+         {WithGradient(PackedDocuments(dtype)), WithGradient(FullyMaskedRows(dtype))}) {
       const Tensors expected = RunApart(fed, CpuBackend());
       const Tensors actual = RunPlanned(fed, gpu);
       for (size_t i = 0; i < expected.size(); ++i)

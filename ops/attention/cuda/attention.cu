@@ -276,7 +276,7 @@ struct KeyAndValueGradients {
 };
 
 // After cuDNN's forward pass, gives zeros to the queries that saw no key.
-struct ClearBlindQueries {
+struct ZeroFullyMaskedRows {
   AttentionShape shape;
   uint16_t* out;
   float* log_sum_exp;
@@ -297,8 +297,8 @@ Launch BindAttention(const Binding& op) {
   Gpu& gpu = Gpu::Of(op);
   if (Launch launch = BindCudnnAttention(op)) {
     if (op.Has("Out@GRAD") || !HasMaskTensors(op)) return launch;
-    const ClearBlindQueries clear{AttentionShape::Of(op), op.Data<uint16_t>("Out"),
-                                  op.Data("LogSumExp")};
+    const ZeroFullyMaskedRows clear{AttentionShape::Of(op), op.Data<uint16_t>("Out"),
+                                    op.Data("LogSumExp")};
     return InSequence({launch, BindThreads(gpu, clear, op.Size("LogSumExp"))});
   }
   return VisitFloat(op.Type("Q").dtype, [&]<typename T>(T) {
