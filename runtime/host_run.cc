@@ -9,8 +9,18 @@ HostRun::HostRun(const PlannedProgram& planned, std::vector<StreamWork> work, La
     : planned_(planned),
       work_(std::move(work)),
       awaited_(work_.size(), -1),
+      followers_(work_.size()),
+      follows_(work_.size()),
       laps_(std::move(laps)),
       holds_(std::move(holds)) {
+  const auto branches = [](const Task& task) { return task.kind == Task::Kind::kBranch; };
+  if (planned.fuses && std::ranges::none_of(planned.tasks, branches)) {
+    for (int index = 0; const int place : EarliestPlaces(work_)) {
+      follows_[index] = place != index;
+      if (follows_[index]) followers_[place].push_back(index);
+      ++index;
+    }
+  }
   size_t jobs = 0;
   for (StreamWork& each : work_) {
     if (each.stream == Stream::kCompute) continue;
@@ -39,6 +49,13 @@ void HostRun::RunTask(int index) const {
   }
 }
 
+void HostRun::RunOnThisThread(int index, std::atomic<int>& position) {
+  const StreamWork& work = work_[index];
+  position.store(index, std::memory_order_relaxed);
+  Enter(work.stream == Stream::kCompute ? work.phase : Phase::kCommunication);
+  RunTask(index);
+}
+
 void HostRun::Enter(Phase phase) {
   if (phase != phase_) laps_(std::exchange(phase_, phase));
 }
@@ -60,9 +77,9 @@ void HostRun::Run(std::atomic<int>& position) {
     position.store(index, std::memory_order_relaxed);
     if (work.launch && work.stream != Stream::kCompute && background_) {
       background_->Submit(index);
-    } else if (work.launch) {
-      Enter(work.stream == Stream::kCompute ? work.phase : Phase::kCommunication);
-      RunTask(index);
+    } else if (work.launch && !follows_[index]) {
+      RunOnThisThread(index, position);
+      for (const int follower : followers_[index]) RunOnThisThread(follower, position);
     }
     const Task& task = planned_.tasks[index];
     index = task.kind == Task::Kind::kBranch && !holds_(task.source) ? task.join : index + 1;

@@ -19,6 +19,7 @@ class HostRun {
 
  private:
   void RunTask(int index) const;
+  void RunOnThisThread(int index, std::atomic<int>& position);
   void Enter(Phase phase);
   void Await(int last, std::atomic<int>& position);
 
@@ -26,6 +27,9 @@ class HostRun {
   std::vector<StreamWork> work_;
   // By task: the last background task that it must wait for, or -1.
   std::vector<int> awaited_;
+  // By task: the optimizer's tasks that run right after it, while its gradient is in the cache.
+  std::vector<std::vector<int>> followers_;
+  std::vector<bool> follows_;
   Laps laps_;
   std::function<bool(ValueId)> holds_;
   Phase phase_ = Phase::kIdle;

@@ -78,6 +78,25 @@ std::vector<std::vector<int>> WaitsOf(const std::vector<StreamWork>& work) {
   return waits;
 }
 
+std::vector<int> EarliestPlaces(const std::vector<StreamWork>& work) {
+  StreamHistory history;
+  std::vector<int> places(work.size());
+  // An update must not make the backward pass wait for a collective.
+  int last_collective = kNone;
+  for (int i = 0; i < std::ssize(work); ++i) {
+    const Footprint& footprint = work[i].footprint;
+    if (work[i].stream != Stream::kCompute) last_collective = i;
+    const int after = history.LatestConflict(footprint);
+    const bool moves = work[i].phase == Phase::kOptimizer && last_collective == kNone &&
+                       after != kNone && work[after].phase != Phase::kForward;
+    places[i] = moves ? after : i;
+    for (const ByteRange range : footprint.reads)
+      history.reads.Set(range, std::max(places[i], history.reads.Latest(range)));
+    for (const ByteRange range : footprint.writes) history.writes.Set(range, places[i]);
+  }
+  return places;
+}
+
 Launch OnStreams(std::vector<StreamWork> work, Streams& streams, const Laps& laps) {
   const std::vector<std::vector<int>> waits = WaitsOf(work);
   // The first entry is where the other streams fork from, and the last where they join.

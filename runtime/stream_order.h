@@ -28,6 +28,10 @@ struct Laps {
 // the arena as well as the program's own dependencies.
 std::vector<std::vector<int>> WaitsOf(const std::vector<StreamWork>& work);
 
+// For each piece of work, the piece that it can run right after. That is itself, except for the
+// optimizer's work on kCompute, which goes as early as its addresses allow.
+std::vector<int> EarliestPlaces(const std::vector<StreamWork>& work);
+
 // One launch of all the work, which starts and ends on kCompute.
 Launch OnStreams(std::vector<StreamWork> work, Streams& streams, const Laps& laps);
 

@@ -5,6 +5,7 @@
 #include "ops/matmul/gemm_cpu.h"
 #include "ops/random/stream.h"
 #include "runtime/cpu/random_fill.h"
+#include "runtime/cpu/upcast_kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/attention/attention_cpu.cc"
@@ -21,15 +22,29 @@ namespace {
 constexpr int64_t kBlockQueries = 48;
 
 struct Sizes : AttentionShape {
+  // The tensors were upcast from bf16, so the matmuls may run in bf16, as they do on a GPU.
+  bool from_bf16 = false;
+  bool multiplies_in_bf16 = from_bf16 && HasBFloat16Gemm();
+
   // The stride between rows of weights. The extra cache line keeps them out of each other's cache
   // sets.
   int64_t row_stride() const { return RoundUp(keys, 16) + 16; }
+
+  // Room for the rounded operands of any of a block's matmuls, on every processor alike.
+  int64_t RoundedFloats() const {
+    return from_bf16 ? RoundUp(std::max({PairedFloats(kBlockQueries, keys, width),
+                                         PairedFloats(kBlockQueries, width, keys),
+                                         PairedFloats(keys, width, kBlockQueries)}),
+                               16)
+                     : 0;
+  }
 
   // Two blocks of weights, a row each of dropout factors and of the cap's slopes, and scratch for
   // matmuls.
   int64_t ScratchFloats() const {
     const int64_t largest = std::max({keys, width, kBlockQueries});
-    return (2 * kBlockQueries + 2) * row_stride() + GemmScratchFloats(largest, largest, largest);
+    return (2 * kBlockQueries + 2) * row_stride() + RoundedFloats() +
+           GemmScratchFloats(largest, largest, largest);
   }
 };
 
@@ -91,7 +106,11 @@ struct Block {
   }
   Vectors Keys(float* tensor) const { return Keys(tensor, seen.begin); }
 
-  void Multiply(const Gemm& gemm) const { SerialGemm(gemm, Weights(2 * kBlockQueries + 2)); }
+  void Multiply(const Gemm& gemm) const {
+    float* const rounded = Weights(2 * kBlockQueries + 2);
+    if (!sizes.multiplies_in_bf16) return SerialGemm(gemm, rounded);
+    SerialGemmInBFloat16(gemm, rounded, rounded + sizes.RoundedFloats());
+  }
 
   // out[rows, keys] = alpha * a[rows, width] b[keys, width]^T
   void Compare(Vectors a, Vectors b, float alpha, float* out) const {
@@ -249,9 +268,9 @@ void Differentiate(const Block& block) {
   block.Gather(block.WeightGrads(), block.Keys(t.k), block.Queries(t.dq));
 }
 
-Kernel BlockKernel(void (*process)(const Block&)) {
+Kernel BlockKernel(void (*process)(const Block&), bool from_bf16) {
   const auto bind = [=](const Binding& op) -> Launch {
-    const Sizes sizes{AttentionShape::Of(op)};
+    const Sizes sizes{AttentionShape::Of(op), from_bf16};
     return [=, tensors = AttentionTensors<float>(op, sizes), stream = RandomStream(op),
             workspace = op.Workspace()] {
       // The heads of a group add to the same gradients of K and V, so one thread takes them all.
@@ -268,15 +287,20 @@ Kernel BlockKernel(void (*process)(const Block&)) {
       });
     };
   };
-  return {bind, AllFloat32, [](const OpView& op) {
-            return ThreadCount() * Sizes{AttentionShape::Of(op)}.ScratchFloats() *
+  return {bind, AllFloat32, [=](const OpView& op) {
+            return ThreadCount() * Sizes{AttentionShape::Of(op), from_bf16}.ScratchFloats() *
                    int64_t{sizeof(float)};
           }};
 }
 
 void AddKernels(KernelRegistry& kernels) {
-  kernels.Add("scaled_dot_product_attention", BlockKernel(Attend));
-  kernels.Add("scaled_dot_product_attention_grad", BlockKernel(Differentiate));
+  const auto is_bf16 = [](const OpView& op) { return op.Type("Q").dtype == DType::kBFloat16; };
+  for (const auto& [name, process] :
+       {std::pair("scaled_dot_product_attention", &Attend),
+        std::pair("scaled_dot_product_attention_grad", &Differentiate)}) {
+    kernels.Add(name, BlockKernel(process, false));
+    kernels.Add(name, Upcasting(BlockKernel(process, true), is_bf16));
+  }
 }
 
 }  // namespace

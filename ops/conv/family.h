@@ -12,12 +12,13 @@ void DefinePool2d(OpRegistry& ops);
 void DefineResizing(OpRegistry& ops);
 
 void AddConv2dGemmCpu(KernelRegistry& kernels);
+void AddConv2dWinogradCpu(KernelRegistry& kernels);
 void AddConv2dCpu(KernelRegistry& kernels);
 void AddPool2dCpu(KernelRegistry& kernels);
 
 inline Family ConvFamily() {
   return {{DefineConv2d, DefineConv2dTranspose, DefinePool2d, DefineResizing},
-          {AddConv2dGemmCpu, AddConv2dCpu, AddPool2dCpu}};
+          {AddConv2dGemmCpu, AddConv2dWinogradCpu, AddConv2dCpu, AddPool2dCpu}};
 }
 
 namespace cuda {

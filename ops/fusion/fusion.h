@@ -25,8 +25,11 @@ struct HalfWeight {
   std::string master;
 };
 
-// These three come before a step is unrolled, since they add values.
+// These come before a step is unrolled, since they add values.
 
+// Keeps images channels-last through convolutions and the ops between them, with transposes where
+// other ops need them. It changes nothing if those would move half as much as the convolutions do.
+void UseChannelsLast(Program& program, const OpRegistry& registry, const FusionOptions& options);
 // Computes attention's Q, K and V with one matmul on a packed copy of their weights, and their
 // gradients likewise, unless the program recomputes or offloads.
 void PackProjections(Program& program, const OpRegistry& registry, const FusionOptions& options);
@@ -36,6 +39,9 @@ void PackProjections(Program& program, const OpRegistry& registry, const FusionO
 void FuseLossHeads(Program& program, const OpRegistry& registry, const FusionOptions& options);
 // Replaces the casts of parameters to half precision, unless the program recomputes or offloads.
 std::vector<HalfWeight> KeepHalfWeights(Program& program, const FusionOptions& options);
+// Gives the copies that pack many layers' weights one op, and those that unpack their gradients
+// one.
+void GroupCopies(Program& program, const OpRegistry& registry);
 
 // These two come after, so that they see the accumulation over micro-batches.
 

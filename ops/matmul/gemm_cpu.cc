@@ -26,8 +26,11 @@ constexpr bool kTakesPairs = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
 
 constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kBlockRows = 1026;
-// Half of the smallest second-level cache that goes with each vector width.
-constexpr int64_t kBlockColumns = kLanes == 16 ? 512 : 256;
+// Half of the smallest second-level cache that goes with each vector width: 1 MiB, or 256 KiB.
+constexpr int64_t kBlockColumns = kLanes == 16 ? 512 : 128;
+// How many rows ahead packing prefetches. The processor's own prefetcher stops at each page.
+constexpr int64_t kRowsAhead = 8;
+constexpr int64_t kLineFloats = 16;
 
 // Sizes for the widest vectors, so that a memory plan is the same on every processor.
 constexpr int64_t kWidestTile = 64;
@@ -144,7 +147,7 @@ void PackB(const Matrix b, int64_t depth, int64_t columns, float* packed) {
     const float* const from = b.data + i * b.stride;
     float* const to = packed + i * kTileColumns;
     for (int64_t first = 0; first < whole; first += kTileColumns) {
-      __builtin_prefetch(from + first + 4 * b.stride);
+      __builtin_prefetch(from + first + kRowsAhead * b.stride);
 #pragma GCC unroll 4
       for (int v = 0; v < kTileVectors; ++v) {
         const WholeLanes at{v * kLanes};
@@ -168,7 +171,7 @@ void PackTransposedB(const Matrix b, int64_t depth, int64_t columns, float* pack
     // Four rows at a time: more, a power of two apart, would evict each other from the cache.
     for (int64_t j = 0; j < square_width; j += 4) {
       for (int64_t i = 0; i < square_depth; i += 4) {
-        __builtin_prefetch(from + (j + 4 + i / 4 % 4) * b.stride + i);
+        __builtin_prefetch(from + (j + kRowsAhead + i / 4 % 4) * b.stride + i);
         Transpose4x4(from + j * b.stride + i, b.stride, panel + i * kTileColumns + j);
       }
     }
@@ -188,6 +191,8 @@ void PackA(const Matrix a, int64_t rows, int64_t depth, float* packed) {
   for (int64_t start = 0; start < depth; start += kStrip) {
     const int64_t stop = std::min(start + kStrip, depth);
     for (int64_t first = 0; first < whole; first += kTileRows) {
+      for (int64_t i = start; i < stop && first % (2 * int64_t{kTileRows}) == 0; ++i)
+        __builtin_prefetch(a.data + (i + kRowsAhead) * a.stride + first, 0, 2);
       for (int64_t i = start; i < stop; ++i) {
         std::memcpy(packed + first * depth + i * kTileRows, a.data + i * a.stride + first,
                     kTileRows * sizeof(float));
@@ -198,6 +203,14 @@ void PackA(const Matrix a, int64_t rows, int64_t depth, float* packed) {
         packed[whole * depth + i * kTileRows + row - whole] = a.data[i * a.stride + row];
       }
     }
+  }
+}
+
+// Prefetches the cache lines [begin, end) of each row of the tile below this one.
+HWY_INLINE void PrefetchNextRows(const Tile& tile, int64_t begin, int64_t end) {
+  for (int row = kTileRows; row < 2 * kTileRows; ++row) {
+    for (int64_t line = begin; line < end; ++line)
+      __builtin_prefetch(tile.a + row * tile.a_row_step + line * kLineFloats, 0, 2);
   }
 }
 
@@ -214,6 +227,9 @@ void MultiplyBlock(const Gemm& block, const float* packed_b) {
             .c_stride = block.c_stride,
             .alpha = block.alpha,
             .addend_stride = block.addend.stride};
+  // Where A is read in place, each tile of a sweep prefetches its share of the next sweep's rows.
+  const int64_t lines = packed ? 0 : CeilDiv(block.k, kLineFloats);
+  const int64_t share = CeilDiv(lines, CeilDiv(block.n, kTileColumns));
   for (int64_t row = 0; row < block.m; row += kTileRows) {
     const int64_t rows = std::min<int64_t>(kTileRows, block.m - row);
     tile.a = block.a.data + row * (packed ? block.k : block.a.stride);
@@ -222,6 +238,8 @@ void MultiplyBlock(const Gemm& block, const float* packed_b) {
       tile.c = block.c + row * block.c_stride + column;
       tile.addend = block.addend.data == nullptr ? nullptr : block.addend.At(row, column);
       tile.columns = std::min(kTileColumns, block.n - column);
+      const int64_t line = column / kTileColumns * share;
+      if (row + kTileRows < block.m) PrefetchNextRows(tile, line, std::min(lines, line + share));
       by_size[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes](tile);
     }
     if (block.then == nullptr) continue;

@@ -58,6 +58,10 @@ int64_t GemmScratchFloats(int64_t m, int64_t n, int64_t k);
 
 // On the calling thread.
 void SerialGemm(const Gemm& gemm, float* scratch);
+// The same on bf16 instructions, which needs HasBFloat16Gemm(). It first rounds a and b to bf16,
+// into `pairs`, which must hold PairedFloats().
+void SerialGemmInBFloat16(const Gemm& gemm, float* pairs, float* scratch);
+inline int64_t PairedFloats(int64_t m, int64_t n, int64_t k) { return (m + n) * ((k + 1) / 2); }
 // On all threads, with scratch for each.
 void ParallelGemm(const Gemm& gemm, float* scratch);
 

@@ -14,7 +14,6 @@ namespace {
 // Calls body(line) with the elements of each channel. `shape.length` is the number of channels.
 template <typename Body>
 void ForChannels(const AroundAxis& shape, const Body& body) {
-  if (shape.inner == 1) return ForLines({1, shape.outer, shape.length}, body);
   ParallelFor(
       shape.length, GrainFor(shape.outer * shape.inner), [&](int64_t begin, int64_t end) HWY_ATTR {
         for (int64_t channel = begin; channel < end; ++channel) {
@@ -78,13 +77,9 @@ Launch BindBatchNorm(const Binding& op) {
       channel.Each([&, out = y](auto at) SIMD_LAMBDA {
         at.Store(hn::MulAdd(at.Load(x) - mean, factor, offset), out);
       });
-      if constexpr (requires { channel.HandOn(*then); }) {
-        if (then != nullptr) channel.HandOn(*then);
-      }
+      if (then != nullptr) channel.HandOn(*then);
     });
   };
-  // With the channels last, no range is finished much before the end.
-  if (Tensors(op).shape.inner == 1) return [run] { run(nullptr); };
   return Producer{op.Data("Y"), op.Size("Y"), run};
 }
 

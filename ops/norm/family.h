@@ -11,10 +11,12 @@ void DefineRmsNorm(OpRegistry& ops);
 void DefineBatchNorm(OpRegistry& ops);
 
 void AddLayerNormCpu(KernelRegistry& kernels);
+void AddBatchNormNhwcCpu(KernelRegistry& kernels);
 void AddBatchNormCpu(KernelRegistry& kernels);
 
 inline Family NormFamily() {
-  return {{DefineLayerNorm, DefineRmsNorm, DefineBatchNorm}, {AddLayerNormCpu, AddBatchNormCpu}};
+  return {{DefineLayerNorm, DefineRmsNorm, DefineBatchNorm},
+          {AddLayerNormCpu, AddBatchNormNhwcCpu, AddBatchNormCpu}};
 }
 
 namespace cuda {

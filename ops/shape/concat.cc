@@ -1,5 +1,9 @@
-#include <algorithm>
+#include "ops/shape/concat.h"
 
+#include <algorithm>
+#include <numeric>
+
+#include "ops/common/axis.h"
 #include "ops/common/broadcast.h"
 #include "ops/shape/family.h"
 
@@ -29,19 +33,61 @@ std::optional<Ints> PartOfContents(const Inference& op, int64_t first, int64_t c
   return Ints(whole->begin() + first, whole->begin() + first + count);
 }
 
-void InferConcat(Inference& op) {
-  TensorType type{op.Type("X").dtype, AtLeastList(op.Dims("X"))};
-  const int axis = NormalizeAxis(op.Int("axis"), type.rank());
-  for (int i = 1; i < op.Count("X"); ++i) {
+// The inputs [first, end), joined.
+TensorType JoinedType(const Inference& op, int first, int end, int64_t along) {
+  TensorType type{op.Type("X", first).dtype, AtLeastList(op.Dims("X", first))};
+  const int axis = NormalizeAxis(along, type.rank());
+  for (int i = first + 1; i < end; ++i) {
     TensorType part{op.Type("X", i).dtype, AtLeastList(op.Dims("X", i))};
     const int64_t size =
         part.rank() == type.rank() ? std::exchange(part.shape[axis], type.shape[axis]) : 0;
     Require(part == type, "it cannot join {} to {} along axis {}", ToString(op.Type("X", i)),
-            ToString(op.Type("X")), axis);
+            ToString(op.Type("X", first)), axis);
     type.shape[axis] += size;
     type.elements();
   }
-  op.Set("Out", type, JoinedContents(op));
+  return type;
+}
+
+void InferConcat(Inference& op) {
+  op.Set("Out", JoinedType(op, 0, op.Count("X"), op.Int("axis")), JoinedContents(op));
+}
+
+// Whole tensor i has `counts[i]` parts along `axes[i]`.
+const Ints& CountsOfParts(const Inference& op, int64_t parts) {
+  const Ints& counts = op.IntList("counts");
+  Require(counts.size() == op.IntList("axes").size() &&
+              std::ranges::all_of(counts, [&](int64_t n) { return n > 0 && n <= parts; }) &&
+              std::accumulate(counts.begin(), counts.end(), int64_t{0}) == parts,
+          "counts {} must have one entry for each axis, and add up to {}", ToString(counts), parts);
+  return counts;
+}
+
+void InferMultiConcat(Inference& op) {
+  int first = 0;
+  for (size_t i = 0; const int64_t count : CountsOfParts(op, op.Count("X"))) {
+    const int end = first + static_cast<int>(count);
+    op.Set("Out", JoinedType(op, std::exchange(first, end), end, op.IntList("axes")[i++]));
+  }
+}
+
+void InferMultiSplit(Inference& op) {
+  const Ints& sections = op.IntList("sections");
+  const Ints& counts = CountsOfParts(op, std::ssize(sections));
+  Require(std::ssize(counts) == op.Count("X"), "counts must have one entry for each input");
+  auto section = sections.begin();
+  for (int i = 0; i < op.Count("X"); ++i) {
+    TensorType type = op.Type("X", i);
+    int64_t& size = type.shape[NormalizeAxis(op.IntList("axes")[i], type.rank())];
+    int64_t left = size;
+    for (int64_t part = 0; part < counts[i]; ++part) {
+      size = *section++;
+      Require(size > 0 && (part + 1 < counts[i] ? size < left : size == left),
+              "sections {} do not add up to the sizes of the inputs", ToString(sections));
+      left -= size;
+      op.Set("Out", type);
+    }
+  }
 }
 
 void InferStack(Inference& op) {
@@ -141,6 +187,22 @@ ShardingRule StackSharding(const OpView& op) {
 
 }  // namespace
 
+std::vector<PartPlace> PlacesOfParts(const OpView& op, const PartSlots& slots) {
+  const bool single = op.attributes().contains("axis");
+  std::vector<PartPlace> places;
+  for (int whole = 0; whole < op.Count(slots.whole); ++whole) {
+    const TensorType& type = op.Type(slots.whole, whole);
+    const int64_t rows =
+        AroundAxis::Of(type.shape, single ? op.Int("axis") : op.IntList("axes")[whole]).outer;
+    for (int64_t offset = 0, left = single ? op.Count(slots.parts) : op.IntList("counts")[whole];
+         left > 0; --left, offset += places.back().width) {
+      const int64_t bytes = op.Type(slots.parts, static_cast<int>(places.size())).bytes();
+      places.push_back({whole, offset, type.bytes() / rows, rows, bytes / rows});
+    }
+  }
+  return places;
+}
+
 void DefineConcat(OpRegistry& ops) {
   const Slot axis_tensor = Slot("AxisTensor").Overrides("axis");
   ops.Add({.name = "concat",
@@ -150,6 +212,20 @@ void DefineConcat(OpRegistry& ops) {
            .infer = InferConcat,
            .gradient = [](GradientBuilder& g) { SplitAmongInputs(g, g.Grad("Out"), false); },
            .sharding = AllButAxis,
+           .traits = {Trait::kDataMovement}});
+
+  ops.Add({.name = "multi_concat",
+           .inputs = {Slot("X").Variadic()},
+           .outputs = {Slot("Out").Variadic()},
+           .defaults = {{"axes", Ints()}, {"counts", Ints()}},
+           .infer = InferMultiConcat,
+           .traits = {Trait::kDataMovement}});
+
+  ops.Add({.name = "multi_split",
+           .inputs = {Slot("X").Variadic()},
+           .outputs = {Slot("Out").Variadic()},
+           .defaults = {{"axes", Ints()}, {"counts", Ints()}, {"sections", Ints()}},
+           .infer = InferMultiSplit,
            .traits = {Trait::kDataMovement}});
 
   ops.Add({.name = "stack",

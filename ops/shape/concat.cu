@@ -6,70 +6,76 @@
 namespace shakedown::cuda {
 namespace {
 
-// Copies between some neighbouring parts and their columns of the whole tensor. It counts in words.
+// Copies between some parts and their places in whole tensors. It counts in words.
 template <typename Element>
 struct CopyParts {
-  Element* whole;
-  int64_t rows;
-  int64_t row_stride;
+  struct Part {
+    Element* own;
+    Element* in_whole;
+    int64_t width;
+    int64_t stride;
+    // The words of all earlier parts.
+    int64_t first;
+  };
+
   bool joins;
-  Element* parts[kPartsInOneLaunch];
-  // Part i has the columns [starts[i], starts[i + 1]), and all of them have `columns`.
-  int64_t starts[kPartsInOneLaunch + 1];
-  int64_t columns;
+  int count;
+  int64_t words;
+  Part parts[kPartsInOneLaunch];
 
   __device__ void operator()() const {
-    ForEach(rows * columns, [&](int64_t index) {
-      const int64_t row = rows == 1 ? 0 : index / columns;
-      const int64_t column = index - row * columns;
-      int part = 0;
-      while (starts[part + 1] <= column) ++part;
-      Element& in_whole = whole[row * row_stride + column];
-      Element& in_part =
-          parts[part][row * (starts[part + 1] - starts[part]) + column - starts[part]];
+    ForEach(words, [&](int64_t index) {
+      int found = 0;
+      for (int step = 64; step > 0; step /= 2) {
+        if (found + step < count && parts[found + step].first <= index) found += step;
+      }
+      const Part& part = parts[found];
+      const int64_t at = index - part.first;
+      Element& in_whole = part.in_whole[at + at / part.width * (part.stride - part.width)];
       if (joins) {
-        in_whole = in_part;
+        in_whole = part.own[at];
       } else {
-        in_part = in_whole;
+        part.own[at] = in_whole;
       }
     });
   }
 };
+static_assert(kPartsInOneLaunch <= 128, "the binary search starts at 64");
 
 template <typename Element>
-Launch BindPartsOf(const Binding& op, const PartSlots& slots, int64_t rows) {
-  const auto words_in_row = [&](const TensorType& type) {
-    return type.bytes() / rows / int64_t{sizeof(Element)};
-  };
+Launch BindPartsOf(const Binding& op, const PartSlots& slots,
+                   const std::vector<PartPlace>& places) {
+  constexpr int64_t kBytes = sizeof(Element);
   std::vector<Launch> launches;
-  auto* whole = op.Data<Element>(slots.whole);
-  for (int first = 0; first < op.Count(slots.parts); first += kPartsInOneLaunch) {
-    CopyParts<Element> body{whole, rows, words_in_row(op.Type(slots.whole)), slots.joins};
-    for (int i = 0; i < kPartsInOneLaunch && first + i < op.Count(slots.parts); ++i) {
-      body.parts[i] = op.Data<Element>(slots.parts, first + i);
-      body.columns = body.starts[i + 1] =
-          body.starts[i] + words_in_row(op.Type(slots.parts, first + i));
+  for (int i = 0; i < std::ssize(places);) {
+    CopyParts<Element> body{slots.joins};
+    for (; body.count < kPartsInOneLaunch && i < std::ssize(places); ++i) {
+      const PartPlace& place = places[i];
+      body.parts[body.count++] = {
+          op.Data<Element>(slots.parts, i),
+          op.Data<Element>(slots.whole, place.whole) + place.offset / kBytes, place.width / kBytes,
+          place.stride / kBytes, body.words};
+      body.words += place.rows * place.width / kBytes;
     }
-    launches.push_back(BindThreads(Gpu::Of(op), body, rows * body.columns));
-    whole += body.columns;
+    launches.push_back(BindThreads(Gpu::Of(op), body, body.words));
   }
   return InSequence(std::move(launches));
 }
 
 Launch BindParts(const Binding& op, const PartSlots& slots) {
-  const int64_t rows = AroundAxis::Of(op.Dims(slots.whole), op.Int("axis")).outer;
+  const std::vector<PartPlace> places = PlacesOfParts(op, slots);
   // The widest word that every address and row is a multiple of.
-  uintptr_t bits = reinterpret_cast<uintptr_t>(op.Data<std::byte>(slots.whole));
-  for (int i = 0; i < op.Count(slots.parts); ++i) {
-    bits |= reinterpret_cast<uintptr_t>(op.Data<std::byte>(slots.parts, i)) |
-            op.Type(slots.parts, i).bytes() / rows;
+  uintptr_t bits = 0;
+  for (int i = 0; const PartPlace& place : places) {
+    bits |= reinterpret_cast<uintptr_t>(op.Data<std::byte>(slots.whole, place.whole)) |
+            reinterpret_cast<uintptr_t>(op.Data<std::byte>(slots.parts, i++)) | place.width;
   }
   const auto bind = bits % 2 != 0    ? BindPartsOf<Word<1>>
                     : bits % 4 != 0  ? BindPartsOf<Word<2>>
                     : bits % 8 != 0  ? BindPartsOf<Word<4>>
                     : bits % 16 != 0 ? BindPartsOf<Word<8>>
                                      : BindPartsOf<Word<16>>;
-  return bind(op, slots, rows);
+  return bind(op, slots, places);
 }
 
 }  // namespace

@@ -5,18 +5,16 @@
 namespace shakedown {
 namespace {
 
-// Copies between a whole tensor and its parts along the op's axis.
-Launch BindParts(const Binding& op, std::string_view whole, std::string_view parts, bool join) {
-  const DType dtype = op.Type(whole).dtype;
-  const AroundAxis shape = AroundAxis::Of(op.Dims(whole), op.Int("axis"));
-  Region in_global{op.Data<std::byte>(whole), {shape.length * shape.inner, 1}};
+Launch BindParts(const Binding& op, const PartSlots& slots) {
   std::vector<Launch> copies;
-  for (int i = 0; i < op.Count(parts); ++i) {
-    const int64_t width = op.Type(parts, i).elements() / shape.outer;
-    const Region part{op.Data<std::byte>(parts, i), {width, 1}};
-    copies.push_back(op.device().BindStridedCopy({dtype, {shape.outer, width}},
-                                                 join ? in_global : part, join ? part : in_global));
-    in_global.data += width * SizeOf(dtype);
+  for (int i = 0; const PartPlace& place : PlacesOfParts(op, slots)) {
+    const DType dtype = op.Type(slots.parts, i).dtype;
+    const int64_t width = place.width / SizeOf(dtype);
+    const Region whole{op.Data<std::byte>(slots.whole, place.whole) + place.offset,
+                       {place.stride / SizeOf(dtype), 1}};
+    const Region part{op.Data<std::byte>(slots.parts, i++), {width, 1}};
+    copies.push_back(op.device().BindStridedCopy(
+        {dtype, {place.rows, width}}, slots.joins ? whole : part, slots.joins ? part : whole));
   }
   return InSequence(std::move(copies));
 }
@@ -25,9 +23,7 @@ Launch BindParts(const Binding& op, std::string_view whole, std::string_view par
 
 void AddConcatKernels(KernelRegistry& kernels) {
   for (const PartSlots& slots : kOpsWithParts) {
-    kernels.Add(slots.op, {[slots](const Binding& op) {
-                  return BindParts(op, slots.whole, slots.parts, slots.joins);
-                }});
+    kernels.Add(slots.op, {[slots](const Binding& op) { return BindParts(op, slots); }});
   }
 }
 

@@ -37,6 +37,14 @@ void PairAll(const uint16_t* first, const uint16_t* second, uint32_t* to, int64_
   for (int64_t i = 0; i < count; ++i) to[i] = first[i] | uint32_t{second[i]} << 16;
 }
 
+void RoundAllToPairs(const float* first, const float* second, uint32_t* to, int64_t count) {
+  const uint32_t kept = second == nullptr ? 0xffff : 0xffffffff;
+  const float* const upper = second == nullptr ? first : second;
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i)
+    to[i] = (BFloat16::FromFloat(first[i]) | uint32_t{BFloat16::FromFloat(upper[i])} << 16) & kept;
+}
+
 }  // namespace
 }  // namespace shakedown::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -47,6 +55,7 @@ namespace shakedown {
 HWY_EXPORT(UpcastAll);
 HWY_EXPORT(DowncastAll);
 HWY_EXPORT(PairAll);
+HWY_EXPORT(RoundAllToPairs);
 
 void UpcastRange(DType dtype, const uint16_t* from, float* to, int64_t count) {
   HWY_DYNAMIC_DISPATCH(UpcastAll)(dtype, from, to, count);
@@ -54,6 +63,10 @@ void UpcastRange(DType dtype, const uint16_t* from, float* to, int64_t count) {
 
 void DowncastRange(DType dtype, const float* from, uint16_t* to, int64_t count) {
   HWY_DYNAMIC_DISPATCH(DowncastAll)(dtype, from, to, count);
+}
+
+void RoundToPairs(const float* first, const float* second, uint32_t* to, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(RoundAllToPairs)(first, second, to, count);
 }
 
 void PairRanges(const uint16_t* first, const uint16_t* second, uint32_t* to, int64_t count) {

@@ -13,5 +13,7 @@ void DowncastRange(DType dtype, const float* from, uint16_t* to, int64_t count);
 
 // to[i] holds first[i] in its lower half and second[i] in its upper.
 void PairRanges(const uint16_t* first, const uint16_t* second, uint32_t* to, int64_t count);
+// The same from fp32, rounded to bf16. A null `second` stands for zeros.
+void RoundToPairs(const float* first, const float* second, uint32_t* to, int64_t count);
 
 }  // namespace shakedown

@@ -46,8 +46,7 @@ struct Fp32Op {
   int64_t bytes = 0;
 };
 
-Launch BindUpcast(const Binding& half, const KernelRegistry& kernels) {
-  const Fp32Op fp32(half);
+Launch BindUpcast(const Binding& half, const Fp32Op& fp32, const Kernel& kernel) {
   Binding::Environment environment = half.environment();
   std::vector<std::byte*> addresses;
   std::vector<Launch> before;
@@ -64,7 +63,7 @@ Launch BindUpcast(const Binding& half, const KernelRegistry& kernels) {
   }
   environment.addresses = addresses;
   environment.workspace += fp32.bytes;
-  before.push_back(kernels.Choose(fp32.view()).bind({fp32.view(), environment}));
+  before.push_back(kernel.bind({fp32.view(), environment}));
   before.insert(before.end(), after.begin(), after.end());
   return InSequence(std::move(before));
 }
@@ -94,9 +93,21 @@ Launch BindConversion(DType dtype, uint16_t* half, float* fp32, int64_t size, bo
   };
 }
 
+Kernel Upcasting(const Kernel& fp32, std::function<bool(const OpView&)> supports) {
+  return {[=](const Binding& op) { return BindUpcast(op, Fp32Op(op), fp32); }, std::move(supports),
+          [=](const OpView& op) {
+            const Fp32Op in_fp32(op);
+            return in_fp32.bytes + fp32.workspace(in_fp32.view());
+          }};
+}
+
 void AddUpcastKernels(KernelRegistry& kernels) {
   const auto fp32 = std::make_shared<const KernelRegistry>(kernels);
-  const Kernel upcast{.bind = [=](const Binding& op) { return BindUpcast(op, *fp32); },
+  const Kernel upcast{.bind =
+                          [=](const Binding& op) {
+                            const Fp32Op in_fp32(op);
+                            return BindUpcast(op, in_fp32, fp32->Choose(in_fp32.view()));
+                          },
                       .supports =
                           [=](const OpView& op) {
                             const Fp32Op in_fp32(op);

@@ -39,5 +39,35 @@ TEST(BFloat16Matmuls, AreTheRoundedProductsOfTheUpcastOperands) {
   }
 }
 
+// On bf16 instructions, the weights and their gradients are rounded before each matmul too.
+TEST(BFloat16Matmuls, GiveAttentionAndItsGradientsWithinRounding) {
+  std::mt19937 random(4);
+  for (int round = 0; round < 12 && !HasFailure(); ++round) {
+    const auto length = 1 + random() % 130;
+    const auto width = 1 + random() % 40;
+    const auto program_in = [&](const char* type) {
+      return Parse(fmt::format(
+          R"(feed %q: {0}[2,{1},4,{2}]  feed %k: {0}[2,{1},2,{2}]  feed %v: {0}[2,{1},2,{2}]
+          feed %dy: {0}[2,{1},4,{2}]
+          scaled_dot_product_attention(Q=%q, K=%k, V=%v) {3} -> (Out=%y, LogSumExp=%sums)
+          scaled_dot_product_attention_grad(Q=%q, K=%k, V=%v, Out=%y, LogSumExp=%sums, Out@GRAD=%dy)
+              {3} -> (Q@GRAD=%dq, K@GRAD=%dk, V@GRAD=%dv)
+          output [%y, %dq, %dk, %dv])",
+          type, length, width, round % 2 == 0 ? "{causal=false}" : "{causal=true, window=21}"));
+    };
+    const Program fp32 = program_in("f32");
+    Tensors half_feeds;
+    Tensors fp32_feeds;
+    for (const ValueId feed : fp32.feeds) {
+      half_feeds.push_back(Downcast(RandomTensor(fp32.type(feed), feed), DType::kBFloat16));
+      fp32_feeds.push_back(Upcast(half_feeds.back()));
+    }
+    const Tensors ours = Runner(program_in("bf16")).Step(half_feeds);
+    for (size_t i = 0; const HostTensor& expected : Runner(fp32).Step(fp32_feeds))
+      EXPECT_TRUE(Close(Numbers(Upcast(ours[i++])), Numbers(expected), 0x1p-6, 0.5))
+          << ToText(fp32);
+  }
+}
+
 }  // namespace
 }  // namespace shakedown

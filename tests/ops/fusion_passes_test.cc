@@ -232,6 +232,24 @@ TEST(FusedOps, EqualTheirWrittenOutForms) {
   EXPECT_GT(rows, 0);
 }
 
+TEST(MultiTensorOps, EqualOneOpForEachTensor) {
+  const std::string feeds =
+      "feed %a: f32[4,3]  feed %b: f32[4,5]  feed %c: f32[8]  feed %d: f32[3] ";
+  const std::string outputs = " output [%ab, %cd, %p, %q, %r, %s, %t]";
+  const Program together = Parse(feeds + R"(
+      multi_concat(X=[%a, %b, %c, %d]) {axes=[1,0], counts=[2,2]} -> (Out=[%ab, %cd])
+      multi_split(X=[%ab, %cd]) {axes=[-1,0], counts=[3,2], sections=[1,5,2,4,7]}
+          -> (Out=[%p, %q, %r, %s, %t]))" +
+                                 outputs);
+  const Program apart = Parse(feeds + R"(
+      concat(X=[%a, %b]) {axis=1} -> (Out=%ab)  concat(X=[%c, %d]) -> (Out=%cd)
+      split(X=%ab) {axis=1, sections=[1,5,2]} -> (Out=[%p, %q, %r])
+      split(X=%cd) {sections=[4,7]} -> (Out=[%s, %t]))" +
+                              outputs);
+  const Tensors inputs = SeededFeeds(apart);
+  EXPECT_EQ(Difference(Runner(together).Step(inputs), Runner(apart).Step(inputs), 0), "");
+}
+
 using FusedSteps = JsonCommandTest;
 
 TEST_F(FusedSteps, EqualTheUnfusedOnTheEmulatedGpu) {
@@ -313,7 +331,7 @@ TEST_F(FusedSteps, StayWithinTheirBudgetsOnAnH100) {
   for (const char* dropout : {"0", "0.1"}) {
     const Json gpt2 =
         plan(fmt::format("--model gpt2 -b 16 --dropout {} --strategy precision=bf16", dropout));
-    EXPECT_LE(gpt2["launches"], 396);
+    EXPECT_LE(gpt2["launches"], 350);
     EXPECT_LE(gpt2["memory_bound_bytes"], 24e9);
     EXPECT_LE(gpt2["peak_bytes"], int64_t{9} << 30);
   }

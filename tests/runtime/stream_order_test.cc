@@ -45,5 +45,20 @@ TEST(StreamOrder, WorkWaitsForAllThatItConflictsWithAndNothingElse) {
   EXPECT_GT(unordered, 0);
 }
 
+TEST(EarliestPlaces, AnUpdateFollowsTheLastUseOfItsWeightAndGradient) {
+  const std::array<std::byte, 4> memory{};
+  const auto byte = [&](int index) { return std::vector{std::span(memory).subspan(index, 1)}; };
+  const auto step = [&](Phase phase, int read, int written) {
+    return StreamWork{.footprint = {byte(read), byte(written)}, .phase = phase};
+  };
+  // Bytes 0 and 1 are weights, and 2 and 3 their gradients.
+  std::vector<StreamWork> work = {step(Phase::kBackward, 0, 2),  step(Phase::kBackward, 0, 3),
+                                  step(Phase::kBackward, 1, 3),  step(Phase::kOptimizer, 3, 1),
+                                  step(Phase::kOptimizer, 2, 0), step(Phase::kOptimizer, 1, 2)};
+  EXPECT_EQ(EarliestPlaces(work), (std::vector{0, 1, 2, 2, 1, 2}));
+  work[1].stream = Stream::kCommunication;
+  EXPECT_EQ(EarliestPlaces(work), (std::vector{0, 1, 2, 3, 4, 5}));
+}
+
 }  // namespace
 }  // namespace shakedown

@@ -78,7 +78,7 @@ need_pytorch_openblas() {
   need_conda pytorch-openblas python=3.12 'pytorch=*=cpu_generic*' 'libblas=*=*openblas' numpy gxx=14
 }
 need_transformers() {
-  need_conda transformers python=3.12 'pytorch=*=cpu_generic*' 'libblas=*=*openblas' transformers=5
+  need_conda transformers python=3.12 'pytorch=*=cpu_generic*' 'libblas=*=*openblas' transformers=5 torchvision timm peft
 }
 
 # build PRESET [TARGET...]

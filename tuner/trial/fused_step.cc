@@ -19,9 +19,11 @@ FusedProgram::FusedProgram(Program main, const OpRegistry& registry, const RunSe
     if (settings.attention_dropout == "off") op.attributes["dropout_prob"] = 0.0;
   }
   if (!fuses_) return;
+  UseChannelsLast(program_, registry, options_);
   PackProjections(program_, registry, options_);
   half_weights_ = KeepHalfWeights(program_, options_);
   FuseLossHeads(program_, registry, options_);
+  GroupCopies(program_, registry);
 }
 
 Program FusedProgram::Step(const Schedule& schedule) const {
