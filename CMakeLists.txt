@@ -22,7 +22,8 @@ shakedown_folder(ops PUBLIC shakedown_comm shakedown_dataloader
   PRIVATE Shakedown::highway Shakedown::onednn ${CMAKE_DL_LIBS})
 shakedown_folder(tuner/format COLD JSON PUBLIC shakedown_ops
   PRIVATE protobuf::libprotobuf-lite Shakedown::xxhash)
-shakedown_folder(tuner/import JSON PUBLIC shakedown_format PRIVATE protobuf::libprotobuf-lite)
+shakedown_folder(tuner/import JSON PUBLIC shakedown_format
+  PRIVATE protobuf::libprotobuf-lite Shakedown::minizip)
 shakedown_folder(tuner/models COLD PUBLIC shakedown_import)
 shakedown_folder(tuner/parallel PUBLIC shakedown_models)
 shakedown_folder(tuner/trial COLD JSON PUBLIC shakedown_parallel PRIVATE Shakedown::xxhash)

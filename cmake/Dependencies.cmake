@@ -35,6 +35,7 @@ endif()
 
 shakedown_find_library(onednn oneapi/dnnl/dnnl.hpp dnnl)
 shakedown_find_library(xxhash xxhash.h xxhash)
+shakedown_find_library(minizip minizip/unzip.h minizip)
 shakedown_find_library(highway hwy/highway.h hwy)
 # Each instruction set compiles every kernel again. On x86 we keep AVX-512, AVX2 and the baseline.
 # The kernels keep vectors in arrays, which SVE's sizeless types do not allow.

@@ -1,6 +1,7 @@
-// Reads one rank's shard of each global batch. Samples come in order, an incomplete last batch is
-// dropped, and the data starts over when it ends, so the step number determines the batch. A file
-// of exactly one batch may be combined with longer files, and then repeats.
+// Reads one rank's shard of each global batch. Samples come in order unless they are shuffled, an
+// incomplete last batch is dropped, and the data starts over when it ends, so the step number
+// determines the batch. A file of exactly one batch may be combined with longer files, and then
+// repeats.
 
 #pragma once
 
@@ -36,8 +37,13 @@ class Dataset {
     int64_t offset = 0;
     // Batches before it starts over; 0 for never.
     int64_t batches = 0;
+    // The samples that are shuffled; 0 for none.
+    int64_t shuffled = 0;
   };
 
+  void Shuffle(int64_t batch_size);
+
+  uint64_t seed_;
   std::vector<Field> fields_;
   int64_t batch_bytes_ = 0;
   int64_t first_step_ = 0;

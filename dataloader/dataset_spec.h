@@ -76,6 +76,8 @@ struct DatasetSpec {
   int64_t batch_size = 1;
   // Synthetic data starts over after this many samples; 0 for never.
   int64_t synthetic_samples = 0;
+  // Each pass takes the samples of the files in an order of its own, which follows from the seed.
+  bool shuffles = false;
 
   bool operator==(const DatasetSpec&) const = default;
 };

@@ -4,6 +4,7 @@
 #include "base/strings.h"
 #include "ops/registries.h"
 #include "tuner/import/paddle/import_rules.h"
+#include "tuner/import/torch/import_archive.h"
 
 namespace shakedown {
 namespace {
@@ -46,6 +47,11 @@ void PrintPage(const OpRegistry& ops) {
   std::cout << fmt::format(
       "\nThese are [rewritten](architecture.md#importing-paddles-programs) on import: {}.\n",
       AsCode(rewritten));
+  std::cout << fmt::format(
+      "\n## From PyTorch\n\nA [`.pt2` archive](pytorch.md) may use these ATen ops, and their forms "
+      "that work in "
+      "place:\n\n{}.\n",
+      AsCode(SupportedAtenOps()));
 }
 
 }  // namespace

@@ -58,6 +58,14 @@ DEVICE_FUNCTION inline double Cosine(double x) {
 #endif
 }
 
+DEVICE_FUNCTION inline double Sine(double x) {
+#ifdef __CUDA_ARCH__
+  return sinpi(x / std::numbers::pi);
+#else
+  return sin(x);
+#endif
+}
+
 using OpFilter = std::function<bool(const OpView&)>;
 
 // For an op that always has double as its `Number`, whatever the types of its tensors.

@@ -105,7 +105,10 @@ void DefineActivations(OpRegistry& ops) {
   Define(ops, {"softplus", "X", Precision::kFull, {{"beta", 1.0}, {"threshold", 20.0}}});
   Define(ops, {.name = "mish", .saved = "X", .defaults = {{"threshold", 20.0}}});
   Define(ops, {"erf", "X"});
-  Define(ops, {"cos", "X", Precision::kFull});
+  for (const char* name : {"cos", "sin", "tan", "acos", "asin", "atan", "cosh", "sinh", "acosh",
+                           "asinh", "atanh", "log1p"})
+    Define(ops, {name, "X", Precision::kFull});
+  Define(ops, {"expm1", "Out", Precision::kFull});
   Define(ops, {"reciprocal", "Out", Precision::kFull});
   Define(ops, {.name = "pow",
                .saved = "X",

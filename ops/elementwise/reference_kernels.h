@@ -17,9 +17,35 @@ namespace shakedown {
 
 // The functions of one number that are too rare for vectorised kernels of their own.
 struct RareFunction {
-  enum Kind { kElu, kSoftplus, kMish, kErf, kCos, kReciprocal, kPow, kFloor, kCeil, kRound, kSign };
-  static constexpr std::array kNames = {"elu", "softplus", "mish", "erf",   "cos", "reciprocal",
-                                        "pow", "floor",    "ceil", "round", "sign"};
+  enum Kind {
+    kElu,
+    kSoftplus,
+    kMish,
+    kErf,
+    kCos,
+    kSin,
+    kTan,
+    kAcos,
+    kAsin,
+    kAtan,
+    kCosh,
+    kSinh,
+    kAcosh,
+    kAsinh,
+    kAtanh,
+    kLog1p,
+    kExpm1,
+    kReciprocal,
+    kPow,
+    kFloor,
+    kCeil,
+    kRound,
+    kSign
+  };
+  static constexpr std::array kNames = {
+      "elu",   "softplus",   "mish", "erf",   "cos",   "sin",   "tan",   "acos",
+      "asin",  "atan",       "cosh", "sinh",  "acosh", "asinh", "atanh", "log1p",
+      "expm1", "reciprocal", "pow",  "floor", "ceil",  "round", "sign"};
 
   explicit RareFunction(const OpView& op) {
     const std::string& name = op.def().name;
@@ -54,6 +80,30 @@ struct RareFunction {
         return erf(x);
       case kCos:
         return Cosine(x);
+      case kSin:
+        return Sine(x);
+      case kTan:
+        return Sine(x) / Cosine(x);
+      case kAcos:
+        return acos(x);
+      case kAsin:
+        return asin(x);
+      case kAtan:
+        return atan(x);
+      case kCosh:
+        return cosh(x);
+      case kSinh:
+        return sinh(x);
+      case kAcosh:
+        return acosh(x);
+      case kAsinh:
+        return asinh(x);
+      case kAtanh:
+        return atanh(x);
+      case kLog1p:
+        return log1p(x);
+      case kExpm1:
+        return expm1(x);
       case kReciprocal:
         return 1 / x;
       case kPow:
@@ -85,7 +135,31 @@ struct RareFunction {
       case kErf:
         return 2 * std::numbers::inv_sqrtpi * exp(-saved * saved);
       case kCos:
-        return Cosine(saved + std::numbers::pi / 2);
+        return -Sine(saved);
+      case kSin:
+        return Cosine(saved);
+      case kTan:
+        return 1 / Raised(Cosine(saved), 2);
+      case kAcos:
+        return -1 / sqrt(1 - saved * saved);
+      case kAsin:
+        return 1 / sqrt(1 - saved * saved);
+      case kAtan:
+        return 1 / (1 + saved * saved);
+      case kCosh:
+        return sinh(saved);
+      case kSinh:
+        return cosh(saved);
+      case kAcosh:
+        return 1 / sqrt(saved * saved - 1);
+      case kAsinh:
+        return 1 / sqrt(saved * saved + 1);
+      case kAtanh:
+        return 1 / (1 - saved * saved);
+      case kLog1p:
+        return 1 / (1 + saved);
+      case kExpm1:
+        return saved + 1;
       case kReciprocal:
         return -saved * saved;
       default:

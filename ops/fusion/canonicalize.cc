@@ -27,6 +27,12 @@ class Canonicalizer {
     if (program_.values.size() > values) Run(CancelTransposes);
   }
 
+  void GroupedHeads() {
+    if (!HasOp(program_, {"scaled_dot_product_attention"})) return;
+    Run(FindGroupedHeads);
+    Run(CancelTransposes);
+  }
+
   void NormsAndGates() {
     if (HasOp(program_, {"reduce_mean"})) Run(FindRmsNorms);
     if (HasOp(program_, {"elementwise_mul"})) Run(FindGatedActivations);
@@ -64,6 +70,7 @@ std::vector<bool> OutputsAndDetached(const Program& forward) {
 void Canonicalize(Program& forward, const OpRegistry& registry) {
   Canonicalizer passes(forward, registry, [&] { return OutputsAndDetached(forward); });
   passes.Attention();
+  passes.GroupedHeads();
   passes.NormsAndGates();
 }
 

@@ -20,6 +20,8 @@ void CanonicalizeAttention(Program& program, const OpRegistry& registry,
 // The passes that those two run. Attention and RoPE take their heads after the positions, so their
 // passes add transposes, which the last pass cancels against the program's own.
 void FindAttention(Editor& editor);
+// For attention that is one op already, and whose keys and values went through repeat_kv.
+void FindGroupedHeads(Editor& editor);
 void FindRotaryEmbeddings(Editor& editor);
 void FindRmsNorms(Editor& editor);
 void FindGatedActivations(Editor& editor);

@@ -122,6 +122,28 @@ void ReplaceAttention(Editor& editor, const WrittenOutAttention& form) {
 
 }  // namespace
 
+void FindGroupedHeads(Editor& editor) {
+  for (const Op& op : editor.program().ops) {
+    const OpView attention = editor.View(op);
+    if (!IsOneOf(&op, {"scaled_dot_product_attention"}) || !attention.Has("K")) continue;
+    const auto unrepeated = [&](const char* slot) {
+      const Op* const swap = editor.Behind(attention.Operand(slot));
+      return IsOneOf(swap, {"transpose2"}) && Permutation(editor.View(*swap)) == Ints{0, 2, 1, 3}
+                 ? BeforeRepeating(editor, swap->inputs[0][0])
+                 : kNoValue;
+    };
+    const ValueId k = unrepeated("K");
+    const ValueId v = unrepeated("V");
+    if (k == kNoValue || v == kNoValue || editor.Dims(k) != editor.Dims(v)) continue;
+    Builder& builder = editor.Before(op);
+    Arguments inputs = {{"K", HeadsAfterPositions(builder, k)},
+                        {"V", HeadsAfterPositions(builder, v)}};
+    for (const char* slot : {"Q", "Mask", "FirstQuery", "EndQuery"})
+      inputs.emplace_back(slot, attention.Operands(slot));
+    editor.Replace(attention.Operand("Out"), builder.Emit(op.def->name, inputs, op.attributes));
+  }
+}
+
 void FindAttention(Editor& editor) {
   TriangleFinder triangles(editor);
   for (const Op& op : editor.program().ops) {

@@ -43,6 +43,8 @@ int64_t LaunchesOf(const OpView& op) {
   const std::string& name = op.def().name;
   if (op.Is(Trait::kContraction) && op.Has("X") && op.Has("Y")) return LaunchesOfMatmul(op);
   if (op.Is(Trait::kAttention)) return LaunchesOfAttention(op);
+  // It sorts the rows by expert first.
+  if (op.Has("Experts")) return 2;
   if (name == "fusion") return Loop::Of(op).Count(LoopNode::Kind::kColumnSum) > 0 ? 2 : 1;
   for (const PartSlots& slots : kOpsWithParts) {
     if (name == slots.op) return CeilDiv(op.Count(slots.parts), kPartsInOneLaunch);

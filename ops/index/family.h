@@ -1,4 +1,5 @@
-// Registers gather, index_select, gather_nd, where, tril_triu and the one-hot ops.
+// Registers gather, index_select, gather_nd, take_along_axis, put_along_axis, where, tril_triu and
+// the one-hot ops.
 
 #pragma once
 
@@ -7,10 +8,11 @@
 namespace shakedown {
 
 void DefineGather(OpRegistry& ops);
+void DefineAlongAxis(OpRegistry& ops);
 void DefineMasks(OpRegistry& ops);
 
 // Its kernels are reference kernels.
-inline Family IndexFamily() { return {{DefineGather, DefineMasks}}; }
+inline Family IndexFamily() { return {{DefineGather, DefineAlongAxis, DefineMasks}}; }
 
 namespace cuda {
 

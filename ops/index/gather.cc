@@ -58,6 +58,15 @@ int64_t SmallestPicked(const OpView& op) {
   return std::ranges::min(std::span(op.Dims("X")).subspan(picked.first, picked.count));
 }
 
+ShardingRule SelectSharding(const OpView& op) {
+  if (op.Rank("Index") != 1) return {};
+  const int axis = NormalizeAxis(op.Int("dim"), op.Rank("X"));
+  const std::string out = Letters(op.Rank("X"));
+  std::string in = out;
+  in[axis] = '.';
+  return {{{"X", in}, {"Index", out.substr(axis, 1)}, {"Out", out}}};
+}
+
 OpDef Gathering(std::string name, Attributes defaults) {
   return {.name = std::move(name),
           .inputs = {"X", Slot("Index").IndexesUpTo(SmallestPicked)},
@@ -104,7 +113,9 @@ void DefineGather(OpRegistry& ops) {
   OpDef gather = Gathering("gather", {{"axis", 0}});
   gather.inputs.push_back(Slot("Axis").Overrides("axis"));
   ops.Add(gather);
-  ops.Add(Gathering("index_select", {{"dim", 0}}));
+  OpDef select = Gathering("index_select", {{"dim", 0}});
+  select.sharding = SelectSharding;
+  ops.Add(select);
   ops.Add(Gathering("gather_nd", {}));
 }
 

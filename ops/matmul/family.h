@@ -1,4 +1,4 @@
-// Registers the matmul ops: matmul_v2, matmul, bmm, mul and fused_matmul.
+// Registers the matmul ops: matmul_v2, matmul, bmm, mul, fused_matmul and expert_matmul.
 
 #pragma once
 
@@ -7,17 +7,23 @@
 namespace shakedown {
 
 void DefineMatmul(OpRegistry& ops);
+void DefineExpertMatmul(OpRegistry& ops);
 
+void AddExpertMatmulCpu(KernelRegistry& kernels);
 void AddMatmulCpu(KernelRegistry& kernels);
 void AddMatmulBFloat16Cpu(KernelRegistry& kernels);
 
-inline Family MatmulFamily() { return {{DefineMatmul}, {AddMatmulCpu, AddMatmulBFloat16Cpu}}; }
+inline Family MatmulFamily() {
+  return {{DefineMatmul, DefineExpertMatmul},
+          {AddMatmulCpu, AddMatmulBFloat16Cpu, AddExpertMatmulCpu}};
+}
 
 namespace cuda {
 
 void AddMatmul(KernelRegistry& kernels);
+void AddExpertMatmul(KernelRegistry& kernels);
 
-inline KernelList MatmulKernels() { return {AddMatmul}; }
+inline KernelList MatmulKernels() { return {AddMatmul, AddExpertMatmul}; }
 
 }  // namespace cuda
 }  // namespace shakedown

@@ -64,6 +64,12 @@ bool UsesRunningStatistics(const OpView& op) {
   return op.Bool("use_global_stats") || (op.Bool("is_test") && !op.Bool("trainable_statistics"));
 }
 
+float RunningVarianceFactor(const OpView& op) {
+  const int64_t count = op.Size("X") / op.Size("Scale");
+  if (!op.Bool("unbiased_running_variance") || count == 1) return 1;
+  return static_cast<float>(count) / static_cast<float>(count - 1);
+}
+
 void DefineBatchNorm(OpRegistry& ops) {
   const auto unused = [](const char* name) { return Slot(name).Optional().ShapeOnly(); };
   OpDef def{.name = "batch_norm",
@@ -76,7 +82,8 @@ void DefineBatchNorm(OpRegistry& ops) {
                          {"data_layout", "NCHW"},
                          {"is_test", false},
                          {"use_global_stats", false},
-                         {"trainable_statistics", false}},
+                         {"trainable_statistics", false},
+                         {"unbiased_running_variance", false}},
             .fixed = {{"fuse_with_relu", false}},
             .infer = InferBatchNorm,
             .gradient = UseGradOp,

@@ -35,6 +35,7 @@ struct Channels : AroundAxis {
 struct Statistics : MomentsReducer {
   explicit Statistics(const Binding& op)
       : momentum(op.Float("momentum")),
+        variance_factor(RunningVarianceFactor(op)),
         epsilon(op.Float("epsilon")),
         old_mean(op.Data("Mean")),
         old_variance(op.Data("Variance")),
@@ -44,6 +45,7 @@ struct Statistics : MomentsReducer {
         saved_inverse(op.Data("SavedVariance")) {}
 
   float momentum;
+  float variance_factor;
   float epsilon;
   const float* old_mean;
   const float* old_variance;
@@ -55,7 +57,8 @@ struct Statistics : MomentsReducer {
   __device__ void Finish(int64_t channel, State moments) const {
     const float variance = moments.squares / moments.count;
     new_mean[channel] = old_mean[channel] * momentum + moments.mean * (1 - momentum);
-    new_variance[channel] = old_variance[channel] * momentum + variance * (1 - momentum);
+    new_variance[channel] =
+        old_variance[channel] * momentum + variance * variance_factor * (1 - momentum);
     saved_mean[channel] = moments.mean;
     saved_inverse[channel] = rsqrtf(variance + epsilon);
   }

@@ -45,9 +45,9 @@ struct Tensors {
 
 Launch BindBatchNorm(const Binding& op) {
   const auto run = [t = Tensors(op), momentum = op.Float("momentum"), epsilon = op.Float("epsilon"),
-                    bias = op.Data("Bias"), old_mean = op.Data("Mean"),
-                    old_variance = op.Data("Variance"), new_mean = op.Data("MeanOut"),
-                    new_variance = op.Data("VarianceOut"),
+                    variance_factor = RunningVarianceFactor(op), bias = op.Data("Bias"),
+                    old_mean = op.Data("Mean"), old_variance = op.Data("Variance"),
+                    new_mean = op.Data("MeanOut"), new_variance = op.Data("VarianceOut"),
                     y = op.Data("Y")](const RangeWork* then) {
     ForChannels(t.shape, [&](auto channel) SIMD_LAMBDA {
       const float* const x = t.x;
@@ -57,17 +57,18 @@ Launch BindBatchNorm(const Binding& op) {
         channel.Store(mean, new_mean);
         channel.Store(variance, new_variance);
       } else {
-        const auto update = [&](Vec& statistic, Vec sum, float* running) SIMD_LAMBDA {
+        const auto update = [&](Vec& statistic, Vec sum, float factor, float* running) SIMD_LAMBDA {
           const Vec old = statistic;
           statistic = sum * Splat(t.share);
-          channel.Store(old * Splat(momentum) + statistic * Splat(1 - momentum), running);
+          channel.Store(old * Splat(momentum) + statistic * Splat(factor * (1 - momentum)),
+                        running);
         };
-        update(mean, channel.Sum([&](auto at) SIMD_LAMBDA { return at.Load(x); }), new_mean);
+        update(mean, channel.Sum([&](auto at) SIMD_LAMBDA { return at.Load(x); }), 1, new_mean);
         update(variance, channel.Sum([&](auto at) SIMD_LAMBDA {
           const Vec centred = at.Load(x) - mean;
           return centred * centred;
         }),
-               new_variance);
+               variance_factor, new_variance);
       }
       const Vec inverse = Splat(1) / hn::Sqrt(variance + Splat(epsilon));
       channel.Store(mean, t.saved_mean);

@@ -55,6 +55,7 @@ struct Forward {
       : groups(op),
         running(UsesRunningStatistics(op)),
         momentum(op.Float("momentum")),
+        variance_factor(RunningVarianceFactor(op)),
         epsilon(op.Float("epsilon")),
         x(op.Data("X")),
         scale(op.Data("Scale")),
@@ -107,7 +108,8 @@ struct Forward {
           return hn::MulAdd(apart * apart, at.Load(sizes), at.Load(squares));
         });
         kept_mean = kept_mean * Splat(momentum) + mean * Splat(1 - momentum);
-        kept_variance = kept_variance * Splat(momentum) + variance * Splat(1 - momentum);
+        kept_variance =
+            kept_variance * Splat(momentum) + variance * Splat(variance_factor * (1 - momentum));
       }
       const Vec inverse = Splat(1) / hn::Sqrt(variance + Splat(epsilon));
       channel.Store(kept_mean, new_mean);
@@ -134,7 +136,7 @@ struct Forward {
 
   RowGroups groups;
   bool running;
-  float momentum, epsilon;
+  float momentum, variance_factor, epsilon;
   const float *x, *scale, *bias, *old_mean, *old_variance;
   float *y, *new_mean, *new_variance, *saved_mean, *saved_inverse;
   float *means, *squares, *sizes, *factors;

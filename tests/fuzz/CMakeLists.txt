@@ -1,5 +1,6 @@
 add_library(shakedown_fuzz_targets STATIC targets.cc)
-target_link_libraries(shakedown_fuzz_targets PUBLIC shakedown_tuner)
+target_link_libraries(shakedown_fuzz_targets PUBLIC shakedown_tuner Shakedown::minizip
+  PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(shakedown_fuzz_targets PRIVATE
   SHAKEDOWN_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/json.h"
 #include "base/strings.h"
 #include "comm/lone_group.h"
 #include "dataloader/batch_queue.h"
@@ -15,11 +16,13 @@
 #include "ops/registries.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/executor.h"
+#include "tests/fuzz/zip_bytes.h"
 #include "tuner/import/hugging_face/safetensors.h"
 #include "tuner/import/load_context.h"
 #include "tuner/import/paddle/export.h"
 #include "tuner/import/paddle/paddle_context.h"
 #include "tuner/import/paddle/weight_file.h"
+#include "tuner/import/torch/import_archive.h"
 #include "tuner/parallel/strategy.h"
 #include "tuner/trial/loaded_trial.h"
 
@@ -209,6 +212,78 @@ void OpAttributes(std::string_view input) {
   if (const Differentiated gradient(Known().ops, forward); gradient.exists()) RunOnce(gradient);
 }
 
+void Archive(std::string_view input) {
+  AsFile(input, [](const fs::path& path) {
+    for (const auto& [name, tensor] : ImportArchive(path, {}, Known().ops).weights) tensor.make();
+  });
+}
+
+// A graph for each node of the recorded archive of all ops, with its arguments as the inputs.
+std::vector<SortedJson> GraphsOfOneNode() {
+  const SortedJson all = SortedJson::parse(
+      ReadZip(fs::path(SHAKEDOWN_TEST_DATA) / "archives/ops.pt2").at("ops/models/model.json"));
+  const SortedJson& graph = all["graph_module"]["graph"];
+  std::map<std::string, SortedJson> by_signature;
+  for (const SortedJson& node : graph["nodes"]) {
+    const std::string target = node["target"];
+    if (!target.starts_with("torch.ops.aten.") || node["outputs"].empty() ||
+        !node["outputs"][0].contains("as_tensor"))
+      continue;
+    const auto [entry, is_new] =
+        by_signature.try_emplace(fmt::format("{} {}", target, node["inputs"].size()));
+    if (!is_new) continue;
+    SortedJson& module = entry->second;
+    module["graph"] = {{"inputs", SortedJson::array()},
+                       {"outputs", SortedJson::array()},
+                       {"nodes", SortedJson::array({node})}};
+    module["signature"]["output_specs"][0]["user_output"]["arg"] = node["outputs"][0];
+    const SortedJson leaves = node.flatten();
+    for (const auto& [place, name] : leaves.items()) {
+      if (place.find("tensor") == std::string::npos || !name.is_string() ||
+          !graph["tensor_values"].contains(name))
+        continue;
+      module["graph"]["tensor_values"][name] = graph["tensor_values"][name];
+      if (place.starts_with("/inputs"))
+        module["signature"]["input_specs"]
+            .emplace_back()["user_input"]["arg"]["as_tensor"]["name"] = name;
+    }
+  }
+  std::vector<SortedJson> modules;
+  modules.reserve(by_signature.size());
+  for (auto& entry : by_signature) modules.push_back(std::move(entry.second));
+  return modules;
+}
+
+// Changes the numbers in such a graph: arguments, sizes, strides and data types.
+void AtenArguments(std::string_view input) {
+  static const std::vector<SortedJson> modules = GraphsOfOneNode();
+  Choices choices(input);
+  SortedJson module = modules[choices.Below(modules.size())];
+  const SortedJson leaves = module.flatten();
+  Strings numbers;
+  for (const auto& [place, value] : leaves.items()) {
+    if ((value.is_number() || value.is_boolean()) && !place.ends_with("/kind"))
+      numbers.push_back(place);
+  }
+  while (!choices.empty()) {
+    SortedJson& number = module[SortedJson::json_pointer(numbers[choices.Below(numbers.size())])];
+    number = number.is_boolean()        ? SortedJson(number == false)
+             : number.is_number_float() ? SortedJson(choices.Real())
+                                        : SortedJson(choices.Integer());
+  }
+  const SortedJson model = {{"graph_module", module},
+                            {"range_constraints", SortedJson::object()},
+                            {"schema_version", {{"major", 8}}}};
+  if (std::getenv("SHAKEDOWN_FUZZ_SHOW") != nullptr) fmt::print(stderr, "{}\n", model.dump());
+  AsFile("", [&](const fs::path& path) {
+    WriteZip(path, {{"a/byteorder", "little"},
+                    {"a/models/model.json", model.dump()},
+                    {"a/data/weights/model_weights_config.json", R"({"config": {}})"},
+                    {"a/data/constants/model_constants_config.json", R"({"config": {}})"}});
+    ImportArchive(path, {}, Known().ops);
+  });
+}
+
 std::string ContextOf(const Program& program, bool as_ir) {
   TrialContext context{.main_program = as_ir ? Serialize(program) : Serialize(Export(program)),
                        .program_format = as_ir ? ProgramFormat::kIr : ProgramFormat::kProgramDesc};
@@ -223,6 +298,8 @@ std::string Sample(const char* name) { return ReadFile(fs::path(SHAKEDOWN_TEST_D
 
 const std::map<std::string, FuzzTarget, std::less<>>& FuzzTargets() {
   static const std::map<std::string, FuzzTarget, std::less<>> targets = {
+      {"archive", Archive},
+      {"aten", AtenArguments},
       {"attributes", OpAttributes},
       {"context", Context},
       {"npy", Npy},
@@ -260,7 +337,15 @@ Strings SeedsOf(std::string_view target) {
     return {static_cast<char>(header.size()) + std::string(7, '\0') + header + "12345678"};
   }
 
+  if (target == "archive")
+    return {Sample("archives/batch_norm.pt2"), Sample("archives/no_loss.pt2")};
+
   Strings seeds;
+  if (target == "aten") {
+    for (int i = 0; i < 400; ++i)
+      seeds.push_back({static_cast<char>(i), static_cast<char>(i / 256)});
+    return seeds;
+  }
   if (target == "context")
     seeds = {Sample("v2/trial/profile_ctx.1"), Sample("v2/pipeline/profile_ctx.0")};
   if (target == "text") {

@@ -14,6 +14,14 @@ constexpr const char* kStrategyKeys =
     "(none|optimizer|all), micro_batch, recompute (none|full|N), precision (fp32|bf16|fp16), "
     "reduce_dtype (fp32|bf16)";
 
+template <typename Number>
+auto SetBelowOne(Number& number) {
+  return [&number](const std::string& text) {
+    number = NonNegativeNumber(text);
+    Require(number < 1, "it must be less than 1");
+  };
+}
+
 void AddRecipeFlags(Flags& flags, Recipe& recipe) {
   flags.Section(ModelRequest::kRecipeSection);
   flags.Add("optimizer", "NAME", "adamw (default), adam, momentum or sgd",
@@ -28,8 +36,66 @@ void AddRecipeFlags(Flags& flags, Recipe& recipe) {
             SetNonNegative(recipe.clip_norm));
   flags.Add("lr_warmup_steps", "N", "Raise the learning rate linearly over these steps",
             SetWhole(recipe.lr_warmup_steps, 0));
-  flags.Add("lr_decay_steps", "N", "Then lower it linearly, to zero at this step",
+  flags.Add("lr_decay_steps", "N", "Then lower it, to its minimum at this step",
             SetWhole(recipe.lr_decay_steps, 0));
+  flags.Add("lr_schedule", "linear|cosine", "How it is lowered (default linear)",
+            [&](const std::string& text) {
+              recipe.lr_schedule = OneOf(text, {"linear", "cosine"});
+            });
+  flags.Add("min_learning_rate", "X", "Default 0", SetNonNegative(recipe.min_learning_rate));
+  flags.Add("adam_beta1", "X", "Default 0.9", SetBelowOne(recipe.adam_beta1));
+  flags.Add("adam_beta2", "X", "Default 0.999", SetBelowOne(recipe.adam_beta2));
+  flags.Add("adam_epsilon", "X", "Default 1e-8", [&](const std::string& text) {
+    recipe.adam_epsilon = NonNegativeNumber(text);
+    Require(static_cast<float>(recipe.adam_epsilon) > 0, "it must be positive in fp32");
+  });
+}
+
+void AddAdaptationFlags(Flags& flags, ModelSource& source) {
+  constexpr int64_t kMostRank = 1 << 16;
+  const auto add_names = [](Strings& names) {
+    return [&names](const std::string& text) {
+      Strings given = Split(text, ',');
+      std::erase(given, "");
+      Require(!given.empty(), "its value is empty");
+      names.insert(names.end(), given.begin(), given.end());
+    };
+  };
+  flags.Add("lora_rank", "N", "Train low-rank adapters of this rank, and freeze the model",
+            SetWhole(source.lora.rank, 1, kMostRank));
+  flags.Add(
+      "lora_targets", "A,B",
+      "The linear layers that get them, such as q_proj,v_proj (default: all but the output head)",
+      add_names(source.lora.targets));
+  flags.Add("lora_alpha", "X", "An adapter's result is scaled by X / rank (default: the rank)",
+            SetNonNegative(source.lora.alpha));
+  flags.Add("lora_dropout", "P", "On an adapter's input (default 0)",
+            SetBelowOne(source.lora.dropout));
+  flags.Add(
+      "freeze", "PATTERN",
+      "Parameters that do not train, such as embed_tokens or 'layers.[0-3].*'. May be repeated",
+      add_names(source.frozen));
+}
+
+void AddTokenFlags(Flags& flags, ModelSource& source) {
+  flags.AddList("data", "FILE...",
+                "Token files, read as one stream: flat, llm.c's, Megatron's .bin or .npy. For mlp "
+                "and ffn, .npy files of inputs",
+                [&](const std::string& text) { source.data.emplace_back(text); });
+  flags.Add("token_type", "uint16|uint32|int64",
+            "Of token files with no header (default: uint16 if the vocabulary fits, else uint32)",
+            [&](const std::string& text) {
+              OneOf(text, {"uint16", "uint32", "int64"});
+              source.token_type = text == "uint16"   ? SourceKind::kTokens16
+                                  : text == "uint32" ? SourceKind::kTokens32
+                                                     : SourceKind::kTokens64;
+            });
+  flags.Add("document_separator", "ID",
+            "The token that ends each document; attention does not cross it",
+            SetWhole(source.spec.document_separator, 0));
+  flags.AddSwitch("shuffle",
+                  "Take the samples in a new order on each pass, which follows from --seed",
+                  source.shuffles);
 }
 
 void RefuseIdleFlags(const Flags& flags, const ModelRequest& request) {
@@ -43,6 +109,19 @@ void RefuseIdleFlags(const Flags& flags, const ModelRequest& request) {
     refuse("vocab_size", model + " reads no tokens");
   }
   if (request.source.data.empty()) refuse("token_type", "it describes --data, which is not given");
+  const ModelSource& source = request.source;
+  if (source.data.empty() && request.options.feeds.empty())
+    refuse("shuffle", "no file gives any data");
+  for (const char* flag : {"lora_targets", "lora_alpha", "lora_dropout"}) {
+    if (source.lora.rank == 0) refuse(flag, "--lora_rank is not given");
+  }
+  for (const char* flag : {"lr_schedule", "min_learning_rate"}) {
+    if (source.recipe.lr_decay_steps == 0) refuse(flag, "--lr_decay_steps is not given");
+  }
+  for (const char* flag : {"adam_beta1", "adam_beta2", "adam_epsilon"}) {
+    if (!source.recipe.optimizer.starts_with("adam"))
+      refuse(flag, "the optimizer is " + source.recipe.optimizer);
+  }
   if (!IsModelPath(model)) refuse("random_weights", model + " has no published weights");
   // The command's own --precision or --preset may ask for fp16 too.
   const bool may_be_fp16 =
@@ -67,6 +146,15 @@ void ModelRequest::AddDataFlags(Flags& flags) {
               Require(options.feeds.insert(NameAndValue(text)).second, "{} is given twice",
                       NameAndValue(text).first);
             });
+  flags.Add("shape", "VAR=1,3,48,192",
+            "The shape of a dynamic input, of a .pt2 archive or of Paddle's files. May be repeated",
+            [&](const std::string& text) {
+              const auto [name, sizes] = NameAndValue(text);
+              Shape shape;
+              for (const std::string& size : Split(sizes, ','))
+                shape.push_back(WholeNumber(size, 1));
+              Require(source.spec.shapes.emplace(name, shape).second, "{} is given twice", name);
+            });
   flags.Add("samples", "N", "Start synthetic data over after this many samples (default never)",
             SetWhole(options.synthetic_samples, 1));
   flags.Add("seed", "N", "For weights, synthetic data and dropout (default 0)",
@@ -78,7 +166,8 @@ void ModelRequest::AddModelFlags(Flags& flags, const std::string& strategy_help)
   flags.Section(kModelSection);
   flags.Add("model,m", "NAME|PATH",
             Join(BuiltInModels()) +
-                ", a Hugging Face config.json or its folder, or a saved one-rank trial",
+                ", a Hugging Face config.json or its folder, a .pt2 from torch.export, or a saved "
+                "one-rank trial",
             [&](const std::string& text) {
               spec.name = IsModelPath(text) ? text : OneOf(text, BuiltInModels());
             });
@@ -106,24 +195,16 @@ void ModelRequest::AddModelFlags(Flags& flags, const std::string& strategy_help)
             SetWhole(spec.seq_len, 1));
   flags.Add("vocab_size", "N", "Default: gpt2 50257, bert 30522, albert 30000, llama 32000",
             SetWhole(spec.vocab_size, 1));
-  flags.Add("dropout", "P", "Default 0, or the rates in config.json", [&](const std::string& text) {
-    spec.dropout = NonNegativeNumber(text);
-    Require(*spec.dropout < 1, "it must be less than 1");
-  });
+  flags.Add("dropout", "P", "Default 0, or the rates in config.json", SetBelowOne(spec.dropout));
   flags.AddSwitch("random_weights", "Train a Hugging Face model from scratch, without its weights",
                   spec.random_weights);
-  flags.AddList("data", "FILE...",
-                "Token files, read as one stream: flat, llm.c's, Megatron's .bin or .npy. For mlp "
-                "and ffn, .npy files of inputs",
-                [this](const std::string& text) { source.data.emplace_back(text); });
-  flags.Add("token_type", "uint16|uint32|int64",
-            "Of token files with no header (default: uint16 if the vocabulary fits, else uint32)",
+  flags.Add("head", "classifier|masked_lm",
+            "Of bert (default: as config.json's architectures says, else classifier)",
             [&](const std::string& text) {
-              OneOf(text, {"uint16", "uint32", "int64"});
-              source.token_type = text == "uint16"   ? SourceKind::kTokens16
-                                  : text == "uint32" ? SourceKind::kTokens32
-                                                     : SourceKind::kTokens64;
+              spec.architecture.masked_lm = OneOf(text, {"classifier", "masked_lm"}) == "masked_lm";
             });
+  AddTokenFlags(flags, source);
+  AddAdaptationFlags(flags, source);
   AddRecipeFlags(flags, source.recipe);
 }
 

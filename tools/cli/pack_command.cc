@@ -58,14 +58,6 @@ void AddPaddleFlags(Flags& flags, PaddleSource& paddle) {
             SetText(paddle.startup));
   flags.Add("loss", "VAR", "The loss (default: the one that Paddle marked, if any)",
             SetText(paddle.loss));
-  flags.Add("shape", "VAR=1,3,48,192", "The shape of an input. May be repeated",
-            [&](const std::string& text) {
-              const auto [name, sizes] = NameAndValue(text);
-              Shape shape;
-              for (const std::string& size : Split(sizes, ','))
-                shape.push_back(WholeNumber(size, 1));
-              Require(paddle.shapes.emplace(name, shape).second, "{} is given twice", name);
-            });
 }
 
 TrialDraft Draft(const Flags& flags, PackRequest& request, const Strings& arguments,
@@ -85,6 +77,7 @@ TrialDraft Draft(const Flags& flags, PackRequest& request, const Strings& argume
   if (!from_model) {
     model.options.packed_with = "shakedown pack " + ShellCommand(arguments);
     request.paddle.batch_size = model.batch_size;
+    request.paddle.shapes = model.source.spec.shapes;
     return DraftFromPaddle(request.paddle, model.options, ops);
   }
   model.Settle(flags, "pack", arguments);

@@ -1,5 +1,6 @@
 #include <iostream>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <system_error>
 
@@ -34,6 +35,8 @@ struct TrainRequest {
   ModelRequest model;
   TrainingOptions options;
   int64_t epochs = 0;
+  std::vector<fs::path> validation_data;
+  std::map<std::string, fs::path> validation_feeds;
   bool no_save = false;
   bool allow_synthetic = false;
   bool json = false;
@@ -58,6 +61,17 @@ void AddFlags(Flags& flags, TrainRequest& request) {
   flags.AddSwitch("json", "Print one JSON document", request.json);
   flags.AddSwitch("yaml", "Print the same as YAML", request.yaml);
   request.model.AddDataFlags(flags);
+
+  flags.Section("Validation");
+  flags.AddList("validation_data", "FILE...", "As --data, for the validation loss",
+                [&](const std::string& text) { request.validation_data.emplace_back(text); });
+  flags.Add("validation_feed", "VAR=F.npy", "As --feed, for the validation loss",
+            [&](const std::string& text) {
+              Require(request.validation_feeds.insert(NameAndValue(text)).second,
+                      "{} is given twice", NameAndValue(text).first);
+            });
+  flags.Add("validate_every", "N", "Save and validate after every N steps (default: at the end)",
+            SetWhole(options.validate_every, 1));
 
   flags.Section("What to keep");
   flags.Add("out", "DIR",
@@ -102,6 +116,10 @@ void RecallCommand(const RecordedRun& run, TrainRequest& request) {
   resume.has_params = !request.model.options.params.empty();
   // A run at the default rate keeps that rate, even if the default has changed since.
   ModelSource& source = request.model.source;
+  // So does a BERT keep its head.
+  std::optional<bool>& masked_lm = source.spec.architecture.masked_lm;
+  if (!masked_lm && run.model.starts_with("bert:"))
+    masked_lm = run.model.find("masked LM") != std::string::npos;
   if (source.default_learning_rate && !flags.Given("learning_rate")) {
     source.default_learning_rate = false;
     source.recipe.learning_rate = run.learning_rate;
@@ -132,9 +150,12 @@ bool CheckInputs(const TrainRequest& request, const ModelPacker& packer) {
   const std::vector<FieldSpec>& fields = packer.common().context.dataset.fields;
   Strings synthetic;
   for (const FieldSpec& field : fields) {
-    if (field.source == SourceKind::kSynthetic) synthetic.push_back(field.name);
+    // A mask that hides nothing is no noise.
+    const bool is_constant = !IsFloat(field.type.dtype) && field.high == field.low + 1;
+    if (field.source == SourceKind::kSynthetic && !is_constant) synthetic.push_back(field.name);
   }
-  const bool has_data = synthetic.size() < fields.size();
+  const bool has_data =
+      std::ranges::any_of(fields, [](const FieldSpec& field) { return !field.Files().empty(); });
   if (request.allow_synthetic) return has_data || packer.has_given_weights();
   if (packer.has_given_weights() && !synthetic.empty()) {
     throw UsageError(fmt::format(
@@ -151,6 +172,29 @@ bool CheckInputs(const TrainRequest& request, const ModelPacker& packer) {
   if (has_data && !synthetic.empty())
     Note(fmt::format("no file gives {}, so it is synthetic (see --feed)", Join(synthetic)));
   return has_data || packer.has_given_weights();
+}
+
+// Each input that a file gives in training needs one for validation too.
+std::unique_ptr<ModelPacker> ValidationPacker(const TrainRequest& request) {
+  if (request.validation_data.empty() && request.validation_feeds.empty()) {
+    if (request.options.validate_every == 0) return nullptr;
+    throw UsageError("--validate_every needs --validation_data or --validation_feed");
+  }
+  if (request.no_save)
+    throw UsageError("validation reads a checkpoint, so it cannot go with --no_save");
+  ModelSource source = request.model.source;
+  PackOptions options = request.model.options;
+  if (source.data.empty() != request.validation_data.empty())
+    throw UsageError("give both --data and --validation_data, or neither");
+  if (!std::ranges::equal(std::views::keys(options.feeds),
+                          std::views::keys(request.validation_feeds)))
+    throw UsageError("--validation_feed must give the same inputs as --feed");
+  source.data = request.validation_data;
+  source.shuffles = false;
+  source.evaluates = true;
+  options.feeds = request.validation_feeds;
+  return Within("validation",
+                [&] { return std::make_unique<ModelPacker>(source, options, AllOps()); });
 }
 
 // In transformers and Megatron-LM a warm-up is the learning rate's.
@@ -249,6 +293,8 @@ int TrainCommand(const Strings& arguments) {
   for (const std::string& note : packer.notes()) Note(note);
   const bool is_real = CheckInputs(request, packer);
   CheckWarmup(flags, request, is_real);
+  const std::unique_ptr<ModelPacker> validation = ValidationPacker(request);
+  options.validation = validation.get();
   options.strategy =
       request.model.OneStrategy(request.model.devices ? 0 : Machine::UsualRanks(options.settings));
   if (resumed && resumed->strategy != ToString(options.strategy)) {
@@ -258,7 +304,7 @@ int TrainCommand(const Strings& arguments) {
   if (resumed && flags.Given("loss_scale")) CheckLossScale(*resumed, request);
   options.steps = StepsOf(request, packer);
   if (const int64_t end = request.model.source.recipe.lr_decay_steps;
-      end > 0 && end < options.steps)
+      end > 0 && end < options.steps && request.model.source.recipe.min_learning_rate == 0)
     Note(fmt::format("the learning rate is 0 from step {} on (--lr_decay_steps)", end));
 
   std::string command = request.model.options.packed_with;

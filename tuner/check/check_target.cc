@@ -5,6 +5,7 @@
 
 #include "base/strings.h"
 #include "tuner/check/paddle_model.h"
+#include "tuner/import/torch/import_archive.h"
 
 namespace shakedown {
 namespace {
@@ -26,6 +27,7 @@ fs::path Tidied(const fs::path& path) {
 struct Listing {
   std::vector<fs::path> folders;
   std::vector<fs::path> programs;
+  std::vector<fs::path> archives;
   bool has_context = false;
 
   explicit Listing(const fs::path& folder) {
@@ -39,12 +41,15 @@ struct Listing {
         folders.push_back(path);
       } else if (IsContextFile(path)) {
         has_context = true;
+      } else if (IsTorchArchive(path)) {
+        archives.push_back(path);
       } else if (IsPaddleProgram(path)) {
         programs.push_back(path);
       }
     }
     std::ranges::sort(folders);
     std::ranges::sort(programs);
+    std::ranges::sort(archives);
   }
 };
 
@@ -56,7 +61,9 @@ class TargetFinder {
       const fs::file_status status = fs::status(path, failure);
       if (failure) throw SystemError(failure.value(), "cannot open " + path.string());
       if (fs::is_directory(status)) {
-        if (!Descend(path)) Fail(ErrorType::kNotFound, "it holds no saved trial or Paddle program");
+        if (!Descend(path))
+          Fail(ErrorType::kNotFound,
+               "it holds no saved trial or Paddle program, and no .pt2 archive");
       } else if (IsContextFile(path)) {
         Add({.path = FolderOf(path), .is_trial = true});
       } else {
@@ -84,10 +91,11 @@ class TargetFinder {
     const auto [visit, is_first] = fruitful_.try_emplace(fs::canonical(folder), false);
     if (!is_first) return visit->second;
     const Listing listing(folder);
-    bool found = listing.has_context || !listing.programs.empty();
+    bool found = listing.has_context || !listing.programs.empty() || !listing.archives.empty();
     if (listing.has_context) Add({.path = folder, .is_trial = true});
     for (const fs::path& program : listing.programs)
       Add({.path = program, .alone = listing.programs.size() == 1});
+    for (const fs::path& archive : listing.archives) Add({.path = archive});
     for (const fs::path& inner : listing.folders) {
       try {
         found |= Descend(inner);

@@ -10,7 +10,8 @@ namespace shakedown {
 
 // One program that `check` looks at.
 struct CheckTarget {
-  // A saved trial's folder or a Paddle program's file, spelled from the path that led to it.
+  // A saved trial's folder, a Paddle program or a .pt2 archive, spelled from the path that led to
+  // it.
   fs::path path;
   bool is_trial = false;
   // No other program shares its folder, so the weights and data there are its own.

@@ -10,7 +10,9 @@
 #include "ops/gpu_search.h"
 #include "tuner/check/answers.h"
 #include "tuner/check/static_check.h"
+#include "tuner/check/torch_model.h"
 #include "tuner/format/run_flags.h"
+#include "tuner/import/torch/import_archive.h"
 #include "tuner/launch/replay.h"
 
 namespace shakedown {
@@ -65,7 +67,9 @@ class Examination {
 
   void Run(const CheckTarget& target) {
     PackedModel model;
-    if (!target.is_trial) model = PackPaddleModel(target, settings_.sizes, scratch_ / "trial");
+    if (!target.is_trial)
+      model = (IsTorchArchive(target.path) ? PackTorchModel : PackPaddleModel)(
+          target, settings_.sizes, scratch_ / "trial");
     outcome_.used_flags = model.used_flags;
     run_.follow_links |= !target.is_trial;
     trial_ = SavedTrial::Find(target.is_trial ? target.path : scratch_ / "trial");

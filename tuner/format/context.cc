@@ -166,6 +166,7 @@ std::string Serialize(const TrialContext& context) {
   for (const FieldSpec& field : context.dataset.fields) ToWire(field, *dataset.add_fields());
   dataset.set_batch_size(context.dataset.batch_size);
   dataset.set_synthetic_samples(context.dataset.synthetic_samples);
+  if (context.dataset.shuffles) dataset.set_shuffles(true);
   saved.set_result_file(context.result_file);
   saved.set_weights(context.weights);
   saved.set_seed(context.seed);
@@ -203,7 +204,8 @@ TrialContext ParseOurContext(std::string_view bytes) {
                        .device = saved.environment().device(),
                        .loss_variable = saved.loss_variable(),
                        .dataset = {.batch_size = saved.dataset().batch_size(),
-                                   .synthetic_samples = saved.dataset().synthetic_samples()},
+                                   .synthetic_samples = saved.dataset().synthetic_samples(),
+                                   .shuffles = saved.dataset().shuffles()},
                        .weights = saved.weights(),
                        .seed = saved.seed(),
                        .model = saved.model(),

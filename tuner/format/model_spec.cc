@@ -5,10 +5,12 @@
 
 namespace shakedown {
 
+bool IsDecoderType(const std::string& name) { return std::ranges::count(kDecoderTypes, name) > 0; }
+
 bool IsModelPath(const std::string& name) {
   if (std::ranges::count(BuiltInModels(), name) > 0) return false;
   std::error_code unreadable;
-  return name.find('/') != std::string::npos || name.ends_with(".json") ||
+  return name.find('/') != std::string::npos || name.ends_with(".json") || name.ends_with(".pt2") ||
          fs::exists(name, unreadable);
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 // In the order of kBuiltInModels.
 constexpr std::array kBuilders = {BuildMlp,  BuildFfn,    BuildGpt2,
-                                  BuildBert, BuildAlbert, BuildLlama};
+                                  BuildBert, BuildAlbert, BuildDecoder};
 static_assert(kBuilders.size() == kBuiltInModels.size());
 
 }  // namespace
@@ -19,10 +19,15 @@ static_assert(kBuilders.size() == kBuiltInModels.size());
 ForwardPass BuildForwardPass(ModelBuilder& model, const ModelSpec& given) {
   constexpr int64_t kMaxLayers = 10'000;
   const ModelSpec spec = WithConfig(given);
-  const auto* entry = std::ranges::find(kBuiltInModels, spec.name);
+  const auto* entry =
+      std::ranges::find(kBuiltInModels, IsDecoderType(spec.name) ? "llama" : spec.name);
   Require(entry != kBuiltInModels.end(), "there is no built-in model '{}'; there are {}", spec.name,
           Join(BuiltInModels()));
   Require(spec.layers.value_or(1) <= kMaxLayers, "--layers is past the limit of {}", kMaxLayers);
+  Require(!spec.document_separator || spec.name == "gpt2" || IsDecoderType(spec.name),
+          "--document_separator is for causal language models, not {}", spec.name);
+  Require(!spec.architecture.masked_lm || spec.name == "bert", "--head is for bert, not {}",
+          spec.name);
   const Architecture& rates = spec.architecture;
   const double dropout =
       spec.dropout.value_or(std::max({rates.embedding_dropout, rates.attention_dropout,

@@ -9,6 +9,6 @@ ForwardPass BuildFfn(ModelBuilder& model, const ModelSpec& spec);
 ForwardPass BuildGpt2(ModelBuilder& model, const ModelSpec& spec);
 ForwardPass BuildBert(ModelBuilder& model, const ModelSpec& spec);
 ForwardPass BuildAlbert(ModelBuilder& model, const ModelSpec& spec);
-ForwardPass BuildLlama(ModelBuilder& model, const ModelSpec& spec);
+ForwardPass BuildDecoder(ModelBuilder& model, const ModelSpec& spec);
 
 }  // namespace shakedown

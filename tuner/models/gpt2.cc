@@ -20,15 +20,16 @@ ValueId IntoResidual(ModelBuilder& model, const TransformerSizes& sizes, const s
 
 // Queries, keys and values have a projection each, so that each can be sharded by heads.
 ValueId Attention(ModelBuilder& model, const TransformerSizes& sizes, const std::string& name,
-                  ValueId x) {
+                  ValueId x, const Visibility& visibility) {
   const InModule scope(model, name);
   const auto project = [&](const char* part) {
     return SplitHeads(model, sizes, model.Linear(name + part, x, sizes.width, sizes.deviation));
   };
   const ValueId queries = project(".q");
   const ValueId keys = project(".k");
-  return IntoResidual(model, sizes, name,
-                      Attend(model, sizes, queries, keys, project(".v"), /*causal=*/true));
+  return IntoResidual(
+      model, sizes, name,
+      Attend(model, sizes, queries, keys, project(".v"), visibility, {{"causal", true}}));
 }
 
 ValueId FeedForward(ModelBuilder& model, const TransformerSizes& sizes, const std::string& name,
@@ -50,7 +51,12 @@ ForwardPass BuildGpt2(ModelBuilder& model, const ModelSpec& spec) {
       model.NormalParameter("wte", {sizes.vocabulary, sizes.width}, sizes.deviation);
   const ValueId positions =
       model.NormalParameter("wpe", {sizes.length, sizes.width}, sizes.deviation);
-  ValueId x = model.Add(EmbedTokens(model, sizes, words, ids), positions);
+  const Visibility visibility = VisibilityOf(model, sizes, spec, ids, /*needs_positions=*/true);
+  ValueId x = EmbedTokens(model, sizes, words, ids);
+  x = model.Add(
+      x, visibility.positions == kNoValue
+             ? positions
+             : main.Emit("lookup_table_v2", {{"Ids", visibility.positions}, {"W", positions}}));
   x = model.Dropout(x, sizes.embedding_dropout);
   const auto normed = [&](const std::string& name) {
     return model.LayerNorm(name, x, sizes.norm_epsilon);
@@ -58,7 +64,7 @@ ForwardPass BuildGpt2(ModelBuilder& model, const ModelSpec& spec) {
   for (int64_t layer = 0; layer < sizes.layers; ++layer) {
     const std::string name = fmt::format("h.{}", layer);
     const InModule scope(model, name);
-    x = model.Add(x, Attention(model, sizes, name + ".attn", normed(name + ".ln_1")));
+    x = model.Add(x, Attention(model, sizes, name + ".attn", normed(name + ".ln_1"), visibility));
     x = model.Add(x, FeedForward(model, sizes, name + ".mlp", normed(name + ".ln_2")));
     main.Name(x, name + ".out");
   }

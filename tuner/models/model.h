@@ -26,10 +26,16 @@ struct Recipe {
   // 0 for no clipping.
   double clip_norm = 0;
   int64_t lr_warmup_steps = 0;
-  // The step by which the rate has fallen to zero; 0 for no decay.
+  // The step by which the rate has fallen to its minimum; 0 for no decay.
   int64_t lr_decay_steps = 0;
   // What fp16 starts from.
   double loss_scale = 4096;
+  double adam_beta1 = 0.9;
+  double adam_beta2 = 0.999;
+  double adam_epsilon = 1e-8;
+  // How the rate decays: "linear" or "cosine".
+  std::string lr_schedule = "linear";
+  double min_learning_rate = 0;
 };
 
 struct Model {
@@ -45,6 +51,8 @@ struct Model {
   // The name and the sizes, for people.
   std::string description;
   bool synthetic_weights = false;
+  // Otherwise a step is only the forward pass.
+  bool trains = true;
 };
 
 constexpr const char* kLossVariable = "loss";

@@ -25,6 +25,9 @@ class ModelBuilder {
   ValueId LayerNorm(const std::string& name, ValueId x, double epsilon);
   ValueId Dropout(ValueId x, double chance);
   ValueId Add(ValueId x, ValueId y) { return main_.Emit("elementwise_add", {{"X", x}, {"Y", y}}); }
+  ValueId Scale(ValueId x, double factor) {
+    return main_.Emit("scale", {{"X", x}}, {{"scale", static_cast<float>(factor)}});
+  }
   ValueId Reshape(ValueId x, const Shape& shape) {
     return main_.Emit("reshape2", {{"X", x}}, {{"shape", shape}});
   }

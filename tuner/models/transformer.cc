@@ -1,5 +1,9 @@
 #include "tuner/models/transformer.h"
 
+#include <algorithm>
+
+#include "ops/common/broadcast.h"
+
 namespace shakedown {
 namespace {
 
@@ -79,11 +83,62 @@ ValueId SplitHeads(ModelBuilder& model, const TransformerSizes& sizes, ValueId x
   return model.Reshape(x, {0, 0, heads, sizes.head_width});
 }
 
+ValueId OptionalInput(ModelBuilder& model, const TransformerSizes& sizes, const ModelSpec& spec,
+                      const std::string& name, int64_t limit) {
+  if (std::ranges::count(spec.fed_inputs, name) == 0) return kNoValue;
+  return model.Input({.name = name,
+                      .type = {DType::kInt64, {sizes.batch, sizes.length}},
+                      .stream = 2,
+                      .high = static_cast<double>(limit)});
+}
+
+Visibility VisibilityOf(ModelBuilder& model, const TransformerSizes& sizes, const ModelSpec& spec,
+                        ValueId ids, bool needs_positions) {
+  Builder& main = model.main();
+  const auto filled = [&](int64_t value) {
+    return main.Emit("fill_any_like", {{"X", ids}}, {{"value", static_cast<double>(value)}});
+  };
+  const auto apply = [&](const char* op, ValueId x, ValueId y) {
+    return main.Emit(op, {{"X", x}, {"Y", y}});
+  };
+  const auto sums = [&](ValueId x, bool exclusive) {
+    return main.Emit("cumsum", {{"X", x}}, {{"exclusive", exclusive}});
+  };
+  Visibility visibility;
+  ValueId& end = visibility.end_query;
+  if (const std::optional<int64_t> separator = spec.document_separator) {
+    Require(*separator < sizes.vocabulary,
+            "--document_separator {} is outside the vocabulary of {}", *separator,
+            sizes.vocabulary);
+    const ValueId documents =
+        sums(CastTo(main, apply("equal", ids, filled(*separator)), DType::kInt64), true);
+    const ValueId lengths = main.Emit(
+        "put_along_axis", {{"Input", filled(0)}, {"Index", documents}, {"Value", filled(1)}},
+        {{"Axis", 1}, {"Reduce", "add"}});
+    const auto of_own_document = [&](ValueId list) {
+      return main.Emit("take_along_axis", {{"Input", list}, {"Index", documents}}, {{"Axis", 1}});
+    };
+    end = of_own_document(sums(lengths, false));
+    if (needs_positions) {
+      visibility.positions =
+          apply("elementwise_sub", sums(filled(1), true), of_own_document(sums(lengths, true)));
+    }
+  }
+  if (const ValueId mask = OptionalInput(model, sizes, spec, "attention_mask", 2);
+      mask != kNoValue) {
+    const ValueId counts = CastTo(main, CastTo(main, mask, DType::kBool), DType::kInt64);
+    end = apply("elementwise_mul", counts, end == kNoValue ? filled(sizes.length) : end);
+  }
+  if (end != kNoValue) end = CastTo(main, end, DType::kInt32);
+  return visibility;
+}
+
 ValueId Attend(ModelBuilder& model, const TransformerSizes& sizes, ValueId queries, ValueId keys,
-               ValueId values, bool causal) {
-  const ValueId heads = model.main().Emit(
-      "scaled_dot_product_attention", {{"Q", queries}, {"K", keys}, {"V", values}},
-      {{"causal", causal}, {"dropout_prob", static_cast<float>(sizes.attention_dropout)}});
+               ValueId values, const Visibility& visibility, Attributes attributes) {
+  Arguments inputs = {{"Q", queries}, {"K", keys}, {"V", values}};
+  if (visibility.end_query != kNoValue) inputs.emplace_back("EndQuery", visibility.end_query);
+  attributes["dropout_prob"] = static_cast<float>(sizes.attention_dropout);
+  const ValueId heads = model.main().Emit("scaled_dot_product_attention", inputs, attributes);
   return model.Reshape(heads, {0, 0, sizes.heads * sizes.head_width});
 }
 
@@ -116,12 +171,15 @@ ValueId MeanCrossEntropy(ModelBuilder& model, ValueId logits, ValueId labels) {
 }
 
 ValueId NextTokenLoss(ModelBuilder& model, const TransformerSizes& sizes, ValueId x,
-                      ValueId tied_words, ValueId labels) {
+                      ValueId tied_words, ValueId labels, double softcap) {
   const InModule scope(model, "lm_head");
-  const ValueId logits =
+  ValueId logits =
       tied_words == kNoValue
           ? model.Project("lm_head", x, sizes.vocabulary, sizes.deviation)
           : model.main().Emit("matmul_v2", {{"X", x}, {"Y", tied_words}}, {{"trans_y", true}});
+  if (softcap > 0)
+    logits =
+        model.Scale(model.main().Emit("tanh", {{"X", model.Scale(logits, 1 / softcap)}}), softcap);
   return MeanCrossEntropy(model, logits, model.Reshape(labels, {0, 0, 1}));
 }
 

@@ -53,9 +53,25 @@ ValueId ActivateAsGate(ModelBuilder& model, Activation activation, ValueId gate,
 // [batch, length, heads * head width] as [batch, length, heads, head width].
 ValueId SplitHeads(ModelBuilder& model, const TransformerSizes& sizes, ValueId x);
 
+// [batch, length] integers below `limit`, if the spec has data for them; else kNoValue.
+ValueId OptionalInput(ModelBuilder& model, const TransformerSizes& sizes, const ModelSpec& spec,
+                      const std::string& name, int64_t limit);
+
+// What padding and the ends of documents hide. Each is [batch, length], or kNoValue if it would
+// hide nothing.
+struct Visibility {
+  // For each key, the first query that does not see it.
+  ValueId end_query = kNoValue;
+  // For each token, its position in its document.
+  ValueId positions = kNoValue;
+};
+// Adds the input attention_mask, if the spec has data for it.
+Visibility VisibilityOf(ModelBuilder& model, const TransformerSizes& sizes, const ModelSpec& spec,
+                        ValueId ids, bool needs_positions = false);
+
 // Attention over split heads, which it joins again.
 ValueId Attend(ModelBuilder& model, const TransformerSizes& sizes, ValueId queries, ValueId keys,
-               ValueId values, bool causal);
+               ValueId values, const Visibility& visibility, Attributes attributes);
 
 // Labels have the shape of the logits, with a last dimension of 1.
 ValueId MeanCrossEntropy(ModelBuilder& model, ValueId logits, ValueId labels);
@@ -63,6 +79,6 @@ ValueId MeanCrossEntropy(ModelBuilder& model, ValueId logits, ValueId labels);
 // A language model's output layer and loss. The layer is `tied_words` transposed, or where that is
 // kNoValue the parameter "lm_head.weight".
 ValueId NextTokenLoss(ModelBuilder& model, const TransformerSizes& sizes, ValueId x,
-                      ValueId tied_words, ValueId labels);
+                      ValueId tied_words, ValueId labels, double softcap = 0);
 
 }  // namespace shakedown

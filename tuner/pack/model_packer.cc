@@ -4,11 +4,15 @@
 #include <set>
 
 #include "base/strings.h"
+#include "graph/half_float.h"
 #include "tuner/format/loss_scaling.h"
 #include "tuner/import/hugging_face/checkpoint.h"
 #include "tuner/import/hugging_face/config.h"
+#include "tuner/import/hugging_face/weight_names.h"
 #include "tuner/import/load_context.h"
 #include "tuner/launch/saved_trial.h"
+#include "tuner/models/adaptation.h"
+#include "tuner/pack/archive_model.h"
 #include "tuner/pack/data_files.h"
 #include "tuner/pack/options.h"
 #include "tuner/pack/published_weights.h"
@@ -21,6 +25,12 @@
 namespace shakedown {
 namespace {
 
+HostTensor TensorOf(const WeightRecord& record) {
+  HostTensor tensor(record.type);
+  std::ranges::copy(record.data, tensor.bytes.begin());
+  return tensor;
+}
+
 // As a file for each variable, since a stage has only some of them.
 void AddWeights(const fs::path& path, const std::vector<DeclaredVariable>& variables,
                 TrialDraft& draft) {
@@ -28,16 +38,18 @@ void AddWeights(const fs::path& path, const std::vector<DeclaredVariable>& varia
   draft.context.weights = "weights";
   for (const auto& entry : weights->by_name()) {
     draft.made_files["weights/" + entry.first] = [weights, record = entry.second] {
-      HostTensor tensor(record.type);
-      std::ranges::copy(record.data, tensor.bytes.begin());
-      return SerializeWeight(tensor);
+      return SerializeWeight(TensorOf(record));
     };
   }
 }
 
-bool IsSavedTrial(const fs::path& path) {
-  return IsModelPath(path) &&
-         (CountContexts(path) > 0 || path.filename().string().starts_with("profile_ctx."));
+ModelPacker::Kind KindOf(const fs::path& path) {
+  using Kind = ModelPacker::Kind;
+  if (!IsModelPath(path)) return Kind::kBuiltIn;
+  if (IsTorchArchive(path)) return Kind::kArchive;
+  const bool is_trial =
+      CountContexts(path) > 0 || path.filename().string().starts_with("profile_ctx.");
+  return is_trial ? Kind::kSavedTrial : Kind::kConfiguration;
 }
 
 // The draft gets the trial's data, weights and seed.
@@ -71,21 +83,6 @@ Model AdoptTrial(const ModelSource& source, const PackOptions& options, const Op
   draft.context.seed = saved.seed;
   draft.context.dataset.synthetic_samples = saved.dataset.synthetic_samples;
   return model;
-}
-
-// Parameters that `--params` leaves out keep the model's own weights, the published ones too.
-void AddModelWeights(const ModelSource& source, const fs::path& params, const Program& forward,
-                     TrialDraft& draft) {
-  std::map<std::string, int64_t> variables;
-  for (const State& state : forward.state)
-    variables[state.name] = forward.type(state.last()).elements();
-  const Strings absent = VariablesNotIn(params, variables);
-  if (!params.empty() && absent.empty()) return;
-  const bool skips = source.only_planned && !HasReadableWeights(source.spec);
-  if (!IsSavedTrial(source.spec.name) && !skips) AddPublishedWeights(source.spec, forward, draft);
-  if (absent.empty()) return;
-  draft.notes.push_back(NoteOnAbsentParameters(
-      params, absent, draft.context.weights.empty() ? "random values" : "the model's own weights"));
 }
 
 // What the ranks of one pipeline rank's mesh share.
@@ -131,20 +128,16 @@ std::function<void(TrialContext&)> Completion(const ParallelProgram& parallel) {
 }  // namespace
 
 ModelPacker::ModelPacker(ModelSource source, PackOptions options, const OpRegistry& registry)
-    : source_(std::move(source)), options_(std::move(options)), ops_(WithInterimOps(registry)) {
-  if (IsSavedTrial(source_.spec.name)) {
-    model_ = AdoptTrial(source_, options_, ops_, common_);
-  } else {
-    if (StoresUntiedHead(source_.spec)) {
-      source_.spec.architecture.tied_head = false;
-      common_.notes.emplace_back(
-          "the configuration ties lm_head.weight to the word embeddings, but the checkpoint holds "
-          "different values for the two; as in transformers, they are not tied");
-    }
-    model_ = BuildModel(source_.spec, ops_);
-  }
+    : kind_(KindOf(source.spec.name)),
+      source_(std::move(source)),
+      options_(std::move(options)),
+      ops_(WithInterimOps(registry)) {
+  LoadModel();
+  const Program base = model_.forward;
+  Adapt();
 
   TrialContext& context = common_.context;
+  context.dataset.shuffles = source_.shuffles;
   context.loss_variable = model_.forward.name(model_.forward.outputs.back());
   context.dataset.fields = model_.fields;
   context.dataset.batch_size = model_.batch_size;
@@ -159,9 +152,102 @@ ModelPacker::ModelPacker(ModelSource source, PackOptions options, const OpRegist
   }
   ApplyOptions(options_, common_);
   AlignDataFiles(common_);
-  AddModelWeights(source_, options_.params, model_.forward, common_);
+  const std::map<std::string, DType> stored_types = AddOwnWeights(base);
+  if (options_.params.empty()) KeepFrozenAsStored(stored_types);
+  if (source_.evaluates) SetEvaluationMode(model_);
   if (source_.default_learning_rate && has_given_weights() && !model_.update)
     source_.recipe.learning_rate = Recipe::kFineTuningRate;
+}
+
+void ModelPacker::LoadModel() {
+  ModelSpec& spec = source_.spec;
+  Require(spec.shapes.empty() || kind_ == Kind::kArchive,
+          "--shape is for a .pt2 archive or Paddle's files");
+  if (kind_ == Kind::kArchive || kind_ == Kind::kSavedTrial) {
+    Require(!spec.document_separator && !spec.architecture.masked_lm,
+            "--document_separator and --head cannot change a model that is exported or saved");
+    model_ = kind_ == Kind::kArchive ? ModelOfArchive(source_, options_, ops_, archive_)
+                                     : AdoptTrial(source_, options_, ops_, common_);
+    return;
+  }
+  for (const auto& [name, file] : options_.feeds) spec.fed_inputs.push_back(name);
+  if (StoresUntiedHead(spec)) {
+    spec.architecture.tied_head = false;
+    common_.notes.emplace_back(
+        "the configuration ties lm_head.weight to the word embeddings, but the checkpoint holds "
+        "different values for the two; as in transformers, they are not tied");
+  }
+  model_ = BuildModel(spec, ops_);
+}
+
+// Parameters that `--params` leaves out keep the model's own weights, the published ones too.
+std::map<std::string, DType> ModelPacker::AddOwnWeights(const Program& base) {
+  std::map<std::string, int64_t> variables;
+  for (const State& state : model_.forward.state)
+    variables[state.name] = model_.forward.type(state.last()).elements();
+  const Strings absent = VariablesNotIn(options_.params, variables);
+  std::map<std::string, DType> stored_types;
+  if (!options_.params.empty() && absent.empty()) return stored_types;
+  const ModelSpec& spec = source_.spec;
+  if (kind_ == Kind::kArchive) {
+    AddArchiveWeights(spec, archive_, common_);
+    for (const auto& [name, entry] : archive_.state_dict) stored_types[name] = entry.stored_type;
+  } else if (kind_ == Kind::kConfiguration) {
+    if (!source_.only_planned || HasReadableWeights(spec))
+      stored_types = AddPublishedWeights(spec, base, common_);
+    const DType published = WithConfig(spec).architecture.stored_type;
+    for (const State& state : base.state) stored_types.try_emplace(state.name, published);
+  }
+  if (!absent.empty()) {
+    common_.notes.push_back(NoteOnAbsentParameters(
+        options_.params, absent,
+        common_.context.weights.empty() ? "random values" : "the model's own weights"));
+  }
+  return stored_types;
+}
+
+Strings ModelPacker::HeadsBesideAdapters() const {
+  Strings heads;
+  for (const State& state : model_.forward.state) {
+    const bool is_ours = kind_ == Kind::kBuiltIn || kind_ == Kind::kConfiguration;
+    if (is_ours && (state.name.starts_with("classifier.") || state.name.starts_with("pooler.")))
+      heads.push_back(state.name);
+  }
+  return heads;
+}
+
+void ModelPacker::Adapt() {
+  if (source_.lora.rank == 0 && source_.frozen.empty()) return;
+  const bool is_published = kind_ == Kind::kConfiguration;
+  const ModelSpec sized = is_published ? WithConfig(source_.spec) : ModelSpec();
+  const PlaceOf place_of = [&](const std::string& parameter, const Shape& shape) {
+    const Origin origin = is_published ? OriginOf(sized, parameter, shape) : Origin{parameter};
+    const std::string name = is_published ? PublishedName(sized.name, origin.name) : parameter;
+    // In transformers, a router is no linear layer, and neither is a bare matrix in any module.
+    const bool is_linear = is_published ? !parameter.ends_with(".mlp.gate.weight")
+                                        : kind_ != Kind::kArchive || name.ends_with(".weight");
+    return ModulePlace{is_linear ? name.substr(0, name.rfind('.')) : "", origin.all_columns,
+                       origin.first_column};
+  };
+  if (source_.lora.rank > 0)
+    adapters_ = AddAdapters(model_, source_.lora, HeadsBesideAdapters(), place_of, ops_);
+  Require(source_.frozen.empty() || !model_.update,
+          "the saved trial's optimizer would still update what --freeze names; add --optimizer");
+  Freeze(model_, source_.frozen, place_of);
+}
+
+void ModelPacker::KeepFrozenAsStored(const std::map<std::string, DType>& stored_types) {
+  const auto stored_type = [&](const std::string& name) {
+    return stored_types.contains(name) ? stored_types.at(name) : DType::kFloat32;
+  };
+  for (const auto& [name, dtype] : KeepFrozenInHalf(model_, stored_type, ops_)) {
+    const auto file = common_.made_files.find("weights/" + name);
+    if (file == common_.made_files.end()) continue;
+    file->second = [in_fp32 = file->second, half = dtype] {
+      const std::string bytes = in_fp32();
+      return SerializeWeight(Downcast(TensorOf(ParseWeights(bytes).front()), half));
+    };
+  }
 }
 
 std::string ModelPacker::DescribeFiles() const {
@@ -175,10 +261,12 @@ std::string ModelPacker::DescribeFiles() const {
     }
   };
   if (!options_.params.empty()) add_weights(options_.params, "");
-  if (const fs::path given = source_.spec.name; IsModelPath(given)) {
+  if (const fs::path given = source_.spec.name; kind_ == Kind::kArchive) {
+    files.insert(given);
+  } else if (kind_ != Kind::kBuiltIn) {
     const fs::path folder = fs::is_directory(given) ? given : FolderOf(given);
     add_weights(folder, ".safetensors");
-    if (IsSavedTrial(given)) {
+    if (kind_ == Kind::kSavedTrial) {
       for (const fs::path& file :
            InputFiles(LoadContext(SavedTrial::Find(given).contexts[0]), folder))
         add_weights(file, "");
@@ -193,17 +281,34 @@ std::string ModelPacker::DescribeFiles() const {
   return text;
 }
 
-PendingTensors ModelPacker::AsPublished(const PendingTensors& parameters) const {
-  const ModelSpec& spec = source_.spec;
-  return IsModelPath(spec.name) && !IsSavedTrial(spec.name)
-             ? shakedown::AsPublished(spec, parameters)
-             : parameters;
+PendingTensors ModelPacker::AsPublished(const PendingTensors& variables) const {
+  if (kind_ == Kind::kArchive && adapters_.empty()) return AsStateDict(archive_, variables);
+  const Strings heads = HeadsBesideAdapters();
+  PendingTensors parameters;
+  for (const State& state : model_.forward.state) {
+    const auto found = variables.find(state.name);
+    const bool is_saved =
+        adapters_.empty() ? state.is_parameter : std::ranges::count(heads, state.name) > 0;
+    if (is_saved && found != variables.end() && found->second.dtype == DType::kFloat32)
+      parameters.insert(*found);
+  }
+  if (kind_ == Kind::kConfiguration) parameters = shakedown::AsPublished(source_.spec, parameters);
+  return adapters_.empty() ? parameters : AsPeftTensors(adapters_, variables, parameters);
 }
 
 std::string ModelPacker::PublishedConfig() const {
-  return IsModelPath(source_.spec.name) && !IsSavedTrial(source_.spec.name)
-             ? shakedown::PublishedConfig(source_.spec)
-             : "";
+  const bool is_published = kind_ == Kind::kConfiguration;
+  const ModelSpec& spec = source_.spec;
+  if (adapters_.empty()) return is_published ? shakedown::PublishedConfig(spec) : "";
+  const bool classifies = !HeadsBesideAdapters().empty();
+  // peft has no task for a masked language model.
+  const bool has_task = is_published && (classifies || WithConfig(spec).name != "bert");
+  return PeftConfig(source_.lora, adapters_,
+                    classifies ? Strings{"classifier", "pooler"} : Strings(),
+                    is_published ? fs::canonical(FolderOf(ConfigFile(spec.name))).string() : "",
+                    !has_task    ? ""
+                    : classifies ? "SEQ_CLS"
+                                 : "CAUSAL_LM");
 }
 
 ParallelProgram ModelPacker::Divide(const Strategy& strategy, const PassObserver& observer) const {

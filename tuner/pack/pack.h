@@ -10,6 +10,7 @@
 
 #include "graph/passes/pass_manager.h"
 #include "tuner/format/context.h"
+#include "tuner/import/hugging_face/peft.h"
 #include "tuner/models/model.h"
 #include "tuner/parallel/strategy.h"
 
@@ -47,6 +48,12 @@ struct ModelSource {
   // Only the model's sizes matter, so published weights in a format that we cannot read are no
   // error.
   bool only_planned = false;
+  LoraSettings lora;
+  // Patterns for the parameters that do not train.
+  Strings frozen;
+  bool shuffles = false;
+  // The step only computes the loss, with the model in evaluation mode.
+  bool evaluates = false;
 };
 
 struct PaddleSource {

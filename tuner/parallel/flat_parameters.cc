@@ -17,8 +17,11 @@ FlatParameters::FlatParameters(const Program& program, std::vector<ParameterShar
   for (const State& state : program.state) {
     if (state.in != kNoValue) is_state_[state.in] = true;
   }
+  // ZeRO 1 and 2 shard only what the optimizer needs, and ZeRO 3 the frozen parameters too.
+  const bool shards_frozen = std::ranges::none_of(shards_, &ParameterSharding::gathers_once);
   for (const Op& op : program.ops) {
     const OpView view(program, op);
+    if (shards_frozen && op.Is(Trait::kParameterUse)) flat_[view.Operand("X")] = true;
     if (op.Is(Trait::kParameterGradient))
       flat_[view.Operand("X")] = flat_[view.Operand("X@GRAD")] = true;
     if (op.role == Role::kOptimize) Within(Describe(program, op), [&] { Spread(view); });

@@ -195,6 +195,7 @@ Program AssignStages(const Program& forward, const OpRegistry& registry, int64_t
 
 Program Autocast(const Program& forward, const OpRegistry& registry, DType precision) {
   const std::vector<bool> fed = Downstream(forward, forward.feeds);
+  const UseDef chains(forward);
   Rewriter rewriter(registry, forward);
   Builder& builder = rewriter.builder();
   std::map<std::pair<ValueId, int>, ValueId> casts;
@@ -202,6 +203,11 @@ Program Autocast(const Program& forward, const OpRegistry& registry, DType preci
     const ValueId value = rewriter.Mapped(old);
     const DType has = builder.TypeOf(value).dtype;
     if (has == dtype || forward.type(old).dtype != DType::kFloat32) return value;
+    // A frozen weight that is kept in half precision needs no round trip through fp32.
+    if (const Op* const upcast = chains.Producer(old);
+        !fed[old] && upcast != nullptr && upcast->Is(Trait::kCast) &&
+        forward.type(upcast->inputs[0][0]).dtype == dtype)
+      return rewriter.Mapped(upcast->inputs[0][0]);
     const auto [cast, is_new] = casts.try_emplace({value, stage});
     if (is_new) {
       cast->second = builder.Emit("cast", {{"X", value}},

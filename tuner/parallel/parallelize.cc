@@ -80,6 +80,7 @@ void AddGlobalPasses(PassManager& passes, const Model& model, const Recipe& reci
   if (plan.precision != DType::kFloat32)
     passes.Add("autocast",
                [&](const Program& program) { return Autocast(program, registry, plan.precision); });
+  if (!model.trains) return;
   passes.Add("backward_and_optimizer", [&](Program program) {
     AppendTraining(startup, program, model.update, recipe, plan.precision == DType::kFloat16,
                    registry);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numbers>
 #include <set>
 
 #include "graph/backward.h"
@@ -11,8 +12,6 @@
 namespace shakedown {
 namespace {
 
-constexpr float kBeta1 = 0.9F;
-constexpr float kBeta2 = 0.999F;
 // Good steps in a row after which the loss scale doubles, as in PyTorch.
 constexpr double kGrowthSteps = 2000;
 
@@ -137,8 +136,8 @@ class Training {
                 Apply("elementwise_max", Apply("elementwise_mul", scale, factor), Constant(1)));
   }
 
-  // Linear warm-up and then linear decay. Step s, from 0, runs at (s + 1) / warm-up of the full
-  // rate, and the rate then reaches zero at the last step of the decay.
+  // Linear warm-up and then decay. Step s, from 0, runs at (s + 1) / warm-up of the full
+  // rate, and the rate then reaches its minimum at the last step of the decay.
   ValueId LearningRate() {
     ValueId rate = Variable("learning_rate", {1}, recipe_.learning_rate);
     const auto warmup = static_cast<double>(recipe_.lr_warmup_steps);
@@ -148,16 +147,28 @@ class Training {
             "--lr_decay_steps {} must be more than --lr_warmup_steps {}", decay, warmup);
     const ValueId steps = main_.Emit("increment", {{"X", Variable("steps_taken", {1}, 0)}});
     main_.Store("steps_taken", steps);
-    const auto times_share = [&](ValueId count, double of) {
+    const auto share = [&](ValueId count, double of) {
       const ValueId total = Constant(of);
-      rate = Apply("elementwise_mul", rate,
-                   Apply("elementwise_div", Apply("elementwise_min", count, total), total));
+      return Apply("elementwise_div", Apply("elementwise_min", count, total), total);
     };
-    if (warmup > 0) times_share(steps, warmup);
-    if (decay > 0)
-      times_share(Apply("elementwise_max", Affine(steps, -1, decay + 1), Constant(0)),
-                  decay - warmup);
+    if (warmup > 0) rate = Apply("elementwise_mul", rate, share(steps, warmup));
+    if (decay > 0) {
+      const ValueId left = Apply("elementwise_max", Affine(steps, -1, decay + 1), Constant(0));
+      rate = Apply("elementwise_mul", rate, Decayed(share(left, decay - warmup)));
+    }
     return main_.Name(rate, "scheduled_rate");
+  }
+
+  // The share of the full rate, given the share of the decay that is still to come.
+  ValueId Decayed(ValueId left) {
+    if (recipe_.lr_schedule == "cosine")
+      left = Affine(main_.Emit("cos", {{"X", Affine(left, std::numbers::pi, 0)}}), -0.5, 0.5);
+    if (recipe_.min_learning_rate == 0) return left;
+    Require(recipe_.min_learning_rate <= recipe_.learning_rate,
+            "--min_learning_rate {} is above the learning rate {}", recipe_.min_learning_rate,
+            recipe_.learning_rate);
+    const double least = recipe_.min_learning_rate / recipe_.learning_rate;
+    return Affine(left, 1 - least, least);
   }
 
   void Clip() {
@@ -189,11 +200,15 @@ class Training {
     };
     if (recipe_.optimizer == "momentum") keep("Velocity", ".velocity", shape, 0);
     if (recipe_.optimizer.starts_with("adam")) {
-      attributes.insert({{"beta1", kBeta1}, {"beta2", kBeta2}});
+      const auto beta1 = static_cast<float>(recipe_.adam_beta1);
+      const auto beta2 = static_cast<float>(recipe_.adam_beta2);
+      attributes.insert({{"beta1", beta1},
+                         {"beta2", beta2},
+                         {"epsilon", static_cast<float>(recipe_.adam_epsilon)}});
       keep("Moment1", ".moment1", shape, 0);
       keep("Moment2", ".moment2", shape, 0);
-      keep("Beta1Pow", ".beta1_pow", {1}, kBeta1);
-      keep("Beta2Pow", ".beta2_pow", {1}, kBeta2);
+      keep("Beta1Pow", ".beta1_pow", {1}, beta1);
+      keep("Beta2Pow", ".beta2_pow", {1}, beta2);
     }
     const OpView op = main_.Add(recipe_.optimizer, inputs, attributes);
     for (const auto& [slot, variable] : updated) main_.Store(variable, op.Operand(slot + "Out"));

@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "base/strings.h"
+#include "graph/half_float.h"
 #include "tuner/format/loss_scaling.h"
 #include "tuner/import/paddle/weight_file.h"
 
@@ -65,16 +66,16 @@ void TrainingCheckpoint::Restore(const Program& step, TrialDraft& draft) const {
   draft.refers_to_files = true;
 }
 
-PendingTensors TrainingCheckpoint::Parameters(const Program& step) const {
-  PendingTensors parameters;
+PendingTensors TrainingCheckpoint::Variables(const Program& step) const {
+  PendingTensors variables;
   for (const State& state : step.state) {
     const TensorType& type = step.type(state.last());
-    if (!state.is_parameter || type.dtype != DType::kFloat32) continue;
-    parameters[state.name] = {type.shape, [type, file = PathInside(folder, state.name)] {
-                                return ReadVariable(file, type);
-                              }};
+    variables[state.name] = {
+        type.shape,
+        [type, file = PathInside(folder, state.name)] { return Upcast(ReadVariable(file, type)); },
+        AccumulationType(type.dtype)};
   }
-  return parameters;
+  return variables;
 }
 
 bool IsLossScalingState(const std::string& variable) {

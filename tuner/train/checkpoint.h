@@ -26,8 +26,8 @@ struct TrainingCheckpoint {
 
   // Has the trial start from it, through links to its files. Refuses it if it lacks a variable.
   void Restore(const Program& step, TrialDraft& draft) const;
-  // The fp32 parameters, each of which is read when it is asked for.
-  PendingTensors Parameters(const Program& step) const;
+  // Each is read when it is asked for, and those in half precision as fp32.
+  PendingTensors Variables(const Program& step) const;
 };
 
 // Whether a variable belongs to fp16's loss scaling, which other precisions do without.

@@ -20,8 +20,6 @@ namespace {
 constexpr const char* kLog = "train.log";
 constexpr const char* kSettings = ExperimentSettings::kFileName;
 constexpr const char* kSummary = "summary.json";
-constexpr const char* kWeights = "model.safetensors";
-constexpr const char* kConfig = "config.json";
 // Holds a StagingFolder for each launch. All of it is ours, if the manifest lists its mark.
 constexpr const char* kStaging = ".train-staging";
 constexpr const char* kStagingMark = ".train-staging/README";
@@ -88,7 +86,7 @@ Experiment::Experiment(fs::path folder, const ModelPacker& packer, const Program
                        const TrialDraft& draft, const ResumeOptions& resume)
     : folder_(std::move(folder)), packer_(packer), step_(step), manifest_(folder_) {
   // Weights that could not be saved are refused before any training.
-  packer.AsPublished(TrainingCheckpoint{0, folder_}.Parameters(step));
+  packer.AsPublished(TrainingCheckpoint{0, folder_}.Variables(step));
   RequireOnlyARun();
   fs::create_directories(folder_);
   lock_ = LockSoon(folder_ / kLog, folder_.string() + " is in use by another run");
@@ -99,12 +97,13 @@ Experiment::Experiment(fs::path folder, const ModelPacker& packer, const Program
   const std::optional<TrainingCheckpoint> staged = FindStaged(folder_);
   if (checkpoint_ || staged) {
     RequireSameRun(resume);
-  } else if (fs::exists(folder_ / kWeights)) {
+  } else if (fs::exists(folder_ / packer_.weights_file())) {
     Refuse("holds trained weights, but no checkpoint to go on from");
   }
   if (!manifest_.Owns(kLog)) AdoptFiles();
-  for (const char* name : {kSettings, kSummary, kWeights}) manifest_.RequireWritable(name);
-  if (!packer.PublishedConfig().empty()) manifest_.RequireWritable(kConfig);
+  for (const char* name : {kSettings, kSummary, packer_.weights_file()})
+    manifest_.RequireWritable(name);
+  if (!packer.PublishedConfig().empty()) manifest_.RequireWritable(packer_.config_file());
   if (!manifest_.names().contains(kStagingMark)) manifest_.RequireWritable(kStaging);
   manifest_.Write(kStagingMark, "`shakedown train` stages checkpoints here, and deletes it all.\n");
   log_.AddFile(Descriptor::Open(folder_ / kLog, O_WRONLY | O_APPEND | O_NOFOLLOW), folder_ / kLog);
@@ -162,8 +161,8 @@ void Experiment::AdoptFiles() {
   Strings names = {kLog};
   if (RecordedRun::In(folder_)) names.insert(names.end(), {kSettings, kSummary});
   if (checkpoint_) {
-    names.emplace_back(kWeights);
-    if (!packer_.PublishedConfig().empty()) names.emplace_back(kConfig);
+    names.emplace_back(packer_.weights_file());
+    if (!packer_.PublishedConfig().empty()) names.emplace_back(packer_.config_file());
     const fs::path name = checkpoint_->folder.filename();
     for (const State& state : step_.state) names.push_back(name / state.name);
     for (const fs::path& file : EntriesOf(checkpoint_->folder)) {
@@ -222,9 +221,9 @@ void Experiment::RequireRoom() const {
   }
   int64_t weight_bytes = kBlockBytes;
   for (const auto& [name, tensor] :
-       packer_.AsPublished(TrainingCheckpoint{0, folder_}.Parameters(step_))) {
+       packer_.AsPublished(TrainingCheckpoint{0, folder_}.Variables(step_))) {
     // With its entry in the header.
-    weight_bytes += TensorType{DType::kFloat32, tensor.shape}.bytes() + std::ssize(name) + 128;
+    weight_bytes += TensorType{tensor.dtype, tensor.shape}.bytes() + std::ssize(name) + 128;
   }
   largest_file = std::max(largest_file, weight_bytes);
 
@@ -235,7 +234,7 @@ void Experiment::RequireRoom() const {
          "saving needs {} on the disk of {}, which has {} free: a checkpoint takes {} and {} {}, "
          "and the older ones stay until the newer are whole",
          FormatBytes(needed), folder_.string(), FormatBytes(static_cast<int64_t>(free)),
-         FormatBytes(checkpoint_bytes), kWeights, FormatBytes(weight_bytes));
+         FormatBytes(checkpoint_bytes), packer_.weights_file(), FormatBytes(weight_bytes));
   }
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && std::cmp_less(limit.rlim_cur, largest_file)) {
@@ -261,8 +260,10 @@ void Experiment::WriteModelFiles() {
   };
   if (const std::string config = packer_.PublishedConfig(); !config.empty()) {
     const std::optional<RecordedRun> recorded = RecordedRun::In(folder_);
-    if (!checkpoint_ || !exists(kConfig) || (recorded && recorded->version == 1))
-      Replace(kConfig, config);
+    if (!checkpoint_ || !exists(packer_.config_file()) || (recorded && recorded->version == 1))
+      Replace(packer_.config_file(), config);
+  }
+  if (packer_.kind() == ModelPacker::Kind::kConfiguration) {
     const fs::path source = FolderOf(ConfigFile(packer_.source().spec.name));
     for (const char* name : kCompanionFiles) {
       const bool stays = exists(name) && (checkpoint_ || !manifest_.Owns(name));
@@ -275,9 +276,9 @@ void Experiment::WriteModelFiles() {
 // Until the checkpoint is renamed, the next run would do all of this again.
 void Experiment::Commit(const TrainingCheckpoint& staged) {
   WriteModelFiles();
-  const fs::path weights = folder_ / kStaging / kWeights;
-  WriteSafetensors(weights, packer_.AsPublished(staged.Parameters(step_)));
-  fs::rename(weights, manifest_.Claim(kWeights));
+  const fs::path weights = folder_ / kStaging / packer_.weights_file();
+  WriteSafetensors(weights, packer_.AsPublished(staged.Variables(step_)));
+  fs::rename(weights, manifest_.Claim(packer_.weights_file()));
   SyncToDisk(folder_);
 
   const fs::path name = TrainingCheckpoint::FolderName(staged.steps);

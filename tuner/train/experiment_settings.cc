@@ -19,9 +19,10 @@ namespace {
 
 constexpr int kVersion = 2;
 // The numbers that a flag of the same name gives.
-constexpr std::array<std::string_view, 7> kFlagKeys = {
-    "batch_size",      "seed",          "learning_rate", "weight_decay", "clip_norm",
-    "lr_warmup_steps", "lr_decay_steps"};
+constexpr std::array<std::string_view, 13> kFlagKeys = {
+    "batch_size",        "seed",           "learning_rate", "weight_decay", "clip_norm",
+    "lr_warmup_steps",   "lr_decay_steps", "adam_beta1",    "adam_beta2",   "adam_epsilon",
+    "min_learning_rate", "lora_alpha",     "lora_dropout"};
 
 // Null unless it is there, and is JSON.
 Json ReadSettings(const fs::path& folder) {
@@ -148,8 +149,39 @@ Json ScheduleOf(const Recipe& recipe) {
           {"lr_decay_steps", recipe.lr_decay_steps}};
 }
 
-bool IsSavedTrial(const ModelPacker& packer) {
-  return IsModelPath(packer.source().spec.name) && packer.PublishedConfig().empty();
+Json RopeOf(const RopeScaling& rope) {
+  if (rope.type == "default") return rope.type;
+  return Json::array({rope.type, rope.factor, rope.attention_factor, rope.original_length,
+                      rope.low_freq_factor, rope.high_freq_factor, rope.beta_fast, rope.beta_slow,
+                      rope.truncate, rope.short_factor, rope.long_factor});
+}
+
+// A settings.json that lacks one of these was written with it at its default.
+Json OptionalSettingsOf(const ModelSource& source, const DecoderVariant& decoder) {
+  const Recipe& recipe = source.recipe;
+  const ExpertLayers& experts = decoder.experts;
+  return {
+      {"adam_beta1", recipe.adam_beta1},
+      {"adam_beta2", recipe.adam_beta2},
+      {"adam_epsilon", recipe.adam_epsilon},
+      {"lr_schedule", recipe.lr_schedule},
+      {"min_learning_rate", recipe.min_learning_rate},
+      {"shuffle", source.shuffles},
+      {"document_separator", source.spec.document_separator.value_or(-1)},
+      {"freeze", source.frozen},
+      {"lora_targets", source.lora.targets},
+      {"lora_alpha", source.lora.Alpha()},
+      {"lora_dropout", source.lora.dropout},
+      {"biases", Json::array({decoder.qkv_bias, decoder.output_bias, decoder.mlp_bias})},
+      {"attention_scale", decoder.attention_scale},
+      {"softcaps", Json::array({decoder.attention_softcap, decoder.logit_softcap})},
+      {"sliding_window", decoder.window},
+      {"sliding_layers", decoder.slides},
+      {"rope_scaling", RopeOf(decoder.rope)},
+      {"partial_rotary_factor", decoder.rotary_share},
+      {"sliding_rope", Json::array({decoder.sliding_rotary_base, RopeOf(decoder.sliding_rope)})},
+      {"norm_topk_prob", experts.renormalizes},
+      {"router_aux_loss_coef", experts.balancing_coefficient}};
 }
 
 // Version 1 has six settings. The rest are found in its command and its copy of the configuration,
@@ -182,7 +214,8 @@ std::optional<RecordedRun> RecordedRun::In(const fs::path& folder) {
       !settings["strategy"].is_string() || !settings["learning_rate"].is_number())
     return std::nullopt;
   RecordedRun run{settings["schema_version"], settings["command"], settings["strategy"],
-                  settings["learning_rate"]};
+                  settings["learning_rate"],
+                  settings["model"].is_string() ? settings["model"] : ""};
   if (!run.command.starts_with("shakedown train ")) return std::nullopt;
   if (run.version > kVersion) {
     Fail(ErrorType::kUnimplemented, "{} was written by a newer Shakedown",
@@ -203,11 +236,16 @@ ExperimentSettings::ExperimentSettings(const ModelPacker& packer, const TrialDra
           {"optimizer", packer.model().update ? "the saved trial's" : source.recipe.optimizer},
           {"learning_rate", source.recipe.learning_rate}};
   json.update(ScheduleOf(source.recipe));
-  if (IsSavedTrial(packer)) {
+  DecoderVariant decoder;
+  if (packer.kind() == ModelPacker::Kind::kSavedTrial) {
     json["program"] = ProgramHash(LoadContext(SavedTrial::Find(source.spec.name).contexts.front()));
+  } else if (packer.kind() == ModelPacker::Kind::kArchive) {
+    json["archive"] = fmt::format("hash {:016x}", Hash(Mapping::OfFile(source.spec.name).text()));
   } else {
     json.update(ArchitectureOf(source.spec));
+    decoder = WithConfig(source.spec).architecture.decoder;
   }
+  json.update(OptionalSettingsOf(source, decoder));
 }
 
 ExperimentSettings::~ExperimentSettings() = default;
@@ -224,6 +262,9 @@ Strings ExperimentSettings::DifferencesFrom(const fs::path& folder,
                                             const ResumeOptions& options) const {
   Json earlier = ReadSettings(folder);
   Json now = values_->json;
+  const Json defaults = OptionalSettingsOf({}, {});
+  for (const auto& setting : defaults.items())
+    earlier.emplace(setting.key(), Json(setting.value()));
   if (earlier["schema_version"] == 1) CompleteVersion1(folder, packer_, options, earlier, now);
   if (options.allows_new_data) now.erase("data");
   Strings differences;

@@ -15,6 +15,8 @@ struct RecordedRun {
   std::string command;
   std::string strategy;
   double learning_rate = 0;
+  // The model's description.
+  std::string model;
 
   // Empty unless the folder has a settings.json that `train` wrote.
   static std::optional<RecordedRun> In(const fs::path& folder);

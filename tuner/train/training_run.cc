@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <numeric>
 #include <utility>
 
 #include "base/process.h"
@@ -39,7 +40,9 @@ class TrainingRun {
     Require(outcome_.first_step < options_.steps,
             "the checkpoint has {} steps already; ask for more, or choose another --out",
             outcome_.first_step);
-    Conclude(LaunchAndSave(experiment, options_.steps));
+    outcome_.weights_file = packer_.weights_file();
+    Conclude(options_.validation != nullptr ? TrainAndValidate(experiment)
+                                            : LaunchAndSave(experiment, options_.steps));
     if (HasBadInputs()) KeepBadInputs(experiment);
     SaveStepsBeforeBadData(experiment);
     outcome_.checkpoint = experiment.checkpoint();
@@ -81,6 +84,52 @@ class TrainingRun {
     // From here on a signal waits until the last checkpoint is committed.
     if (!gate_) gate_.emplace();
     return Launch(trial, settings, [&] { experiment.CommitStaged(staging); });
+  }
+
+  // The ranks end before each validation, so that it has their devices to itself.
+  TrialResult TrainAndValidate(Experiment& experiment) {
+    Strategy strategy = options_.strategy;
+    strategy.recompute = 0;
+    strategy.offload = Offload::kNone;
+    const ParallelProgram evaluation = options_.validation->Divide(strategy);
+    const int64_t every = options_.validate_every > 0 ? options_.validate_every : options_.steps;
+    std::vector<double> losses;
+    for (;;) {
+      const int64_t end = std::min(RoundUp(SavedSteps(experiment) + 1, every), options_.steps);
+      TrialResult result = LaunchAndSave(experiment, end);
+      result.losses.insert(result.losses.begin(), losses.begin(), losses.end());
+      losses = result.losses;
+      if (!result.error_type && signal_ == 0) Validate(experiment, strategy, evaluation, result);
+      if (!result.error_type && signal_ != 0 && end < options_.steps)
+        result.error_type = ErrorType::kFatal;
+      if (result.error_type || end == options_.steps) return result;
+    }
+  }
+
+  // A failure becomes that of `training`.
+  void Validate(Experiment& experiment, const Strategy& strategy, const ParallelProgram& evaluation,
+                TrialResult& training) {
+    const ModelPacker& packer = *options_.validation;
+    TrialDraft draft = packer.Draft(strategy, evaluation);
+    if (const std::optional<TrainingCheckpoint>& checkpoint = experiment.checkpoint())
+      checkpoint->Restore(evaluation.global_step, draft);
+    const fs::path trial = experiment.NewStaging().path() / "validation";
+    SaveTrial(draft, trial, false, packer.ops());
+    validating_ = true;
+    const TrialResult result =
+        Launch(trial, SettingsFor(0, StepsInEpoch(packer).value_or(1)), [] {});
+    validating_ = false;
+    if (result.error_type) {
+      training.error_type = result.error_type;
+      training.error_message = "validation: " + result.error_message;
+      return;
+    }
+    const double loss = std::accumulate(result.losses.begin(), result.losses.end(), 0.0) /
+                        static_cast<double>(result.losses.size());
+    outcome_.validation.push_back({next_step_, loss});
+    const std::string line = fmt::format("validation loss {:.5g} after {} steps", loss, next_step_);
+    experiment.Log(line);
+    listener_.on_note(line);
   }
 
   // Calls `tend` while the ranks run, and once more when they have ended, however they ended.
@@ -129,7 +178,7 @@ class TrainingRun {
 
   void Report(StepProgress step, int64_t first_step) {
     step.step += first_step;
-    if (step.step < next_step_) return;
+    if (validating_ || step.step < next_step_) return;
     next_step_ = step.step + 1;
     outcome_.host_bytes_after = step.host_bytes;
     most_host_bytes_ = std::max(most_host_bytes_, step.host_bytes);
@@ -204,6 +253,7 @@ class TrainingRun {
   // That ended the last launch, or 0.
   int signal_ = 0;
   bool announced_stop_ = false;
+  bool validating_ = false;
 };
 
 std::optional<int64_t> BatchesIn(const DatasetSpec& spec, const ModelPacker& packer) {

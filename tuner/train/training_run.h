@@ -29,6 +29,16 @@ struct TrainingOptions {
   // Empty keeps nothing.
   fs::path out;
   ResumeOptions resume;
+  // The same model in evaluation mode, on the validation data; null for none. It needs `out`.
+  const ModelPacker* validation = nullptr;
+  // 0 validates only at the end.
+  int64_t validate_every = 0;
+};
+
+// The mean loss over the validation data's whole batches, after so many steps.
+struct ValidationLoss {
+  int64_t steps = 0;
+  double loss = 0;
 };
 
 struct TrainingOutcome {
@@ -41,6 +51,9 @@ struct TrainingOutcome {
   bool stopped = false;
   // The experiment's latest, at the end.
   std::optional<TrainingCheckpoint> checkpoint;
+  // The file of the trained weights, beside it.
+  std::string weights_file;
+  std::vector<ValidationLoss> validation;
 };
 
 // How a caller follows a training run.

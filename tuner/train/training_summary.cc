@@ -14,6 +14,12 @@ Json DocumentOf(const TrainingOutcome& outcome, int64_t tokens_per_sample,
   const TrialResult& result = outcome.result;
   const bool failed = result.error_type.has_value();
   const std::optional<TrainingCheckpoint>& saved = outcome.checkpoint;
+  Json validated_at = Json::array();
+  Json validation_losses = Json::array();
+  for (const auto& [steps, loss] : outcome.validation) {
+    validated_at.push_back(steps);
+    validation_losses.push_back(loss);
+  }
   return {{"schema_version", 1},
           {"ErrorType", failed ? Json(Name(*result.error_type)) : Json()},
           {"error_message", failed ? Json(result.error_message) : Json()},
@@ -39,6 +45,8 @@ Json DocumentOf(const TrainingOutcome& outcome, int64_t tokens_per_sample,
           {"out", saved ? Json(saved->folder.parent_path().string()) : Json()},
           {"checkpoint_steps", saved ? Json(saved->steps) : Json()},
           {"resume_command", saved ? Json(command) : Json()},
+          {"validation_steps", validated_at},
+          {"validation_losses", validation_losses},
           {"losses", result.losses}};
 }
 
@@ -92,13 +100,17 @@ std::string TrainingSummary::Text() const {
     row("Loss",
         fmt::format("{:.5g} in step {}{}", result.losses.front(), first, steps > 1 ? last : ""));
   }
+  if (!outcome_.validation.empty()) {
+    const auto& [steps, loss] = outcome_.validation.back();
+    row("", fmt::format("{:.5g} on the validation data, after {} steps", loss, steps));
+  }
   if (result.skipped_steps > 0) {
     row("", fmt::format("{} step(s) overflowed and changed no weight; the loss scale is now {:g}",
                         result.skipped_steps, result.loss_scale));
   }
   if (const std::optional<TrainingCheckpoint>& saved = outcome_.checkpoint) {
-    row("Saved", fmt::format("{} has the first {} steps, and model.safetensors is beside it",
-                             saved->folder.string(), saved->steps));
+    row("Saved", fmt::format("{} has the first {} steps, and {} is beside it",
+                             saved->folder.string(), saved->steps, outcome_.weights_file));
     row("Resume", command_);
     if (!result.error_type) row("", "with more --steps or --epochs");
     if (result.error_type == ErrorType::kOutOfRange)

@@ -180,6 +180,9 @@ inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
 // The fast division gives 0 for a huge divisor.
 inline float __fdividef(float x, float y) { return std::fabs(y) > 0x1p126f ? x * 0 / y : x / y; }
 
+// It needs threadIdx.
+#include "tests/emulator/runtime/wmma.h"
+
 // Macros, because some versions of the C library declare these names too.
 #define __expf expf
 #define __logf logf

@@ -8,6 +8,7 @@
 #include "tuner/import/hugging_face/config.h"
 #include "tuner/import/paddle/weight_file.h"
 #include "tuner/pack/model_packer.h"
+#include "tuner/trial/loaded_trial.h"
 
 namespace shakedown {
 namespace {
@@ -80,10 +81,12 @@ class HuggingFace : public CommandTest {
     return Close(Losses(Join(record["flags"], " ") + " " + flags), record["losses"], 1e-4, 0);
   }
 
-  void ExpectRecordedLosses(const std::string& name) const {
+  void ExpectRecordedLosses(const std::string& name,
+                            const Strings& strategies = {kStrategies.begin(),
+                                                         kStrategies.end()}) const {
     Use(name);
-    for (const std::string strategy : kStrategies) {
-      EXPECT_TRUE(MatchesRecord("--model . --strategy " + strategy)) << strategy;
+    for (const std::string& strategy : strategies) {
+      EXPECT_TRUE(MatchesRecord("--model . --strategy " + strategy)) << name << " " << strategy;
     }
   }
 };
@@ -93,6 +96,45 @@ TEST_F(HuggingFace, BertMatchesTransformers) { ExpectRecordedLosses("bert"); }
 TEST_F(HuggingFace, AlbertInFp16MatchesTransformers) { ExpectRecordedLosses("albert"); }
 TEST_F(HuggingFace, ShardedLlamaInBf16MatchesTransformers) { ExpectRecordedLosses("llama"); }
 TEST_F(HuggingFace, TiedLlamaMatchesTransformers) { ExpectRecordedLosses("llama_tied"); }
+
+TEST_F(HuggingFace, TheDecoderFamiliesMatchTransformers) {
+  for (const char* name : {"qwen2", "qwen3", "gemma2", "gemma3_text", "phi3"})
+    ExpectRecordedLosses(name, {"dp=1", "tp=2,pp=2,micro_batch=2"});
+}
+
+TEST_F(HuggingFace, ExpertsAndTheirBalancingLossMatchTransformers) {
+  for (const char* name : {"mixtral", "qwen3_moe"})
+    ExpectRecordedLosses(name, {"dp=1", "dp=2,zero=3,recompute=full", "tp=2,pp=2,micro_batch=2"});
+}
+
+TEST_F(HuggingFace, PaddingAndPackedDocumentsMatchTransformers) {
+  for (const char* name :
+       {"llama_biases", "bert_masked_lm", "albert_padded", "mistral", "gpt2_documents"})
+    ExpectRecordedLosses(name, {"dp=1", "dp=2,tp=2,micro_batch=1"});
+}
+
+// The counts are those that transformers gives for the published configurations.
+TEST_F(HuggingFace, PublishedSizesHaveThePublishedParameterCounts) {
+  const Json common = {{"hidden_size", 4096},
+                       {"intermediate_size", 14336},
+                       {"num_hidden_layers", 32},
+                       {"num_attention_heads", 32},
+                       {"num_key_value_heads", 8}};
+  const std::map<int64_t, const char*> models = {
+      {8'030'261'248,
+       R"({"model_type": "llama", "vocab_size": 128256, "rope_theta": 500000.0, "max_position_embeddings": 131072,
+          "rope_scaling": {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192, "rope_type": "llama3"}})"},
+      {7'615'616'512,
+       R"({"model_type": "qwen2", "vocab_size": 152064, "hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28,
+          "num_attention_heads": 28, "num_key_value_heads": 4, "sliding_window": 131072, "use_sliding_window": false, "use_mrope": false})"},
+      {46'702'792'704,
+       R"({"model_type": "mixtral", "vocab_size": 32000, "num_local_experts": 8, "num_experts_per_tok": 2, "router_aux_loss_coef": 0.02})"}};
+  for (const auto& [count, settings] : models) {
+    WriteFileAtomically(Path("config.json"), common.dump());
+    Configure(Json::parse(settings));
+    EXPECT_EQ(ParameterCount(BuildModel({.name = Path("")}, Ops()).forward), count);
+  }
+}
 
 TEST_F(HuggingFace, OlderSpellingsGiveTheSameModel) {
   Use("gpt2");
@@ -167,7 +209,7 @@ TEST_F(HuggingFace, TheSavedConfigurationDescribesTheSavedWeights) {
              {"dtype", nullptr},
              {"torch_dtype", "float16"},
              {"num_labels", 2}});
-  Json config = SavedConfig();
+  Json config = SavedConfig({.architecture = {.masked_lm = false}});
   EXPECT_EQ(config["architectures"], Json({"BertForSequenceClassification"}));
   EXPECT_EQ(config["torch_dtype"], "float32");
   EXPECT_EQ(config["num_labels"], 3);
@@ -230,10 +272,11 @@ TEST_F(HuggingFace, SettingsThatAreNotFollowedAreRefusedByName) {
         {"pruned_heads", {{"0", Json::array({1})}}}}},
       {"albert", {{"num_hidden_groups", 2}, {"inner_group_num", 2}, {"num_labels", 1}}},
       {"llama",
-       {{"rope_scaling", {{"type", "linear"}, {"factor", 2}}},
-        {"rope_parameters", {{"rope_type", "llama3"}}},
-        {"attention_bias", true},
-        {"mlp_bias", true},
+       {{"rope_scaling", {{"type", "mrope"}}},
+        {"num_local_experts", 8},
+        {"sliding_window", 4},
+        {"final_logit_softcapping", 30},
+        {"partial_rotary_factor", 0.5},
         {"quantization_config", {{"bits", 4}}}}}};
   for (const auto& [model, settings] : refused) {
     for (const auto& setting : settings.items()) {

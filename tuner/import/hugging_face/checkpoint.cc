@@ -4,75 +4,28 @@
 #include <cstring>
 #include <set>
 
-#include "base/json.h"
 #include "base/strings.h"
 #include "graph/half_float.h"
 #include "tuner/import/hugging_face/config.h"
 #include "tuner/import/hugging_face/safetensors.h"
+#include "tuner/import/hugging_face/weight_names.h"
 
 namespace shakedown {
 namespace {
 
-// Where a parameter lies in a checkpoint.
-struct Origin {
-  std::string name;
-  // nn.Linear keeps its weight as [outputs, inputs].
-  bool transposed = false;
-  // The stored table may have more rows than are used.
-  bool first_rows = false;
-  // The stored tensor's columns are `parts` equal runs, and this is run `part`.
-  int64_t parts = 1;
-  int64_t part = 0;
-};
-
-bool Replace(std::string& text, std::string_view from, std::string_view to) {
-  const size_t at = text.find(from);
-  if (at != std::string::npos) text.replace(at, from.size(), to);
-  return at != std::string::npos;
-}
-
-// GPT-2's Conv1D layers are [inputs, outputs] already, and one holds queries, keys and values.
-Origin Gpt2Origin(std::string name) {
-  if (name == "wte" || name == "wpe") return {name + ".weight", false, name == "wpe"};
-  for (const int part : {0, 1, 2}) {
-    if (Replace(name, fmt::format(".attn.{}.", "qkv"[part]), ".attn.c_attn.")) {
-      return {.name = name, .parts = 3, .part = part};
-    }
-  }
-  Replace(name, ".proj.", ".c_proj.");
-  Replace(name, ".fc.", ".c_fc.");
-  return {name, name == "lm_head.weight"};
-}
-
-Origin OriginOf(const std::string& model, const std::string& name, const Shape& shape) {
-  if (model == "gpt2") return Gpt2Origin(name);
-  const bool table = name.starts_with("embeddings.") || name.starts_with("embed_tokens.");
-  return {name, shape.size() == 2 && !table,
-          name.starts_with("embeddings.position_") || name.starts_with("embeddings.token_type_")};
-}
-
-// A model with a head prefixes its base's names, and TensorFlow called a norm's gamma and beta.
-StoredTensors ByPlainName(const StoredTensors& stored) {
-  StoredTensors tensors;
-  for (const auto& [given, tensor] : stored) {
-    std::string name = given;
-    for (const std::string_view prefix : {"transformer.", "bert.", "albert.", "model."}) {
-      if (name.starts_with(prefix)) name.erase(0, prefix.size());
-    }
-    Replace(name, "LayerNorm.gamma", "LayerNorm.weight");
-    Replace(name, "LayerNorm.beta", "LayerNorm.bias");
-    Require(tensors.emplace(name, tensor).second, "{} is there under two names", name);
-  }
-  return tensors;
-}
-
 const char* WordsName(const std::string& model) {
-  return model == "gpt2" ? "wte.weight" : "embed_tokens.weight";
+  return model == "gpt2"   ? "wte.weight"
+         : model == "bert" ? "embeddings.word_embeddings.weight"
+                           : "embed_tokens.weight";
+}
+
+const char* HeadName(const std::string& model) {
+  return model == "bert" ? "cls.predictions.decoder.weight" : "lm_head.weight";
 }
 
 // Of two tied tensors only one is saved, which may be the output layer's.
 void RestoreTiedWords(const ModelSpec& spec, StoredTensors& tensors) {
-  const auto head = tensors.find("lm_head.weight");
+  const auto head = tensors.find(HeadName(spec.name));
   if (head == tensors.end() || !spec.architecture.tied_head.value_or(false)) return;
   tensors.emplace(WordsName(spec.name), head->second);
 }
@@ -85,8 +38,7 @@ bool IsOfAbsentHead(const std::string& name, const StoredTensors& tensors) {
 }
 
 void RequireShape(const StoredTensor& stored, const Origin& origin, Shape shape) {
-  if (origin.transposed) std::ranges::reverse(shape);
-  shape.back() *= origin.parts;
+  shape = origin.StoredShape(shape);
   Shape used = stored.shape;
   if (origin.first_rows && !used.empty()) used[0] = std::min(used[0], shape[0]);
   Require(used == shape,
@@ -109,7 +61,7 @@ HostTensor Gather(const StoredTensor& stored, const Origin& origin, const Shape&
   for (int64_t first = 0; first < columns; first += strip) {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t column = first; column < std::min(first + strip, columns); ++column) {
-        const int64_t index = row * row_step + (origin.part * columns + column) * column_step;
+        const int64_t index = row * row_step + (origin.first_column + column) * column_step;
         Element element{};
         std::memcpy(&element, stored.bytes.data() + index * sizeof element, sizeof element);
         out[row * columns + column] = to_float(element);
@@ -127,6 +79,16 @@ HostTensor Converted(const StoredTensor& stored, DType dtype, const Origin& orig
   return Gather<uint16_t>(stored, origin, shape, [&](uint16_t bits) { return upcast[bits]; });
 }
 
+std::function<HostTensor()> Converter(const StoredTensors& tensors, const Origin& origin,
+                                      const Shape& shape, DType& stored_type) {
+  if (!tensors.contains(origin.name))
+    Fail(ErrorType::kNotFound, "there is no tensor {}, which the model needs", origin.name);
+  const StoredTensor& tensor = tensors.at(origin.name);
+  stored_type = Within(origin.name, [&] { return tensor.CheckedFloatType(); });
+  Within(origin.name, [&] { RequireShape(tensor, origin, shape); });
+  return [=, dtype = stored_type] { return Converted(tensor, dtype, origin, shape); };
+}
+
 Checkpoint Match(const ModelSpec& spec, const Program& main, const StoredTensors& stored) {
   StoredTensors tensors = ByPlainName(stored);
   RestoreTiedWords(spec, tensors);
@@ -139,14 +101,25 @@ Checkpoint Match(const ModelSpec& spec, const Program& main, const StoredTensors
       continue;
     }
     const Shape& shape = main.type(state.in).shape;
-    const Origin origin = OriginOf(spec.name, state.name, shape);
-    if (!tensors.contains(origin.name)) {
-      Fail(ErrorType::kNotFound, "there is no tensor {}, which the model needs", origin.name);
+    const Origin origin = OriginOf(spec, state.name, shape);
+    DType& stored_type = checkpoint.stored_types[state.name];
+    if (shape.size() < 3) {
+      checkpoint.parameters[state.name] = Converter(tensors, origin, shape, stored_type);
+      continue;
     }
-    const StoredTensor& tensor = tensors.at(origin.name);
-    const DType dtype = Within(origin.name, [&] { return tensor.CheckedFloatType(); });
-    Within(origin.name, [&] { RequireShape(tensor, origin, shape); });
-    checkpoint.parameters[state.name] = [=] { return Converted(tensor, dtype, origin, shape); };
+    std::vector<std::function<HostTensor()>> experts;
+    for (int64_t expert = 0; expert < shape[0]; ++expert) {
+      DType own_type{};
+      experts.push_back(
+          Converter(tensors, origin.OfExpert(expert), {shape[1], shape[2]}, own_type));
+      stored_type = expert == 0 || own_type == stored_type ? own_type : DType::kFloat32;
+    }
+    checkpoint.parameters[state.name] = [=] {
+      HostTensor stack({DType::kFloat32, shape});
+      auto end = stack.bytes.begin();
+      for (const auto& convert : experts) end = std::ranges::copy(convert().bytes, end).out;
+      return stack;
+    };
   }
   if (!absent.empty()) {
     checkpoint.notes.push_back(
@@ -217,52 +190,28 @@ void Scatter(const HostTensor& parameter, const Origin& origin, HostTensor& stor
   const std::span<const float> in = parameter.As<float>();
   const std::span<float> out = stored.As<float>();
   for (int64_t i = 0; i < std::ssize(in); ++i) {
-    const int64_t column = origin.part * columns + i % columns;
+    const int64_t column = origin.first_column + i % columns;
     out[origin.transposed ? column * width + i / columns : i / columns * width + column] = in[i];
   }
 }
 
-std::string WithBasePrefix(const std::string& model, const std::string& name) {
-  if (name.starts_with("lm_head.") || name.starts_with("classifier.")) return name;
-  return (model == "gpt2" ? "transformer" : model == "llama" ? "model" : model) + "." + name;
-}
-
-// `sized` is `spec` with its configuration applied.
-void DescribeSizes(const ModelSpec& spec, const ModelSpec& sized, Json& config) {
-  const auto set = [&](const char* key, const char* gpt2_key, std::optional<int64_t> size) {
-    if (size) config[sized.name == "gpt2" && !config.contains(key) ? gpt2_key : key] = *size;
-  };
-  set("num_hidden_layers", "n_layer", spec.layers);
-  set("hidden_size", "n_embd", spec.dimension);
-  set("num_attention_heads", "n_head", spec.heads);
-  set("vocab_size", "vocab_size", spec.vocab_size);
-  if (sized.name == "llama" && (spec.heads || spec.dimension)) {
-    const int64_t heads = sized.heads.value_or(1);
-    const Architecture& details = sized.architecture;
-    config["num_key_value_heads"] = details.key_value_heads.value_or(heads);
-    config["head_dim"] = details.head_dimension.value_or(sized.dimension.value_or(0) / heads);
+// The stack is made once, and kept until each of its experts has been asked for.
+std::vector<PendingTensor> EachExpertOf(const PendingTensor& stack) {
+  const auto kept = std::make_shared<std::pair<HostTensor, int64_t>>();
+  const TensorType type{DType::kFloat32, {stack.shape[1], stack.shape[2]}};
+  std::vector<PendingTensor> experts;
+  for (int64_t expert = 0; expert < stack.shape[0]; ++expert) {
+    experts.push_back({type.shape, [=] {
+                         auto& [all, left] = *kept;
+                         if (left == 0) *kept = {stack.make(), stack.shape[0]};
+                         HostTensor own(type);
+                         std::copy_n(all.bytes.begin() + expert * type.bytes(), type.bytes(),
+                                     own.bytes.begin());
+                         if (--left == 0) all = {};
+                         return own;
+                       }});
   }
-  // PyTorch refuses an embedding whose padding row lies past its end.
-  if (spec.vocab_size && config.value("pad_token_id", Json()) >= *spec.vocab_size)
-    config["pad_token_id"] = nullptr;
-  // With no checkpoint to fill them from, tables have only the rows that were trained.
-  if (!HasReadableWeights(spec) && sized.name != "llama") {
-    set("max_position_embeddings", "n_positions", sized.seq_len);
-    if (sized.name != "gpt2") config["type_vocab_size"] = 1;
-  }
-}
-
-void DescribeHead(const ModelSpec& spec, const ModelSpec& sized, Json& config) {
-  const std::map<std::string, std::string> classes = {{"albert", "AlbertForSequenceClassification"},
-                                                      {"bert", "BertForSequenceClassification"},
-                                                      {"gpt2", "GPT2LMHeadModel"},
-                                                      {"llama", "LlamaForCausalLM"}};
-  config["architectures"] = Json::array({classes.at(sized.name)});
-  if (spec.architecture.tied_head) config["tie_word_embeddings"] = *spec.architecture.tied_head;
-  // It may disagree with id2label, by which the classifier was sized.
-  const bool classifies = sized.name == "bert" || sized.name == "albert";
-  if (classifies && config.contains("num_labels"))
-    config["num_labels"] = sized.architecture.classes;
+  return experts;
 }
 
 }  // namespace
@@ -277,7 +226,7 @@ bool StoresUntiedHead(const ModelSpec& spec) {
   const StoredTensors stored = OpenSafetensors(file);
   return Within(file.string(), [&] {
     const StoredTensors tensors = ByPlainName(stored);
-    const auto head = tensors.find("lm_head.weight");
+    const auto head = tensors.find(HeadName(model.name));
     const auto words = tensors.find(WordsName(model.name));
     return head != tensors.end() && words != tensors.end() &&
            !HaveEqualValues(head->second, words->second);
@@ -301,13 +250,18 @@ Checkpoint OpenCheckpoint(const ModelSpec& spec, const Program& main) {
 }
 
 PendingTensors AsPublished(const ModelSpec& spec, const PendingTensors& parameters) {
-  const std::string model = WithConfig(spec).name;
+  const ModelSpec model = WithConfig(spec);
   const fs::path file = WeightsBeside(spec);
   const StoredTensors before = file.empty() ? StoredTensors() : ByPlainName(OpenSafetensors(file));
   PendingTensors published;
   for (const auto& [name, parameter] : parameters) {
     const Origin origin = OriginOf(model, name, parameter.shape);
-    PendingTensor& tensor = published[WithBasePrefix(model, origin.name)];
+    if (parameter.shape.size() == 3) {
+      for (int64_t expert = 0; const PendingTensor& own : EachExpertOf(parameter))
+        published[PublishedName(model.name, origin.OfExpert(expert++).name)] = own;
+      continue;
+    }
+    PendingTensor& tensor = published[PublishedName(model.name, origin.name)];
     if (origin.first_rows && before.contains(origin.name)) {
       const StoredTensor& table = before.at(origin.name);
       const Shape& trained = parameter.shape;
@@ -315,9 +269,7 @@ PendingTensors AsPublished(const ModelSpec& spec, const PendingTensors& paramete
       tensor = {table.shape,
                 [=] { return Converted(table, table.CheckedFloatType(), {}, table.shape); }};
     } else if (!tensor.make) {
-      tensor.shape = parameter.shape;
-      if (origin.transposed) std::ranges::reverse(tensor.shape);
-      tensor.shape.back() *= origin.parts;
+      tensor.shape = origin.StoredShape(parameter.shape);
       tensor.make = [shape = tensor.shape] { return HostTensor({DType::kFloat32, shape}); };
     }
     tensor.make = [so_far = tensor.make, own = parameter.make, origin] {
@@ -327,21 +279,6 @@ PendingTensors AsPublished(const ModelSpec& spec, const PendingTensors& paramete
     };
   }
   return published;
-}
-
-std::string PublishedConfig(const ModelSpec& spec) {
-  const ModelSpec sized = WithConfig(spec);
-  const std::string text = ReadFile(ConfigFile(spec.name));
-  const Json given = Json::parse(text);
-  Json config = given;
-  DescribeSizes(spec, sized, config);
-  DescribeHead(spec, sized, config);
-  // transformers converts the weights to this type as it loads them. The second is its older name.
-  for (const char* key : {"dtype", "torch_dtype"}) {
-    if (config.contains(key)) config[key] = "float32";
-  }
-  // transformers does not accept a byte order mark.
-  return config == given && text.starts_with('{') ? text : JsonText(config);
 }
 
 }  // namespace shakedown

@@ -17,6 +17,8 @@ namespace shakedown {
 struct Checkpoint {
   // Each converts one tensor when called.
   std::map<std::string, std::function<HostTensor()>> parameters;
+  // What each was converted from.
+  std::map<std::string, DType> stored_types;
   // What the user should know about parameters that keep their random start.
   Strings notes;
 };

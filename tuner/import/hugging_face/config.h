@@ -1,6 +1,6 @@
-// Reads a Hugging Face config.json of GPT-2, BERT, ALBERT or Llama into a ModelSpec. Absent keys
-// take transformers' defaults. Other model types are refused, and so are settings that are known to
-// change the arithmetic in a way that the built-in model does not follow.
+// Reads a Hugging Face config.json of GPT-2, BERT, ALBERT or a decoder like Llama into a ModelSpec.
+// Absent keys take transformers' defaults. Other model types are refused, and so are settings that
+// are known to change the arithmetic in a way that the built-in model does not follow.
 
 #pragma once
 

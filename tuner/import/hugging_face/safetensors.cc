@@ -99,10 +99,21 @@ StoredTensors OpenSafetensors(const fs::path& path) {
 
 void WriteSafetensors(const fs::path& path, const PendingTensors& tensors) {
   SortedJson header = {{"__metadata__", {{"format", "pt"}, {"shakedown_version", "1"}}}};
+  const std::map<DType, const char*> spellings = {{DType::kFloat32, "F32"},
+                                                  {DType::kInt64, "I64"},
+                                                  {DType::kInt32, "I32"},
+                                                  {DType::kUint8, "U8"},
+                                                  {DType::kBool, "BOOL"}};
+  // The widest elements come first, so that every tensor is aligned.
+  std::vector<std::pair<std::string, PendingTensor>> ordered(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(ordered, std::greater(),
+                           [](const auto& entry) { return SizeOf(entry.second.dtype); });
   int64_t offset = 0;
-  for (const auto& [name, tensor] : tensors) {
-    const int64_t end = offset + TensorType{DType::kFloat32, tensor.shape}.bytes();
-    header[name] = {{"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
+  for (const auto& [name, tensor] : ordered) {
+    const int64_t end = offset + TensorType{tensor.dtype, tensor.shape}.bytes();
+    header[name] = {{"dtype", spellings.at(tensor.dtype)},
+                    {"shape", tensor.shape},
+                    {"data_offsets", {offset, end}}};
     offset = end;
   }
   std::string text = JsonLine(header);
@@ -110,7 +121,7 @@ void WriteSafetensors(const fs::path& path, const PendingTensors& tensors) {
   const uint64_t length = text.size();
   const Descriptor out = Descriptor::Open(path, O_WRONLY | O_CREAT | O_TRUNC);
   out.Write(std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text, path);
-  for (const auto& [name, pending] : tensors) {
+  for (const auto& [name, pending] : ordered) {
     const HostTensor tensor = pending.make();
     out.Write({reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size()}, path);
   }

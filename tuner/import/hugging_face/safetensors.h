@@ -31,10 +31,11 @@ using StoredTensors = std::map<std::string, StoredTensor>;
 // Reads the header of a .safetensors file, or those of all the shards that an .index.json lists.
 StoredTensors OpenSafetensors(const fs::path& path);
 
-// An fp32 tensor that is made when asked for, so that only one need be in memory.
+// A tensor that is made when asked for, so that only one need be in memory.
 struct PendingTensor {
   Shape shape;
   std::function<HostTensor()> make;
+  DType dtype = DType::kFloat32;
 };
 using PendingTensors = std::map<std::string, PendingTensor>;
 

@@ -1,0 +1,42 @@
+#include "tuner/import/torch/aliased_tensor.h"
+
+#include "tuner/import/torch/expr_shapes.h"
+
+namespace shakedown::aten {
+
+AliasedTensor::AliasedTensor(TensorRef base, ViewRule rule, Expr value)
+    : base_(std::move(base)),
+      rule_(std::move(rule)),
+      value_(std::move(value)),
+      writes_(base_->storage().writes_),
+      depth_(base_->depth_ + 1) {
+  constexpr int kMostDepth = 1024;
+  Require(depth_ <= kMostDepth, "views of views nest deeper than the limit of {}", kMostDepth);
+}
+
+Expr AliasedTensor::Read() {
+  if (!value_) value_ = make_();
+  if (writes_ != storage().writes_) {
+    value_ = rule_.view(base_->Read());
+    writes_ = storage().writes_;
+  }
+  return value_;
+}
+
+void AliasedTensor::Write(const Expr& value) {
+  const Expr old = Read();
+  if (old.is_empty()) return;
+  const Expr fitted = Expand(Cast(value, old.dtype()), old.shape());
+  if (!base_) {
+    ++writes_;
+  } else if (const Expr base = base_->Read(); rule_.write_back) {
+    base_->Write(rule_.write_back(base, fitted));
+  } else {
+    const Expr places = rule_.view(Reshape(base.builder().Arange(base.elements()), base.shape()));
+    base_->Write(Reshape(PutAt(Reshape(base, {-1}), 0, places, fitted, "assign"), base.shape()));
+  }
+  // A view is read again from its base, so that a write through a detached one stays detached.
+  if (!base_) value_ = fitted;
+}
+
+}  // namespace shakedown::aten
