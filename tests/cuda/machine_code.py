@@ -8,10 +8,10 @@ import sys
 # Every kernel must move 128 bits at a time, unless a pattern here excuses it.
 NARROW = [
     # Bound by arithmetic, or the plain paths behind cuBLASLt and cuDNN.
-    "^(Attend|QueryGradient|KeyAndValueGradients|TiledMatmul|Conv|DigestPieces)",
+    "^(Attend|QueryGradient|KeyAndValueGradients|TiledMatmul|Conv|DigestPieces|Expert)",
     # A few numbers, integers, or any type.
     "^(Write|EndMany|KeepRunningStatistics|Accuracy|LogicalNot|Any|CountIds|ZeroFullyMaskedRows)",
-    "^(Place|Fill|Order)Buckets|<Partials<",
+    "^(Place|Fill|Order)Buckets|^SortByExpert|<Partials<",
     # Windows and strides that whole packs do not fit.
     "^Pool|^Copy(Elements|Tiles|Parts)<unsigned",
 ]

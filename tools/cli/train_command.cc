@@ -35,6 +35,7 @@ struct TrainRequest {
   ModelRequest model;
   TrainingOptions options;
   int64_t epochs = 0;
+  std::string validation_model;
   std::vector<fs::path> validation_data;
   std::map<std::string, fs::path> validation_feeds;
   bool no_save = false;
@@ -70,6 +71,9 @@ void AddFlags(Flags& flags, TrainRequest& request) {
               Require(request.validation_feeds.insert(NameAndValue(text)).second,
                       "{} is given twice", NameAndValue(text).first);
             });
+  flags.Add("validation_model", "FILE.pt2",
+            "The same module, exported in evaluation mode (default: --model with no dropout)",
+            [&](const std::string& text) { request.validation_model = text; });
   flags.Add("validate_every", "N", "Save and validate after every N steps (default: at the end)",
             SetWhole(options.validate_every, 1));
 
@@ -177,8 +181,8 @@ bool CheckInputs(const TrainRequest& request, const ModelPacker& packer) {
 // Each input that a file gives in training needs one for validation too.
 std::unique_ptr<ModelPacker> ValidationPacker(const TrainRequest& request) {
   if (request.validation_data.empty() && request.validation_feeds.empty()) {
-    if (request.options.validate_every == 0) return nullptr;
-    throw UsageError("--validate_every needs --validation_data or --validation_feed");
+    if (request.options.validate_every == 0 && request.validation_model.empty()) return nullptr;
+    throw UsageError("validation needs --validation_data or --validation_feed");
   }
   if (request.no_save)
     throw UsageError("validation reads a checkpoint, so it cannot go with --no_save");
@@ -193,8 +197,20 @@ std::unique_ptr<ModelPacker> ValidationPacker(const TrainRequest& request) {
   source.shuffles = false;
   source.evaluates = true;
   options.feeds = request.validation_feeds;
-  return Within("validation",
-                [&] { return std::make_unique<ModelPacker>(source, options, AllOps()); });
+  if (!request.validation_model.empty()) {
+    if (!IsTorchArchive(source.spec.name) || !IsTorchArchive(request.validation_model))
+      throw UsageError("--validation_model and --model must both be .pt2 archives");
+    source.spec.name = request.validation_model;
+  }
+  auto packer = Within("validation",
+                       [&] { return std::make_unique<ModelPacker>(source, options, AllOps()); });
+  const auto draws = [](const Op& op) { return op.def->random && Flatten(op.inputs).empty(); };
+  Require(!IsTorchArchive(source.spec.name) || !request.validation_model.empty() ||
+              std::ranges::none_of(packer->model().forward.ops, draws),
+          "the archive draws random numbers outside dropout, as stochastic depth does, and only "
+          "its module knows what eval() "
+          "changes; export it after eval() too, and give that as --validation_model");
+  return packer;
 }
 
 // In transformers and Megatron-LM a warm-up is the learning rate's.

@@ -1,6 +1,7 @@
 """Downloads published models, and compares three training steps' losses with transformers'.
 
-It also fine-tunes one of them with the default settings, which must lower its loss on unseen text.
+It also fine-tunes one of them with the default settings, which must lower its loss on unseen text,
+and with LoRA beside peft.
 """
 
 import argparse
@@ -117,6 +118,23 @@ def improves(snapshot: Path, binaries: Path) -> bool:
     return after < before
 
 
+def adapts_like_peft(snapshot: Path, options: argparse.Namespace) -> bool:
+    import torch
+
+    from reference.compare_saved import lora_error
+    from reference.transformers_training import load, save_data
+
+    config = load(snapshot).config
+    source = recorded(snapshot, options.cache) / "tokens.bin"
+    tokens = torch.frombuffer(bytearray(source.read_bytes()), dtype=torch.uint16).long()
+    with tempfile.TemporaryDirectory() as name:
+        batches, flags = save_data(config, tokens, 2, 32, Path(name))
+        error = lora_error(options.binaries / "shakedown", snapshot, Path(name), batches, flags)
+    close = error <= TOLERANCE
+    print(f"  LoRA's losses differ from peft's by {error:.1e}  {'ok' if close else 'FAILED'}")
+    return close
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/check_published", description=__doc__)
     parser.add_argument(
@@ -137,6 +155,7 @@ def main() -> None:
         outcomes.append(check(name, snapshot, options))
         if name == FINE_TUNED:
             outcomes.append(improves(snapshot, options.binaries))
+            outcomes.append(adapts_like_peft(snapshot, options))
     if not outcomes:
         sys.exit("No model was available, so nothing was checked")
     sys.exit(0 if all(outcomes) else 1)

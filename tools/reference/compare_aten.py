@@ -20,7 +20,13 @@ from reference.aten_cases.case import CaseSum
 CASES = elementwise.CASES | movement.CASES | layers.CASES
 INPUTS = {"factor": torch.ones(1)}
 # Decomposed, these have no gradient in PyTorch, or one that is NaN for a fully masked row.
-NOT_DECOMPOSED = ("stop_gradients", "attention", "attention_by_position")
+NOT_DECOMPOSED = (
+    "stop_gradients",
+    "write_into_detached",
+    "pass_through_no_grad",
+    "attention",
+    "attention_by_position",
+)
 
 
 def ops_in(program: Any) -> set[str]:

@@ -21,6 +21,7 @@ class Noisy(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(1))
+        self.register_buffer("table", torch.tensor([1.0, 0.5]))
         for name in (
             "uniform",
             "normal",
@@ -43,7 +44,7 @@ class Noisy(nn.Module):  # type: ignore[misc]
         self.channels.copy_(nn.functional.dropout1d(many[None], 0.5).std(2).max())
         self.waits.copy_(torch.empty(9999).exponential_(2).mean())
         self.alpha.copy_(nn.functional.alpha_dropout(torch.randn(9999), 0.3, True).std())
-        return (x * self.weight).sum()
+        return (x * self.weight * self.table).sum()
 
 
 class Unsupported(nn.Module):  # type: ignore[misc]

@@ -60,9 +60,11 @@ std::map<const Op*, ModulePlace> TargetLayers(const Program& forward, const Lora
     const OpView view(forward, *op);
     const std::string& weight = view.NameOf("Y");
     const ModulePlace place = place_of(weight, view.Dims("Y"));
+    // An adapter belongs to a layer's call. nn.MultiheadAttention never calls its out_proj.
+    if (lora.by_module_calls && (!op->scope || *op->scope != ModuleOf(weight))) continue;
     if (place.module.empty() || std::ranges::count(heads, weight) > 0) continue;
     endings.insert(place.module.substr(place.module.rfind('.') + 1));
-    if (lora.targets.empty() && op != &*output_head) targets[op] = place;
+    if (lora.targets.empty() && output_head->inputs[1] != op->inputs[1]) targets[op] = place;
     for (const std::string& target : lora.targets) {
       if (!HasDottedPart(place.module, target, true) &&
           !HasDottedPart(ModuleOf(weight), target, true))

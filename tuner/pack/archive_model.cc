@@ -79,10 +79,28 @@ void AddArchiveWeights(const ModelSpec& spec, const ImportedArchive& archive, Tr
     draft.notes.emplace_back(
         "the archive was exported on the meta device, so its weights are synthetic");
   for (const auto& [name, tensor] : archive.weights) {
-    if (spec.random_weights && archive.state_dict.contains(name)) continue;
+    if (spec.random_weights && archive.learned.contains(name)) continue;
     draft.context.weights = "weights";
     draft.made_files["weights/" + name] = [make = tensor.make] { return SerializeWeight(make()); };
   }
+}
+
+Strings StatefulModules(const ImportedArchive& archive, const Program& forward,
+                        const std::vector<Adapter>& adapters) {
+  std::set<std::string> modules;
+  for (const State& state : forward.state) {
+    if (state.out == kNoValue || !archive.state_dict.contains(state.name)) continue;
+    const std::string prefix = state.name.substr(0, state.name.rfind('.') + 1);
+    Require(
+        std::ranges::none_of(
+            adapters,
+            [&](const Adapter& adapter) { return adapter.place.module.starts_with(prefix); }),
+        "the buffer {} changes in training, and peft cannot save it in a module that has adapters; "
+        "export that module in evaluation mode, or use --freeze in place of --lora_rank",
+        state.name);
+    modules.insert(prefix.substr(0, prefix.size() - 1));
+  }
+  return {modules.begin(), modules.end()};
 }
 
 PendingTensors AsStateDict(const ImportedArchive& archive, const PendingTensors& variables) {

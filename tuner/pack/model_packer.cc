@@ -1,4 +1,5 @@
 #include "tuner/pack/model_packer.h"
+#include "dataloader/npy.h"
 
 #include <algorithm>
 #include <set>
@@ -171,6 +172,13 @@ void ModelPacker::LoadModel() {
     return;
   }
   for (const auto& [name, file] : options_.feeds) spec.fed_inputs.push_back(name);
+  // One label for each sample asks for a classifier, whatever the checkpoint was trained as.
+  if (const auto labels = options_.feeds.find("labels");
+      labels != options_.feeds.end() && !spec.architecture.masked_lm &&
+      WithConfig(spec).architecture.masked_lm.value_or(false)) {
+    const Shape shape = NpyFile(labels->second).shape();
+    spec.architecture.masked_lm = shape.size() > 1 && shape[1] > 1;
+  }
   if (StoresUntiedHead(spec)) {
     spec.architecture.tied_head = false;
     common_.notes.emplace_back(
@@ -229,8 +237,10 @@ void ModelPacker::Adapt() {
     return ModulePlace{is_linear ? name.substr(0, name.rfind('.')) : "", origin.all_columns,
                        origin.first_column};
   };
+  source_.lora.by_module_calls = kind_ == Kind::kArchive;
   if (source_.lora.rank > 0)
     adapters_ = AddAdapters(model_, source_.lora, HeadsBesideAdapters(), place_of, ops_);
+  if (!adapters_.empty()) stateful_modules_ = StatefulModules(archive_, model_.forward, adapters_);
   Require(source_.frozen.empty() || !model_.update,
           "the saved trial's optimizer would still update what --freeze names; add --optimizer");
   Freeze(model_, source_.frozen, place_of);
@@ -292,6 +302,12 @@ PendingTensors ModelPacker::AsPublished(const PendingTensors& variables) const {
     if (is_saved && found != variables.end() && found->second.dtype == DType::kFloat32)
       parameters.insert(*found);
   }
+  for (const auto& entry : AsStateDict(archive_, variables)) {
+    const auto holds = [&](const std::string& module) {
+      return entry.first.starts_with(module + ".");
+    };
+    if (std::ranges::any_of(stateful_modules_, holds)) parameters.insert(entry);
+  }
   if (kind_ == Kind::kConfiguration) parameters = shakedown::AsPublished(source_.spec, parameters);
   return adapters_.empty() ? parameters : AsPeftTensors(adapters_, variables, parameters);
 }
@@ -304,7 +320,7 @@ std::string ModelPacker::PublishedConfig() const {
   // peft has no task for a masked language model.
   const bool has_task = is_published && (classifies || WithConfig(spec).name != "bert");
   return PeftConfig(source_.lora, adapters_,
-                    classifies ? Strings{"classifier", "pooler"} : Strings(),
+                    classifies ? Strings{"classifier", "pooler"} : stateful_modules_,
                     is_published ? fs::canonical(FolderOf(ConfigFile(spec.name))).string() : "",
                     !has_task    ? ""
                     : classifies ? "SEQ_CLS"

@@ -69,6 +69,8 @@ class ModelPacker {
   Model model_;
   ImportedArchive archive_;
   std::vector<Adapter> adapters_;
+  // Those that are saved beside the adapters.
+  Strings stateful_modules_;
 };
 
 // Has the trial start from the variables in a weight file or folder. `global_step` is a

@@ -6,6 +6,7 @@
 #include "tests/support/runner.h"
 #include "tests/support/token_files.h"
 #include "tuner/import/torch/import_archive.h"
+#include "tuner/import/torch/shape_guards.h"
 
 namespace shakedown {
 namespace {
@@ -151,11 +152,55 @@ TEST_F(PyTorchArchives, DynamicSizesFollowTheFlags) {
   };
   EXPECT_EQ(shapes({.batch_size = 1, .seq_len = 7}), std::vector(2, Shape{1, 7}));
   EXPECT_EQ(shapes({.shapes = {{"input_ids", {4, 30}}}}), std::vector(2, Shape{4, 30}));
+  EXPECT_ERROR(kInvalidArgument, "does not hold", shapes({.shapes = {{"input_ids", {2, 30}}}}));
   EXPECT_ERROR(kInvalidArgument, "to 4096", shapes({.seq_len = 5000}));
   EXPECT_ERROR(kInvalidArgument, "input_ids, labels", shapes({.shapes = {{"ids", {4, 30}}}}));
   EXPECT_ERROR(kInvalidArgument, "must equal",
                shapes({.seq_len = 5, .shapes = {{"labels", {4, 30}}}}));
   EXPECT_ERROR(kInvalidArgument, "dynamic_shapes", Imported("mixtral", {.batch_size = 8}));
+}
+
+TEST(ShapeGuards, FollowPython) {
+  const std::map<std::string, Shape> shapes = {{"x", {6, 10}}, {"batch_ids", {3}}};
+  const std::map<std::string, std::optional<bool>> guards = {
+      {"(L['x'].size()[1] % 4) == 0", false},
+      {"2*L['batch']['IDs'].size()[0] == L['x'].size()[0] and not L['x'].size()[1] < 10", true},
+      {"2 <= max(1, (-1) + L['x'].size()[1] // 3, -5) < 2 ** 2 - 1", true},
+      {"1 < L['x'].size()[0] < 6 or math.ceil(L['x'].size()[1] / 4) != 3", false},
+      {"L['y'].size()[0] == 6", std::nullopt},
+      {"L['x'].size()[2] == 6", std::nullopt},
+      {"L['x'].size()[0] if True else 0", std::nullopt}};
+  for (const auto& [guard, holds] : guards) EXPECT_EQ(GuardHolds(guard, shapes), holds) << guard;
+}
+
+TEST_F(PyTorchArchives, RandomWeightsKeepTheBuffersThatNeverChange) {
+  Pack("trial", "--random_weights --model " + ArchiveFile("noisy").string());
+  EXPECT_TRUE(fs::exists(Path("trial/weights/table")));
+  EXPECT_FALSE(fs::exists(Path("trial/weights/weight")) || fs::exists(Path("trial/weights/coins")));
+}
+
+TEST_F(PyTorchArchives, ValidationNeedsItsOwnExportWhereTheModuleDrawsNumbers) {
+  SaveNpy("x.npy", Floats({2}, {1, 2}));
+  const std::string noisy = ArchiveFile("noisy");
+  const std::string run =
+      "train --steps 1 --learning_rate 0 --feed x=x.npy --validation_feed x=x.npy --out run "
+      "--model " +
+      noisy;
+  EXPECT_TRUE(Contains(Ask(run, 1)["error_message"].get<std::string>(), "--validation_model"));
+  EXPECT_EQ(Ask(run + " --validation_model " + noisy)["validation_losses"], Json({2}));
+}
+
+TEST_F(PyTorchArchives, AdaptersGoWherePeftRunsThemAndKeepRunningStatistics) {
+  Ask("train --steps 1 --out run --lora_rank 2 --lora_targets 4 " + RecordedRun("batch_norm"));
+  EXPECT_TRUE(OpenSafetensors(Path("run/adapter_model.safetensors"))
+                  .contains("base_model.model.model.1.running_mean"));
+  EXPECT_EQ(Json::parse(ReadFile(Path("run/adapter_config.json")))["modules_to_save"],
+            Json({"model.1"}));
+  EXPECT_TRUE(Contains(Ask("train --steps 1 --lora_rank 2 --lora_targets out_proj " +
+                               RecordedRun("transformer_encoder"),
+                           1)["error_message"]
+                           .get<std::string>(),
+                       "end in head, linear1, linear2"));
 }
 
 TEST_F(PyTorchArchives, TokenFilesFeedACausalModel) {

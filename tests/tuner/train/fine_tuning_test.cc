@@ -119,8 +119,10 @@ TEST_F(FineTuning, FreezeKeepsWhatItNamesAsItWas) {
 
 TEST_F(FineTuning, EachPassHasItsOwnOrderOfTheSameSamples) {
   SaveSamples();
-  const std::vector<double> plain = LossesOfSamples("-b 1 --epochs 1 --no_save");
-  const std::vector<double> shuffled = LossesOfSamples("-b 1 --epochs 2 --no_save --shuffle");
+  const std::vector<double> plain = LossesOfSamples("--strategy dp=1 -b 1 --epochs 1 --no_save");
+  const std::vector<double> shuffled =
+      LossesOfSamples("--strategy dp=1 -b 1 --epochs 2 --no_save --shuffle");
+  ASSERT_EQ(shuffled.size(), 24);
   const std::vector<double> first(shuffled.begin(), shuffled.begin() + 12);
   const std::vector<double> second(shuffled.begin() + 12, shuffled.end());
   EXPECT_TRUE(std::ranges::is_permutation(first, plain) &&

@@ -182,7 +182,9 @@ TEST_F(Train, SavesAFolderThatDescribesItsWeightsAndHasTheTokenizer) {
 
   CopyModel("bert", "masked");
   ReplaceIn("masked/config.json", "BertForSequenceClassification", "BertForMaskedLM");
-  Ask("train --model masked --steps 1 --allow_synthetic --out classifier");
+  SaveNpy("classes.npy", HostTensor({DType::kInt64, {2}}));
+  Ask("train --model masked -b 2 --feed labels=classes.npy --steps 1 --allow_synthetic --out "
+      "classifier");
   EXPECT_EQ(Json::parse(ReadFile(Path("classifier/config.json")))["architectures"],
             Json::array({"BertForSequenceClassification"}));
 }

@@ -151,6 +151,11 @@ CASES: Cases = {
         r.x().double(),
         r.ints().type_as(r.x()),
     ),
+    "half_casts": lambda r: [
+        (x.detach().to(half) == x) | (x.detach().to(half) > x + 1e-3)
+        for half in (torch.half, torch.bfloat16)
+        for x in (r.x(),)
+    ],
     "in_place": in_place,
     **each(
         F,

@@ -20,6 +20,7 @@ def write_through_views(r: Draw) -> Any:
     x.permute(2, 0, 1)[1, :, 0].copy_(r.x(r.a))
     x.transpose(0, 1).reshape(-1).zero_()
     x.float().flatten(1)[:, 1].zero_()
+    torch.einsum("abc->cba", x)[0].mul_(3)
     x.unsqueeze_(0)
     return x, earlier
 
@@ -32,6 +33,27 @@ def stop_gradients(r: Draw) -> Any:
         y[0] += x[1]
     y.detach()[1].mul_(3)
     return y * scale + x.detach() * x
+
+
+def write_into_detached(r: Draw) -> Any:
+    total = torch.tensor(0.0)
+    total += r.x().sum()
+    x = r.x() * 2
+    y = x.detach()
+    y[:, 0] = r.x(r.c)
+    x += r.x(r.c)
+    return total, x, y * 3
+
+
+def pass_through_no_grad(r: Draw) -> Any:
+    x = r.x().masked_fill(r.mask() & (torch.arange(r.c) > 0), -torch.inf)
+    y = r.x() * 2
+    with torch.no_grad():
+        x.sub_(x.amax(-1, keepdim=True))
+        scale = y.float().flatten(1, 1).abs().mean()
+    same = F.dropout(y, 0.0)
+    same += 1
+    return x.softmax(-1), y * scale
 
 
 def branch(r: Draw) -> Any:
@@ -65,6 +87,8 @@ def bags(r: Draw) -> Any:
 CASES: Cases = {
     "write_through_views": write_through_views,
     "stop_gradients": stop_gradients,
+    "write_into_detached": write_into_detached,
+    "pass_through_no_grad": pass_through_no_grad,
     "cond": branch,
     "reshapes": lambda r: (
         r.x().view(-1, r.c),

@@ -13,6 +13,8 @@ struct LoraSettings {
   // An adapter's result is scaled by alpha / rank. Empty is the rank.
   std::optional<double> alpha;
   double dropout = 0;
+  // A layer counts only where its own module runs it, as the scopes of an exported graph tell.
+  bool by_module_calls = false;
   // Ends of module names. Empty is every linear layer but the output head.
   Strings targets;
 

@@ -4,6 +4,11 @@
 
 namespace shakedown::aten {
 
+ViewRule ViewRule::Detached() {
+  return {Detach, [](const Expr& base, const Expr& part) { return WithGradientOf(part, base); },
+          true};
+}
+
 AliasedTensor::AliasedTensor(TensorRef base, ViewRule rule, Expr value)
     : base_(std::move(base)),
       rule_(std::move(rule)),
@@ -17,7 +22,7 @@ AliasedTensor::AliasedTensor(TensorRef base, ViewRule rule, Expr value)
 Expr AliasedTensor::Read() {
   if (!value_) value_ = make_();
   if (writes_ != storage().writes_) {
-    value_ = rule_.view(base_->Read());
+    value_ = rule_.detaches ? WithGradientOf(base_->Read(), value_) : rule_.view(base_->Read());
     writes_ = storage().writes_;
   }
   return value_;
@@ -35,8 +40,9 @@ void AliasedTensor::Write(const Expr& value) {
     const Expr places = rule_.view(Reshape(base.builder().Arange(base.elements()), base.shape()));
     base_->Write(Reshape(PutAt(Reshape(base, {-1}), 0, places, fitted, "assign"), base.shape()));
   }
-  // A view is read again from its base, so that a write through a detached one stays detached.
-  if (!base_) value_ = fitted;
+  value_ = fitted;
+  // Any other view is read again, since its elements may overlap.
+  if (rule_.detaches) writes_ = storage().writes_;
 }
 
 }  // namespace shakedown::aten

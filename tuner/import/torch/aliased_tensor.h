@@ -12,6 +12,10 @@ struct ViewRule {
   std::function<Expr(const Expr& base)> view;
   // The base after a write of `part`. Empty has the written places found by viewing their indices.
   std::function<Expr(const Expr& base, const Expr& part)> write_back;
+  // It shares its base's numbers, but has an autograd history of its own.
+  bool detaches = false;
+
+  static ViewRule Detached();
 };
 
 class AliasedTensor {

@@ -244,6 +244,11 @@ TorchArchive::TorchArchive(const fs::path& path) try : zip_(path) {
     }
   }
   Require(graph_.tensors.contains(result_), "its module returns no tensor");
+  guards_ = json.value("guards_code", Strings());
+  std::erase_if(guards_, [](const std::string& guard) {
+    return guard.find(".size()") == std::string::npos ||
+           guard.find(".stride()") != std::string::npos;
+  });
   for (const auto& [symbol, range] : json.at("range_constraints").items()) {
     const auto bound = [&json = range](const char* key, int64_t otherwise) {
       return json.at(key).is_number_integer() ? json.at(key).get<int64_t>() : otherwise;

@@ -36,6 +36,8 @@ class TorchArchive {
   const std::map<std::string, std::string>& mutations() const { return mutations_; }
   // The sizes that the export allows a dynamic dimension.
   std::pair<int64_t, int64_t> RangeOf(const std::string& symbol) const;
+  // The conditions on the sizes of the inputs, under which the graph is what the module computes.
+  const Strings& guards() const { return guards_; }
   const std::string& class_name() const { return class_name_; }
 
   // Row-major, in the type that it was stored in.
@@ -48,6 +50,7 @@ class TorchArchive {
   std::string result_;
   std::map<std::string, std::string> mutations_;
   std::map<std::string, std::pair<int64_t, int64_t>> ranges_;
+  Strings guards_;
   std::string class_name_;
 };
 

@@ -42,21 +42,25 @@ Expr DropoutFactors(AtenCall& c) {
 
 Expr AlphaDropout(AtenCall& c) {
   const double chance = ChanceOf(c);
-  if (chance == 0 || chance == 1) return c.Self() * (1 - chance);
+  if (chance == 0) return c.ReturnSelf();
+  if (chance == 1) return c.Self() * 0;
   const double dropped = kSeluAlpha * kSeluScale;
   const double scale = 1 / std::sqrt((dropped * dropped * chance + 1) * (1 - chance));
   return Affine(Where(DropoutFactors(c) > 0, c.Self(), -dropped), scale, scale * dropped * chance);
 }
 
 void AddDropouts(AtenLowerings& ops) {
-  ops.Add("dropout", [](AtenCall& c) { return Dropout(c.Self(), ChanceOf(c)); });
+  ops.Add("dropout", [](AtenCall& c) {
+    return ChanceOf(c) == 0 ? c.ReturnSelf() : Dropout(c.Self(), ChanceOf(c));
+  });
   ops.Add("native_dropout", [](AtenCall& c) {
     if (ChanceOf(c) == 0) return Exprs{c.Self(), FullLike(c.Self(), 1)};
     const Expr result = Dropout(c.Self(), ChanceOf(c));
     return Exprs{result, {c.builder(), c.builder().raw().program().ops.back().outputs[1][0]}};
   });
-  ops.Add("feature_dropout",
-          [](AtenCall& c) { return ChanceOf(c) == 0 ? c.Self() : c.Self() * DropoutFactors(c); });
+  ops.Add("feature_dropout", [](AtenCall& c) {
+    return ChanceOf(c) == 0 ? c.ReturnSelf() : c.Self() * DropoutFactors(c);
+  });
   ops.Add("alpha_dropout feature_alpha_dropout", AlphaDropout);
 }
 

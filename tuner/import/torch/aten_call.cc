@@ -138,6 +138,14 @@ const TensorRef& AtenCall::Reference(std::string_view name) {
   return frame_.TensorNamed(Get(name).text);
 }
 
+const TensorRef& AtenCall::FirstTensor() const {
+  for (const auto& [name, argument] : node_.inputs) {
+    if (argument.kind == FxArgument::Kind::kText) continue;
+    return frame_.TensorNamed(argument.items.empty() ? argument.text : argument.items[0].text);
+  }
+  Fail(ErrorType::kInvalidArgument, "it has no tensor to view");
+}
+
 void AtenCall::Write(std::string_view name, const Expr& value) { Reference(name)->Write(value); }
 
 Expr AtenCall::View(ViewRule rule, const Expr& value) {

@@ -15,6 +15,8 @@ namespace shakedown::aten {
 // The values of a graph's names so far. A dynamic size is a scalar.
 struct FxFrame {
   const FxGraph& graph;
+  // Whether a cast to half precision rounds.
+  bool rounds_casts = true;
   std::map<std::string, TensorRef> tensors;
   std::map<std::string, Scalar> scalars;
   std::map<std::string, const FxNode*> producers;
@@ -31,6 +33,7 @@ class AtenCall {
   // The name that the lowering was found by, such as "add" for aten.add_.
   const std::string& op() const { return op_; }
   const std::string& overload() const { return node_.overload; }
+  bool rounds_casts() const { return frame_.rounds_casts; }
   // Of the first result.
   const TensorMeta& meta() const;
   DType dtype() const { return ComputedType(meta().dtype()); }
@@ -69,8 +72,17 @@ class AtenCall {
   // Makes the next result a view of the first argument, and returns it. `value` saves computing it.
   Expr View(ViewRule rule, const Expr& value = {});
 
+  // Makes the result the first argument itself, as it is of a conversion that changes nothing.
+  Expr ReturnSelf() {
+    returns_self_ = true;
+    return Self();
+  }
+
+  bool returns_self() const { return returns_self_; }
   const std::vector<ViewRule>& views() const { return views_; }
   const TensorRef& Reference(std::string_view name);
+  // What views are of: the first tensor among the arguments and in their lists.
+  const TensorRef& FirstTensor() const;
   Strings Unread() const;
 
  private:
@@ -86,6 +98,7 @@ class AtenCall {
   std::string op_;
   std::set<std::string, std::less<>> read_;
   std::vector<ViewRule> views_;
+  bool returns_self_ = false;
 };
 
 // A lowering has one of the two. Its results are then cast to the types that the archive gives.

@@ -257,7 +257,11 @@ void AddMatmuls(AtenLowerings& ops) {
   ops.Add("addmm addmv baddbmm addbmm", AddProduct);
   ops.Add("einsum", [](AtenCall& c) {
     c.Ignore({"path"});
-    return Einsum(c.Text("equation"), c.Tensors("tensors"));
+    const Exprs tensors = c.Tensors("tensors");
+    const std::string equation = c.Text("equation");
+    const Expr result = Einsum(equation, tensors);
+    if (tensors.size() > 1 || result.elements() != tensors[0].elements()) return result;
+    return c.View({[=](const Expr& x) { return Einsum(equation, {x}); }}, result);
   });
   ops.Add("tensordot", Tensordot);
   ops.Add("_trilinear", Trilinear);

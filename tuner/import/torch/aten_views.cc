@@ -1,16 +1,11 @@
 // Lowers the ops whose results share the storage of their input, and those that may.
 #include <algorithm>
 
+#include "graph/half_float.h"
 #include "tuner/import/torch/aten_call.h"
 
 namespace shakedown::aten {
 namespace {
-
-Expr WholePart(const Expr& /*base*/, const Expr& part) { return part; }
-
-Expr Alias(AtenCall& c) {
-  return c.View({[](const Expr& x) { return x; }, WholePart});
-}
 
 Expr ReshapedView(AtenCall& c, const Shape& shape) {
   return c.View({[=](const Expr& x) { return Reshape(x, shape); },
@@ -159,13 +154,20 @@ Expr AsStrided(AtenCall& c) {
   }});
 }
 
+// A module with fp32 weights casts to half precision on purpose, as fake quantization does. In a
+// module with half weights, the casts only restate a precision that is now the strategy's choice.
+Expr Converted(AtenCall& c) {
+  const DType stored = c.meta().dtype();
+  return IsHalfPrecision(stored) && c.rounds_casts() ? Cast(Float(c.Self()), stored) : c.Self();
+}
+
 // A conversion that changes nothing gives the tensor itself.
 Expr Convert(AtenCall& c) {
   c.Ignore({"other"});
   const TensorMeta& from = c.MetaOf(c.first());
   return !c.Flag("copy") && from.type == c.meta().type && from.strides == c.meta().strides
-             ? Alias(c)
-             : c.Self();
+             ? c.ReturnSelf()
+             : Converted(c);
 }
 
 Expr ExpandedView(AtenCall& c) {
@@ -188,7 +190,9 @@ void AddReshapes(AtenLowerings& ops) {
   });
   ops.Add("flatten ravel", [](AtenCall& c) {
     const Expr x = c.Self().rank() == 0 ? Reshape(c.Self(), {1}) : c.Self();
-    return ReshapedViewOrCopy(c, Regroup(x, c.Int("start_dim", 0), c.Int("end_dim", -1), {-1}));
+    const Expr flat = Regroup(x, c.Int("start_dim", 0), c.Int("end_dim", -1), {-1});
+    return c.op() == "flatten" && flat.rank() == c.Self().rank() ? c.ReturnSelf()
+                                                                 : ReshapedViewOrCopy(c, flat);
   });
   ops.Add("unflatten", [](AtenCall& c) {
     return ReshapedView(c,
@@ -198,7 +202,7 @@ void AddReshapes(AtenLowerings& ops) {
           [](AtenCall& c) { return ReshapedView(c, Unsqueeze(c.Self(), c.Int("dim")).shape()); });
   ops.Add("squeeze", SqueezedView);
   ops.Add("atleast_1d",
-          [](AtenCall& c) { return c.Self().rank() == 0 ? ReshapedView(c, {1}) : Alias(c); });
+          [](AtenCall& c) { return c.Self().rank() == 0 ? ReshapedView(c, {1}) : c.ReturnSelf(); });
   ops.Add("expand expand_as broadcast_to", ExpandedView);
   ops.Add("permute", [](AtenCall& c) { return PermutedView(c, c.IntList("dims")); });
   ops.Add("movedim moveaxis", [](AtenCall& c) {
@@ -266,17 +270,17 @@ void AddParts(AtenLowerings& ops) {
 void AddViews(AtenLowerings& ops) {
   AddReshapes(ops);
   AddParts(ops);
-  ops.Add("alias positive resolve_conj resolve_neg conj real lift_fresh", Alias);
+  ops.Add("alias", [](AtenCall& c) { return ReshapedView(c, c.Self().shape()); });
+  ops.Add("positive resolve_conj resolve_neg conj real lift_fresh",
+          [](AtenCall& c) { return c.ReturnSelf(); });
   ops.Add("requires_grad", [](AtenCall& c) {
     c.Ignore({"requires_grad"});
-    return Alias(c);
+    return c.ReturnSelf();
   });
-  ops.Add("detach", [](AtenCall& c) {
-    return c.View(
-        {Detach, [](const Expr& base, const Expr& part) { return WithGradientOf(part, base); }});
-  });
+  ops.Add("detach", [](AtenCall& c) { return c.View(ViewRule::Detached()); });
   ops.Add("to type_as contiguous", Convert);
-  ops.Add("clone _to_copy lift_fresh_copy", [](AtenCall& c) { return c.Self(); });
+  ops.Add("_to_copy", Converted);
+  ops.Add("clone lift_fresh_copy", [](AtenCall& c) { return c.Self(); });
 }
 
 }  // namespace shakedown::aten

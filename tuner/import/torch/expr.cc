@@ -195,8 +195,9 @@ Expr Detach(const Expr& x) {
 }
 
 Expr WithGradientOf(const Expr& value, const Expr& proxy) {
-  return proxy.builder().RequiresGrad(proxy) ? Detach(value) + (proxy - Detach(proxy))
-                                             : Detach(value);
+  if (!proxy.builder().RequiresGrad(proxy)) return Detach(value);
+  const Expr finite = Where(Apply("isfinite_v2", proxy), proxy, 0);
+  return Detach(value) + (finite - Detach(finite));
 }
 
 Expr Affine(const Expr& x, double scale, double bias) {

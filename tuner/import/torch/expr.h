@@ -98,7 +98,7 @@ Expr NumberFor(const Expr& x, double number);
 Expr FullLike(const Expr& x, double value);
 
 Expr Detach(const Expr& x);
-// The numbers of `value` with the gradient of `proxy`, whose numbers must be finite.
+// The numbers of `value` with the gradient of `proxy`, wherever that is finite.
 Expr WithGradientOf(const Expr& value, const Expr& proxy);
 
 Expr Affine(const Expr& x, double scale, double bias);

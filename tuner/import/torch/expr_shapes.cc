@@ -236,9 +236,8 @@ Expr Extreme(const Expr& x, bool largest, const Ints& dims, bool keep) {
   const Expr extreme = Reduce(largest ? "reduce_max" : "reduce_min", x + 0, dims, keep);
   if (!x.builder().RequiresGrad(x)) return extreme;
   const Expr ties = Equal(x, Reduce(largest ? "reduce_max" : "reduce_min", Detach(x), dims, true));
-  const Expr finite = Where(ties & Apply("isfinite_v2", x), x, 0);
-  return WithGradientOf(extreme,
-                        Sum(finite, dims, keep) / AtLeast(Sum(Float(ties), dims, keep), 1));
+  return WithGradientOf(
+      extreme, Sum(Where(ties, x, 0), dims, keep) / AtLeast(Sum(Float(ties), dims, keep), 1));
 }
 
 Expr ArgExtreme(const Expr& x, bool largest, int64_t dim) {

@@ -181,17 +181,20 @@ class GraphLowering {
       if (!frame_.graph.tensors.contains(node.outputs[i]) || !results[i]) continue;
       const TensorMeta& meta = frame_.graph.MetaOf(node.outputs[i]);
       TensorRef tensor;
-      if (i < call.views().size()) {
-        tensor = std::make_shared<AliasedTensor>(call.Reference(call.first()), call.views()[i],
-                                                 results[i]);
+      if (call.returns_self()) {
+        tensor = call.Reference(call.first());
+      } else if (i < call.views().size()) {
+        tensor = std::make_shared<AliasedTensor>(call.FirstTensor(), call.views()[i], results[i]);
         if (!grad_enabled_)
-          tensor = std::make_shared<AliasedTensor>(tensor, ViewRule{Detach, WriteDetached},
-                                                   Detach(results[i]));
+          tensor =
+              std::make_shared<AliasedTensor>(tensor, ViewRule::Detached(), Detach(results[i]));
       } else {
         const Expr value = Wrapped(Cast(results[i], ComputedType(meta.dtype())), meta.dtype());
         if (call.Has("out") || IsInPlace(node)) {
           tensor = call.Reference(call.Has("out") ? "out" : call.first());
-          tensor->Write(grad_enabled_ ? value : WriteDetached(tensor->Read(), value));
+          // Autograd does not see a write under no_grad, so the old value's gradient passes through
+          // it.
+          tensor->Write(grad_enabled_ ? value : WithGradientOf(value, tensor->Read()));
         } else {
           tensor = std::make_shared<AliasedTensor>(grad_enabled_ ? value : Detach(value));
         }
@@ -199,11 +202,6 @@ class GraphLowering {
       if (!IsInPlace(node)) RequireShape(results[i], meta);
       frame_.tensors[node.outputs[i]] = std::move(tensor);
     }
-  }
-
-  // Autograd does not see such a write, so the old value's gradient passes through it.
-  static Expr WriteDetached(const Expr& old, const Expr& value) {
-    return WithGradientOf(value, old);
   }
 
   static void RequireShape(const Expr& result, const TensorMeta& meta) {
@@ -220,7 +218,7 @@ class GraphLowering {
       const std::function<TensorRef(const TensorRef&)>& pass = std::identity()) {
     Require(graph.graph != nullptr && graph.graph->inputs.size() == operands.size(),
             "a subgraph does not fit its operands");
-    FxFrame inner{*graph.graph};
+    FxFrame inner{*graph.graph, frame_.rounds_casts};
     for (size_t i = 0; i < operands.size(); ++i) {
       const std::string& name = inner.graph.inputs[i].text;
       if (operands[i].kind != FxArgument::Kind::kName) {

@@ -63,6 +63,11 @@ class ArchiveImporter {
   std::optional<ImportedArchive> Run(const std::map<std::string, Shape>& shapes,
                                      const Strings& wanted,
                                      const aten::AtenLowerings& lowerings) && {
+    for (const ArchiveInput& input : archive_->inputs()) {
+      if (input.meta.requires_grad) firsts_.try_emplace(IdentityOf(input), &input);
+      if (input.kind == InputKind::kParameter && IsHalfPrecision(input.meta.dtype()))
+        frame_.rounds_casts = false;
+    }
     for (const ArchiveInput& input : archive_->inputs()) Declare(input, shapes);
     aten::LowerGraph(frame_, wanted, lowerings, exprs_);
     main_.SetScope(nullptr);
@@ -94,10 +99,15 @@ class ArchiveImporter {
           std::make_shared<aten::AliasedTensor>(Feed(input, shapes.at(input.name)));
       return;
     }
+    aten::TensorRef& shared = frame_.tensors[first->placeholder];
+    if (!shared)
+      shared = std::make_shared<aten::AliasedTensor>([this, first] { return Load(*first); });
+    // A buffer may share the storage of a parameter, and still passes no gradient to it.
     frame_.tensors[input.placeholder] =
-        first != &input
-            ? frame_.TensorNamed(first->placeholder)
-            : std::make_shared<aten::AliasedTensor>([this, first] { return Load(*first); });
+        first->meta.requires_grad == input.meta.requires_grad
+            ? shared
+            : std::make_shared<aten::AliasedTensor>(shared, aten::ViewRule::Detached(),
+                                                    aten::Detach(shared->Read()));
     if (input.in_state_dict)
       result_.state_dict[input.name] = {first->name, input.meta.dtype(), Pending(input)};
   }
@@ -143,11 +153,12 @@ class ArchiveImporter {
     if (!is_parameter || !input.meta.requires_grad) main_.StopGradient(variable.id());
     variables_.insert(input.name);
     if (tensor.make) result_.weights[input.name] = tensor;
+    if (is_parameter) result_.learned.insert(input.name);
 
     Attributes attributes = {{"shape", type.shape}, {"dtype", Code(type.dtype)}};
     const bool draws = is_parameter && type.rank() > 1;
-    const bool is_offset =
-        input.name.ends_with("bias") || input.name.ends_with("mean") || IsIndex(type.dtype);
+    const bool is_offset = (is_parameter && input.name.ends_with("bias")) ||
+                           input.name.ends_with("mean") || IsIndex(type.dtype);
     attributes[draws ? "std" : "value"] = draws ? 0.02F : is_offset ? 0.0F : 1.0F;
     startup_.Store(input.name,
                    startup_.Emit(draws ? "gaussian_random" : "fill_constant", {}, attributes),
@@ -170,6 +181,7 @@ class ArchiveImporter {
       const Expr value = aten::Apply("assign", tensor->Read());
       main_.StopGradient(value.id());
       main_.Store(input->name, value.id());
+      result_.learned.insert(input->name);
     }
     return written_.size() == known;
   }

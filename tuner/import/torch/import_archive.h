@@ -3,6 +3,8 @@
 
 #pragma once
 
+#include <set>
+
 #include "dataloader/dataset_spec.h"
 #include "graph/program.h"
 #include "tuner/import/hugging_face/safetensors.h"
@@ -31,6 +33,8 @@ struct ImportedArchive {
   std::vector<FieldSpec> fields;
   // The variables that have values in the archive.
   PendingTensors weights;
+  // The variables that are parameters, or buffers that the forward pass writes.
+  std::set<std::string> learned;
   std::map<std::string, StateDictEntry> state_dict;
   // The module's class.
   std::string name;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tuner/import/torch/shape_guards.h"
+
 namespace shakedown {
 namespace {
 
@@ -21,9 +23,10 @@ class SymbolSizes {
     Require(size >= least && size <= most,
             "{} asks for {} in dimension {} of {}, which was exported for sizes from {}{}", flag,
             size, dim, input.name, least, most == INT64_MAX ? "" : fmt::format(" to {}", most));
-    Require(sizes_.try_emplace(exported.symbol, size).first->second == size,
+    const int64_t given = sizes_.try_emplace(exported.symbol, size).first->second;
+    Require(given == size,
             "{} asks for {} in dimension {} of {}, which must equal another that is given as {}",
-            flag, size, dim, input.name, sizes_[exported.symbol]);
+            flag, size, dim, input.name, given);
   }
 
   // Sets this dimension of each input where it is dynamic and the example has the first such size.
@@ -78,6 +81,17 @@ std::map<std::string, Shape> InputShapes(const TorchArchive& archive, const Arch
   for (const ArchiveInput& input : inputs) {
     Shape& shape = shapes[input.name];
     for (const ArchiveDimension& exported : input.meta.sizes) shape.push_back(symbols.Of(exported));
+  }
+  const auto is_as_exported = [&](const ArchiveInput& input) {
+    return shapes[input.name] == input.meta.shape();
+  };
+  if (std::ranges::all_of(inputs, is_as_exported)) return shapes;
+  for (const std::string& guard : archive.guards()) {
+    const std::optional<bool> holds = GuardHolds(guard, shapes);
+    Require(holds.value_or(false),
+            "its graph is right only where {}, which {} at these sizes; export it at the sizes "
+            "that you want",
+            guard, holds ? "does not hold" : "cannot be checked");
   }
   return shapes;
 }
