@@ -64,4 +64,12 @@ std::vector<bool> Downstream(const Program& program, const Values& sources) {
   return reached;
 }
 
+std::vector<bool> DownstreamOfParameters(const Program& program) {
+  Values parameters;
+  for (const State& state : program.state) {
+    if (state.is_parameter && state.in != kNoValue) parameters.push_back(state.in);
+  }
+  return Downstream(program, parameters);
+}
+
 }  // namespace shakedown

@@ -18,5 +18,7 @@ Program Subprogram(const Program& program, const std::vector<bool>& ops, const V
 
 // Marks the values that are computed from the data of `sources`, and those themselves.
 std::vector<bool> Downstream(const Program& program, const Values& sources);
+// The same from all parameters, frozen or not.
+std::vector<bool> DownstreamOfParameters(const Program& program);
 
 }  // namespace shakedown

@@ -127,6 +127,8 @@ class ProjectionMatcher {
 
   bool FindBackward(const char* slot, Projection& part) const {
     ValueId value = editor_.View(*found_.gradient).Operand(GradName(slot));
+    while (IsOneOf(editor_.SoleUser(value), {"assign"}))
+      value = editor_.SoleUser(value)->outputs[0][0];
     if (part.rotation != nullptr) {
       const Op* const back = part.rotation_gradient = editor_.SoleUser(value);
       if (!IsOneOf(back, {"rotary_embedding"}) || back->inputs[0][0] != value ||

@@ -1,4 +1,4 @@
-"""Llama as a PyTorch user would write it for speed, with merged projections."""
+"""Llama and Mixtral as a PyTorch user would write them for speed, with merged projections."""
 
 import torch
 from torch.nn import functional
@@ -16,8 +16,11 @@ def make_llama(sizes: Sizes) -> tuple[Parameters, Loss]:
     for layer in range(sizes.layers):
         shapes[f"{layer}.qkv"] = (sum(heads) * head_width, width)
         shapes[f"{layer}.out"] = (width, width)
-        shapes[f"{layer}.gate_up"] = (6 * width, width)
-        shapes[f"{layer}.down"] = (width, 3 * width)
+        for name in [f"{layer}.{expert}" for expert in range(sizes.experts)] or [f"{layer}"]:
+            shapes[f"{name}.gate_up"] = (6 * width, width)
+            shapes[f"{name}.down"] = (width, 3 * width)
+        if sizes.experts:
+            shapes[f"{layer}.router"] = (sizes.experts, width)
         gains += [f"{layer}.norm_1", f"{layer}.norm_2"]
     tensors = {name: 0.02 * torch.randn(shape) for name, shape in shapes.items()}
     tensors |= {name: torch.ones(width) for name in gains}
@@ -34,6 +37,20 @@ def make_llama(sizes: Sizes) -> tuple[Parameters, Loss]:
             normal = functional.rms_norm(x, [width], parameters[norm], 1e-6)
             return functional.linear(normal, parameters[weight])
 
+        def feed_forward(x: torch.Tensor, name: str) -> torch.Tensor:
+            gate, up = functional.linear(x, parameters[f"{name}.gate_up"]).chunk(2, -1)
+            return functional.linear(functional.silu(gate) * up, parameters[f"{name}.down"])
+
+        def mixture(x: torch.Tensor, layer: int) -> torch.Tensor:
+            tokens = x.flatten(0, 1)
+            scores, chosen = functional.linear(tokens, parameters[f"{layer}.router"]).topk(2)
+            order = chosen.flatten().argsort()
+            loads = chosen.flatten().bincount(minlength=sizes.experts).tolist()
+            groups = tokens.index_select(0, order // 2).split(loads)
+            rows = torch.cat([feed_forward(rows, f"{layer}.{i}") for i, rows in enumerate(groups)])
+            rows = rows * scores.softmax(-1).view(-1, 1)[order]
+            return torch.zeros_like(tokens).index_add(0, order // 2, rows).view_as(x)
+
         x = functional.embedding(ids, parameters["embed"])
         for layer in range(sizes.layers):
             qkv = project(x, f"{layer}.norm_1", f"{layer}.qkv").unflatten(-1, (-1, head_width))
@@ -43,8 +60,8 @@ def make_llama(sizes: Sizes) -> tuple[Parameters, Loss]:
                 q, k, v, is_causal=True, enable_gqa=True
             )
             x = x + functional.linear(mixed.transpose(1, 2).flatten(2), parameters[f"{layer}.out"])
-            gate, up = project(x, f"{layer}.norm_2", f"{layer}.gate_up").chunk(2, -1)
-            x = x + functional.linear(functional.silu(gate) * up, parameters[f"{layer}.down"])
+            normal = functional.rms_norm(x, [width], parameters[f"{layer}.norm_2"], 1e-6)
+            x = x + (mixture(normal, layer) if sizes.experts else feed_forward(normal, f"{layer}"))
         logits = project(x, "norm", "head")
         return functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
 

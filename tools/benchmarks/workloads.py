@@ -1,13 +1,12 @@
 """What the benchmark times beside PyTorch."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reference.sizes import Sizes
 
 RESNET = Path(__file__).resolve().parents[2] / "../shared/programs/resnet50_train"
-LLAMA_MINI_CONFIG = Path(__file__).with_name("llama_mini.json")
 RESNET_LOSS = "mean_0.tmp_0"
 
 
@@ -41,8 +40,12 @@ class Workload:
         precision = "bf16" if self.bf16 else "fp32"
         strategy = f"--strategy=dp={self.ranks},zero={3 * self.sharded},precision={precision}"
         flags = self.sizes.flags()
-        if self.sizes == LLAMA_MINI:
-            flags = [f"--model={LLAMA_MINI_CONFIG}", f"--batch_size={self.sizes.batch_size}"]
+        if self.sizes.model == "llama":
+            name = "mixtral_mini.json" if self.sizes.experts else "llama_mini.json"
+            flags = [
+                f"--model={Path(__file__).with_name(name)}",
+                f"--batch_size={self.sizes.batch_size}",
+            ]
         return [*flags, strategy, *["--clip_norm=1"] * self.clips]
 
     def peer_flags(self) -> list[str]:
@@ -57,6 +60,7 @@ class Workload:
         if s.model == "mlp":
             return 2 * (3 * s.layers - 1) * s.batch_size * s.dimension**2
         squares = 11 + 2 * s.key_value_heads / s.heads if s.model == "llama" else 12
+        squares += 9 if s.experts else 0
         each = s.layers * (squares * s.dimension + 2 * s.seq_len) + s.vocab_size
         return 6 * s.batch_size * s.seq_len * s.dimension * each
 
@@ -73,6 +77,7 @@ WORKLOADS = {
     "gpt-mini-dp2": Workload(GPT_MINI, 1, 4, ranks=2),
     "gpt-mini-zero3": Workload(GPT_MINI, 1, 4, ranks=2, sharded=True),
     "llama-mini": Workload(LLAMA_MINI, 1, 4),
+    "mixtral-mini": Workload(replace(LLAMA_MINI, experts=8), 1, 4),
     "gpt2-124m": Workload(Sizes("gpt2", 2, 12, 768, heads=12, seq_len=256, vocab_size=50257), 1, 1),
     "resnet50": Workload(Sizes("resnet50", 8, 0, 0), 1, 2),
     "mlp-tiny-trial": Workload(MLP_TINY, 10, 20, ranks=2, whole=True),

@@ -146,9 +146,11 @@ int PlanCommand(const Strings& arguments) {
                         ranking.candidates);
   }
   TellOfMissingKernels(planner.why_no_kernels(), ranking);
-  const std::string heading = fmt::format(
-      "{}, batch {}, in {}, on {} x {}", packer.model().description, packer.model().batch_size,
-      PrecisionsOf(ranking.candidates), machine.ranks, machine.hardware.name);
+  ranking.parameter_count = packer.common().context.parameter_count;
+  const std::string heading =
+      fmt::format("{}, batch {}, in {}, on {} x {}\n{} parameters", packer.model().description,
+                  packer.model().batch_size, PrecisionsOf(ranking.candidates), machine.ranks,
+                  machine.hardware.name, fmt::group_digits(ranking.parameter_count));
   ranking.Sort();
   if (const Candidate* const best = ranking.best()) {
     if (std::string caveat = StatisticsCaveat(packer.model(), best->strategy); !caveat.empty())

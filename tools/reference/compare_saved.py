@@ -58,7 +58,12 @@ def state_dict_error(shakedown: Path, name: str, folder: Path) -> float:
     archive = folder / "model.pt2"
     save(zoo.export(module, inputs), inputs, archive)
     feeds = [f"--feed={key}={archive.with_suffix(f'.{key}.npy')}" for key in inputs]
-    recipe = ["--optimizer=sgd", f"--learning_rate={zoo.LEARNING_RATE}", "--steps=1"]
+    recipe = [
+        "--optimizer=sgd",
+        f"--learning_rate={zoo.LEARNING_RATE}",
+        "--steps=1",
+        "--strategy=dp=1",
+    ]
     run(shakedown, "train", "--model", archive, "--out", folder / "run", *feeds, *recipe)
     loaded, _ = zoo.build(name)
     loaded.load_state_dict(load_file(folder / "run" / "model.safetensors"))

@@ -16,6 +16,8 @@ class Sizes:
     vocab_size: int = 0
     # Of a Llama with grouped heads. No flag gives it, so its model is a configuration file.
     key_value_heads: int = 0
+    # Each token takes two of them.
+    experts: int = 0
 
     def flags(self) -> list[str]:
         return [f"--{name}={value}" for name, value in asdict(self).items() if value]

@@ -87,11 +87,7 @@ std::vector<CutPoint> Smallest(std::vector<CutPoint> cut_points) {
 }  // namespace
 
 std::vector<bool> Activations(const Program& program) {
-  Values parameters;
-  for (const State& state : program.state) {
-    if (state.is_parameter) parameters.push_back(state.in);
-  }
-  std::vector<bool> activations = Downstream(program, parameters);
+  std::vector<bool> activations = DownstreamOfParameters(program);
   const std::vector<bool> fed = Downstream(program, program.feeds);
   for (size_t value = 0; value < fed.size(); ++value)
     activations[value] = activations[value] && fed[value];

@@ -195,6 +195,7 @@ Program AssignStages(const Program& forward, const OpRegistry& registry, int64_t
 
 Program Autocast(const Program& forward, const OpRegistry& registry, DType precision) {
   const std::vector<bool> fed = Downstream(forward, forward.feeds);
+  const std::vector<bool> from_weights = DownstreamOfParameters(forward);
   const UseDef chains(forward);
   Rewriter rewriter(registry, forward);
   Builder& builder = rewriter.builder();
@@ -219,7 +220,9 @@ Program Autocast(const Program& forward, const OpRegistry& registry, DType preci
   // An op that follows its inputs takes the highest precision among its activations. Weights and
   // constants are cast to match.
   const auto runs_in_half = [&](const Op& op) {
-    if (op.def->precision != Precision::kFollow) return op.Is(Trait::kContraction);
+    // A product with no weight in it builds a table, such as RoPE's angles, which needs fp32.
+    if (op.def->precision != Precision::kFollow)
+      return op.Is(Trait::kContraction) && from_weights[op.outputs[0][0]];
     std::set<DType> dtypes;
     for (const ValueId input : DataInputs(op)) {
       if (fed[input]) dtypes.insert(builder.TypeOf(rewriter.Mapped(input)).dtype);

@@ -56,6 +56,8 @@ struct Ranking {
   Strings caveats;
   // What else the conclusion adds, such as why an export is missing.
   Strings notes;
+  // Of the model; 0 leaves it out of the JSON.
+  int64_t parameter_count = 0;
 
   // Measured speed counts before predicted speed.
   void Sort();

@@ -81,6 +81,7 @@ std::string ToJson(const Ranking& ranking) {
                {"notes", ranking.notes},
                {"trials_run", ranking.trials_run},
                {"candidates", Json::array()}};
+  if (ranking.parameter_count > 0) json["parameter_count"] = ranking.parameter_count;
   for (const Candidate& candidate : ranking.candidates)
     json["candidates"].push_back(JsonOf(candidate));
   return JsonText(json);

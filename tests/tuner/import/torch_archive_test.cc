@@ -145,6 +145,17 @@ TEST_F(PyTorchArchives, ALlamaOnTheMetaDevicePlansLikeTheBuiltInOne) {
   EXPECT_TRUE(Succeeded(Replay("trial --profile_start_step 0 --profile_end_step 1")));
 }
 
+TEST_F(PyTorchArchives, InHalfPrecisionTheAnglesStayInFp32AndTheProjectionsArePacked) {
+  Pack("trial", "--seq_len 301 --strategy precision=bf16 --model " + ArchiveFile("llama").string());
+  const std::string listing = Run("shakedown inspect --fused trial").out;
+  EXPECT_TRUE(Contains(listing, "f32[1,2,301]"));
+  EXPECT_FALSE(Contains(listing, "bf16[1,2,301]"));
+  EXPECT_TRUE(Contains(listing, "packed_key_heads=2"));
+  EXPECT_EQ(Ask("plan --hardware h100-80gb --strategy dp=1 --model " +
+                ArchiveFile("llama").string())["parameter_count"],
+            4688);
+}
+
 TEST_F(PyTorchArchives, DynamicSizesFollowTheFlags) {
   const auto shapes = [](const ArchiveSizes& sizes) {
     const Program program = Imported("llama", sizes);

@@ -318,11 +318,7 @@ void FindAttentionMasks(Program& forward, const OpRegistry& registry) {
   };
   if (std::ranges::none_of(forward.ops, has_mask)) return;
   // Each layer converts the model's one mask again.
-  Values trainable;
-  for (const State& state : forward.state) {
-    if (state.is_parameter) trainable.push_back(state.in);
-  }
-  const std::vector<bool> from_weights = Downstream(forward, trainable);
+  const std::vector<bool> from_weights = DownstreamOfParameters(forward);
   forward = EliminateCommonSubexpressions(std::move(forward), [&](const Op& op) {
     return !from_weights[op.outputs[0][0]] && op.def->name != "assign_value";
   });
