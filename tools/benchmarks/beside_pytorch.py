@@ -60,6 +60,8 @@ class Contest:
             if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
         }
         environment |= {"CXX": str(programs / "g++"), "OMP_NUM_THREADS": str(self.threads)}
+        if self.options.avx2:
+            environment["OPENBLAS_CORETYPE"] = "Haswell"
         if peer.tuned_malloc:
             environment |= TUNED_MALLOC
         command = [programs / "python", "-B", *launcher, "-m", "benchmarks.pytorch_peer"]

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "base/strings.h"
+#include "runtime/cpu/cpu_device.h"
 #include "tuner/format/rank_report.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -43,6 +44,7 @@ HWY_EXPORT(MultiplyAdd);
 
 // The median of several bursts, as a step's time is.
 double PeakFlops(int threads) {
+  FollowOneDnnsInstructionSet();
   SetThreadCount(threads);
   std::array<double, 15> rates{};
   for (double& rate : rates) {

@@ -1,6 +1,7 @@
 """Times Shakedown in turns with each kind of PyTorch and of Paddle, and prints tables."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -23,6 +24,7 @@ def main() -> None:
     names = [*WORKLOADS, *beside_paddle.WORKLOADS]
     parser.add_argument("--only", action="append", choices=names, help="run just this workload")
     parser.add_argument("--random", type=int, metavar="SEED", help="run three random shapes")
+    parser.add_argument("--avx2", action="store_true", help="hold us and PyTorch to AVX2")
     parser.add_argument("--turns", type=int, default=5, help="how often each runner is timed")
     parser.add_argument("--threads", type=int, default=2, help="for the workloads of one rank")
     parser.add_argument("--binaries", type=Path, required=True, help=argparse.SUPPRESS)
@@ -30,6 +32,13 @@ def main() -> None:
     options = parser.parse_args()
     if options.turns < 1 or options.threads < 1:
         parser.error("--turns and --threads must be at least 1")
+
+    if options.avx2:
+        os.environ |= {
+            "ONEDNN_MAX_CPU_ISA": "AVX2",
+            "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+            "ATEN_CPU_CAPABILITY": "avx2",
+        }
 
     chosen = options.only or (names if options.random is None else [])
     workloads = {name: WORKLOADS[name] for name in chosen if name in WORKLOADS}
