@@ -44,6 +44,9 @@ class HostMeter : public StepMeter {
 
 std::string CpuDevice::Description() const {
   const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
+  // In Highway 1.0, that call points the dispatch at all of the processor's targets again, even
+  // those that are disabled.
+  hwy::GetChosenTarget().Update(targets);
   return fmt::format("{} ({}, {} cores)", ProcField("/proc/cpuinfo", "model name"),
                      hwy::TargetName(targets & -targets), AvailableCores());
 }

@@ -95,8 +95,9 @@ def make_step(sizes: Sizes, arguments: argparse.Namespace) -> Callable[[], None]
         parameters = {name: torch.nn.Parameter(p) for name, p in make_parameters(sizes).items()}
         loss_of = make_loss(sizes)
     if arguments.compile:
-        # A graph break would slow PyTorch down unnoticed, so it is an error.
-        loss_of = torch.compile(loss_of, fullgraph=True)
+        # A graph break would slow PyTorch down unnoticed, so it is an error. Experts need one
+        # to read their loads.
+        loss_of = torch.compile(loss_of, fullgraph=not sizes.experts)
     if arguments.ranks > 1:
         loss_of = data_parallel(parameters, loss_of, arguments)
     if sizes.model == "resnet50":
