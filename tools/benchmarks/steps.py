@@ -39,6 +39,8 @@ def main() -> None:
             "MKL_ENABLE_INSTRUCTIONS": "AVX2",
             "ATEN_CPU_CAPABILITY": "avx2",
         }
+        # torch.compile's cache would mix up the code for the two vector widths.
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(options.environments / "inductor-avx2")
 
     chosen = options.only or (names if options.random is None else [])
     workloads = {name: WORKLOADS[name] for name in chosen if name in WORKLOADS}
