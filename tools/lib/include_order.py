@@ -31,7 +31,11 @@ KEPT_OUT_OF_HEADERS = re.compile(
     r"google/|.*\.pb\.h|nlohmann/|base/json\.h|spdlog/|boost/|oneapi/|dnnl|cudnn"
 )
 # The one file through which everything else uses each library.
-WRAPPERS = {"nlohmann/": "base/json.h", "spdlog/": "base/log.cc"}
+WRAPPERS = {
+    "nlohmann/json_fwd": "base/json_fwd.h",
+    "nlohmann/": "base/json.h",
+    "spdlog/": "base/log.cc",
+}
 INCLUDE = re.compile(r'#\s*include ([<"])(.*?)[>"]')
 
 Includes = dict[tuple[str, ...], set[tuple[str, ...]]]

@@ -22,9 +22,9 @@ from reference.compare_zoo import load_zoo
 
 ZOO = load_zoo()
 MOST_PARAMETERS = 60e6
-IN_THE_ZOO = """llama qwen2 qwen3 mistral gemma2 gemma3_text phi3 gpt_neox gpt2 mixtral qwen3_moe bert
-roberta distilbert modernbert t5 bart whisper vit clip resnet resnet18 resnet101 mobilenetv3 mobilenet_v3_large
-convnext convnext_base"""
+IN_THE_ZOO = """llama qwen2 qwen3 mistral gemma2 gemma3_text phi3 gpt_neox gpt2 mixtral
+qwen3_moe bert roberta distilbert modernbert t5 bart whisper vit clip resnet resnet18 resnet101
+mobilenetv3 mobilenet_v3_large convnext convnext_base"""
 TASKS = {
     "CausalLM": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     "MaskedLM": modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
@@ -32,8 +32,10 @@ TASKS = {
     "ImageClassification": modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES,
 }
 SMALL_SIZES = {
-    2: "num_hidden_layers num_layers n_layer encoder_layers decoder_layers num_decoder_layers num_experts_per_tok",
-    4: "num_attention_heads num_key_value_heads encoder_attention_heads decoder_attention_heads num_experts num_local_experts n_routed_experts",
+    2: """num_hidden_layers num_layers n_layer encoder_layers decoder_layers num_decoder_layers
+        num_experts_per_tok""",
+    4: """num_attention_heads num_key_value_heads encoder_attention_heads decoder_attention_heads
+        num_experts num_local_experts n_routed_experts""",
     16: "head_dim d_kv rotary_dim",
     48: "intermediate_size moe_intermediate_size encoder_ffn_dim decoder_ffn_dim d_ff ffn_dim",
     64: "hidden_size d_model embedding_size",

@@ -23,7 +23,7 @@ TOLERANCE = 1e-3
 
 def train_here(shakedown: Path, folder: Path, out: Path, flags: list[str]) -> list[float]:
     """Returns the losses. Paths in the flags start at `folder`."""
-    command = [shakedown.resolve(), "train", "--out", out, *flags]
+    command = [str(shakedown.resolve()), "train", f"--out={out}", *flags]
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
     return list(json.loads((out / "summary.json").read_text())["losses"])
 

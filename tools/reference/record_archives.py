@@ -86,11 +86,13 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     zoo = load_zoo()
     small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
-    keep(folder, "mixtral", *zoo.build("mixtral", sliding_window=5, **small), 3)
-    keep(folder, "transformer_encoder", *zoo.build("transformer_encoder"), 3)
+    for name, settings in (("mixtral", small | {"sliding_window": 5}), ("transformer_encoder", {})):
+        module, inputs = zoo.build(name, **settings)
+        keep(folder, name, module, inputs, 3)
     layers = (nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(16, 10))
     layers[0].bias.requires_grad = False
-    keep(folder, "batch_norm", *zoo.classifier(nn.Sequential(*layers), 4), 3)
+    module, inputs = zoo.classifier(nn.Sequential(*layers), 4)
+    keep(folder, "batch_norm", module, inputs, 3)
     keep(folder, "ops", CaseSum(CASES, 0), INPUTS, 1)
 
     module, inputs = zoo.build(

@@ -10,7 +10,7 @@ import tokenizers
 import torch
 import transformers
 
-from reference.transformers_training import is_classifier, load, save_data, train
+from reference.transformers_training import is_encoder, load, save_data, train
 
 TEXT = Path(__file__).with_name("gettysburg_address.txt")
 
@@ -40,9 +40,9 @@ def main() -> None:
     torch.manual_seed(0)
 
     model = load(snapshot)
-    if is_classifier(model.config):
+    if is_encoder(model.config):
         add_classifier(model, snapshot, folder)
-    flags = [f"--model={folder if is_classifier(model.config) else snapshot}"]
+    flags = [f"--model={folder if is_encoder(model.config) else snapshot}"]
     tokenizer = tokenizers.Tokenizer.from_file(str(snapshot / "tokenizer.json"))
     tokens = torch.tensor(tokenizer.encode(" ".join(TEXT.read_text().split())).ids)
     batches, data_flags = save_data(model.config, tokens, batch_size=2, seq_len=32, folder=folder)

@@ -33,8 +33,9 @@ def in_place(r: Draw) -> Any:
     return x.masked_fill_(flags, 3).relu_(), torch.add(x.detach(), 1, out=torch.empty(x.shape))
 
 
-ANYWHERE = """abs absolute neg negative sign sgn square floor ceil trunc fix frac round asinh arcsinh atan
-arctan cos cosh erf erfc exp exp2 expm1 sigmoid sin sinh tanh sinc deg2rad rad2deg positive relu selu"""
+ANYWHERE = """abs absolute neg negative sign sgn square floor ceil trunc fix frac round asinh
+arcsinh atan arctan cos cosh erf erfc exp exp2 expm1 sigmoid sin sinh tanh sinc deg2rad rad2deg
+positive relu selu"""
 COMPARISONS = "eq ne lt le gt ge less less_equal greater greater_equal not_equal"
 BITS = "bitwise_and bitwise_or bitwise_xor __and__ __or__ __xor__"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/json.h"
 #include "tuner/import/hugging_face/config_keys.h"
 
 namespace shakedown {
