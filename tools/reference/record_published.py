@@ -39,7 +39,7 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
 
-    model = load(snapshot)
+    model = load(snapshot, as_classifier=True)
     if is_encoder(model.config):
         add_classifier(model, snapshot, folder)
     flags = [f"--model={folder if is_encoder(model.config) else snapshot}"]

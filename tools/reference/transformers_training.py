@@ -29,12 +29,16 @@ def model_class(config: Any) -> Any:
     return transformers.AutoModelForCausalLM
 
 
-def load(folder: Path) -> Any:
+def load(folder: Path, as_classifier: bool = False) -> Any:
     """In fp32, and in evaluation mode, which turns dropout off."""
     config = transformers.AutoConfig.from_pretrained(folder)
+    if as_classifier:
+        config.architectures = None
     # Only the eager attention caps Gemma 2's scores.
     options = {"attn_implementation": "eager"} if config.model_type == "gemma2" else {}
-    model = model_class(config).from_pretrained(folder, dtype=torch.float32, **options)
+    model = model_class(config).from_pretrained(
+        folder, config=config, dtype=torch.float32, **options
+    )
     model.config.use_cache = False
     return model.eval()
 

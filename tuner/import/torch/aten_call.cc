@@ -117,8 +117,8 @@ Reals AtenCall::RealList(std::string_view name) {
   return numbers;
 }
 
-std::string AtenCall::Text(std::string_view name, std::string otherwise) {
-  return Has(name) ? Get(name).text : std::move(otherwise);
+std::string AtenCall::Text(std::string_view name, const std::string& otherwise) {
+  return Has(name) ? Get(name).text : otherwise;
 }
 
 void AtenCall::Ignore(std::initializer_list<std::string_view> names) {

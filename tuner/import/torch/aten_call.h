@@ -60,7 +60,7 @@ class AtenCall {
   // One size for each of `count` dimensions, from a list that may have one for all.
   Ints Sizes(std::string_view name, int count, const Ints& otherwise = {});
   Reals RealList(std::string_view name);
-  std::string Text(std::string_view name, std::string otherwise = "");
+  std::string Text(std::string_view name, const std::string& otherwise = "");
   // For arguments that cannot change the result.
   void Ignore(std::initializer_list<std::string_view> names);
 

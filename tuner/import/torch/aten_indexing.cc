@@ -161,7 +161,7 @@ Expr ScatterAndReduce(const Expr& x, int64_t dim, const Expr& index, const Expr&
   const Expr start =
       includes_self ? x
                     : Scatter(x, dim, index, x.builder().Full({}, identity, x.dtype()), "assign");
-  const Expr result = Scatter(start, dim, index, values, kind);
+  Expr result = Scatter(start, dim, index, values, kind);
   if (reduce != "mean") return result;
   const Expr counts =
       AtLeast(Scatter(FullLike(x, includes_self ? 1 : 0), dim, index, NumberFor(x, 1), "add"), 1);

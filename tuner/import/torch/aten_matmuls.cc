@@ -259,7 +259,7 @@ void AddMatmuls(AtenLowerings& ops) {
     c.Ignore({"path"});
     const Exprs tensors = c.Tensors("tensors");
     const std::string equation = c.Text("equation");
-    const Expr result = Einsum(equation, tensors);
+    Expr result = Einsum(equation, tensors);
     if (tensors.size() > 1 || result.elements() != tensors[0].elements()) return result;
     return c.View({[=](const Expr& x) { return Einsum(equation, {x}); }}, result);
   });

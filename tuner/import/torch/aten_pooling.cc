@@ -83,7 +83,7 @@ Expr PoolImages(AtenCall& c, const Expr& x, const Windows& down, const Windows& 
 
 Expr Pool(AtenCall& c, const std::vector<Windows>& all) {
   if (all.size() == 1) return Squeeze(PoolImages(c, Unsqueeze(c.Self(), -2), {}, all[0]), -2);
-  const Expr x = PoolImages(c, c.Self(), all.end()[-2], all.back());
+  Expr x = PoolImages(c, c.Self(), all.end()[-2], all.back());
   if (all.size() == 2) return x;
   const int64_t area = x.size(-2) * x.size(-1);
   return Regroup(PoolImages(c, Regroup(x, -2, -1, {area}), all[0], {area, area}), -1, -1,

@@ -233,7 +233,7 @@ Expr Reduce(std::string_view op, const Expr& x, const Ints& dims, bool keep) {
 }
 
 Expr Extreme(const Expr& x, bool largest, const Ints& dims, bool keep) {
-  const Expr extreme = Reduce(largest ? "reduce_max" : "reduce_min", x + 0, dims, keep);
+  Expr extreme = Reduce(largest ? "reduce_max" : "reduce_min", x + 0, dims, keep);
   if (!x.builder().RequiresGrad(x)) return extreme;
   const Expr ties = Equal(x, Reduce(largest ? "reduce_max" : "reduce_min", Detach(x), dims, true));
   return WithGradientOf(
