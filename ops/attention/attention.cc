@@ -122,7 +122,8 @@ double Flops(const OpView& op) {
 Cost ExecutedCost(const OpView& op, Cost nominal) {
   // The share of a square of scores that lies beyond the window, on one side of the diagonal.
   const auto length = static_cast<double>(op.Dims("Q")[1]);
-  const double beyond = op.Int("window") == 0 ? 0 : std::max(1 - op.Real("window") / length, 0.0);
+  const double beyond =
+      op.Int("window") == 0 ? 0 : std::max(1 - static_cast<double>(op.Int("window")) / length, 0.0);
   const double seen = (1 - beyond * beyond) * (op.Bool("causal") ? 0.5 : 1);
   nominal.flops *= seen * (op.Has("Out@GRAD") ? 1.25 : 1);
   return nominal;

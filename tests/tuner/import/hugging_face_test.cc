@@ -113,6 +113,15 @@ TEST_F(HuggingFace, PaddingAndPackedDocumentsMatchTransformers) {
     ExpectRecordedLosses(name, {"dp=1", "dp=2,tp=2,micro_batch=1"});
 }
 
+TEST_F(HuggingFace, EveryRecordedModelCanBePlanned) {
+  for (const fs::directory_entry& folder : fs::directory_iterator(RecordFile("transformers"))) {
+    const Command::Ending ending =
+        Run("shakedown plan --hardware h100-80gb --strategy dp=2,precision=bf16 --model " +
+            folder.path().string());
+    EXPECT_EQ(ending.status, 0) << folder << ending.out;
+  }
+}
+
 // The counts are those that transformers gives for the published configurations.
 TEST_F(HuggingFace, PublishedSizesHaveThePublishedParameterCounts) {
   const Json common = {{"hidden_size", 4096},

@@ -102,9 +102,7 @@ TEST_F(PyTorchArchives, MatchOnTheEmulatedGpu) {
     ExpectPyTorchsAnswers(name, {"dp=1"}, "--device cuda");
 }
 
-TEST_F(PyTorchArchives, SlowEveryOpMatchesOnTheEmulatedGpu) {
-  if (std::getenv("SHAKEDOWN_SLOW_TESTS") == nullptr)
-    GTEST_SKIP() << "tools/test --full slow runs it";
+TEST_F(PyTorchArchives, EveryOpMatchesOnTheEmulatedGpu) {
   UseEmulatedGpus();
   if (IsSkipped()) return;
   ExpectPyTorchsAnswers("ops", {"dp=1"}, "--device cuda --no_fusion");
@@ -154,6 +152,12 @@ TEST_F(PyTorchArchives, InHalfPrecisionTheAnglesStayInFp32AndTheProjectionsArePa
   EXPECT_EQ(Ask("plan --hardware h100-80gb --strategy dp=1 --model " +
                 ArchiveFile("llama").string())["parameter_count"],
             4688);
+}
+
+TEST_F(PyTorchArchives, TuneNamesAVerifiedWinner) {
+  EXPECT_EQ(Ask("tune --devices 1 --out search --model " + ArchiveFile("mixtral").string() +
+                kFewSteps)["best"]["status"],
+            "ok");
 }
 
 TEST_F(PyTorchArchives, DynamicSizesFollowTheFlags) {

@@ -68,8 +68,9 @@ def attend_by_position(r: Draw) -> Any:
     same = documents[:, None, :, None] == documents[:, None, None, :]
     causal = places <= places[:, None]
     masks = ((places - places[:, None]).abs() < 3, causal & same, same, causal.triu(-2), ~causal)
+    triangle = torch.ones(length, length, dtype=torch.bool).tril(r.size(-1, 1))
     finite = torch.where(causal & r.mask(2, 1, 1, length), 0, -1e30)
-    return [F.scaled_dot_product_attention(q, k, v, mask) for mask in (*masks, finite)]
+    return [F.scaled_dot_product_attention(q, k, v, mask) for mask in (*masks, triangle, finite)]
 
 
 def interpolate(r: Draw) -> Any:

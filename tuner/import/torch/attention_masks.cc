@@ -178,7 +178,7 @@ class MaskAnalysis {
     }
     if (IsOneOf(op, {"tril_triu"}) && UniformNumber(op->inputs[0][0]).value_or(0) != 0 &&
         Dims4(value)[2] == queries_ && Dims4(value)[3] == keys_) {
-      const double diagonal = editor_.View(*op).Real("diagonal");
+      const auto diagonal = static_cast<double>(editor_.View(*op).Int("diagonal"));
       return editor_.View(*op).Bool("lower") ? Band{.highest = diagonal} : Band{.lowest = diagonal};
     }
     const std::optional<HostTensor> known = Known(value);
