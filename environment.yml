@@ -16,7 +16,7 @@ dependencies:
   - nlohmann_json
   # The other builds bring a second thread pool.
   - onednn=3.*=omp*
-  - libminizip
+  - minizip
   - zlib
   - spdlog
   - xxhash

@@ -228,7 +228,7 @@ class LoopFusion {
     const auto is_full = [&](ValueId value) {
       return program_.type(value).elements() == loop.size;
     };
-    std::ranges::stable_partition(outputs, is_full);
+    std::ranges::stable_sort(outputs, std::greater(), is_full);
     int donated = 0;
     for (size_t i = 0; i < outputs.size() && is_full(outputs[i]); ++i) {
       const auto donor = std::find_if(inputs.begin() + donated, inputs.end(), [&](ValueId input) {

@@ -165,8 +165,10 @@ class ProjectionMatcher {
   }
 
   bool RotateAlike() const {
-    const auto& [q, k, v] = found_.parts;
-    return v.rotation == nullptr && std::ranges::all_of(std::array{1, 2}, [&](int table) {
+    const Projection& q = found_.parts[0];
+    const Projection& k = found_.parts[1];
+    return found_.parts[2].rotation == nullptr &&
+           std::ranges::all_of(std::array{1, 2}, [&](int table) {
              return ReadAlike(q.rotation, k.rotation, table) &&
                     ReadAlike(q.rotation_gradient, k.rotation_gradient, table);
            });

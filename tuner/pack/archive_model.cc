@@ -35,8 +35,8 @@ void ShareTokenStream(Model& model) {
           ShiftsLabels(forward, chains, labels),
       "--data needs an archive with the inputs input_ids and labels, which shifts its labels as "
       "transformers' causal models do; give each input with --feed NAME=FILE.npy");
-  std::ranges::stable_partition(model.fields,
-                                [](const FieldSpec& field) { return field.name == "input_ids"; });
+  std::ranges::stable_sort(model.fields, {},
+                           [](const FieldSpec& field) { return field.name != "input_ids"; });
   FieldSpec& tokens = model.fields.front();
   for (const Op& op : forward.ops) {
     if (op.Is(Trait::kEmbedding))

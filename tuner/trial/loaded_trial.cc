@@ -133,7 +133,7 @@ LoadedTrial LoadPrograms(const SavedPrograms& saved, const TrialContext& context
   trial.stored_main = main;
   if (!context.schedule.empty()) {
     main = Unroll(main, registry, context.schedule);
-    Within("the schedule", [&] { Verify(main); });
+    Within("the schedule", [&unrolled = main] { Verify(unrolled); });
   }
   trial.main = WithReader(std::move(main), registry);
   return trial;

@@ -29,7 +29,7 @@ ZipFile::ZipFile(fs::path path) : path_(std::move(path)) {
           "it is a Git LFS pointer; run git lfs pull");
   const uint64_t file_bytes = file.text().size();
   const auto zip = OpenZip(path_);
-  std::string name(UINT16_MAX + 1, '\0');
+  std::string name(UINT16_MAX, '\0');
   uint64_t total = 0;
   size_t count = 0;
   int status = unzGoToFirstFile(zip.get());
@@ -43,8 +43,9 @@ ZipFile::ZipFile(fs::path path) : path_(std::move(path)) {
             "its zip directory is damaged");
     Require(++count <= kMostEntries, "it has more entries than the limit of {}", kMostEntries);
     total += info.uncompressed_size;
-    entries_[name.substr(0, info.size_filename)] = {place.pos_in_zip_directory, place.num_of_file,
-                                                    info.uncompressed_size};
+    entries_[name.substr(0, info.size_filename)] = {
+        static_cast<uint64_t>(place.pos_in_zip_directory), place.num_of_file,
+        info.uncompressed_size};
   }
   Require(status == UNZ_END_OF_LIST_OF_FILE, "its zip directory is damaged");
 }
@@ -65,7 +66,10 @@ std::string ZipFile::Read(const std::string& name, uint64_t most_bytes) const {
   Require(entry.size <= most_bytes, "the entry {} is longer than the limit of {}", name,
           FormatBytes(static_cast<int64_t>(most_bytes)));
   const auto zip = OpenZip(path_);
-  const unz64_file_pos place{entry.place_in_directory, entry.number};
+  // The offset is signed in minizip-ng, which is conda-forge's minizip.
+  const unz64_file_pos place{
+      static_cast<decltype(unz64_file_pos::pos_in_zip_directory)>(entry.place_in_directory),
+      entry.number};
   bool intact =
       unzGoToFilePos64(zip.get(), &place) == UNZ_OK && unzOpenCurrentFile(zip.get()) == UNZ_OK;
   std::string bytes(entry.size, '\0');
