@@ -100,7 +100,7 @@ def worst_error(actual: Answers, expected: Answers) -> tuple[float, str]:
         for step, (x, y) in enumerate(zip(actual.losses, expected.losses, strict=True))
     }
     # The floor is for gradients that are zero in theory, such as a key bias's.
-    floor = 1e-3 * np.linalg.norm([np.linalg.norm(g) for g in expected.gradients.values()]) + 1e-12
+    floor = 1e-4 * np.linalg.norm([np.linalg.norm(g) for g in expected.gradients.values()]) + 1e-12
     for name in actual.gradients | expected.gradients:
         gradient = expected.gradients.get(name, 0.0)
         difference = np.linalg.norm(actual.gradients.get(name, 0.0) - gradient)

@@ -261,7 +261,8 @@ CASES: Cases = {
         F.multilabel_soft_margin_loss(r.x(r.a, r.b), r.index(2, r.a, r.b)),
     ),
     "distances": lambda r: (
-        F.cosine_similarity(r.x(), r.x(r.b, r.c), r.dim()),
+        # Along a dimension that it is broadcast in, an operand has no gradient but rounding.
+        F.cosine_similarity(r.x(), r.x(r.b, r.c), r.one_of(1, 2, -1, -2)),
         F.pairwise_distance(r.x(), r.x(), r.one_of(1, 2, 3), keepdim=r.flag()),
         torch.cdist(r.x(), r.x(r.a, r.d, r.c), r.one_of(1, 2, 1.5)),
         F.pdist(r.x(r.a, r.b)),
