@@ -29,7 +29,7 @@ class LoneGroup : public ProcessGroup {
   void AllToAll(const void* in, void* out, int64_t bytes) override {
     Copy(out, 0, in, 0, bytes * size_);
   }
-  void SendReceive(int /*peer*/, Messages /*sent*/, Messages received) override {
+  void SendReceive(int /*to*/, Messages /*sent*/, int /*from*/, Messages received) override {
     for (const auto message : received) device_.BindZero(message.data(), std::ssize(message))();
   }
   void Barrier() override {}

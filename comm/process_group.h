@@ -15,7 +15,7 @@ namespace shakedown {
 enum class Reduction { kSum, kMax, kMin };
 
 // On the host a call blocks with no timeout, since whoever launches the ranks owns the deadline. On
-// a device with streams it is asynchronous, like a kernel launch. A `root` or `peer` is a position
+// a device with streams it is asynchronous, like a kernel launch. A root or a peer is a position
 // among the members, not a global rank.
 class ProcessGroup {
  public:
@@ -41,9 +41,9 @@ class ProcessGroup {
   virtual void ReduceScatter(const void* in, void* out, int64_t count, DType dtype) = 0;
   virtual void AllToAll(const void* in, void* out, int64_t bytes) = 0;
 
-  // Only this member and the peer take part. A send ends once the peer has received it, so both
-  // directions go on at once.
-  virtual void SendReceive(int peer, Messages sent, Messages received) = 0;
+  // Only this member and the two peers take part, which may be the same one. A send ends once the
+  // peer has received it, so both directions go on at once.
+  virtual void SendReceive(int to, Messages sent, int from, Messages received) = 0;
   virtual void Barrier() = 0;
   // Makes several calls that do not depend on each other, as one where that is cheaper.
   virtual void GroupCalls(const std::function<void()>& calls) { calls(); }

@@ -65,7 +65,9 @@ void OpRegistry::Add(OpDef def) {
                          {"global_shape", Ints()},
                          {"split_rings", Ints()},
                          {"split_steps", Ints()},
-                         {"split_ring", -1}});
+                         {"split_ring", -1},
+                         {"strided_shards", Ints()},
+                         {"unstrided_shape", Ints()}});
   }
   for (const std::string& older : def.older_names) current_names_[older] = def.name;
   std::string name = def.name;

@@ -116,7 +116,8 @@ struct OpDef {
   // The op draws random numbers. The registry adds the attribute `random_id`, and those that locate
   // this rank's shard in the global tensor. The shard's offset is the sum over i of
   // `split_steps[i]` times the rank's position in the process group `split_rings[i]`, where group
-  // -1 counts as position 1.
+  // -1 counts as position 1. Where that shard is sharded further by `strided_shards` (see
+  // ops/random/stream.h), its shape is `unstrided_shape`.
   bool random = false;
   // The slot whose elements the draws are numbered by.
   std::string drawn_like = "Out";

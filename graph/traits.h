@@ -30,6 +30,7 @@ enum class Trait {
   kAllReduce,
   kAllGather,
   kSendRecv,
+  kPermute,  // each rank passes its tensors to the next
   kBarrier,
 
   // Ops that passes treat in a way of their own.
@@ -39,6 +40,7 @@ enum class Trait {
   kCrossEntropy,  // softmax with cross-entropy, which can be sharded over its classes
   kDataSource,    // gives the step's batch
   kEmbedding,     // looks up rows of `W`, which can be sharded over its rows
+  kExpertMatmul,  // multiplies each row of `X` by the weight of the expert that `Experts` names
   kHostToDevice,  // copies an offloaded variable to the device
   kLayerNorm,
   kLocalShard,     // takes one rank's or one micro-batch's shard of a replicated tensor
@@ -49,6 +51,7 @@ enum class Trait {
   kParameterUse,
   kParameterGradient,
   kReshard,
+  kTokenExchange,
 };
 
 class Traits {

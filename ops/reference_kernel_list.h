@@ -4,6 +4,7 @@
 
 #pragma once
 
+#include "ops/attention/reference_kernels.h"
 #include "ops/conv/reference_kernels.h"
 #include "ops/elementwise/reference_kernels.h"
 #include "ops/index/reference_kernels.h"
@@ -21,6 +22,7 @@ namespace shakedown {
 
 template <typename Target>
 void AddReferenceKernels(KernelRegistry& kernels) {
+  AddAttentionReferenceKernels<Target>(kernels);
   AddResizeReferenceKernels<Target>(kernels);
   AddElementwiseReferenceKernels<Target>(kernels);
   AddIndexReferenceKernels<Target>(kernels);

@@ -269,7 +269,8 @@ class Planner {
     for (const Buffer& buffer : buffers_) {
       if (buffer.state == nullptr) temporaries.push_back(buffer.interval);
     }
-    const Packing packing = Pack(temporaries, {micro_batches.in_flight, micro_batches.steady_from});
+    const Packing packing = Pack(
+        temporaries, {micro_batches.in_flight, micro_batches.steady_from, micro_batches.round});
 
     std::vector<int64_t> buffer_offsets;
     auto next_temporary = packing.offsets.begin();

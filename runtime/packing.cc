@@ -27,8 +27,16 @@ int SlotsNeeded(const std::vector<LiveInterval>& intervals, const std::vector<in
   return needed;
 }
 
+// With a slot for each micro-batch in flight, a temporary can reuse what its own micro-batch has
+// freed. An interleaved schedule has too many in flight for that to be worth the slots.
+int PeriodOf(int needed, const Pipelining& pipelining) {
+  if (pipelining.round == 1) return std::max(pipelining.in_flight, needed);
+  return needed == 1 ? 1 : (needed + pipelining.round - 1) / pipelining.round * pipelining.round;
+}
+
 // In the order of their numbers. An interval that does not fit its family gets one of its own.
-std::vector<SlotFamily> FamiliesOf(const std::vector<LiveInterval>& intervals, int in_flight) {
+std::vector<SlotFamily> FamiliesOf(const std::vector<LiveInterval>& intervals,
+                                   const Pipelining& pipelining) {
   std::vector<int> order(intervals.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(
@@ -49,7 +57,7 @@ std::vector<SlotFamily> FamiliesOf(const std::vector<LiveInterval>& intervals, i
   bool too_many = false;
   for (SlotFamily& family : families) {
     if (family.members.size() > 1)
-      family.period = std::max(in_flight, SlotsNeeded(intervals, family.members));
+      family.period = PeriodOf(SlotsNeeded(intervals, family.members), pipelining);
     slots += family.period;
     too_many = too_many || family.period > kMaxSlots || slots > 4 * std::ssize(intervals);
   }
@@ -185,7 +193,7 @@ void PackByTime(const std::vector<LiveInterval>& intervals, std::vector<int> res
 }  // namespace
 
 Packing Pack(const std::vector<LiveInterval>& intervals, const Pipelining& pipelining) {
-  std::vector<SlotFamily> families = FamiliesOf(intervals, pipelining.in_flight);
+  std::vector<SlotFamily> families = FamiliesOf(intervals, pipelining);
   const bool repeats = families.size() < intervals.size();
   // The step's inputs grow with its micro-batches. On top of the rest, they move no other offset.
   const auto is_input = [&](const SlotFamily& family) {

@@ -23,6 +23,7 @@ struct LiveInterval {
 struct Pipelining {
   int in_flight = 1;
   int steady_from = 0;
+  int round = 1;
 };
 
 struct Packing {

@@ -161,9 +161,10 @@ class GlooGroup : public ProcessGroup {
     });
   }
 
-  void SendReceive(int peer, Messages sent, Messages received) override {
-    Require(peer >= 0 && peer < size_, "peer {} is outside a group of {}", peer, size_);
-    if (peer == index_) {
+  void SendReceive(int to, Messages sent, int from, Messages received) override {
+    for (const int peer : {to, from})
+      Require(peer >= 0 && peer < size_, "peer {} is outside a group of {}", peer, size_);
+    if (to == index_) {
       for (size_t i = 0; i < std::min(sent.size(), received.size()); ++i)
         std::copy_n(sent[i].data(), std::min(sent[i].size(), received[i].size()),
                     received[i].data());
@@ -171,8 +172,8 @@ class GlooGroup : public ProcessGroup {
     }
     Classified([&] {
       Transfers transfers(*context_, kMessageSlot);
-      for (const auto message : received) transfers.Receive(peer, message.data(), message.size());
-      for (const auto message : sent) transfers.Send(peer, message.data(), message.size());
+      for (const auto message : received) transfers.Receive(from, message.data(), message.size());
+      for (const auto message : sent) transfers.Send(to, message.data(), message.size());
       transfers.Wait();
     });
   }

@@ -134,10 +134,10 @@ class NcclGroup final : public ProcessGroup, public PeerLink {
     });
   }
 
-  void SendReceive(int peer, Messages sent, Messages received) override {
+  void SendReceive(int to, Messages sent, int from, Messages received) override {
     GroupCalls([&] {
-      for (const auto message : sent) Send(message.data(), message.size(), peer);
-      for (const auto message : received) Receive(message.data(), message.size(), peer);
+      for (const auto message : sent) Send(message.data(), message.size(), to);
+      for (const auto message : received) Receive(message.data(), message.size(), from);
     });
   }
 

@@ -118,10 +118,12 @@ class ShmGroup : public ProcessGroup {
     });
   }
 
-  void SendReceive(int peer, Messages sent, Messages received) override {
-    Require(peer >= 0 && peer < size_, "peer {} is outside a group of {}", peer, size_);
+  void SendReceive(int to, Messages sent, int from, Messages received) override {
+    for (const int peer : {to, from})
+      Require(peer >= 0 && peer < size_, "peer {} is outside a group of {}", peer, size_);
     std::byte* const ports = mapping_.data() + sizeof(ShmBarrier) + 2 * sizeof(Mailbox) * size_;
-    ShmPort::SendReceive(reinterpret_cast<ShmPort*>(ports), index_, peer, sent, received, spin_);
+    ShmPort::SendReceive(reinterpret_cast<ShmPort*>(ports), index_, to, sent, from, received,
+                         spin_);
   }
 
  private:

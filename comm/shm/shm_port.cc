@@ -23,10 +23,10 @@ struct Cursor {
 
 }  // namespace
 
-void ShmPort::SendReceive(ShmPort* ports, int own, int peer, ProcessGroup::Messages sent,
+void ShmPort::SendReceive(ShmPort* ports, int own, int to, ProcessGroup::Messages sent, int from,
                           ProcessGroup::Messages received, bool spin) {
   ShmPort& ours = ports[own];
-  ShmPort& theirs = ports[peer];
+  ShmPort& theirs = ports[from];
   Cursor out{sent};
   Cursor in{received};
   while (true) {
@@ -34,14 +34,14 @@ void ShmPort::SendReceive(ShmPort* ports, int own, int peer, ProcessGroup::Messa
     if (!out.done() && ours.addressee_ == 0) {
       ours.message_bytes_ = out.messages.front().size();
       std::ranges::copy(out.Take(kPieceBytes), ours.piece_.begin());
-      ours.addressee_ = peer + 1;
-      theirs.bell_.Ring();
+      ours.addressee_ = to + 1;
+      ports[to].bell_.Ring();
     }
     if (!in.done() && theirs.addressee_ == own + 1) {
       Require(
           theirs.message_bytes_ == in.messages.front().size(),
           "the group's messages do not match: member {} sends {} bytes, and member {} expects {}",
-          peer, theirs.message_bytes_, own, in.messages.front().size());
+          from, theirs.message_bytes_, own, in.messages.front().size());
       const std::span<std::byte> piece = in.Take(kPieceBytes);
       std::copy_n(theirs.piece_.begin(), piece.size(), piece.begin());
       theirs.addressee_ = 0;

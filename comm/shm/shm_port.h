@@ -11,7 +11,7 @@ namespace shakedown {
 class ShmPort {
  public:
   // As ProcessGroup::SendReceive, on the ports of all the members.
-  static void SendReceive(ShmPort* ports, int own, int peer, ProcessGroup::Messages sent,
+  static void SendReceive(ShmPort* ports, int own, int to, ProcessGroup::Messages sent, int from,
                           ProcessGroup::Messages received, bool spin);
 
  private:

@@ -65,11 +65,10 @@ struct Block {
   PositionRange FindKeys() const {
     PositionRange keys = sizes.KeysSeenBy({first, first + rows});
     const auto is_hidden = [&](int64_t key) {
-      return !tensors.AnySees({first, first + rows}, sample() * sizes.keys + key);
+      return !tensors.AnySees({first, first + rows}, sample() * sizes.all_keys + key);
     };
-    // One key stays, so that the matmuls have something to do.
-    while (keys.size() > 1 && is_hidden(keys.begin)) ++keys.begin;
-    while (keys.size() > 1 && is_hidden(keys.end - 1)) --keys.end;
+    while (keys.size() > 0 && is_hidden(keys.begin)) ++keys.begin;
+    while (keys.size() > 0 && is_hidden(keys.end - 1)) --keys.end;
     return keys;
   }
 
@@ -145,12 +144,15 @@ struct Block {
     }
     if (tensors.mask != nullptr) {
       const float* const mask = tensors.mask + sizes.MaskRow(head, first + row) + seen.begin;
+      const Vec lowest = Splat(sizes.in_ring ? kLowestMaskedScore : -kInfinity);
       ForVectorsBetween(begin, end, [=](auto at) SIMD_LAMBDA {
-        at.Store(at.Load(scores) + at.Load(mask), scores);
+        const Vec sum = at.Load(scores) + at.Load(mask);
+        const auto too_low = hn::And(hn::Lt(sum, lowest), hn::Gt(sum, Splat(-kInfinity)));
+        at.Store(hn::IfThenElse(too_low, lowest, sum), scores);
       });
     }
     if (tensors.has_query_ranges()) {
-      const int64_t first_key = sample() * sizes.keys + seen.begin;
+      const int64_t first_key = sample() * sizes.all_keys + seen.begin;
       for (int64_t i = begin; i < end; ++i) {
         if (!tensors.AnySees({first + row, first + row + 1}, first_key + i)) scores[i] = -kInfinity;
       }
@@ -160,16 +162,21 @@ struct Block {
     return RoundUp(end, kLanes);
   }
 
+  void Zero(Vectors vectors) const {
+    for (int64_t row = 0; row < rows; ++row)
+      std::fill_n(vectors.data + row * vectors.stride, sizes.width, 0.0F);
+  }
+
   void ZeroFrom(int64_t column, float* weights) const {
     std::fill(weights + column, weights + std::max(column, seen.size()), 0.0F);
   }
 
-  // What dropout multiplies a row's first `count` weights by; null without dropout. The mask is the
-  // one that the dropout op would draw for a tensor [batch, heads, queries, keys].
+  // What dropout multiplies a row's first `count` weights by; null without dropout.
   const float* DropoutFactors(int64_t row, int64_t count) const {
     if (sizes.dropout == 0) return nullptr;
     const std::span factors(Weights(2 * kBlockQueries), count);
-    FillUniform(stream.Key(), stream.Global(Index(row)) * sizes.keys + seen.begin, 0, 1, factors);
+    FillUniform(stream.Key(), sizes.FirstDraw(stream.Global(Index(row))) + seen.begin, 0, 1,
+                factors);
     const Vec chance = Splat(sizes.dropout);
     const Vec boost = Splat(1 / (1 - sizes.dropout));
     for (WholeLanes at{0}; at.at < count; at.at += kLanes) {
@@ -180,13 +187,13 @@ struct Block {
 };
 
 // Turns masked scores into weights, and returns the logarithm of the sum of their exponentials.
-float Normalize(float* scores, int64_t count) {
+float Normalize(const Sizes& sizes, float* scores, int64_t count) {
   // From the end, since a window masks the start.
   int64_t last = count;
   while (last > 0 && scores[last - 1] == -kInfinity) --last;
   if (last == 0) {
     std::fill_n(scores, count, 0.0F);
-    return 0;
+    return sizes.log_sum_exp_of_no_keys();
   }
   const SoftmaxSums sums = SoftmaxOfLine(ContiguousLine{0, count}, scores, scores);
   return hn::GetLane(sums.max) + std::log(hn::GetLane(sums.total));
@@ -194,11 +201,15 @@ float Normalize(float* scores, int64_t count) {
 
 void Attend(const Block& block) {
   const AttentionTensors<float>& t = block.tensors;
+  if (block.seen.size() == 0) {
+    std::fill_n(t.log_sum_exp + block.Index(0), block.rows, block.sizes.log_sum_exp_of_no_keys());
+    return block.Zero(block.Results(t.out));
+  }
   block.Compare(block.Queries(t.q), block.Keys(t.k), block.sizes.scale, block.Weights());
   for (int64_t row = 0; row < block.rows; ++row) {
     float* const weights = block.Weights(row);
     const int64_t count = block.MaskScores(row);
-    t.log_sum_exp[block.Index(row)] = Normalize(weights, count);
+    t.log_sum_exp[block.Index(row)] = Normalize(block.sizes, weights, count);
     if (const float* const factors = block.DropoutFactors(row, count)) {
       for (WholeLanes at{0}; at.at < count; at.at += kLanes) {
         at.Store(at.Load(weights) * at.Load(factors), weights);
@@ -224,8 +235,8 @@ void DifferentiateRow(const Block& block, int64_t row) {
 
   const int64_t count = block.MaskScores(row);
   // Beside a mask such as -1e9, LogSumExp has lost the row's sum.
-  const bool renormalizes = t.mask != nullptr;
-  if (renormalizes) Normalize(weights, count);
+  const bool renormalizes = t.mask != nullptr && !sizes.in_ring;
+  if (renormalizes) Normalize(sizes, weights, count);
   const Vec log_sum_exp = Splat(t.log_sum_exp[block.Index(row)]);
   const float* const factors = block.DropoutFactors(row, count);
   const bool scales_later = t.dscores != nullptr || sizes.softcap != 0;
@@ -239,11 +250,8 @@ void DifferentiateRow(const Block& block, int64_t row) {
     at.Store(weight * factor, weights);
   }
   const int64_t end = block.ColumnsOf(row).end;
-  if (t.dscores != nullptr) {
-    float* const whole_row = t.dscores + block.Index(row) * sizes.keys;
-    std::fill_n(whole_row, sizes.keys, 0.0F);
-    std::copy_n(grads, end, whole_row + block.seen.begin);
-  }
+  if (t.dscores != nullptr)
+    std::copy_n(grads, end, t.dscores + block.Index(row) * sizes.all_keys + block.seen.begin);
   for (WholeLanes at{0}; scales_later && at.at < count; at.at += kLanes) {
     const Vec slope = sizes.softcap != 0 ? at.Load(block.CapSlopes()) : Splat(1);
     at.Store(at.Load(grads) * slope * Splat(sizes.scale), grads);
@@ -260,6 +268,10 @@ void Differentiate(const Block& block) {
     std::fill_n(block.Keys(t.dk, key).data, sizes.width, 0.0F);
     std::fill_n(block.Keys(t.dv, key).data, sizes.width, 0.0F);
   }
+  if (t.dscores != nullptr)
+    std::fill_n(t.dscores - sizes.key_start + block.Index(0) * sizes.all_keys,
+                block.rows * sizes.all_keys, 0.0F);
+  if (block.seen.size() == 0) return block.Zero(block.Queries(t.dq));
   block.Compare(block.Queries(t.q), block.Keys(t.k), sizes.scale, block.Weights());
   block.Compare(block.Results(t.dout), block.Keys(t.v), 1, block.WeightGrads());
   for (int64_t row = 0; row < block.rows; ++row) DifferentiateRow(block, row);
@@ -270,7 +282,7 @@ void Differentiate(const Block& block) {
 
 Kernel BlockKernel(void (*process)(const Block&), bool from_bf16) {
   const auto bind = [=](const Binding& op) -> Launch {
-    const Sizes sizes{AttentionShape::Of(op), from_bf16};
+    const Sizes sizes{AttentionShape::OfRank(op), from_bf16};
     return [=, tensors = AttentionTensors<float>(op, sizes), stream = RandomStream(op),
             workspace = op.Workspace()] {
       // The heads of a group add to the same gradients of K and V, so one thread takes them all.

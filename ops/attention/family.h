@@ -1,4 +1,4 @@
-// Registers scaled_dot_product_attention with its gradient, and rotary_embedding.
+// Registers scaled_dot_product_attention with its gradient, attention_shares and rotary_embedding.
 
 #pragma once
 
@@ -8,12 +8,13 @@ namespace shakedown {
 
 void DefineAttention(OpRegistry& ops);
 
+void DefineAttentionShares(OpRegistry& ops);
 void DefineRotary(OpRegistry& ops);
 void AddAttentionCpu(KernelRegistry& kernels);
 void AddRotaryCpu(KernelRegistry& kernels);
 
 inline Family AttentionFamily() {
-  return {{DefineAttention, DefineRotary}, {AddAttentionCpu, AddRotaryCpu}};
+  return {{DefineAttention, DefineAttentionShares, DefineRotary}, {AddAttentionCpu, AddRotaryCpu}};
 }
 
 namespace cuda {

@@ -126,6 +126,7 @@ struct TrafficKind {
 
 const std::map<std::string, TrafficKind>& TrafficKinds() {
   const TrafficKind all_reduce{"all_reduce", [](double n) { return 2 * (n - 1) / n; }};
+  const TrafficKind point_to_point{"send_recv", [](double /*n*/) { return 1.0; }};
   static const std::map<std::string, TrafficKind> kinds = {
       {"c_allreduce_sum", all_reduce},
       {"c_allreduce_max", all_reduce},
@@ -135,7 +136,8 @@ const std::map<std::string, TrafficKind>& TrafficKinds() {
       {"c_allgather", {"all_gather", [](double n) { return (n - 1) / n; }}},
       {"c_reducescatter", {"reduce_scatter", [](double n) { return n - 1; }}},
       {"alltoall", {"all_to_all", [](double n) { return (n - 1) / n; }}},
-      {"send_recv", {"send_recv", [](double /*n*/) { return 1.0; }}}};
+      {"collective_permute", point_to_point},
+      {"send_recv", point_to_point}};
   return kinds;
 }
 
@@ -158,6 +160,8 @@ void DefineCollectives(OpRegistry& ops) {
                     Trait::kAllGather));
   ops.Add(Collective("c_reducescatter", {{"nranks", 1}}, Scattered));
   ops.Add(Collective("alltoall"));
+  // Each member sends to the next one, and the last to the first.
+  ops.Add(WithTrait(Collective("collective_permute"), Trait::kPermute));
   ops.Add(SendReceive());
   ops.Add(TakePart());
 

@@ -99,7 +99,7 @@ Launch BindAllToAll(const Binding& op) {
       op, [](const Call& c) { c.group->AllToAll(c.in, c.out, c.bytes / c.group->size()); });
 }
 
-Launch BindSendReceive(const Binding& op) {
+Launch BindTransfers(const Binding& op, int to, int from) {
   const auto messages = [&](const char* slot) {
     std::vector<std::span<std::byte>> list(op.Count(slot));
     for (int i = 0; i < op.Count(slot); ++i) {
@@ -107,8 +107,19 @@ Launch BindSendReceive(const Binding& op) {
     }
     return list;
   };
-  return [&group = GroupOf(op), peer = MemberIn(op, "peer"), sent = messages("X"),
-          received = messages("Out")] { group.SendReceive(peer, sent, received); };
+  return [&group = GroupOf(op), to, from, sent = messages("X"), received = messages("Out")] {
+    group.SendReceive(to, sent, from, received);
+  };
+}
+
+Launch BindSendReceive(const Binding& op) {
+  return BindTransfers(op, MemberIn(op, "peer"), MemberIn(op, "peer"));
+}
+
+Launch BindPermute(const Binding& op) {
+  const int own = GroupOf(op).index();
+  const int size = GroupOf(op).size();
+  return BindTransfers(op, (own + 1) % size, (own + size - 1) % size);
 }
 
 Launch BindBarrier(const Binding& op) {
@@ -143,6 +154,7 @@ void AddCollectiveKernels(KernelRegistry& kernels) {
   add("c_allgather", BindAllGather);
   add("alltoall", BindAllToAll);
   add("send_recv", BindSendReceive);
+  add("collective_permute", BindPermute);
   add("barrier", BindBarrier);
   kernels.Add("take_part", {BindTakePart});
   kernels.Add("memcpy_h2d", {.bind = BindPassOn, .stream = Stream::kCopy});

@@ -182,12 +182,13 @@ std::string ToString(const CudnnProblem& problem) {
   if (problem.is_attention()) {
     constexpr std::array kOperands = {"mask", "first queries", "end queries", "seed", "offset"};
     for (const auto& [position, tensor] : problem.score_operands) {
-      text += fmt::format(" {} {}", kOperands.at(position - CudnnProblem::kMask),
-                          shakedown::ToString(tensor.dims));
+      text += fmt::format(" {} {}/{}", kOperands.at(position - CudnnProblem::kMask),
+                          shakedown::ToString(tensor.dims), shakedown::ToString(tensor.strides));
     }
-    return fmt::format("{}{} window {} scale {} softcap {} dropout {}", text,
-                       problem.causal ? " causal" : "", problem.window, problem.scale,
-                       problem.softcap, problem.dropout);
+    if (problem.left_bound) text += fmt::format(" left bound {}", *problem.left_bound);
+    if (problem.right_bound) text += fmt::format(" right bound {}", *problem.right_bound);
+    return fmt::format("{} scale {} softcap {} dropout {}", text, problem.scale, problem.softcap,
+                       problem.dropout);
   }
   return fmt::format("{} padding {}/{} stride {} dilation {}", text,
                      fmt::join(problem.pad_before, ","), fmt::join(problem.pad_after, ","),

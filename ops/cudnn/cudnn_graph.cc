@@ -160,7 +160,11 @@ class GraphBuilder : public fe::graph::Graph {
   }
 
   bool ModifiesScores() const {
-    return problem_.softcap != 0 || Has(kMask) || Has(kFirstQuery) || Has(kEndQuery);
+    // The frontend takes no left bound of its own where there are more queries than keys.
+    const bool odd_band =
+        problem_.hides_whole_rows ||
+        (problem_.left_bound && problem_.tensors[kQ].dims[2] > problem_.tensors[kK].dims[2]);
+    return odd_band || problem_.softcap != 0 || Has(kMask) || Has(kFirstQuery) || Has(kEndQuery);
   }
   void AddMasks() {
     for (const int position : {kMask, kFirstQuery, kEndQuery}) {
@@ -176,8 +180,8 @@ class GraphBuilder : public fe::graph::Graph {
     if (problem_.dropout != 0)
       attributes.set_dropout(problem_.dropout, In(CudnnProblem::kSeed), In(CudnnProblem::kOffset));
     if (!ModifiesScores()) {
-      if (const auto left = LeftBound()) attributes.set_diagonal_band_left_bound(*left);
-      if (const auto right = RightBound()) attributes.set_diagonal_band_right_bound(*right);
+      if (problem_.left_bound) attributes.set_diagonal_band_left_bound(*problem_.left_bound);
+      if (problem_.right_bound) attributes.set_diagonal_band_right_bound(*problem_.right_bound);
       return attributes;
     }
     AddMasks();
@@ -185,15 +189,6 @@ class GraphBuilder : public fe::graph::Graph {
       return Modified(graph, std::move(scores));
     });
     return attributes;
-  }
-
-  // The left bound counts the query's own position, and the right one does not.
-  std::optional<int> LeftBound() const {
-    return problem_.window > 0 ? std::optional<int>(problem_.window) : std::nullopt;
-  }
-  std::optional<int> RightBound() const {
-    if (problem_.causal) return 0;
-    return problem_.window > 0 ? std::optional<int>(problem_.window - 1) : std::nullopt;
   }
 
   // The frontend allows none of its own masks beside a score modifier, so this applies them all.
@@ -218,17 +213,37 @@ class GraphBuilder : public fe::graph::Graph {
       scores = graph->pointwise(raised, sum, low, Mode(BINARY_SELECT));
       hide_unless(graph->pointwise(sum, Scalar(-INFINITY), Mode(CMP_NEQ)));
     }
+    const auto in_integers = [](fe::PointwiseMode_t mode) {
+      return Mode(mode).set_compute_data_type(fe::DataType_t::INT32);
+    };
+    const auto index_along = [&](int64_t axis) {
+      Tensor index = graph->pointwise(scores, in_integers(GEN_INDEX).set_axis(axis));
+      index->set_data_type(fe::DataType_t::INT32);
+      return index;
+    };
+    const auto compare = [&](const Tensor& x, fe::PointwiseMode_t mode, const Tensor& y) {
+      return graph->pointwise(x, y, Mode(mode).set_compute_data_type(fe::DataType_t::BOOLEAN));
+    };
     for (const auto& [bound, mode] : {std::pair(kFirstQuery, CMP_GE), {kEndQuery, CMP_LT}}) {
-      if (!Has(bound)) continue;
-      const Tensor query = graph->pointwise(
-          scores, Mode(GEN_INDEX).set_axis(2).set_compute_data_type(fe::DataType_t::INT32));
-      query->set_data_type(fe::DataType_t::INT32);
-      hide_unless(graph->pointwise(query, score_operands_.at(bound),
-                                   Mode(mode).set_compute_data_type(fe::DataType_t::BOOLEAN)));
+      if (Has(bound)) hide_unless(compare(index_along(2), mode, score_operands_.at(bound)));
     }
-    return fe::graph::attn::score_modifiers::sliding_window_mask(
-        graph, scores, fe::DiagonalAlignment_t::TOP_LEFT, LeftBound(), RightBound(), 0, 0, nullptr,
-        nullptr);
+    if (!problem_.hides_whole_rows && problem_.left_bound.value_or(1) > 0) {
+      return fe::graph::attn::score_modifiers::sliding_window_mask(
+          graph, scores, fe::DiagonalAlignment_t::TOP_LEFT, problem_.left_bound,
+          problem_.right_bound, 0, 0, nullptr, nullptr);
+    }
+    // That modifier is for a band around the diagonal, and a whole row of its infinite scores would
+    // give NaNs.
+    const auto shifted = [&](int64_t axis, int by) {
+      Tensor index = graph->pointwise(index_along(axis), Scalar(by), in_integers(ADD));
+      index->set_data_type(fe::DataType_t::INT32);
+      return index;
+    };
+    if (problem_.left_bound)
+      hide_unless(compare(shifted(3, *problem_.left_bound), CMP_GT, index_along(2)));
+    if (problem_.right_bound)
+      hide_unless(compare(shifted(2, *problem_.right_bound), CMP_GE, index_along(3)));
+    return scores;
   }
 
   void AddAttention() {

@@ -4,6 +4,7 @@
 // minute to compile. Any header added here makes it compile again whenever that header changes.
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -59,9 +60,11 @@ struct CudnnProblem {
   std::vector<CudnnTensor> tensors;
   // For the height and the width of a convolution. Its groups follow from the channels.
   std::vector<int64_t> pad_before, pad_after, stride, dilation;
-  // For attention, with the meanings that the op gives them.
-  bool causal = false;
-  int64_t window = 0;
+  // For attention. Query i sees only the keys j with i - left_bound < j <= i + right_bound.
+  std::optional<int> left_bound, right_bound;
+  // The bounds leave some query with no key, which only a score modifier may do.
+  bool hides_whole_rows = false;
+  // These have the meanings that the op gives them.
   float scale = 1;
   float softcap = 0;
   float lowest_masked_score = 0;

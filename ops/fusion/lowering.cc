@@ -194,7 +194,8 @@ void Dropout(OpLoop& loop) {
   const bool contiguous =
       global.empty() || (global.size() == local.size() &&
                          std::equal(global.begin() + 1, global.end(), local.begin() + 1));
-  if (!contiguous || op.Bool("fix_seed")) return loop.Refuse();
+  if (!contiguous || !op.IntList("strided_shards").empty() || op.Bool("fix_seed"))
+    return loop.Refuse();
   loop.IterateOver(local);
   const Vec x = loop.Load("X");
   const Vec kept =

@@ -36,8 +36,15 @@ class GroupedGemm {
     Sort();
     const int64_t inputs = shape_.inputs;
     const int64_t outputs = shape_.outputs;
+    ParallelFor(shape_.has_empty_rows ? shape_.rows : 0, GrainFor(outputs),
+                [&](int64_t begin, int64_t end) {
+                  for (int64_t row = begin; row < end; ++row) {
+                    if (ExpertOf(row) == kNoExpert) std::fill_n(out + row * outputs, outputs, 0.0F);
+                  }
+                });
     ParallelFor(
-        shape_.rows, CeilDiv(kGemmGrain, inputs * outputs), [&](int64_t begin, int64_t end) {
+        starts_[shape_.experts], CeilDiv(kGemmGrain, inputs * outputs),
+        [&](int64_t begin, int64_t end) {
           const Scratch own(*this);
           ForBlocks(begin, end, [&](int64_t expert, int64_t first, int64_t count) {
             GatherInputs(first, count, own.inputs);
@@ -116,12 +123,14 @@ class GroupedGemm {
     std::fill_n(starts_, shape_.experts + 1, 0);
     for (int64_t row = 0; row < shape_.rows; ++row) {
       const int64_t expert = ExpertOf(row);
+      if (expert == kNoExpert && shape_.has_empty_rows) continue;
       if (expert < 0 || expert >= shape_.experts) throw IndexError(name_, row, expert);
       ++starts_[expert];
     }
     std::partial_sum(starts_, starts_ + shape_.experts + 1, starts_);
-    for (int64_t row = shape_.rows - 1; row >= 0; --row)
-      order_[--starts_[ExpertOf(row)]] = static_cast<int32_t>(row);
+    for (int64_t row = shape_.rows - 1; row >= 0; --row) {
+      if (ExpertOf(row) != kNoExpert) order_[--starts_[ExpertOf(row)]] = static_cast<int32_t>(row);
+    }
   }
 
   // Calls visit(expert, first, count) for even blocks of the sorted rows [begin, end).

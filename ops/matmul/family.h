@@ -1,4 +1,5 @@
-// Registers the matmul ops: matmul_v2, matmul, bmm, mul, fused_matmul and expert_matmul.
+// Registers the matmul ops: matmul_v2, matmul, bmm, mul, fused_matmul and expert_matmul, and
+// route_tokens, which lays out the rows of that.
 
 #pragma once
 
@@ -9,21 +10,24 @@ namespace shakedown {
 void DefineMatmul(OpRegistry& ops);
 void DefineExpertMatmul(OpRegistry& ops);
 
+void DefineRouteTokens(OpRegistry& ops);
 void AddExpertMatmulCpu(KernelRegistry& kernels);
+void AddRouteTokensCpu(KernelRegistry& kernels);
 void AddMatmulCpu(KernelRegistry& kernels);
 void AddMatmulBFloat16Cpu(KernelRegistry& kernels);
 
 inline Family MatmulFamily() {
-  return {{DefineMatmul, DefineExpertMatmul},
-          {AddMatmulCpu, AddMatmulBFloat16Cpu, AddExpertMatmulCpu}};
+  return {{DefineMatmul, DefineExpertMatmul, DefineRouteTokens},
+          {AddMatmulCpu, AddMatmulBFloat16Cpu, AddExpertMatmulCpu, AddRouteTokensCpu}};
 }
 
 namespace cuda {
 
 void AddMatmul(KernelRegistry& kernels);
 void AddExpertMatmul(KernelRegistry& kernels);
+void AddRouteTokens(KernelRegistry& kernels);
 
-inline KernelList MatmulKernels() { return {AddMatmul, AddExpertMatmul}; }
+inline KernelList MatmulKernels() { return {AddMatmul, AddExpertMatmul, AddRouteTokens}; }
 
 }  // namespace cuda
 }  // namespace shakedown

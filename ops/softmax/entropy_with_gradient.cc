@@ -33,7 +33,8 @@ void DefineEntropyWithGradient(OpRegistry& ops) {
            .outputs = {"Loss", "Logits@GRAD"},
            .defaults = {{"first_row", 0}, {"classes", 0}, {"ignore_index", -100}},
            .infer = InferEntropyWithGradient,
-           .overwrites = {{"Logits@GRAD", "Logits"}}});
+           .overwrites = {{"Logits@GRAD", "Logits"}},
+           .traits = {Trait::kCrossEntropy}});
 }
 
 }  // namespace shakedown

@@ -33,7 +33,10 @@ std::vector<Bytes> Outcomes(ProcessGroup& group, int64_t count) {
     const auto halves = [&](std::byte* data) {
       return std::array{std::span(data, count), std::span(data + count, 2 * count)};
     };
-    group.SendReceive(last - group.index(), halves(sent.data()), halves(next()));
+    group.SendReceive(last - group.index(), halves(sent.data()), last - group.index(),
+                      halves(next()));
+    group.SendReceive((group.index() + 1) % group.size(), halves(sent.data()),
+                      (group.index() + last) % group.size(), halves(next()));
   }
   group.Barrier();
   return all;

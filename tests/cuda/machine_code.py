@@ -11,7 +11,7 @@ NARROW = [
     "^(Attend|QueryGradient|KeyAndValueGradients|TiledMatmul|Conv|DigestPieces|Expert)",
     # A few numbers, integers, or any type.
     "^(Write|EndMany|KeepRunningStatistics|Accuracy|LogicalNot|Any|CountIds|ZeroFullyMaskedRows)",
-    "^(Place|Fill|Order)Buckets|^SortByExpert|<Partials<",
+    "^(Place|Fill|Order)Buckets|^SortByExpert|^RouteTokens|<Partials<",
     # Windows and strides that whole packs do not fit.
     "^Pool|^Copy(Elements|Tiles|Parts)<unsigned",
 ]

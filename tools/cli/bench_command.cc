@@ -101,7 +101,8 @@ std::vector<Candidate> RowsOf(const BenchRequest& request) {
 bool RunRow(Candidate& row, const ModelPacker& packer, const RunSettings& settings, Watch& watch) {
   std::optional<TrialDraft> draft;
   try {
-    draft = packer.Draft(row.strategy, packer.Divide(row.strategy));
+    draft =
+        packer.Draft(row.strategy, packer.Divide(row.strategy, BudgetHere(row.strategy, settings)));
   } catch (const Error& error) {
     row.Reject(Candidate::Status::kInvalid, error.what());
     return false;

@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "base/flag_values.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/strings.h"
@@ -7,6 +8,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/notes.h"
+#include "tuner/cost/machine.h"
 #include "tuner/format/run_settings.h"
 #include "tuner/pack/ir_dump.h"
 
@@ -30,6 +32,8 @@ constexpr const char* kPaddleSection = "From Paddle files";
 struct PackRequest {
   std::string out;
   std::string dump_ir;
+  std::string hardware;
+  std::optional<int64_t> memory_limit;
   bool overwrite = false;
   bool json = false;
   ModelRequest model;
@@ -47,6 +51,11 @@ void AddCommonFlags(Flags& flags, PackRequest& request) {
                   request.overwrite);
   flags.Add("dump_ir", "DIR", "With --model, write the program there as text after each pass",
             SetText(request.dump_ir));
+  flags.Add("hardware", "NAME|FILE",
+            "What recompute=auto fits into, as for plan (default: this machine)",
+            SetText(request.hardware));
+  flags.Add("memory_limit", "SIZE", "The memory of each rank for recompute=auto, such as 80GiB",
+            [&](const std::string& text) { request.memory_limit = ByteSize(text); });
   flags.AddSwitch("json", "Print one JSON document", request.json);
 }
 
@@ -60,6 +69,21 @@ void AddPaddleFlags(Flags& flags, PaddleSource& paddle) {
             SetText(paddle.loss));
 }
 
+MemoryBudget BudgetOf(const PackRequest& request) {
+  const Strategy& strategy = request.model.source.strategy;
+  if (strategy.recompute.kind != Recomputation::Kind::kAuto) {
+    if (request.hardware.empty() && !request.memory_limit) return {};
+    throw UsageError("--hardware and --memory_limit are for a strategy with recompute=auto");
+  }
+  RunSettings settings;
+  if (!request.model.options.device.empty()) settings.device = request.model.options.device;
+  MemoryBudget budget = request.hardware.empty()
+                            ? BudgetHere(strategy, settings)
+                            : BudgetOn(Hardware::Load(request.hardware), settings);
+  budget.bytes = request.memory_limit.value_or(budget.bytes);
+  return budget;
+}
+
 TrialDraft Draft(const Flags& flags, PackRequest& request, const Strings& arguments,
                  const OpRegistry& ops) {
   ModelRequest& model = request.model;
@@ -68,7 +92,9 @@ TrialDraft Draft(const Flags& flags, PackRequest& request, const Strings& argume
   if (!from_model && request.paddle.main.empty()) throw UsageError("give --model or --main");
   const Strings recipe = flags.GivenIn(ModelRequest::kRecipeSection);
   Strings misplaced = flags.GivenIn(from_model ? kPaddleSection : ModelRequest::kModelSection);
-  if (!from_model && flags.Given("dump_ir")) misplaced.emplace_back("--dump_ir");
+  for (const std::string flag : {"dump_ir", "hardware", "memory_limit"}) {
+    if (!from_model && flags.Given(flag)) misplaced.push_back("--" + flag);
+  }
   if (!from_model) misplaced.insert(misplaced.end(), recipe.begin(), recipe.end());
   if (!misplaced.empty()) {
     throw UsageError(
@@ -82,6 +108,7 @@ TrialDraft Draft(const Flags& flags, PackRequest& request, const Strings& argume
   }
   model.Settle(flags, "pack", arguments);
   model.source.strategy = model.OneStrategy(1);
+  model.options.budget = BudgetOf(request);
   return DraftFromModel(model.source, model.options, ops,
                         request.dump_ir.empty() ? PassObserver() : DumpIrInto(request.dump_ir));
 }

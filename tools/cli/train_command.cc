@@ -313,6 +313,7 @@ int TrainCommand(const Strings& arguments) {
   options.validation = validation.get();
   options.strategy =
       request.model.OneStrategy(request.model.devices ? 0 : Machine::UsualRanks(options.settings));
+  options.budget = BudgetHere(options.strategy, options.settings);
   if (resumed && resumed->strategy != ToString(options.strategy)) {
     Note(fmt::format("the checkpoint was saved under {}, and this run's strategy is {}",
                      resumed->strategy, ToString(options.strategy)));

@@ -79,6 +79,21 @@ class Keywords(nn.Module):  # type: ignore[misc]
         return self.model(input_ids=input_ids, labels=labels, use_cache=False).loss
 
 
+class PaddedKeywords(Keywords):
+    def forward(self, input_ids: Any, labels: Any, attention_mask: Any = None) -> Any:
+        return self.model(
+            input_ids=input_ids, attention_mask=attention_mask, labels=labels, use_cache=False
+        ).loss
+
+
+def keep_t5(folder: Path, zoo: Any) -> None:
+    """With dropout, so only the serial run can say what it must give."""
+    module, inputs = zoo.build("t5", dropout=0.1)
+    sizes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
+    shapes = dict.fromkeys(inputs, sizes)
+    keep(folder, "t5", PaddedKeywords(module.model), inputs, 0, dynamic_shapes=shapes)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -112,6 +127,7 @@ def main() -> None:
         0,
         dynamic_shapes=({0: sizes[0], 1: sizes[0]},) * 2,
     )
+    keep_t5(folder, zoo)
     keep(folder, "noisy", Noisy(), {"x": torch.ones(2)}, 0)
     keep(folder, "no_loss", nn.Linear(3, 2), {"input": torch.ones(4, 3)}, 0)
     keep(folder, "unsupported", nn.Sequential(Unsupported()), {"input": torch.ones(4)}, 0)

@@ -59,13 +59,13 @@ double Estimator::BytesOf(const Strategy& s, double samples, double micro_batche
   const double inside =
       0.5 * activations_ * ElementBytes(s) / Real(s.tp) + (s.tp > 1 ? 2 * between : between);
   const double in_flight = std::min(Real(s.pp), micro_batches) / Real(s.pp);
-  return state + samples * (s.recompute > 0 ? between * in_flight + 4 * inside / blocks_
-                                            : inside * in_flight);
+  return state + samples * (s.recomputes() ? between * in_flight + 4 * inside / blocks_
+                                           : inside * in_flight);
 }
 
 double Estimator::SecondsOf(const Strategy& s, double samples, double micro_batches) const {
   const bool is_1d = s.tp_mode == Strategy::TensorMode::k1d;
-  const double passes = s.recompute > 0 ? 4 : 3;
+  const double passes = s.recomputes() ? 4 : 3;
   const double rate =
       s.precision == DType::kFloat32 ? hardware_.fp32_flops : hardware_.half_precision_flops;
   const double copied = is_1d && s.tp > 1 ? 6 * 4 * boundary_ * blocks_ : 0;

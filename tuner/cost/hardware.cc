@@ -126,6 +126,12 @@ Hardware Hardware::Parse(std::string_view text) {
   return hardware;
 }
 
+MemoryBudget BudgetOn(const Hardware& hardware, RunSettings settings) {
+  settings.device = hardware.device;
+  settings.threads = hardware.threads;
+  return {hardware.memory_bytes, std::move(settings)};
+}
+
 std::string ToJson(const Hardware& hardware) {
   Json json = {{"version", kHardwareVersion}};
   Keys(hardware, [&](const char* key, const auto& value) { json[key] = value; });

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "graph/attribute.h"
+#include "tuner/pack/pack.h"
 
 namespace shakedown {
 
@@ -52,6 +53,7 @@ struct Hardware {
 };
 
 std::string ToJson(const Hardware& hardware);
+MemoryBudget BudgetOn(const Hardware& hardware, RunSettings settings);
 
 // The free GPU memory that is left for the arena, after the libraries' kernels, NCCL's buffers and
 // a safety margin.

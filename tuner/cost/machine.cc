@@ -228,6 +228,11 @@ double StolenTime::Share() const {
   return (now.stolen - start_.stolen) / std::max(now.busy - start_.busy, 1.0);
 }
 
+MemoryBudget BudgetHere(const Strategy& strategy, const RunSettings& settings) {
+  if (strategy.recompute.kind != Recomputation::Kind::kAuto) return {};
+  return BudgetOn(Machine::Probe(settings, strategy.ranks()).hardware, settings);
+}
+
 int Machine::UsualRanks(const RunSettings& settings) {
   if (!settings.launcher.empty()) return Probe(settings, std::nullopt).ranks;
   const int gpus = CountGpusInChild(settings);

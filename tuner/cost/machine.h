@@ -26,6 +26,9 @@ struct Machine {
   static int UsualRanks(const RunSettings& settings);
 };
 
+// For a strategy that is to run here. It probes the machine only if the strategy needs a budget.
+MemoryBudget BudgetHere(const Strategy& strategy, const RunSettings& settings);
+
 // What each process that Probe has a launcher start does.
 void DescribeLaunchedHost(const RunSettings& settings, const fs::path& folder);
 

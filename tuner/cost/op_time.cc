@@ -19,7 +19,7 @@ double SecondsOfCollective(const OpView& op, const GroupMap& groups, const Hardw
       bytes += static_cast<double>(op.Type("Out", i).bytes());
     return SecondsOfRingAlgorithm(bytes, 1, {members.front(), members.at(1)}, hardware);
   }
-  const double hops = (op.Is(Trait::kAllReduce) ? 2 : 1) * (size - 1);
+  const double hops = op.Is(Trait::kPermute) ? 1 : (op.Is(Trait::kAllReduce) ? 2 : 1) * (size - 1);
   return SecondsOfRingAlgorithm(static_cast<double>(BytesReceived(op, std::ssize(members))), hops,
                                 members, hardware);
 }

@@ -69,6 +69,8 @@ void ParallelismToWire(const TrialContext& context, wire::TrialContext& saved) {
       written.set_ring_id(shard.group_id);
       written.set_parts(shard.parts);
       written.set_size(shard.size);
+      if (shard.outer != 1) written.set_outer(shard.outer);
+      if (shard.mirrored) written.set_mirrored(true);
     }
   }
   for (const Action& action : context.schedule) {
@@ -79,6 +81,7 @@ void ParallelismToWire(const TrialContext& context, wire::TrialContext& saved) {
   }
   for (const std::string& name : context.extras.on_host) saved.add_on_host(name);
   for (const std::string& name : context.extras.tied_copies) saved.add_borrowed(name);
+  saved.mutable_expert_mesh()->Add(context.expert_mesh.begin(), context.expert_mesh.end());
   saved.set_first_pipeline_group(context.first_pipeline_group);
   if (context.loss_rank) saved.set_loss_rank(*context.loss_rank);
   saved.set_parameter_count(context.parameter_count);
@@ -91,7 +94,8 @@ void ParallelismFromWire(const wire::TrialContext& saved, TrialContext& context)
     sharding.shape.assign(entry.shape().begin(), entry.shape().end());
     sharding.partial_groups.assign(entry.summed_rings().begin(), entry.summed_rings().end());
     for (const wire::Layout::Cut& shard : entry.cuts()) {
-      sharding.shards.push_back({shard.dimension(), shard.ring_id(), shard.parts(), shard.size()});
+      sharding.shards.push_back({shard.dimension(), shard.ring_id(), shard.parts(), shard.size(),
+                                 shard.outer(), shard.mirrored()});
     }
   }
   for (const wire::Action& action : saved.actions()) {
@@ -101,6 +105,7 @@ void ParallelismFromWire(const wire::TrialContext& saved, TrialContext& context)
         {static_cast<Action::Kind>(action.kind()), action.stage(), action.micro_batch()});
   }
   constexpr int64_t kMaxMeshAxes = 64;
+  context.expert_mesh.assign(saved.expert_mesh().begin(), saved.expert_mesh().end());
   context.first_pipeline_group = saved.first_pipeline_group();
   Require(context.first_pipeline_group >= 0 && context.first_pipeline_group <= kMaxMeshAxes,
           "a mesh can have at most {} axes", kMaxMeshAxes);
@@ -141,6 +146,19 @@ bool LiesIn(const fs::path& path, const fs::path& folder) {
 }
 
 }  // namespace
+
+Ints TrialContext::MeshOf(const ShardingSpec& sharding) const {
+  const auto only_of_experts = [&](int64_t axis) {
+    return axis >= first_pipeline_group && sharding.Names(axis);
+  };
+  const bool of_experts = std::ranges::any_of(expert_mesh, only_of_experts);
+  Ints axes;
+  for (const auto& [id, members] : groups) {
+    if (of_experts ? std::ranges::count(expert_mesh, id) > 0 : id < first_pipeline_group)
+      axes.push_back(id);
+  }
+  return axes;
+}
 
 int TrialContext::PipelineRanks() const {
   return HasPipeline() ? static_cast<int>(groups.at(first_pipeline_group).size()) : 1;

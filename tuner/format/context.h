@@ -63,7 +63,12 @@ struct TrialContext {
   // one joins the ranks of a pipeline. Version 2 always has five axes.
   int64_t first_pipeline_group = 5;
   std::optional<int> loss_rank;
+  // Expert parallelism lays the same ranks out as a second mesh. These groups are its axes.
+  Ints expert_mesh;
 
+  // The groups that are the axes of the mesh that holds a variable. It is replicated along those
+  // that its spec does not name.
+  Ints MeshOf(const ShardingSpec& sharding) const;
   // The number of programs that the ranks run between them.
   int PipelineRanks() const;
   bool HasPipeline() const { return groups.contains(first_pipeline_group); }

@@ -30,11 +30,4 @@ int64_t MicroBatchesIn(const Schedule& schedule) {
   return std::max<int64_t>(count, 1);
 }
 
-int64_t WarmUpOf(const Schedule& schedule) {
-  const auto backward = std::ranges::find_if(schedule, [](const Action& action) {
-    return action.kind == Action::Kind::kBackward || action.kind == Action::Kind::kBackwardInput;
-  });
-  return std::ranges::count(schedule.begin(), backward, Action::Kind::kForward, &Action::kind);
-}
-
 }  // namespace shakedown

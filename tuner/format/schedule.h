@@ -43,7 +43,5 @@ Schedule OneForwardOneBackward(int stage, int stages, int64_t micro_batches);
 
 // At least 1.
 int64_t MicroBatchesIn(const Schedule& schedule);
-// How many forward passes start before the first backward pass does.
-int64_t WarmUpOf(const Schedule& schedule);
 
 }  // namespace shakedown

@@ -20,10 +20,25 @@ void ForEachRun(const DimShard& shard, const TensorType& global, int64_t positio
                 const Copy& copy) {
   const AroundAxis shape = AroundAxis::Of(shard.Before(global.shape), shard.axis());
   const int64_t slice = shape.inner * SizeOf(global.dtype);
-  const int64_t start = position * shard.size;
-  for (int64_t i = 0; i < shape.outer && start < shape.length; ++i) {
-    copy((i * shape.length + start) * slice, i * shard.size * slice,
-         std::min(shard.size, shape.length - start) * slice);
+  if (shard.outer == 1 && !shard.mirrored) {
+    const int64_t start = position * shard.size;
+    for (int64_t i = 0; i < shape.outer && start < shape.length; ++i) {
+      copy((i * shape.length + start) * slice, i * shard.size * slice,
+           std::min(shard.size, shape.length - start) * slice);
+    }
+    return;
+  }
+  const int64_t runs = shard.mirrored ? 2 : 1;
+  Require(shard.outer > 0 && shard.outer <= shard.size && shard.size % (shard.outer * runs) == 0 &&
+              shape.length % shard.size == 0 && shape.length / shard.size == shard.parts &&
+              position < shard.parts,
+          "a variable's sharding spec is damaged");
+  const int64_t run = shard.size / shard.outer / runs * slice;
+  const int64_t pieces = shard.parts * runs;
+  for (int64_t block = 0; block < shape.outer * shard.outer; ++block) {
+    copy((block * pieces + position) * run, block * runs * run, run);
+    if (shard.mirrored)
+      copy(((block + 1) * pieces - 1 - position) * run, (2 * block + 1) * run, run);
   }
 }
 

@@ -27,6 +27,11 @@ struct DimShard {
   int64_t parts = 1;
   // The length of each shard along the dimension, with its padding.
   int64_t size = 0;
+  // Only activations have these two, and are then not padded. The dimension is first split into
+  // `outer` blocks, and each of those is sharded. Under `mirrored` a block has 2 * `parts` pieces,
+  // and rank r holds pieces r and 2 * `parts` - 1 - r.
+  int64_t outer = 1;
+  bool mirrored = false;
 
   // The shape to which the sharding applies, given the tensor's own.
   Shape Before(const Shape& shape) const {

@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "graph/half_float.h"
+#include "runtime/parallel.h"
 #include "tuner/format/loss_scaling.h"
 #include "tuner/import/hugging_face/checkpoint.h"
 #include "tuner/import/hugging_face/config.h"
@@ -17,6 +18,7 @@
 #include "tuner/pack/data_files.h"
 #include "tuner/pack/options.h"
 #include "tuner/pack/published_weights.h"
+#include "tuner/pack/rank_memory.h"
 #include "tuner/pack/saved_model.h"
 #include "tuner/pack/weight_folder.h"
 #include "tuner/parallel/compile_strategy.h"
@@ -328,7 +330,26 @@ std::string ModelPacker::PublishedConfig() const {
 }
 
 ParallelProgram ModelPacker::Divide(const Strategy& strategy, const PassObserver& observer) const {
-  return Parallelize(model_, source_.recipe, CompileStrategy(strategy, model_), ops_, observer);
+  return Divide(strategy, options_.budget, observer);
+}
+
+ParallelProgram ModelPacker::Divide(const Strategy& strategy, const MemoryBudget& budget,
+                                    const PassObserver& observer) const {
+  MemoryLimit limit{budget.bytes};
+  if (strategy.recompute.kind == Recomputation::Kind::kAuto && budget.bytes > 0) {
+    std::string why_none;
+    limit.bytes_of = [&, kernels = KernelsToPlanWith(budget.settings.device, ops_, why_none)](
+                         const ParallelProgram& parallel, int rank) {
+      const int threads = ThreadCount();
+      SetThreadCount(static_cast<int>(std::max<int64_t>(budget.settings.threads, 1)));
+      const FusedProgram fused(parallel.programs[rank].main, ops_, budget.settings);
+      const MemoryBreakdown memory = MemoryOfRank(parallel, rank, fused, kernels);
+      SetThreadCount(threads);
+      return BytesOnDevice(memory, budget.settings.device);
+    };
+  }
+  return Parallelize(model_, source_.recipe, CompileStrategy(strategy, model_), ops_, observer,
+                     limit);
 }
 
 TrialDraft ModelPacker::Draft(const Strategy& strategy, const ParallelProgram& parallel) const {
@@ -341,6 +362,9 @@ TrialDraft ModelPacker::Draft(const Strategy& strategy, const ParallelProgram& p
   context.strategy = ToString(strategy);
   context.program_format = ProgramFormat::kIr;
   context.first_pipeline_group = plan.first_pipeline_group();
+  const DeviceMesh expert_mesh = plan.expert_mesh.value_or(DeviceMesh());
+  for (const MeshAxis& axis : expert_mesh.axes()) context.expert_mesh.push_back(axis.group_id);
+  if (!parallel.recomputed.empty()) draft.notes.push_back("to fit, it " + parallel.recomputed);
   if (plan.pipeline_ranks() > 1)
     context.loss_rank = (plan.rank_of_stage.back() + 1) * plan.mesh.size() - 1;
   if (!options_.params.empty()) UseWeights(options_.params, parallel.global_step, draft);

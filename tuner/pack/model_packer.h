@@ -48,6 +48,9 @@ class ModelPacker {
 
   // Refuses a strategy that cannot apply.
   ParallelProgram Divide(const Strategy& strategy, const PassObserver& observer = {}) const;
+  // The same, with another budget than the options have.
+  ParallelProgram Divide(const Strategy& strategy, const MemoryBudget& budget,
+                         const PassObserver& observer = {}) const;
   // `strategy` only describes the trial, so `parallel` may come from any plan.
   TrialDraft Draft(const Strategy& strategy, const ParallelProgram& parallel) const;
 

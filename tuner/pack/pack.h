@@ -10,11 +10,20 @@
 
 #include "graph/passes/pass_manager.h"
 #include "tuner/format/context.h"
+#include "tuner/format/run_settings.h"
 #include "tuner/import/hugging_face/peft.h"
 #include "tuner/models/model.h"
 #include "tuner/parallel/strategy.h"
 
 namespace shakedown {
+
+// What `recompute=auto` fits each rank into.
+struct MemoryBudget {
+  // 0 where there is none.
+  int64_t bytes = 0;
+  // Those of the run, with its device and its threads settled.
+  RunSettings settings;
+};
 
 // What both kinds of trial are packed with.
 struct PackOptions {
@@ -29,6 +38,7 @@ struct PackOptions {
   // "cuda" marks the trial as made for a GPU.
   std::string device;
   std::string packed_with;
+  MemoryBudget budget;
 };
 
 struct ModelSource {

@@ -1,6 +1,7 @@
 #include "tuner/parallel/blocks.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "graph/passes/subprogram.h"
@@ -11,6 +12,8 @@ namespace {
 
 // About what a processor can compute while it moves one byte.
 constexpr double kFlopsForByte = 10;
+// More than an attention block has with an adapter on each projection.
+constexpr size_t kMostLayersInBlock = 16;
 
 // An activation is alive before the ops in (made, last_used].
 struct Life {
@@ -84,7 +87,22 @@ std::vector<CutPoint> Smallest(std::vector<CutPoint> cut_points) {
   return kept;
 }
 
+// For each op and for the end, the cost of all the ops before it.
+std::vector<double> CostsBefore(const Program& forward) {
+  std::vector<double> before = {0};
+  for (const Op& op : forward.ops) before.push_back(before.back() + RoughCost({forward, op}));
+  return before;
+}
+
 }  // namespace
+
+double RoughCost(const OpView& op) {
+  if (op.def().view || IsConditional(op.op()) || op.Is(Trait::kParameterUse)) return 0;
+  // A lookup reads only some of its table.
+  if (op.Is(Trait::kEmbedding)) return kFlopsForByte * static_cast<double>(op.Type("Out").bytes());
+  const Cost cost = op.Is(Trait::kAttention) ? ExecutedCostOf(op) : CostOf(op);
+  return cost.flops + kFlopsForByte * cost.bytes;
+}
 
 std::vector<bool> Activations(const Program& program) {
   std::vector<bool> activations = DownstreamOfParameters(program);
@@ -107,21 +125,69 @@ std::vector<Values> AliveBefore(const Program& forward, const std::vector<int>& 
 
 Blocks Blocks::Of(const Program& forward, int64_t wanted) {
   const std::vector<CutPoint> all = CutPointsOf(forward);
-  const std::vector<CutPoint> best = Smallest(all);
+  const std::vector<double> before = CostsBefore(forward);
+  const auto ops = static_cast<int>(forward.ops.size());
   Blocks blocks{.starts = {0}};
-  for (const CutPoint& cut_point : std::ssize(best) + 1 >= wanted ? best : all)
-    blocks.starts.push_back(cut_point.op);
-  for (int i = 0; i < std::ssize(forward.ops); ++i) {
-    if (std::ranges::binary_search(blocks.starts, i)) blocks.costs.push_back(0);
-    if (forward.ops[i].def->view || IsConditional(forward.ops[i])) continue;
-    const OpView op(forward, forward.ops[i]);
-    const Cost cost = CostOf(op);
-    // A lookup reads only some of its table.
-    blocks.costs.back() += op.Is(Trait::kEmbedding)
-                               ? kFlopsForByte * static_cast<double>(op.Type("Out").bytes())
-                               : cost.flops + kFlopsForByte * cost.bytes;
+  // Activations that are live all through a stretch, such as an encoder's output or a skip
+  // connection, keep its cut points from being the smallest. So each stretch is looked at by
+  // itself.
+  std::vector<std::pair<int, int>> open = {{0, ops}};
+  while (!open.empty()) {
+    auto [begin, end] = open.back();
+    open.pop_back();
+    const std::vector inside(std::ranges::upper_bound(all, begin, {}, &CutPoint::op),
+                             std::ranges::lower_bound(all, end, {}, &CutPoint::op));
+    const bool is_large = (before[end] - before[begin]) * static_cast<double>(wanted) > before[ops];
+    if (inside.empty() || (end - begin < ops && inside.size() < kMostLayersInBlock && !is_large))
+      continue;
+    for (const CutPoint& cut_point : Smallest(inside)) {
+      open.emplace_back(std::exchange(begin, cut_point.op), cut_point.op);
+      blocks.starts.push_back(cut_point.op);
+    }
+    open.emplace_back(begin, end);
   }
+  if (blocks.size() < wanted) {
+    blocks.starts = {0};
+    for (const CutPoint& cut_point : all) blocks.starts.push_back(cut_point.op);
+  }
+  std::ranges::sort(blocks.starts);
+  for (int block = 0; block < blocks.size(); ++block)
+    blocks.costs.push_back(before[block + 1 < blocks.size() ? blocks.starts[block + 1] : ops] -
+                           before[blocks.starts[block]]);
   return blocks;
+}
+
+std::vector<int> Blocks::Stages(int64_t count) const {
+  std::vector<double> before = {0};
+  std::partial_sum(costs.begin(), costs.end(), std::back_inserter(before));
+  std::vector<int> firsts = Balance(0, size(), count);
+  double limit = 0;
+  for (size_t i = 0; i < firsts.size(); ++i)
+    limit =
+        std::max(limit, before[i + 1 < firsts.size() ? firsts[i + 1] : size()] - before[firsts[i]]);
+
+  // The least sum of squared costs with which the stages so far cover the blocks before each one.
+  // On a tie the later stages get more, since the first ones hold the most activations.
+  constexpr double kRounding = 1 + 1e-9;
+  std::vector<double> least(size() + 1, INFINITY);
+  least[0] = 0;
+  std::vector<std::vector<int>> best_first(firsts.size(), std::vector<int>(size() + 1));
+  for (std::vector<int>& first_of : best_first) {
+    for (int end = size(); end >= 0; --end) {
+      least[end] = INFINITY;
+      for (int first = end - 1; first >= 0 && before[end] - before[first] <= limit * kRounding;
+           --first) {
+        const double total = least[first] + std::pow(before[end] - before[first], 2);
+        if (total > least[end] * kRounding) continue;
+        least[end] = total;
+        first_of[end] = first;
+      }
+    }
+  }
+  int end = size();
+  for (auto stage = std::ssize(firsts) - 1; stage >= 0; --stage)
+    end = firsts[stage] = best_first[stage][end];
+  return firsts;
 }
 
 std::vector<int> Blocks::Balance(int begin, int end, int64_t count) const {

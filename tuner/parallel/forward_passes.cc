@@ -57,10 +57,10 @@ class StageAssignment {
     trained_ = Downstream(forward, parameters_);
   }
 
-  Program Run(Checkpoints& checkpoints) && {
+  Program Run(BlockBoundaries& boundaries) && {
     return rewriter_.Run([&](const Op& op) {
       if (stage_ + 1 < std::ssize(first_ops_) && &op == &source_.ops[first_ops_[stage_ + 1]]) {
-        EnterNextStage(checkpoints);
+        EnterNextStage(boundaries);
       }
       const Values outputs = Flatten(op.outputs);
       if (!trained_[outputs.front()] && !ReadsTrained(op)) return rewriter_.Copy(op);
@@ -81,7 +81,7 @@ class StageAssignment {
     return std::ranges::any_of(AllInputs(op), [&](ValueId input) { return trained_[input]; });
   }
 
-  void EnterNextStage(Checkpoints& checkpoints) {
+  void EnterNextStage(BlockBoundaries& boundaries) {
     Builder& builder = rewriter_.builder();
     builder.SetStage(++stage_);
     of_weights_.clear();
@@ -89,7 +89,7 @@ class StageAssignment {
       const std::string name = fmt::format("{}@stage{}", source_.name(value), stage_);
       rewriter_.Alias(value,
                       builder.Name(builder.Emit("assign", {{"X", rewriter_.Mapped(value)}}), name));
-      checkpoints.insert(name);
+      boundaries.stage_inputs.insert(name);
     }
     builder.SetStage(kAnyStage);
   }
@@ -171,26 +171,29 @@ Program RepeatKeyHeads(const Program& forward, const OpRegistry& registry, int64
 }
 
 Program AssignStages(const Program& forward, const OpRegistry& registry, int64_t stage_count,
-                     int64_t segments_per_stage, Checkpoints& checkpoints) {
+                     BlockBoundaries& boundaries) {
   const Blocks blocks = Blocks::Of(forward, stage_count);
   Require(blocks.size() >= stage_count,
-          "pp {} is more than the {} block(s) that the model can be cut into", stage_count,
-          blocks.size());
-  std::vector<int> stages = blocks.Balance(0, blocks.size(), stage_count);
+          "{} pipeline stages are more than the {} block(s) that the model can be cut into",
+          stage_count, blocks.size());
   std::vector<int> stage_ops;
-  std::vector<int> segment_ops;
-  for (size_t stage = 0; stage < stages.size(); ++stage) {
-    stage_ops.push_back(blocks.starts[stages[stage]]);
-    const int end = stage + 1 < stages.size() ? stages[stage + 1] : blocks.size();
-    if (segments_per_stage == 0) continue;
-    for (const int block : blocks.Balance(stages[stage], end, segments_per_stage)) {
-      segment_ops.push_back(blocks.starts[block]);
-    }
+  for (const int block : blocks.Stages(stage_count)) stage_ops.push_back(blocks.starts[block]);
+
+  std::unordered_map<std::string_view, int> versions;
+  std::vector<int> version_of(forward.values.size());
+  for (const Op& op : forward.ops) {
+    for (const ValueId output : Flatten(op.outputs))
+      version_of[output] = versions[forward.name(output)]++;
   }
-  for (const Values& alive : AliveBefore(forward, segment_ops)) {
-    for (const ValueId value : alive) checkpoints.insert(forward.name(value));
+  for (size_t index = 0; const Values& alive : AliveBefore(forward, blocks.starts)) {
+    BlockBoundaries::Block& block = boundaries.blocks.emplace_back();
+    block.stage = static_cast<int>(std::ranges::upper_bound(stage_ops, blocks.starts[index++]) -
+                                   stage_ops.begin()) -
+                  1;
+    for (const ValueId value : alive)
+      block.inputs.emplace_back(forward.name(value), version_of[value]);
   }
-  return StageAssignment(forward, registry, stage_ops).Run(checkpoints);
+  return StageAssignment(forward, registry, stage_ops).Run(boundaries);
 }
 
 Program Autocast(const Program& forward, const OpRegistry& registry, DType precision) {

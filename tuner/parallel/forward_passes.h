@@ -4,7 +4,7 @@
 #include <string>
 
 #include "graph/program.h"
-#include "tuner/parallel/recompute.h"
+#include "tuner/parallel/blocks.h"
 
 namespace shakedown {
 
@@ -19,10 +19,9 @@ bool HasTooFewKeyHeads(const OpView& op, int64_t shards);
 
 // Splits the program into pipeline stages, balanced by cost, and gives each op that depends on a
 // parameter its stage. A stage reads parameters through use_parameter, and the activations of the
-// stage before it through an assign. `checkpoints` gets the activations that enter each stage and
-// each of its segments.
+// stage before it through an assign.
 Program AssignStages(const Program& forward, const OpRegistry& registry, int64_t stage_count,
-                     int64_t segments_per_stage, Checkpoints& checkpoints);
+                     BlockBoundaries& boundaries);
 
 // Runs matmuls, convolutions and attention in half precision, as torch.autocast does. An op of
 // Precision::kFollow takes the precision of its activations, and the rest run in fp32.

@@ -29,14 +29,25 @@ struct Use {
   ValueId unsharded = kNoValue;
 };
 
+std::vector<bool> ExpertParameters(const Program& program, const ParallelPlan& plan,
+                                   const ShardingSpecs& shardings) {
+  std::vector<bool> experts(program.values.size());
+  const AxisSharding* const axis = plan.AxisOf(AxisSharding::Kind::kExperts);
+  for (const State& state : program.state) {
+    if (axis != nullptr && state.is_parameter)
+      experts[state.in] = shardings.at(state.name).Names(axis->group_id);
+  }
+  return experts;
+}
+
 class Fsdp {
  public:
-  Fsdp(const Program& program, const OpRegistry& registry, const ParallelPlan& plan)
+  Fsdp(const Program& program, const OpRegistry& registry, const ParallelPlan& plan,
+       const ShardingSpecs& shardings)
       : source_(program),
-        offload_(plan.offload),
-        reduce_dtype_(plan.reduce_dtype),
+        plan_(plan),
         shards_(plan.parameter_sharding),
-        update_(program, shards_),
+        update_(program, shards_, ExpertParameters(program, plan, shardings)),
         rewriter_(registry, program,
                   {.state_type = [this](ValueId value) { return update_.LocalType(value); }}),
         builder_(rewriter_.builder()) {
@@ -61,8 +72,11 @@ class Fsdp {
       const auto found = last_versions.find(name);
       if (found == last_versions.end() || !update_.IsFlat(found->second)) continue;
       int64_t size = update_.PaddedSize(found->second);
-      for (const MeshAxis& axis : shards_)
-        sharding.shards.push_back({DimShard::kFlat, axis.group_id, axis.size, size /= axis.size});
+      for (size_t i = 0; i < shards_.size(); ++i) {
+        const MeshAxis& axis = shards_[i];
+        if (update_.IsShardedAlong(found->second, i))
+          sharding.shards.push_back({DimShard::kFlat, axis.group_id, axis.size, size /= axis.size});
+      }
     }
     return result;
   }
@@ -140,18 +154,19 @@ class Fsdp {
     for (const ValueId used : chunk) {
       const Use& use = uses_.at(used);
       ValueId value = rewriter_.Mapped(use.parameter);
-      if (offload_ == Offload::kAll) value = builder_.Emit("memcpy_h2d", {{"X", value}});
+      if (plan_.offload == Offload::kAll) value = builder_.Emit("memcpy_h2d", {{"X", value}});
       if (const DType stored = source_.type(used).dtype; use.dtype != stored) {
         value = builder_.Emit("cast", {{"X", value}},
                               {{"in_dtype", Code(stored)}, {"out_dtype", Code(use.dtype)}});
       }
       values.push_back(value);
     }
-    for (auto axis = shards_.rbegin(); axis != shards_.rend(); ++axis) {
+    for (size_t index = shards_.size(); index-- > 0;) {
+      const ParameterSharding& axis = shards_[index];
       ApplyToBucket(
           "c_allgather", values,
-          {{"ring_id", axis->group_id}, {"nranks", axis->size}, {"once", axis->gathers_once}},
-          [&](size_t i) { return update_.IsFlat(uses_.at(chunk[i]).parameter); });
+          {{"ring_id", axis.group_id}, {"nranks", axis.size}, {"once", axis.gathers_once}},
+          [&](size_t i) { return update_.IsShardedAlong(uses_.at(chunk[i]).parameter, index); });
     }
     for (size_t i = 0; i < chunk.size(); ++i) uses_.at(chunk[i]).unsharded = values[i];
   }
@@ -168,7 +183,21 @@ class Fsdp {
   }
 
   bool IsPartial(size_t entry, int64_t group_id) const {
-    return std::ranges::count(OpView(source_, *bucket_[entry]).IntList("groups"), group_id) > 0;
+    return std::ranges::count(partial_along_[entry], group_id) > 0;
+  }
+
+  // The process groups over which a gradient is summed.
+  Ints GroupsOf(const OpView& gradient) const {
+    Ints groups = gradient.IntList("groups");
+    const auto is_joined = [&](int64_t group) {
+      return std::ranges::count(plan_.joined_groups, group) > 0;
+    };
+    if (plan_.joint_mesh &&
+        std::ranges::count_if(groups, is_joined) == std::ssize(plan_.joined_groups)) {
+      std::erase_if(groups, is_joined);
+      groups.push_back(plan_.joint_group);
+    }
+    return groups;
   }
 
   // Gradients that accumulate over micro-batches get a collective apart from those that do not.
@@ -176,7 +205,7 @@ class Fsdp {
     attributes["ring_id"] = group_id;
     for (size_t i = 0; i < values.size(); ++i) {
       if (IsPartial(i, group_id) && builder_.TypeOf(values[i]).dtype == DType::kFloat32)
-        values[i] = CastTo(builder_, values[i], reduce_dtype_);
+        values[i] = CastTo(builder_, values[i], plan_.reduce_dtype);
     }
     for (const bool accumulates : {true, false}) {
       ApplyToBucket(op, values, attributes, [&](size_t i) {
@@ -185,13 +214,20 @@ class Fsdp {
     }
   }
 
-  void Scatter(Values& values, const MeshAxis& axis) {
-    Reduce("c_reducescatter", values, axis.group_id, {{"nranks", axis.size}});
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (IsPartial(i, axis.group_id)) continue;
-      values[i] = EmitLocalShard(
-          builder_, values[i],
-          {0, axis.group_id, axis.size, builder_.TypeOf(values[i]).elements() / axis.size});
+  // Along the axes that do so after accumulation, or along the others.
+  void Scatter(Values& values, bool accumulated) {
+    for (size_t index = 0; index < shards_.size(); ++index) {
+      const ParameterSharding& axis = shards_[index];
+      if (axis.scatters_after_accumulation != accumulated) continue;
+      Reduce("c_reducescatter", values, axis.group_id, {{"nranks", axis.size}});
+      for (size_t i = 0; i < values.size(); ++i) {
+        if (IsPartial(i, axis.group_id) ||
+            !update_.IsShardedAlong(bucket_[i]->outputs[0][0], index))
+          continue;
+        values[i] = EmitLocalShard(
+            builder_, values[i],
+            {0, axis.group_id, axis.size, builder_.TypeOf(values[i]).elements() / axis.size});
+      }
     }
   }
 
@@ -203,22 +239,20 @@ class Fsdp {
     for (const Op* const op : bucket_) {
       const OpView view(source_, *op);
       ValueId& value = values.emplace_back(rewriter_.Mapped(view.Operand("Out@GRAD")));
-      group_ids.insert(view.IntList("groups").begin(), view.IntList("groups").end());
-      if (shards_.empty()) continue;
+      const Ints& groups = partial_along_.emplace_back(GroupsOf(view));
+      group_ids.insert(groups.begin(), groups.end());
+      if (!update_.IsFlat(view.Operand("X"))) continue;
       value = PaddedTo(builder_, Reshaped(builder_, value, {view.Size("X")}), 0,
                        update_.PaddedSize(view.Operand("X")));
     }
-    for (const ParameterSharding& axis : shards_) {
-      if (!axis.scatters_after_accumulation) Scatter(values, axis);
-      group_ids.erase(axis.group_id);
-    }
+    Scatter(values, /*accumulated=*/false);
+    for (const ParameterSharding& axis : shards_) group_ids.erase(axis.group_id);
     for (size_t i = 0; i < values.size(); ++i) {
       if (IsPartial(i, kMicroBatchGroup))
         values[i] = builder_.Emit("sum_micro_batches", {{"X", InOwnType(*bucket_[i], values[i])}});
     }
     group_ids.erase(kMicroBatchGroup);
-    if (!shards_.empty() && shards_.back().scatters_after_accumulation)
-      Scatter(values, shards_.back());
+    Scatter(values, /*accumulated=*/true);
     for (const int64_t group_id : group_ids) Reduce("c_allreduce_sum", values, group_id, {});
     for (size_t i = 0; i < values.size(); ++i) {
       const ValueId gradient = bucket_[i]->outputs[0][0];
@@ -229,6 +263,7 @@ class Fsdp {
       }
     }
     bucket_.clear();
+    partial_along_.clear();
     filled_ = 0;
   }
 
@@ -245,8 +280,7 @@ class Fsdp {
   }
 
   const Program& source_;
-  Offload offload_;
-  DType reduce_dtype_;
+  const ParallelPlan& plan_;
   std::vector<ParameterSharding> shards_;
   FlatParameters update_;
   Rewriter rewriter_;
@@ -256,6 +290,8 @@ class Fsdp {
   std::map<ValueId, Use> uses_;
   std::vector<Values> chunks_;
   std::vector<const Op*> bucket_;
+  // For each of its gradients, while it is flushed.
+  std::vector<Ints> partial_along_;
   int64_t filled_ = 0;
   // The gradients that have been reduced in half precision, and are not yet in their own type.
   std::vector<std::pair<const Op*, ValueId>> rounded_;
@@ -288,7 +324,7 @@ std::vector<bool> FreedAfterForward(const Program& program, const ParallelPlan& 
 
 Program ShardParameters(const Program& program, const OpRegistry& registry,
                         const ParallelPlan& plan, ShardingSpecs& shardings) {
-  return Fsdp(program, registry, plan).Run(shardings);
+  return Fsdp(program, registry, plan, shardings).Run(shardings);
 }
 
 Program ReshardAfterForward(Program program, const OpRegistry& registry, const ParallelPlan& plan) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include "graph/passes/rewriter.h"
 #include "ops/common/broadcast.h"
+#include "tuner/parallel/token_dispatch.h"
 
 namespace shakedown {
 namespace {
@@ -77,6 +78,7 @@ OpRegistry WithInterimOps(OpRegistry registry) {
                 .traits = {Trait::kParameterGradient}});
   for (const char* name : {"all_gather_dim", "reduce_scatter_dim", "all_to_all_dim"})
     registry.Add(ReshardDef(name));
+  DefineTokenExchange(registry);
   return registry;
 }
 

@@ -16,6 +16,7 @@ namespace shakedown {
 //   groups in its attribute `groups`.
 // - all_gather_dim, reduce_scatter_dim and all_to_all_dim reshard along any dimension. They have
 //   `ring_id`, `parts`, and one or both of the dimensions `join` and `split`.
+// - token_dispatch.h has those of expert parallelism.
 constexpr const char* kUseParameter = "use_parameter";
 
 OpRegistry WithInterimOps(OpRegistry registry);

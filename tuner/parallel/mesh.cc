@@ -21,9 +21,19 @@ const MeshAxis& DeviceMesh::Axis(std::string_view name) const {
   return *found;
 }
 
+DeviceMesh DeviceMesh::Regrouped(std::string_view first, std::string_view last,
+                                 const std::vector<MeshAxis>& axes) const {
+  DeviceMesh mesh = *this;
+  const auto at = [&](std::string_view name) {
+    return mesh.axes_.begin() + (&Axis(name) - axes_.data());
+  };
+  mesh.axes_.insert(mesh.axes_.erase(at(first), at(last) + 1), axes.begin(), axes.end());
+  return mesh;
+}
+
 int DeviceMesh::StrideOf(const MeshAxis& axis) const {
   int stride = 1;
-  for (size_t inner = axis.group_id + 1; inner < axes_.size(); ++inner)
+  for (size_t inner = &Axis(axis.name) - axes_.data() + 1; inner < axes_.size(); ++inner)
     stride *= static_cast<int>(axes_[inner].size);
   return stride;
 }
@@ -35,9 +45,10 @@ int DeviceMesh::CoordinateOf(int rank, const MeshAxis& axis) const {
 GroupMap DeviceMesh::GroupsOf(int rank) const {
   GroupMap groups;
   for (const MeshAxis& axis : axes_) {
-    const int first = rank - CoordinateOf(rank, axis) * StrideOf(axis);
+    const int stride = StrideOf(axis);
+    const int first = rank - CoordinateOf(rank, axis) * stride;
     for (int i = 0; i < axis.size && axis.size > 1; ++i)
-      groups[axis.group_id].push_back(first + i * StrideOf(axis));
+      groups[axis.group_id].push_back(first + i * stride);
   }
   return groups;
 }

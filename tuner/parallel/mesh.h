@@ -24,6 +24,11 @@ class DeviceMesh {
   // One rank.
   DeviceMesh() = default;
 
+  // The same ranks, with the neighbouring axes from `first` to `last` laid out as `axes` instead.
+  // Those keep their group ids.
+  DeviceMesh Regrouped(std::string_view first, std::string_view last,
+                       const std::vector<MeshAxis>& axes) const;
+
   const std::vector<MeshAxis>& axes() const { return axes_; }
   // Throws NotFoundError if there is none of this name.
   const MeshAxis& Axis(std::string_view name) const;

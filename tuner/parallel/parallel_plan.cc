@@ -12,8 +12,13 @@ MeshAxis MicroBatchAxis(int64_t micro_batches) {
 int ParallelPlan::pipeline_ranks() const { return std::ranges::max(rank_of_stage) + 1; }
 
 int64_t ParallelPlan::micro_batches() const {
-  const auto axis = std::ranges::find_if(partitioning, &AxisSharding::accumulates);
-  return axis == partitioning.end() ? 1 : axis->size;
+  const AxisSharding* const axis = AxisOf(AxisSharding::Kind::kMicroBatch);
+  return axis == nullptr ? 1 : axis->size;
+}
+
+const AxisSharding* ParallelPlan::AxisOf(AxisSharding::Kind kind) const {
+  const auto axis = std::ranges::find(partitioning, kind, &AxisSharding::kind);
+  return axis == partitioning.end() ? nullptr : &*axis;
 }
 
 }  // namespace shakedown

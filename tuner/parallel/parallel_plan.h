@@ -25,8 +25,13 @@ struct Placement {
 
   Kind kind = Kind::kReplicate;
   int dimension = 0;
+  // The dimension is first split into this many blocks, and each of those is sharded. That is what
+  // flattening [batch, sequence] leaves of a sharded sequence, as in DTensor's _StridedShard.
+  int64_t outer = 1;
 
-  static Placement Shard(int dimension) { return {Kind::kShard, dimension}; }
+  static Placement Shard(int dimension, int64_t outer = 1) {
+    return {Kind::kShard, dimension, outer};
+  }
   static Placement Partial() { return {Kind::kPartial}; }
   bool is_shard() const { return kind == Kind::kShard; }
   bool is_partial() const { return kind == Kind::kPartial; }
@@ -48,6 +53,9 @@ struct WeightSharding {
   std::optional<int> scatter_dimension;
   // The backward pass all-gathers activations again in place of keeping them, as SUMMA does.
   bool gathers_again_in_backward = false;
+  // Sequence parallelism, for micro-batches of this many samples: a row-parallel layer's result is
+  // reduce-scattered along the tokens, and their all-gathers are repeated in the backward pass.
+  std::optional<int64_t> sequence_parallel_samples;
 };
 
 // How the program is partitioned along one axis.
@@ -61,6 +69,11 @@ struct AxisSharding : MeshAxis {
     kMicroBatch,
     // The ranks compute exactly what one rank would. Sizes that do not divide are padded.
     kTensor,
+    // Context parallelism: each rank has a shard of the sequence, and all weights are replicated.
+    kContext,
+    // Expert parallelism: each rank has some of the experts. The axis regroups ranks whose tokens
+    // differ already, so it shards no activation.
+    kExperts,
   };
 
   Kind kind = Kind::kData;
@@ -69,7 +82,17 @@ struct AxisSharding : MeshAxis {
   // Only for kTensor.
   std::optional<WeightSharding> weights;
 
-  bool shards_batch() const { return kind != Kind::kTensor; }
+  // Of 2 * size pieces, rank r holds r and 2 * size - 1 - r, which balances causal attention.
+  bool mirrored = false;
+  // Only for kExperts: the process groups that it regroups, and those that take their place for the
+  // sum of an expert's gradient.
+  Ints regrouped_groups;
+  Ints replica_groups;
+
+  bool shards_batch() const { return kind == Kind::kData || kind == Kind::kMicroBatch; }
+  bool shards_weights() const { return kind == Kind::kTensor || kind == Kind::kExperts; }
+  // A sharded dimension must divide into this many, unless it is padded.
+  int64_t pieces() const { return mirrored ? 2 * size : size; }
   bool accumulates() const { return kind == Kind::kMicroBatch; }
   // Whether a rank reads only its shard of an input with this placement, and not the global input.
   bool LoaderShards(Placement input) const {
@@ -86,16 +109,45 @@ struct ParameterSharding : MeshAxis {
   bool gathers_once = false;
   // They are freed after the forward pass, and all-gathered again for the backward pass (ZeRO 3).
   bool reshards_after_forward = false;
-  // Gradients accumulate unsharded, and are reduce-scattered once (ZeRO 1). Only for the last axis.
+  // Gradients accumulate unsharded, and are reduce-scattered once (ZeRO 1). Only for the last axes.
   bool scatters_after_accumulation = false;
+  // The parameters of experts that are spread over ranks have axes of their own.
+  bool of_dense = true;
+  bool of_experts = true;
 };
 
 // What is kept in host memory: nothing, the optimizer's state, or the parameters too.
 enum class Offload { kNone, kOptimizer, kAll };
 
+// How context-parallel attention gets the other ranks' keys and values.
+enum class ContextMode { kAllGather, kRing, kUlysses };
+
+// Which activations the backward pass computes again.
+struct Recomputation {
+  enum class Kind {
+    kNone,
+    // All but those that enter the segments of a stage, of which there are at most `segments`.
+    kSegments,
+    // Those that cheap ops give from what is kept anyway.
+    kSelective,
+    // The least that lets each rank fit in its memory.
+    kAuto,
+  };
+  Kind kind = Kind::kNone;
+  int64_t segments = 0;
+
+  bool operator==(const Recomputation&) const = default;
+};
+
 struct ParallelPlan {
   // The mesh of each pipeline rank.
   DeviceMesh mesh;
+  // Other layouts of its ranks: for the experts, and with the axes `joined_groups` flattened into
+  // one, which is `joint_group`, so that one all-reduce sums a gradient over them.
+  std::optional<DeviceMesh> expert_mesh;
+  std::optional<DeviceMesh> joint_mesh;
+  Ints joined_groups;
+  int64_t joint_group = 0;
   // Each partitions the result of the one before it.
   std::vector<AxisSharding> partitioning;
   // Each shards the shard of the one before it.
@@ -104,11 +156,16 @@ struct ParallelPlan {
   // The pipeline rank that holds each stage. The model is split into this many stages, balanced by
   // cost.
   std::vector<int> rank_of_stage = {0};
-  // Gives a pipeline rank's actions. The planner also asks for fewer micro-batches than a step has.
-  // It may be empty for one stage and one micro-batch.
-  std::function<Schedule(int pipeline_rank, int64_t micro_batches)> schedule;
-  // The number of activation-checkpointed segments in each stage; 0 for none.
-  int64_t recompute_segments = 0;
+  // Gives each pipeline rank's actions. The planner also asks for fewer micro-batches than a step
+  // has, in whole rounds. It may be empty for one stage and one micro-batch.
+  std::function<std::vector<Schedule>(int64_t micro_batches)> schedules;
+  // How many micro-batches go through one of a rank's stages before the first goes on to its next.
+  int64_t micro_batches_per_round = 1;
+
+  Recomputation recomputation;
+  ContextMode context_mode = ContextMode::kAllGather;
+  // The size of the experts' dispatch buffers over that of a balanced load; 0 for the worst case.
+  double expert_capacity = 0;
   // The type in which autocast runs matmuls, convolutions and attention.
   DType precision = DType::kFloat32;
   // The type in which the gradients of fp32 parameters are summed across ranks.
@@ -119,6 +176,8 @@ struct ParallelPlan {
   int pipeline_ranks() const;
   int ranks() const { return pipeline_ranks() * mesh.size(); }
   int64_t micro_batches() const;
+  // The partitioning's first axis of this kind, or null.
+  const AxisSharding* AxisOf(AxisSharding::Kind kind) const;
   int64_t first_pipeline_group() const { return std::ssize(mesh.axes()); }
 };
 

@@ -7,6 +7,7 @@
 #include "graph/passes/rewriter.h"
 #include "graph/passes/simplify.h"
 #include "graph/passes/subprogram.h"
+#include "tuner/parallel/context_attention.h"
 #include "tuner/parallel/forward_passes.h"
 #include "tuner/parallel/fsdp.h"
 #include "tuner/parallel/interim_ops.h"
@@ -14,6 +15,8 @@
 #include "tuner/parallel/pipeline_stages.h"
 #include "tuner/parallel/prefetch.h"
 #include "tuner/parallel/recompute.h"
+#include "tuner/parallel/recompute_choices.h"
+#include "tuner/parallel/token_dispatch.h"
 #include "tuner/parallel/training_step.h"
 #include "tuner/parallel/unroll.h"
 
@@ -58,7 +61,7 @@ Program StartupFor(const Program& main, const Program& startup) {
 // The passes from the forward program to one step on the global batch.
 void AddGlobalPasses(PassManager& passes, const Model& model, const Recipe& recipe,
                      const ParallelPlan& plan, const OpRegistry& registry, Program& startup,
-                     Checkpoints& checkpoints) {
+                     BlockBoundaries& boundaries) {
   if (plan.decomposes_norms)
     passes.Add("decompose_norms",
                [&](const Program& program) { return DecomposeNorms(program, registry); });
@@ -66,6 +69,8 @@ void AddGlobalPasses(PassManager& passes, const Model& model, const Recipe& reci
   for (const AxisSharding& axis : plan.partitioning) {
     if (axis.weights) head_shards = std::max(head_shards, axis.size);
   }
+  if (plan.context_mode == ContextMode::kUlysses)
+    head_shards *= plan.AxisOf(AxisSharding::Kind::kContext)->size;
   if (std::ranges::any_of(model.forward.ops, [&](const Op& op) {
         return HasTooFewKeyHeads({model.forward, op}, head_shards);
       })) {
@@ -74,12 +79,16 @@ void AddGlobalPasses(PassManager& passes, const Model& model, const Recipe& reci
     });
   }
   passes.Add("assign_stages", [&](const Program& program) {
-    return AssignStages(program, registry, std::ssize(plan.rank_of_stage), plan.recompute_segments,
-                        checkpoints);
+    return AssignStages(program, registry, std::ssize(plan.rank_of_stage), boundaries);
   });
   if (plan.precision != DType::kFloat32)
     passes.Add("autocast",
                [&](const Program& program) { return Autocast(program, registry, plan.precision); });
+  if (const AxisSharding* const experts = plan.AxisOf(AxisSharding::Kind::kExperts)) {
+    passes.Add("dispatch_tokens", [&, experts](const Program& program) {
+      return DispatchTokens(program, registry, *experts, plan.expert_capacity);
+    });
+  }
   if (!model.trains) return;
   passes.Add("backward_and_optimizer", [&](Program program) {
     AppendTraining(startup, program, model.update, recipe, plan.precision == DType::kFloat16,
@@ -88,17 +97,21 @@ void AddGlobalPasses(PassManager& passes, const Model& model, const Recipe& reci
   });
 }
 
-// The passes from that step to one SPMD program that holds all stages.
-void AddShardingPasses(PassManager& passes, const ParallelPlan& plan, const OpRegistry& registry,
-                       const Checkpoints& checkpoints, ShardingSpecs& shardings) {
-  for (const AxisSharding& axis : plan.partitioning) {
-    passes.Add("partition_" + axis.name, [&](const Program& program) {
-      return Partition(program, registry, axis, shardings);
+// The passes from the partitioned step to one SPMD program that holds all stages.
+void AddLoweringPasses(PassManager& passes, const ParallelPlan& plan, const OpRegistry& registry,
+                       const std::vector<bool>& dropped, ShardingSpecs& shardings) {
+  if (std::ranges::count(dropped, true) > 0) {
+    passes.Add("recompute",
+               [&](const Program& program) { return Rematerialize(program, registry, dropped); });
+  }
+  if (const AxisSharding* const context = plan.AxisOf(AxisSharding::Kind::kContext)) {
+    passes.Add("context_attention", [&, context](const Program& program) {
+      return ExpandContextAttention(program, registry, *context, plan.context_mode);
     });
   }
-  if (plan.recompute_segments > 0) {
-    passes.Add("recompute", [&](const Program& program) {
-      return Rematerialize(program, registry, BetweenCheckpoints(program, checkpoints));
+  if (const AxisSharding* const experts = plan.AxisOf(AxisSharding::Kind::kExperts)) {
+    passes.Add("token_exchange", [&, experts](const Program& program) {
+      return ExpandTokenExchange(program, registry, *experts);
     });
   }
   passes.Add("fsdp", [&](const Program& program) {
@@ -124,14 +137,59 @@ void RequireSoundPipeline(const ParallelPlan& plan) {
               std::ssize(std::set(plan.rank_of_stage.begin(), plan.rank_of_stage.end())) ==
                   plan.pipeline_ranks(),
           "every pipeline rank, from 0 on, must hold a stage");
-  Require(plan.schedule || (plan.rank_of_stage.size() == 1 && plan.micro_batches() == 1),
+  Require(plan.schedules || (plan.rank_of_stage.size() == 1 && plan.micro_batches() == 1),
           "a plan with several stages or micro-batches needs a schedule");
+}
+
+// A step that is partitioned along every axis, and still has all its stages and activations.
+struct PartitionedStep {
+  Program startup;
+  Program main;
+  ShardingSpecs shardings;
+  BlockBoundaries boundaries;
+};
+
+// Fills in the ranks' programs, their groups and the sharding specs.
+void Lower(PartitionedStep step, const std::vector<bool>& dropped, const OpRegistry& registry,
+           const PassObserver& observer, ParallelProgram& result) {
+  const ParallelPlan& plan = result.plan;
+  result.shardings = std::move(step.shardings);
+  PassManager passes(observer);
+  AddLoweringPasses(passes, plan, registry, dropped, result.shardings);
+  PipelinePrograms pipeline = SplitPipeline(passes.Run(std::move(step.main)), registry,
+                                            plan.rank_of_stage, plan.first_pipeline_group());
+  result.pipeline_groups = std::move(pipeline.groups);
+  std::erase_if(result.shardings, [](const auto& entry) {
+    return entry.second.shards.empty() && entry.second.partial_groups.empty();
+  });
+
+  const Program startup = ShardStartup(step.startup, registry, result.shardings);
+  const bool has_schedule = plan.rank_of_stage.size() > 1 || plan.micro_batches() > 1;
+  std::unordered_set<std::string> seen;
+  result.programs.clear();
+  for (int rank = 0; rank < plan.pipeline_ranks(); ++rank) {
+    RankProgram& own = result.programs.emplace_back();
+    own.main = std::move(pipeline.programs[rank]);
+    MarkOffloaded(own.main, plan.offload);
+    for (State& state : own.main.state)
+      state.is_tied_copy = state.is_parameter && !seen.insert(state.name).second;
+    own.startup = StartupFor(own.main, startup);
+    passes.Check(fmt::format("pipeline_rank{}", rank), own.main);
+    passes.Check(fmt::format("startup_rank{}", rank), own.startup);
+    if (has_schedule) RequireWithinStepLimit(own.main, plan.micro_batches());
+  }
+  if (!has_schedule) return;
+  for (size_t rank = 0; Schedule & schedule : plan.schedules(plan.micro_batches()))
+    result.programs[rank++].schedule = std::move(schedule);
 }
 
 }  // namespace
 
 GroupMap ParallelProgram::GroupsOf(int rank) const {
   GroupMap groups = plan.mesh.GroupsOf(rank);
+  for (const std::optional<DeviceMesh>* const other : {&plan.expert_mesh, &plan.joint_mesh}) {
+    if (*other) groups.merge((*other)->GroupsOf(rank));
+  }
   const int size = plan.mesh.size();
   for (int i = 0; i < std::ssize(pipeline_groups); ++i) {
     if (std::ranges::count(pipeline_groups[i], rank / size) == 0) continue;
@@ -142,43 +200,48 @@ GroupMap ParallelProgram::GroupsOf(int rank) const {
 }
 
 ParallelProgram Parallelize(const Model& model, const Recipe& recipe, ParallelPlan plan_to_apply,
-                            const OpRegistry& registry, const PassObserver& observer) {
+                            const OpRegistry& registry, const PassObserver& observer,
+                            const MemoryLimit& limit) {
   ParallelProgram result{std::move(plan_to_apply)};
   const ParallelPlan& plan = result.plan;
   RequireSoundPipeline(plan);
-  Program startup = model.startup;
-  Checkpoints checkpoints;
+
+  PartitionedStep step{model.startup};
   PassManager global_passes(observer);
   global_passes.Check("input", model.forward);
-  AddGlobalPasses(global_passes, model, recipe, plan, registry, startup, checkpoints);
+  AddGlobalPasses(global_passes, model, recipe, plan, registry, step.startup, step.boundaries);
   result.global_step = global_passes.Run(model.forward);
-
   for (const Value& value : result.global_step.values)
-    result.shardings[value.name] = {value.type.shape};
-  PassManager passes(observer);
-  AddShardingPasses(passes, plan, registry, checkpoints, result.shardings);
-  PipelinePrograms pipeline = SplitPipeline(passes.Run(result.global_step), registry,
-                                            plan.rank_of_stage, plan.first_pipeline_group());
-  result.pipeline_groups = std::move(pipeline.groups);
-  std::erase_if(result.shardings, [](const auto& entry) {
-    return entry.second.shards.empty() && entry.second.partial_groups.empty();
-  });
+    step.shardings[value.name] = {value.type.shape};
 
-  startup = ShardStartup(startup, registry, result.shardings);
-  std::unordered_set<std::string> seen;
-  for (int rank = 0; rank < plan.pipeline_ranks(); ++rank) {
-    RankProgram& own = result.programs.emplace_back();
-    own.main = std::move(pipeline.programs[rank]);
-    MarkOffloaded(own.main, plan.offload);
-    for (State& state : own.main.state)
-      state.is_tied_copy = state.is_parameter && !seen.insert(state.name).second;
-    own.startup = StartupFor(own.main, startup);
-    passes.Check(fmt::format("pipeline_rank{}", rank), own.main);
-    passes.Check(fmt::format("startup_rank{}", rank), own.startup);
-    if (plan.rank_of_stage.size() == 1 && plan.micro_batches() == 1) continue;
-    RequireWithinStepLimit(own.main, plan.micro_batches());
-    own.schedule = plan.schedule(rank, plan.micro_batches());
+  PassManager partitioning(observer);
+  for (const AxisSharding& axis : plan.partitioning) {
+    partitioning.Add("partition_" + axis.name, [&](const Program& program) {
+      return Partition(program, registry, axis, step.shardings);
+    });
   }
+  step.main = partitioning.Run(result.global_step);
+
+  const RecomputeChoices choices(step.main, step.boundaries, plan);
+  RecomputeChoices::Choice choice = choices.For(plan.recomputation);
+  if (plan.recomputation.kind == Recomputation::Kind::kAuto) {
+    Require(static_cast<bool>(limit.bytes_of), "recompute=auto needs a memory limit");
+    std::vector<std::vector<double>> savings(plan.pipeline_ranks());
+    for (int rank = 0; rank < plan.pipeline_ranks(); ++rank)
+      savings[rank] = choices.SavingsOf(rank);
+    std::vector<int> lowered;
+    const std::vector<int> found =
+        LowestRungsThatFit(savings, [&](const std::vector<int>& rungs, int rank) {
+          if (std::exchange(lowered, rungs) != rungs)
+            Lower(step, choices.Dropped(choices.OnRungs(rungs)), registry, {}, result);
+          return limit.bytes_of(result, rank) - limit.bytes;
+        });
+    choice = choices.OnRungs(found);
+    result.recomputed = Describe(choice);
+    if (lowered == found && !observer) return result;
+  }
+  const std::vector<bool> dropped = choices.Dropped(choice);
+  Lower(std::move(step), dropped, registry, observer, result);
   return result;
 }
 

@@ -30,13 +30,24 @@ struct ParallelProgram {
   ShardingSpecs shardings;
   // One step on the global batch, with no variable sharded.
   Program global_step;
+  // What `recompute=auto` chose, in words. Empty if that is nothing.
+  std::string recomputed;
 
   // The process groups of a global rank.
   GroupMap GroupsOf(int rank) const;
 };
 
-// Refuses a plan that cannot apply, with the numbers. `registry` must have the interim ops.
+// What automatic recomputation must fit into.
+struct MemoryLimit {
+  int64_t bytes = 0;
+  // What a pipeline rank needs.
+  std::function<int64_t(const ParallelProgram&, int pipeline_rank)> bytes_of;
+};
+
+// Refuses a plan that cannot apply, with the numbers. `registry` must have the interim ops. Only
+// automatic recomputation needs `limit`. Where nothing fits that, it recomputes all that it can.
 ParallelProgram Parallelize(const Model& model, const Recipe& recipe, ParallelPlan plan_to_apply,
-                            const OpRegistry& registry, const PassObserver& observer = {});
+                            const OpRegistry& registry, const PassObserver& observer = {},
+                            const MemoryLimit& limit = {});
 
 }  // namespace shakedown

@@ -10,6 +10,7 @@
 #include "runtime/region.h"
 #include "tuner/parallel/interim_ops.h"
 #include "tuner/parallel/propagation.h"
+#include "tuner/parallel/reshard.h"
 
 namespace shakedown {
 namespace {
@@ -73,14 +74,10 @@ class Partitioner {
  private:
   bool accumulates() const { return axis_.accumulates(); }
 
-  DimShard ShardOf(const Shape& shape, int dimension) const {
-    return {dimension, axis_.group_id, axis_.size, CeilDiv(shape.at(dimension), axis_.size)};
-  }
-
   TensorType LocalType(ValueId value, Placement placement) const {
     TensorType type = source_.type(value);
     if (placement.is_shard())
-      type.shape[placement.dimension] = ShardOf(type.shape, placement.dimension).size;
+      type.shape[placement.dimension] = ShardOf(axis_, type.shape, placement).size;
     return type;
   }
   TensorType LocalType(ValueId value) const { return LocalType(value, plan_.placements[value]); }
@@ -100,35 +97,9 @@ class Partitioner {
                                         source_.name(feed) + "@shard"));
   }
 
-  ValueId EmitReshard(const char* op, ValueId value, Attributes attributes) {
-    attributes.insert({{"ring_id", axis_.group_id}, {"parts", axis_.size}});
-    return builder_.Emit(op, {{"X", value}}, attributes);
-  }
-
   // `global` is the shape before this axis shards it.
   ValueId Reshard(ValueId value, const Shape& global, Placement from, Placement to) {
-    if (from == to) return value;
-    if (from.is_shard()) {
-      if (accumulates()) {
-        Fail(ErrorType::kUnimplemented,
-             "it needs the whole batch at once, so micro_batch cannot apply");
-      }
-      if (to.is_shard() && global[from.dimension] % axis_.size == 0 &&
-          global[to.dimension] % axis_.size == 0) {
-        return EmitReshard("all_to_all_dim", value,
-                           {{"split", to.dimension}, {"join", from.dimension}});
-      }
-      value = EmitReshard("all_gather_dim", value, {{"join", from.dimension}});
-      value = TrimmedTo(builder_, value, from.dimension, global[from.dimension]);
-    } else if (from.is_partial() && accumulates()) {
-      value = builder_.Emit("sum_micro_batches", {{"X", value}});
-    } else if (from.is_partial() && to.is_shard()) {
-      value = PaddedTo(builder_, value, to.dimension, RoundUp(global[to.dimension], axis_.size));
-      return EmitReshard("reduce_scatter_dim", value, {{"split", to.dimension}});
-    } else if (from.is_partial()) {
-      value = builder_.Emit("c_allreduce_sum", {{"X", value}}, {{"ring_id", axis_.group_id}});
-    }
-    return to.is_shard() ? EmitLocalShard(builder_, value, ShardOf(global, to.dimension)) : value;
+    return EmitReshard(builder_, axis_, value, global, from, to);
   }
 
   // Users in one stage share a reshard. On a 2D grid backward gathers again, as SUMMA does.
@@ -200,7 +171,7 @@ class Partitioner {
   }
 
   void PartitionOp(const Op& op) {
-    const char label = plan_.labels[&op - source_.ops.data()];
+    const Label label = plan_.labels[&op - source_.ops.data()];
     if (IsConditional(op)) return CopyBlock(op);
     const OpView view(source_, op);
     const OpSharding rules(view, axis_);
@@ -210,6 +181,12 @@ class Partitioner {
       Ints group_ids = view.IntList("groups");
       group_ids.push_back(axis_.group_id);
       return rewriter_.Copy(op, rewriter_.InputsOf(op), {{"groups", group_ids}});
+    }
+
+    if (axis_.kind == AxisSharding::Kind::kExperts && IsOnDispatchedTokens(view) &&
+        plan_.placements[view.Operand("W")] != Placement::Shard(0)) {
+      Fail(ErrorType::kUnimplemented,
+           "ep needs the experts' weights to be a parameter that nothing else shards");
     }
 
     const Values results = Apply(view, rules, label, InputsFor(view, rules, label));
@@ -237,7 +214,7 @@ class Partitioner {
   }
 
   // An accumulated value is complete only after the last micro-batch.
-  void CheckAccumulationOrder(const Op& op, char label) {
+  void CheckAccumulationOrder(const Op& op, Label label) {
     const bool late = std::ranges::any_of(DataInputs(op), [&](ValueId input) {
       return needs_all_micro_batches_[input] ||
              (plan_.placements[input].is_partial() && label != kOnPartialSums &&
@@ -250,7 +227,7 @@ class Partitioner {
     for (const ValueId output : Flatten(op.outputs)) needs_all_micro_batches_[output] = late;
   }
 
-  Arguments InputsFor(const OpView& op, const OpSharding& rules, char label) {
+  Arguments InputsFor(const OpView& op, const OpSharding& rules, Label label) {
     if (op.Is(Trait::kAddN) && label != kOnPartialSums && !accumulates())
       return AddendsFor(op, rules.OfInput("X", label));
     return rewriter_.InputsOf(op.op(), [&](const Slot& slot, ValueId value) {
@@ -278,7 +255,7 @@ class Partitioner {
     return {{"X", addends}};
   }
 
-  Values Apply(const OpView& op, const OpSharding& rules, char label, Arguments inputs) {
+  Values Apply(const OpView& op, const OpSharding& rules, Label label, Arguments inputs) {
     if (accumulates() && label == kReplicatedLabel && op.attributes().contains("once") &&
         from_data_alone_[op.Operand("X")])
       return rewriter_.Clone(op.op(), inputs, {{"once", true}});
@@ -293,30 +270,44 @@ class Partitioner {
       return {builder_.Emit("reshape2", {inputs[0]}, {{"shape", local_shape()}})};
     }
     Attributes changes;
+    if (axis_.kind == AxisSharding::Kind::kExperts && op.Is(Trait::kParameterGradient))
+      changes["groups"] = GroupsOfExpert(op);
     if (!op.def().shape_attribute.empty()) changes[op.def().shape_attribute] = local_shape();
-    if (op.def().random)
-      changes = ShardOfDraws(op, rules.OfInput(op.def().drawn_like, label).dimension);
-    if (label != kClasses) return rewriter_.Clone(op.op(), inputs, changes);
+    if (axis_.kind == AxisSharding::Kind::kContext && op.Is(Trait::kAttention)) {
+      changes = {{"cp_ring", axis_.group_id},
+                 {"cp_size", axis_.size},
+                 {"cp_hop", 0},
+                 {"global_shape", GlobalShapeOfDraws(op)}};
+    } else if (op.def().random) {
+      changes = ShardOfDraws(op, axis_, rules.OfInput(op.def().drawn_like, label));
+    }
+    if (label != kClasses || axis_.kind != AxisSharding::Kind::kTensor)
+      return rewriter_.Clone(op.op(), inputs, changes);
 
     changes = {{"split_ring", axis_.group_id},
                {"classes", op.Is(Trait::kEmbedding) ? op.Dims("W")[0] : op.Dims("Softmax").back()}};
     if (!op.Has("Logits")) return rewriter_.Clone(op.op(), inputs, changes);
     const ValueId own = builder_.Emit("split_log_sum_exp", {inputs[0]}, changes);
+    Shape each_rank = builder_.TypeOf(own).shape;
+    each_rank.back() = axis_.size;
     inputs.emplace_back("LogSumExps",
-                        EmitReshard("all_gather_dim", own, {{"join", op.Rank("Logits") - 1}}));
+                        Reshard(own, each_rank, Placement::Shard(op.Rank("Logits") - 1), {}));
     changes.insert(op.attributes().begin(), op.attributes().end());
     return Flatten(builder_.Add("split_cross_entropy", inputs, changes).op().outputs);
   }
 
-  // With these attributes each rank draws its own shard of the global tensor's random numbers.
-  Attributes ShardOfDraws(const OpView& op, int dimension) const {
-    const Shape& shape = op.Dims(op.def().drawn_like);
-    const Shape global = op.IntList("global_shape").empty() ? shape : op.IntList("global_shape");
-    Ints group_ids = op.IntList("split_rings");
-    Ints steps = op.IntList("split_steps");
-    group_ids.push_back(axis_.group_id);
-    steps.push_back(ShardOf(shape, dimension).size * StridesOf(global)[dimension]);
-    return {{"global_shape", global}, {"split_rings", group_ids}, {"split_steps", steps}};
+  // An expert has seen the tokens of all the ranks of this axis, so only its replicas add to its
+  // gradient.
+  Ints GroupsOfExpert(const OpView& gradient) const {
+    Ints groups = gradient.IntList("groups");
+    for (const int64_t group : axis_.regrouped_groups) {
+      if (std::erase(groups, group) == 0)
+        Fail(ErrorType::kUnimplemented,
+             "ep needs every rank to route its own tokens, and the experts' weights to have no "
+             "other use");
+    }
+    groups.insert(groups.end(), axis_.replica_groups.begin(), axis_.replica_groups.end());
+    return groups;
   }
 
   void Keep(ValueId output, ValueId result, Placement made, bool averages) {
@@ -358,7 +349,7 @@ class Partitioner {
       if (found == last_versions.end()) continue;
       const Placement placement = plan_.placements[found->second];
       if (placement.is_shard())
-        sharding.shards.push_back(ShardOf(source_.type(found->second).shape, placement.dimension));
+        sharding.shards.push_back(ShardOf(axis_, source_.type(found->second).shape, placement));
       if (placement.is_partial()) sharding.partial_groups.push_back(axis_.group_id);
     }
   }

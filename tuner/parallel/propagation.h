@@ -7,7 +7,7 @@ namespace shakedown {
 // How a program is sharded along one mesh axis.
 struct AxisPlan {
   // By op: a label of its sharding rule, kReplicatedLabel or kOnPartialSums.
-  std::vector<char> labels;
+  std::vector<Label> labels;
   // By value. Where it differs from what the op's label gives, the value is resharded right after
   // the op.
   std::vector<Placement> placements;

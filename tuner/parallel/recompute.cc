@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include <set>
+
 #include "graph/passes/rewriter.h"
 #include "graph/passes/use_def.h"
-#include "tuner/parallel/blocks.h"
 
 namespace shakedown {
 
@@ -44,23 +45,6 @@ Program Rematerialize(const Program& program, const OpRegistry& registry,
     builder.Follow(op);
     rewriter.Copy(op, inputs_of(op));
   });
-}
-
-std::vector<bool> BetweenCheckpoints(const Program& program, const Checkpoints& checkpoints) {
-  const std::vector<bool> activations = Activations(program);
-  std::vector<bool> dropped(program.values.size());
-  Values since_checkpoint;
-  for (const Op& op : program.ops) {
-    if (op.role != Role::kForward) continue;
-    const Values outputs = Flatten(op.outputs);
-    const auto kept = [&](ValueId value) { return checkpoints.contains(program.name(value)); };
-    for (const ValueId output : outputs) {
-      if (activations[output] && !kept(output)) since_checkpoint.push_back(output);
-    }
-    if (std::ranges::none_of(outputs, kept)) continue;
-    for (const ValueId value : std::exchange(since_checkpoint, {})) dropped[value] = true;
-  }
-  return dropped;
 }
 
 }  // namespace shakedown

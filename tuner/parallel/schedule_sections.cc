@@ -46,14 +46,57 @@ std::vector<bool> InputGradientOps(const Program& program, const std::vector<int
   return marked;
 }
 
+// Whether a value is a cross-entropy's result, or a view or cast of one.
+bool ComesFromLoss(const UseDef& chains, ValueId value) {
+  const Op* op = chains.Producer(value);
+  while (op != nullptr && (op->def->view || op->Is(Trait::kCast)))
+    op = chains.Producer(op->inputs[0][0]);
+  return op != nullptr && op->Is(Trait::kCrossEntropy);
+}
+
+// Marks the backward ops that can wait and are worth it: the contractions that give weight
+// gradients, what only they need, and what needs them. The other ops would keep large inputs alive
+// to save little time, and the output layer's gradient would keep that of all the logits.
+std::vector<bool> DeferredOps(const Program& program, const std::vector<int>& stages) {
+  const UseDef chains(program);
+  const std::vector<bool> urgent = InputGradientOps(program, stages);
+  std::vector<bool> deferred(program.ops.size());
+  const auto producers_of = [&](const Op& op) {
+    std::vector<ptrdiff_t> producers;
+    for (const ValueId input : AllInputs(op)) {
+      const Op* const producer = chains.Producer(input);
+      if (producer != nullptr && producer->role == Role::kBackward)
+        producers.push_back(producer - program.ops.data());
+    }
+    return producers;
+  };
+  for (auto i = std::ssize(program.ops) - 1; i >= 0; --i) {
+    const Op& op = program.ops[i];
+    if (op.role != Role::kBackward || urgent[i]) continue;
+    if (op.Is(Trait::kContraction) && std::ranges::none_of(DataInputs(op), [&](ValueId input) {
+          return ComesFromLoss(chains, input);
+        }))
+      deferred[i] = true;
+    for (const ptrdiff_t producer : deferred[i] ? producers_of(op) : std::vector<ptrdiff_t>())
+      deferred[producer] = !urgent[producer];
+  }
+  for (size_t i = 0; i < program.ops.size(); ++i) {
+    if (program.ops[i].role == Role::kBackward &&
+        std::ranges::any_of(producers_of(program.ops[i]),
+                            [&](ptrdiff_t producer) { return deferred[producer]; }))
+      deferred[i] = true;
+  }
+  return deferred;
+}
+
 }  // namespace
 
 ScheduleSections::ScheduleSections(const Program& program, const Schedule& schedule) {
   const std::vector<int> stages = StagesOfOps(program, schedule);
   const bool splits_backward =
       std::ranges::count(schedule, ActionKind::kBackwardInput, &Action::kind) > 0;
-  const std::vector<bool> for_input =
-      splits_backward ? InputGradientOps(program, stages) : std::vector<bool>();
+  const std::vector<bool> deferred =
+      splits_backward ? DeferredOps(program, stages) : std::vector<bool>();
   for (size_t i = 0; i < program.ops.size(); ++i) {
     const Op& op = program.ops[i];
     const auto add = [&](ActionKind kind) { sections_[{kind, stages[i]}].push_back(&op); };
@@ -66,7 +109,7 @@ ScheduleSections::ScheduleSections(const Program& program, const Schedule& sched
     } else if (forward || !splits_backward) {
       add(forward ? ActionKind::kForward : ActionKind::kBackward);
     } else {
-      add(for_input[i] ? ActionKind::kBackwardInput : ActionKind::kBackwardWeight);
+      add(deferred[i] ? ActionKind::kBackwardWeight : ActionKind::kBackwardInput);
     }
   }
   RequireComplete(schedule);

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include "graph/builder.h"
 #include "ops/collective/collective.h"
+#include "ops/random/stream.h"
 #include "runtime/program_limit.h"
 #include "tuner/parallel/schedule_sections.h"
 
@@ -31,6 +32,13 @@ void PutMicroBatch(Op& op, int64_t micro_batch) {
     op.attributes["part"] = micro_batch;
   }
   if (!op.def->random) return;
+  std::vector<StridedShard> strided = StridedShardsOf(AttributeView(op.attributes));
+  for (StridedShard& shard : strided) {
+    if (shard.group_id != kMicroBatchGroup) continue;
+    shard.group_id = -1;
+    shard.position = micro_batch;
+  }
+  op.attributes["strided_shards"] = AsAttribute(strided);
   auto& group_ids = std::get<Ints>(op.attributes["split_rings"]);
   auto& steps = std::get<Ints>(op.attributes["split_steps"]);
   for (size_t i = 0; i < std::min(group_ids.size(), steps.size()); ++i) {

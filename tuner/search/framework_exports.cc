@@ -32,7 +32,7 @@ std::string WhyNotDivided(const char* what, int64_t size, const Strategy& s) {
 
 std::string WhyNotInDeepSpeed(const Strategy& s, const ModelOutline& /*model*/) {
   if (s.tp > 1 || s.pp > 1) return "needs tensor and pipeline parallelism written into the model";
-  if (s.recompute > 0) return "leaves recomputation to the model's code";
+  if (s.recomputes()) return "leaves recomputation to the model's code";
   if (s.offload == Offload::kOptimizer && s.zero < 1) return "offloads only under ZeRO";
   if (s.offload == Offload::kAll && s.zero < 3) return "offloads weights only under ZeRO stage 3";
   return "";
@@ -56,10 +56,10 @@ std::string DeepSpeed(const Strategy& s, const ModelOutline& model) {
 std::string WhyNotInMegatron(const Strategy& s, const ModelOutline& model) {
   if (s.zero > 1) return "has only ZeRO stage 1 in its distributed optimizer";
   if (s.offload != Offload::kNone) return "has no such offload";
-  if (!model.is_transformer && (s.tp > 1 || s.pp > 1 || s.recompute > 0))
+  if (!model.is_transformer && (s.tp > 1 || s.pp > 1 || s.recomputes()))
     return "shards and recomputes only transformer layers, and none is recognized in this model";
   // Our last segment is not recomputed, and its others are balanced by cost.
-  if (s.recompute > 0 && s.recompute != Strategy::kEveryBlock)
+  if (s.recomputes() && s.recompute != Strategy::kFullRecomputation)
     return "recomputes by layers, so only recompute=full carries over";
   if (model.key_value_heads % s.tp != 0 && s.tp % model.key_value_heads != 0) {
     return fmt::format("needs tp {} to be a divisor or a multiple of the {} key/value heads", s.tp,
@@ -95,7 +95,7 @@ std::string Megatron(const Strategy& s, const ModelOutline& model) {
       s.tp, s.pp, model.batch_size, SizesOf(s, model).micro_batch);
   if (s.pp > 1) flags += MegatronStages(model.LayersPerStage(s.pp));
   if (s.zero > 0) flags += " --use-distributed-optimizer";
-  if (s.recompute > 0)
+  if (s.recomputes())
     flags += " --recompute-granularity full --recompute-method uniform --recompute-num-layers 1";
   if (s.precision != DType::kFloat32)
     flags += s.precision == DType::kBFloat16 ? " --bf16" : " --fp16";
@@ -105,7 +105,7 @@ std::string Megatron(const Strategy& s, const ModelOutline& model) {
 // Fleet's hybrid parallelism runs in dynamic graph mode, which reads few keys of the strategy.
 std::string WhyNotInPaddle(const Strategy& s, const ModelOutline& model) {
   if (s.zero > 1) return "takes ZeRO stages 2 and 3 from group_sharded_parallel, not its strategy";
-  if (s.recompute > 0) return "leaves recomputation to the model's code";
+  if (s.recomputes()) return "leaves recomputation to the model's code";
   if (s.precision != DType::kFloat32) return "leaves mixed precision to the training loop";
   if (s.offload != Offload::kNone) return "has no such offload";
   if (s.pp == 1 && SizesOf(s, model).accumulated > 1)

@@ -51,7 +51,7 @@ ModelOutline::ModelOutline(const Model& model)
 
 Ints ModelOutline::LayersPerStage(int64_t stages) const {
   if (stages > blocks.size()) return {};
-  const std::vector<int> firsts = blocks.Balance(0, blocks.size(), stages);
+  const std::vector<int> firsts = blocks.Stages(stages);
   Ints counts;
   int64_t taken = 0;
   for (int64_t stage = 1; stage < stages; ++stage) {

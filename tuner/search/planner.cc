@@ -15,8 +15,10 @@
 #include "runtime/program_limit.h"
 #include "tuner/cost/estimate.h"
 #include "tuner/cost/op_time.h"
+#include "tuner/pack/rank_memory.h"
+#include "tuner/parallel/pipeline_schedules.h"
+#include "tuner/parallel/schedule_sections.h"
 #include "tuner/parallel/unroll.h"
-#include "tuner/trial/fused_step.h"
 
 namespace shakedown {
 namespace {
@@ -27,34 +29,44 @@ using Status = Candidate::Status;
 // planned before estimates take over.
 constexpr int64_t kMostPlannedOps = 60'000;
 
-// A machine without the CUDA module can still plan for GPUs, taking every op to have a kernel that
-// needs no workspace.
-KernelRegistry KernelsOf(const Hardware& hardware, const OpRegistry& ops, std::string& why_none) {
-  if (hardware.device == "cpu") return CpuKernels();
-  try {
-    return CudaKernels();
-  } catch (const Error& error) {
-    why_none = error.what();
-    KernelRegistry any("cuda");
-    for (const auto& [name, def] : ops.all()) any.Add(name, {});
-    any.Add(FusionDef(false).name, {});
-    return any;
-  }
-}
+// A rank's predicted times.
+struct RankSeconds {
+  // For one micro-batch, by kind of action and stage.
+  std::map<std::pair<Action::Kind, int>, double> of_action;
+  // For what happens once in a step, such as the update.
+  double once = 0;
+  StepCounts counts;
+};
 
-// The arena of a stage's whole step of `all` micro-batches, from a step that is just long enough to
-// fill the pipeline, repeat itself and drain. Further micro-batches take the same offsets
-// (runtime/packing.h).
-MemoryBreakdown MemoryOf(Program startup, Program step, int64_t planned, int64_t all, int in_flight,
-                         const KernelRegistry& kernels) {
-  const ExecutionPlan plan = PlanExecution(std::move(startup), std::move(step), kernels);
-  MemoryBreakdown memory = plan.memory;
-  if (planned < all) {
-    const int64_t storage = (all - planned) * StorageOfMicroBatch(plan.main, in_flight);
-    memory.workspace += storage;
-    memory.total += storage;
+// From steps of one and of two micro-batches.
+RankSeconds PriceRank(const FusedProgram& fused, const Schedule& schedule, const GroupMap& groups,
+                      const Hardware& hardware) {
+  const auto price = [&](int64_t count) {
+    Schedule shorter = schedule;
+    std::erase_if(shorter, [&](const Action& action) { return action.micro_batch >= count; });
+    const Program step = fused.Step(shorter);
+    return std::pair(SecondsOf(step, groups, hardware), CountOnGpu(step));
+  };
+  const auto [one, counts] = price(1);
+  if (schedule.empty()) return {{}, one, counts};
+  const int64_t more = MicroBatchesIn(schedule) - 1;
+  const auto [two, more_counts] = more == 0 ? std::pair(2 * one, counts) : price(2);
+  RankSeconds seconds{{},
+                      2 * one - two,
+                      {counts.launches + more * (more_counts.launches - counts.launches),
+                       counts.memory_bound_bytes +
+                           more * (more_counts.memory_bound_bytes - counts.memory_bound_bytes)}};
+  const ScheduleSections sections(fused.program(), schedule);
+  double total = 0;
+  for (const Action& action : schedule) {
+    if (action.micro_batch > 0) continue;
+    double& own = seconds.of_action[{action.kind, action.stage}];
+    for (const Op* const op : sections.OpsOf(action))
+      own += op->Is(Trait::kCollective) ? 0 : SecondsOf({fused.program(), *op}, hardware);
+    total += own;
   }
-  return memory;
+  for (auto& [action, own] : seconds.of_action) own *= (two - one) / total;
+  return seconds;
 }
 
 std::string DoesNotFit(int64_t bytes, const Hardware& hardware, const char* how) {
@@ -68,59 +80,41 @@ Planner::Planner(const ModelPacker& packer, const Hardware& hardware, RunSetting
     : packer_(packer),
       hardware_(hardware),
       settings_(std::move(settings)),
-      kernels_(KernelsOf(hardware, packer.ops(), why_no_kernels_)) {}
+      kernels_(KernelsToPlanWith(hardware.device, packer.ops(), why_no_kernels_)) {}
 
-// A pipeline takes one micro-batch through every stage, and then each of the others at the pace of
-// the slowest.
 void Planner::PlanStages(Candidate& candidate, bool unfused) const {
   RunSettings settings = settings_;
   settings.no_fusion |= unfused;
   candidate.memory.reset();
   candidate.counts = {};
   SetThreadCount(static_cast<int>(hardware_.threads));
-  ParallelProgram parallel = packer_.Divide(candidate.strategy);
+  ParallelProgram parallel = packer_.Divide(candidate.strategy, BudgetOn(hardware_, settings_));
+  candidate.reason = parallel.recomputed;
   const ParallelPlan& plan = parallel.plan;
-  const int64_t micro_batches = plan.micro_batches();
-  double slowest = 0;
-  double first = 0;
-  double rest = 0;
+  RankSeconds all;
+  std::vector<Schedule> schedules;
   for (int rank = 0; rank < plan.pipeline_ranks(); ++rank) {
     RankProgram& own = parallel.programs[rank];
     const FusedProgram fused(std::move(own.main), packer_.ops(), settings);
-    const auto step_of = [&](int64_t count) {
-      return fused.Step(own.schedule.empty() ? own.schedule : plan.schedule(rank, count));
-    };
-    const auto price = [&](int64_t count) {
-      const Program step = step_of(count);
-      return std::pair(SecondsOf(step, parallel.GroupsOf(rank * plan.mesh.size()), hardware_),
-                       CountOnGpu(step));
-    };
     // Pricing takes about as long as the memory plan, so it runs beside that.
-    auto prices = std::async(std::launch::async, [&] {
-      const auto one = price(1);
-      return std::pair(one, own.schedule.empty() ? one : price(2));
+    auto priced = std::async(std::launch::async, [&] {
+      return PriceRank(fused, own.schedule, parallel.GroupsOf(rank * plan.mesh.size()), hardware_);
     });
-    const auto in_flight = static_cast<int>(WarmUpOf(own.schedule));
-    const int64_t planned = std::min<int64_t>(micro_batches, 2 * in_flight + 2);
-    const MemoryBreakdown memory = MemoryOf(std::move(own.startup), step_of(planned), planned,
-                                            micro_batches, in_flight, kernels_);
+    const MemoryBreakdown memory = MemoryOfRank(parallel, rank, fused, kernels_);
     if (!candidate.memory || memory.total > candidate.memory->total) candidate.memory = memory;
-
-    const auto [one, two] = prices.get();
-    const double each = own.schedule.empty() ? one.first : two.first - one.first;
-    slowest = std::max(slowest, each);
-    first += each;
-    rest = std::max(rest, one.first - each);
-    const auto total = [&](int64_t of_one, int64_t of_two) {
-      return of_one + (micro_batches - 1) * (of_two - of_one);
-    };
-    const StepCounts counts{total(one.second.launches, two.second.launches),
-                            total(one.second.memory_bound_bytes, two.second.memory_bound_bytes)};
-    if (counts.launches > candidate.counts.launches) candidate.counts = counts;
+    RankSeconds seconds = priced.get();
+    all.of_action.merge(seconds.of_action);
+    all.once = std::max(all.once, seconds.once);
+    if (seconds.counts.launches > candidate.counts.launches) candidate.counts = seconds.counts;
+    schedules.push_back(own.schedule);
   }
-  const double seconds = first + static_cast<double>(micro_batches - 1) * slowest + rest;
+  double end = 0;
+  for (const std::vector<TimeSpan>& spans : PlaySchedules(schedules, [&](const Action& action) {
+         return all.of_action[{action.kind, action.stage}];
+       }))
+    end = std::max(end, spans.empty() ? 0 : spans.back().end);
   candidate.predicted_samples_per_second =
-      static_cast<double>(packer_.model().batch_size) / seconds;
+      static_cast<double>(packer_.model().batch_size) / (end + all.once);
 }
 
 void Planner::Plan(Candidate& candidate, bool unfused) const {
@@ -137,8 +131,7 @@ void Planner::Plan(Candidate& candidate, bool unfused) const {
     candidate.memory.reset();
     return candidate.Reject(Status::kInvalid, error.what());
   }
-  const int64_t bytes =
-      candidate.memory->total + (hardware_.device == "cpu" ? candidate.memory->on_host : 0);
+  const int64_t bytes = BytesOnDevice(*candidate.memory, hardware_.device);
   if (bytes > hardware_.memory_bytes)
     candidate.Reject(Status::kPruned, DoesNotFit(bytes, hardware_, ""));
 }

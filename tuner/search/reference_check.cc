@@ -20,8 +20,10 @@ constexpr int64_t kReferenceSteps = 4;
 int Complexity(const Strategy& s) {
   return 8 * static_cast<int>(s.tp_mode != Strategy::TensorMode::k1d) +
          4 * static_cast<int>(s.tp > 1) + 4 * static_cast<int>(s.pp > 1) +
+         4 * static_cast<int>(s.cp > 1) + 4 * static_cast<int>(s.ep > 1) + static_cast<int>(s.sp) +
+         static_cast<int>(s.vpp > 1) + static_cast<int>(s.schedule != Strategy::Pipeline::k1f1b) +
          static_cast<int>(s.zero) + static_cast<int>(s.zero_group() < s.dp) +
-         static_cast<int>(s.micro_batch > 0) + static_cast<int>(s.recompute > 0) +
+         static_cast<int>(s.micro_batch > 0) + static_cast<int>(s.recomputes()) +
          static_cast<int>(s.offload) + static_cast<int>(s.reduce_dtype != DType::kFloat32);
 }
 
@@ -40,6 +42,7 @@ Strategy MeshShapeOf(const Strategy& strategy) {
           .tp = strategy.tp,
           .tp_mode = strategy.tp_mode,
           .tp_depth = strategy.tp_depth,
+          .cp = strategy.cp,
           .pp = strategy.pp};
 }
 
@@ -78,7 +81,7 @@ std::vector<Strategy> ReferenceCheck::OneRankChoices(const Strategy& strategy) c
     next.micro_batch = size;
     add();
   }
-  next.recompute = Strategy::kEveryBlock;
+  next.recompute = Strategy::kFullRecomputation;
   add();
   // Where the device is the host, offload frees nothing.
   for (const auto offload : {Offload::kOptimizer, Offload::kAll}) {

@@ -48,8 +48,11 @@ std::optional<TrialStore::Outcome> Recall(const fs::path& run, double timeout) {
 }  // namespace
 
 TrialStore::TrialStore(fs::path folder, const ModelPacker& packer, const std::string& identity,
-                       RunSettings settings, fs::path program)
-    : folder_(std::move(folder)), packer_(packer), program_(std::move(program)) {
+                       RunSettings settings, fs::path program, MemoryBudget budget)
+    : folder_(std::move(folder)),
+      packer_(packer),
+      program_(std::move(program)),
+      budget_(std::move(budget)) {
   // These change no run that ends well.
   settings.profile_start_step = settings.profile_end_step = settings.memory_limit = 0;
   settings.timeout = settings.setup_timeout = 0;
@@ -60,10 +63,11 @@ TrialStore::TrialStore(fs::path folder, const ModelPacker& packer, const std::st
 fs::path TrialStore::Pack(const Strategy& strategy) {
   fs::path& trial = packed_[ToString(strategy)];
   if (!trial.empty()) return trial;
-  TrialDraft draft = packer_.Draft(strategy, packer_.Divide(strategy));
+  TrialDraft draft = packer_.Draft(strategy, packer_.Divide(strategy, budget_));
   std::string facts = identity_;
   for (int64_t stage = 0; stage < strategy.pp; ++stage) {
-    TrialContext context = draft.ContextOf(static_cast<int>(stage * strategy.dp * strategy.tp));
+    TrialContext context =
+        draft.ContextOf(static_cast<int>(stage * strategy.ranks() / strategy.pp));
     context.packed_with.clear();
     facts += Serialize(context);
   }

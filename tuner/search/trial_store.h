@@ -19,7 +19,7 @@ class TrialStore {
   // `identity` is what runs depend on beside their contexts and the search's `settings`, such as
   // the machine.
   TrialStore(fs::path folder, const ModelPacker& packer, const std::string& identity,
-             RunSettings settings, fs::path program);
+             RunSettings settings, fs::path program, MemoryBudget budget = {});
 
   // `name` tells apart the runs of one strategy. A run gives up when its steps take longer than
   // `give_up_seconds`, if that is not 0. Throws Interrupted if a signal asks to stop.
@@ -43,6 +43,7 @@ class TrialStore {
   const ModelPacker& packer_;
   std::string identity_;
   fs::path program_;
+  MemoryBudget budget_;
   std::map<std::string, fs::path> packed_;
   // A trial whose data and weights the others link to.
   fs::path first_;

@@ -76,7 +76,7 @@ TuneOutcome Tune(TuneRequest request, const std::function<void(const std::string
   TrialStore store(request.out, packer,
                    BuildDescription() + machine.hardware.name +
                        request.program.filename().string() + Join(settings.launcher),
-                   settings, request.program);
+                   settings, request.program, BudgetOn(machine.hardware, settings));
   std::optional<ProgressBar> bar(std::in_place);
   Search search(packer.model(), planner, store, request.options,
                 [&](Ranking so_far, const SearchProgress& progress) {

@@ -20,7 +20,7 @@ class TrainingRun {
       : packer_(packer),
         options_(options),
         listener_(listener),
-        parallel_(packer.Divide(options.strategy)),
+        parallel_(packer.Divide(options.strategy, options.budget)),
         draft_(packer.Draft(options.strategy, parallel_)) {
     draft_.refers_to_files = true;
   }
@@ -89,7 +89,7 @@ class TrainingRun {
   // The ranks end before each validation, so that it has their devices to itself.
   TrialResult TrainAndValidate(Experiment& experiment) {
     Strategy strategy = options_.strategy;
-    strategy.recompute = 0;
+    strategy.recompute = {};
     strategy.offload = Offload::kNone;
     const ParallelProgram evaluation = options_.validation->Divide(strategy);
     const int64_t every = options_.validate_every > 0 ? options_.validate_every : options_.steps;

@@ -17,6 +17,7 @@ namespace shakedown {
 
 struct TrainingOptions {
   Strategy strategy;
+  MemoryBudget budget;
   // Its window is ignored.
   RunSettings settings;
   // In all, those of a checkpoint included.

@@ -34,6 +34,12 @@ bool AllFinite(std::span<const std::byte> bytes, DType dtype) {
   return dtype != DType::kBFloat16 || AllFinite<uint16_t>(bytes, BFloat16::ToFloat);
 }
 
+Ints AxesOfMeshes(const TrialContext& context) {
+  Ints axes = context.expert_mesh;
+  for (int64_t axis = 0; axis < context.first_pipeline_group; ++axis) axes.push_back(axis);
+  return axes;
+}
+
 // A weight file is this header, and then the elements.
 std::string WeightHeader(const TensorType& type) {
   HostTensor no_elements;
@@ -55,13 +61,14 @@ Checkpointer::Checkpointer(const WorkerJob& job, Heartbeat& heartbeat, const Sig
       place_(job.context),
       staging_(job.settings.staging_folder),
       plan_(staging_.ReadPlan()),
-      coordinates_(world.size() * job.context.first_pipeline_group),
+      axes_(AxesOfMeshes(job.context)),
+      coordinates_(world.size() * axes_.size()),
       saved_at_(Now()) {
   Require(job.settings.only_rank < 0, "--only_rank cannot save checkpoints");
-  std::vector<int32_t> own(job.context.first_pipeline_group);
-  for (const auto& [axis, members] : job.context.groups) {
-    if (axis >= 0 && axis < std::ssize(own))
-      own[axis] = static_cast<int32_t>(std::ranges::find(members, world.index()) - members.begin());
+  std::vector<int32_t> own;
+  for (const int64_t axis : axes_) {
+    own.push_back(job.context.groups.contains(axis) ? static_cast<int32_t>(place_.PositionIn(axis))
+                                                    : 0);
   }
   if (!own.empty())
     world.AllGather(own.data(), coordinates_.data(), std::ssize(own) * int64_t{sizeof(int32_t)});
@@ -126,10 +133,10 @@ void Checkpointer::Save(int64_t steps) {
 }
 
 int64_t Checkpointer::CoordinateOf(int rank, int64_t axis) const {
-  const int64_t axes = job_.context.first_pipeline_group;
-  Require(axis >= 0 && axis < axes, "a variable is sharded over {}, which is no axis of the mesh",
+  const auto found = std::ranges::find(axes_, axis);
+  Require(found != axes_.end(), "a variable is sharded over {}, which is no axis of the mesh",
           axis);
-  return coordinates_[rank * axes + axis];
+  return coordinates_[rank * std::ssize(axes_) + (found - axes_.begin())];
 }
 
 // Waits for `train` to commit the previous checkpoint, so that the disk holds two at most. After a
@@ -143,12 +150,11 @@ void Checkpointer::AwaitCommit() {
 std::vector<int> Checkpointer::SendersOf(size_t variable) const {
   const int stage_ranks = world_.size() / job_.context.PipelineRanks();
   const int first = holders_[variable] / stage_ranks * stage_ranks;
-  const ShardingSpec& sharding = place_.ShardingOf(plan_.variables[variable].name);
+  const Ints replica_axes = place_.ReplicaAxes(plan_.variables[variable].name);
   std::vector<int> senders;
   for (int rank = first; rank < first + stage_ranks; ++rank) {
-    bool is_replica = false;
-    for (int64_t axis = 0; axis < job_.context.first_pipeline_group; ++axis)
-      is_replica |= CoordinateOf(rank, axis) > 0 && !sharding.Names(axis);
+    const bool is_replica = std::ranges::any_of(
+        replica_axes, [&](int64_t axis) { return CoordinateOf(rank, axis) > 0; });
     if (!is_replica && (world_.index() == 0 || world_.index() == rank)) senders.push_back(rank);
   }
   return senders;
@@ -209,9 +215,9 @@ void Checkpointer::GatherPiece(const Variable& variable, int sender, int64_t beg
     Require(last * width <= std::ssize(own), "the shard of {} does not fit its sharding spec",
             variable.name);
     device_.Read(shard_, own.data() + first * width);
-    if (sender != 0) return world_.SendReceive(0, message, {});
+    if (sender != 0) return world_.SendReceive(0, message, 0, {});
   } else {
-    world_.SendReceive(sender, {}, message);
+    world_.SendReceive(sender, {}, sender, message);
   }
   for_each_run([&](const ShardRun& run) {
     std::memcpy(&piece_[(run.in_global - begin) * width], &shard_[(run.in_shard - first) * width],

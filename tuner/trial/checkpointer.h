@@ -54,6 +54,7 @@ class Checkpointer {
   RankPlace place_;
   StagingFolder staging_;
   CheckpointPlan plan_;
+  Ints axes_;
   // Rank by rank, its position along each axis of the mesh.
   std::vector<int32_t> coordinates_;
   // By variable: the last rank that has it, whose pipeline stage supplies it.

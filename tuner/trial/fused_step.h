@@ -18,6 +18,7 @@ class FusedProgram {
 
   // The whole step under this schedule, which starts with a `read` op.
   Program Step(const Schedule& schedule) const;
+  const Program& program() const { return program_; }
   const std::vector<HalfWeight>& half_weights() const { return half_weights_; }
 
  private:

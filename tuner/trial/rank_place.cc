@@ -23,18 +23,21 @@ HostTensor RankPlace::LocalShard(const std::string& variable, HostTensor global)
                                [&](int64_t group_id) { return PositionIn(group_id); });
 }
 
+Ints RankPlace::ReplicaAxes(const std::string& variable) const {
+  const ShardingSpec& sharding = ShardingOf(variable);
+  Ints axes = context_.MeshOf(sharding);
+  std::erase_if(axes, [&](int64_t axis) { return sharding.Names(axis); });
+  return axes;
+}
+
 bool RankPlace::HasCopy(const std::string& variable) const {
-  return std::ranges::any_of(context_.groups, [&](const auto& group) {
-    return group.first < context_.first_pipeline_group &&
-           !ShardingOf(variable).Names(group.first) && PositionIn(group.first) > 0;
-  });
+  return std::ranges::any_of(ReplicaAxes(variable),
+                             [&](int64_t axis) { return PositionIn(axis) > 0; });
 }
 
 bool RankPlace::HasLaterCopy(const std::string& variable) const {
-  return std::ranges::any_of(context_.groups, [&](const auto& group) {
-    return group.first < context_.first_pipeline_group &&
-           !ShardingOf(variable).Names(group.first) &&
-           PositionIn(group.first) + 1 < std::ssize(group.second);
+  return std::ranges::any_of(ReplicaAxes(variable), [&](int64_t axis) {
+    return PositionIn(axis) + 1 < std::ssize(context_.groups.at(axis));
   });
 }
 

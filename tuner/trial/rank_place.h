@@ -11,6 +11,8 @@ class RankPlace {
 
   // This rank's shard of a global tensor.
   HostTensor LocalShard(const std::string& variable, HostTensor global) const;
+  // The process groups along which the variable is replicated.
+  Ints ReplicaAxes(const std::string& variable) const;
   // Whether an earlier rank of its stage holds a replica of the same shard.
   bool HasCopy(const std::string& variable) const;
   // Whether a later rank of its stage holds a replica of the same shard.
@@ -23,11 +25,10 @@ class RankPlace {
   // HasCopy is false, and over the micro-batches that differ, these give the global tensor.
   HostTensor PartialOfGlobal(const std::string& variable, HostTensor local,
                              int64_t micro_batch = 0) const;
+  int64_t PositionIn(int64_t group_id) const;
   const ShardingSpec& ShardingOf(const std::string& variable) const;
 
  private:
-  int64_t PositionIn(int64_t group_id) const;
-
   const TrialContext& context_;
   const ShardingSpec replicated_;
 };

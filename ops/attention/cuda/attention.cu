@@ -15,7 +15,7 @@ namespace {
 template <typename T>
 struct Heads : AttentionShape, AttentionTensors<T> {
   explicit Heads(const Binding& op)
-      : AttentionShape(AttentionShape::Of(op)), AttentionTensors<T>(op, *this), stream(op) {}
+      : AttentionShape(AttentionShape::OfRank(op)), AttentionTensors<T>(op, *this), stream(op) {}
 
   // A tile of a result that is [batch, positions, heads, width].
   struct Place {
@@ -65,17 +65,16 @@ struct Heads : AttentionShape, AttentionTensors<T> {
   __device__ float Masked(float score, int64_t head, int64_t query, int64_t key) const {
     const PositionRange seen = KeysSeenBy({query, query + 1});
     if (query >= queries || key < seen.begin || key >= seen.end) return -INFINITY;
-    if (!this->AnySees({query, query + 1}, head / heads * keys + key)) return -INFINITY;
+    if (!this->AnySees({query, query + 1}, head / heads * all_keys + key)) return -INFINITY;
     if (this->mask == nullptr) return score;
     score += this->mask[MaskRow(head, query) + key];
     return score < kLowestMaskedScore && score != -INFINITY ? kLowestMaskedScore : score;
   }
 
-  // For each row of this thread's patch, where its draws start. The mask is the one that the
-  // dropout op would draw for the global tensor [batch, heads, queries, keys].
+  // For each row of this thread's patch, where its draws start.
   __device__ std::array<int64_t, kPatch> FirstDraws(int64_t head, int64_t query) const {
     return At<kPatch>::Make([&](int i) {
-      return dropout == 0 ? 0 : stream.Global(head * queries + query + Patch::Row(i)) * keys;
+      return dropout == 0 ? 0 : FirstDraw(stream.Global(head * queries + query + Patch::Row(i)));
     });
   }
   // What dropout multiplies a weight by.
@@ -151,7 +150,7 @@ struct Attend {
       const int64_t query = place.position + Patch::Row(i);
       if (place.column + Patch::Column(j) != 0 || query >= h.queries) return;
       h.log_sum_exp[place.head * h.queries + query] =
-          rows[i].total == 0 ? 0 : rows[i].highest + logf(rows[i].total);
+          rows[i].total == 0 ? h.log_sum_exp_of_no_keys() : rows[i].highest + logf(rows[i].total);
     });
   }
 };
@@ -193,7 +192,7 @@ struct Gradients {
         weight *= kept;
       }
       if (dscores != nullptr && query < h.queries && key < h.keys)
-        dscores[row * h.keys + key] = grad;
+        dscores[row * h.all_keys + key] = grad;
       if (score == -INFINITY) return;
       const float unit = h.softcap == 0 ? 0 : capped / h.softcap;
       grad *= h.scale * (1 - unit * unit);
@@ -280,11 +279,13 @@ struct ZeroFullyMaskedRows {
   AttentionShape shape;
   uint16_t* out;
   float* log_sum_exp;
+  bool all_rows;
 
   __device__ void operator()() const {
     ForEach(shape.batch * shape.heads * shape.queries, [&](int64_t row) {
-      if (!(log_sum_exp[row] < kCudnnHiddenScore / 2)) return;
-      log_sum_exp[row] = 0;
+      if (!all_rows && !(log_sum_exp[row] < kCudnnHiddenScore / 2)) return;
+      log_sum_exp[row] = shape.log_sum_exp_of_no_keys();
+      if (all_rows) return;
       const int64_t head = row / shape.queries;
       const int64_t token = head / shape.heads * shape.queries + row % shape.queries;
       uint16_t* const vector = out + token * shape.out_stride() + head % shape.heads * shape.width;
@@ -293,14 +294,39 @@ struct ZeroFullyMaskedRows {
   }
 };
 
-Launch BindAttention(const Binding& op) {
-  Gpu& gpu = Gpu::Of(op);
-  if (Launch launch = BindCudnnAttention(op)) {
-    if (op.Has("Out@GRAD") || !HasMaskTensors(op)) return launch;
-    const ZeroFullyMaskedRows clear{AttentionShape::Of(op), op.Data<uint16_t>("Out"),
-                                    op.Data("LogSumExp")};
-    return InSequence({launch, BindThreads(gpu, clear, op.Size("LogSumExp"))});
+Launch BindZeros(const Binding& op, std::initializer_list<const char*> slots) {
+  std::vector<Launch> launches;
+  for (const char* slot : slots) {
+    if (op.Has(slot))
+      launches.push_back(op.device().BindZero(op.Data<std::byte>(slot), op.Type(slot).bytes()));
   }
+  return InSequence(std::move(launches));
+}
+
+// Empty if cuDNN does not take it. Of a context-parallel block, cuDNN gets only the keys that some
+// query sees.
+Launch BindOnCudnn(const Binding& op, const AttentionShape& shape) {
+  const int64_t seen = shape.KeysSeenBy({0, shape.queries}).size();
+  const auto clear_rows = [&] {
+    const ZeroFullyMaskedRows clear{shape, op.Data<uint16_t>("Out"), op.Data("LogSumExp"),
+                                    seen == 0};
+    return BindThreads(Gpu::Of(op), clear, op.Size("LogSumExp"));
+  };
+  const bool gradient = op.Has("Out@GRAD");
+  if (seen == 0) {
+    return gradient ? BindZeros(op, {"Q@GRAD", "K@GRAD", "V@GRAD"})
+                    : InSequence({BindZeros(op, {"Out"}), clear_rows()});
+  }
+  Launch launch = BindCudnnAttention(op);
+  if (!launch) return launch;
+  if (gradient)
+    return seen == shape.keys ? launch : InSequence({BindZeros(op, {"K@GRAD", "V@GRAD"}), launch});
+  return HasMaskTensors(op) || shape.LeavesQueriesWithNoKey() ? InSequence({launch, clear_rows()})
+                                                              : launch;
+}
+
+Launch BindTiledAttention(const Binding& op) {
+  Gpu& gpu = Gpu::Of(op);
   return VisitFloat(op.Type("Q").dtype, [&]<typename T>(T) {
     const Heads<T> h(op);
     if (!op.Has("Out@GRAD")) return BindBlocks(gpu, Attend<T>{h}, h.Blocks(h.queries));
@@ -309,6 +335,15 @@ Launch BindAttention(const Binding& op) {
                        BindBlocks(gpu, QueryGradient<T>{g}, h.Blocks(h.queries)),
                        BindBlocks(gpu, KeyAndValueGradients<T>{g}, h.Blocks(h.keys) / h.group())});
   });
+}
+
+Launch BindAttention(const Binding& op) {
+  const AttentionShape shape = AttentionShape::OfRank(op);
+  Launch launch = BindOnCudnn(op, shape);
+  if (!launch) launch = BindTiledAttention(op);
+  return shape.in_ring && op.Has("Scores@GRAD")
+             ? InSequence({BindZeros(op, {"Scores@GRAD"}), launch})
+             : launch;
 }
 
 int64_t WorkspaceBytes(const OpView& op) {

@@ -12,6 +12,8 @@ namespace {
 
 // A deterministic gradient is the default only while its workspace is at most this.
 constexpr int64_t kMostDeterministicBytes = int64_t{1} << 30;
+// The elements of a mask tensor between two aligned addresses.
+constexpr int64_t kMaskPack = kCudnnAlignment / sizeof(float);
 
 // To be deterministic, the engines store the gradient of every score in 16 bits. Otherwise, and on
 // some GPUs anyway, they sum that of Q in fp32. Both come in whole tiles, and with a few numbers
@@ -41,16 +43,37 @@ void AddScoreOperands(const OpView& op, const AttentionShape& shape, CudnnProble
   auto& operands = problem.score_operands;
   if (op.Has("Mask")) operands[kMask] = Permuted(DType::kFloat32, op.Dims("Mask"));
   if (op.Has("FirstQuery"))
-    operands[kFirstQuery] = Permuted(DType::kInt32, {shape.batch, 1, 1, shape.keys});
+    operands[kFirstQuery] = Permuted(DType::kInt32, {shape.batch, 1, 1, shape.all_keys});
   if (op.Has("EndQuery"))
-    operands[kEndQuery] = Permuted(DType::kInt32, {shape.batch, 1, 1, shape.keys});
+    operands[kEndQuery] = Permuted(DType::kInt32, {shape.batch, 1, 1, shape.all_keys});
   if (shape.dropout != 0)
     operands[kSeed] = operands[kOffset] = Permuted(DType::kInt64, {1, 1, 1, 1});
 }
 
-// The call of either pass, from the op of either.
-CudnnCall CallOfPass(const OpView& op, bool gradient) {
-  const AttentionShape shape = AttentionShape::Of(op);
+// The keys that cuDNN is given: those that some query sees, from an aligned place in the masks.
+PositionRange KeysGiven(const OpView& op, const AttentionShape& shape) {
+  PositionRange keys = shape.KeysSeenBy({0, shape.queries});
+  if (HasMaskTensors(op)) keys.begin -= keys.begin % kMaskPack;
+  return keys;
+}
+
+void NarrowToKeys(const AttentionShape& shape, PositionRange keys, CudnnProblem& problem) {
+  using enum CudnnProblem::AttentionTensor;
+  for (const size_t position : {kK, kV, kKGrad, kVGrad}) {
+    if (position < problem.tensors.size()) problem.tensors[position].dims[2] = keys.size();
+  }
+  for (auto& [position, tensor] : problem.score_operands) {
+    if (position < kSeed) tensor.dims[3] = keys.size();
+  }
+  const int64_t before = shape.keys_before + keys.begin;
+  const int64_t after = shape.keys_after - keys.begin;
+  if (before < shape.queries - 1) problem.left_bound = static_cast<int>(before + 1);
+  if (after < keys.size() - 1) problem.right_bound = static_cast<int>(after);
+  problem.hides_whole_rows = shape.LeavesQueriesWithNoKey();
+}
+
+// The call of either pass, from the op of either. Its workspace is the same on every rank.
+CudnnCall CallOfPass(const OpView& op, const AttentionShape& shape, bool gradient) {
   const DType dtype = op.Type("Q").dtype;
   const CudnnTensor q = HeadsOf(dtype, op.Dims("Out"), shape.query_stride);
   const CudnnTensor out = HeadsOf(dtype, op.Dims("Out"), shape.out_stride());
@@ -60,8 +83,6 @@ CudnnCall CallOfPass(const OpView& op, bool gradient) {
       Permuted(DType::kFloat32, {shape.batch, shape.heads, shape.queries, 1});
   CudnnCall call{.problem = {.kind = CudnnProblem::Kind::kAttention,
                              .tensors = {q, k, k, out, statistics},
-                             .causal = op.Bool("causal"),
-                             .window = op.Int("window") < shape.keys ? op.Int("window") : 0,
                              .scale = shape.scale,
                              .softcap = shape.softcap,
                              .lowest_masked_score = kLowestMaskedScore,
@@ -69,18 +90,20 @@ CudnnCall CallOfPass(const OpView& op, bool gradient) {
                  .workspace_bytes = kCudnnSlackBytes};
   CudnnProblem& problem = call.problem;
   AddScoreOperands(op, shape, problem);
-  if (!gradient) return call;
-  problem.kind = CudnnProblem::Kind::kAttentionGradient;
-  problem.tensors.insert(problem.tensors.end(), {out, q, k, k});
-  if (!op.Bool("deterministic"))
-    problem.deterministic = AttentionGradientWorkspace(problem) <= kMostDeterministicBytes;
-  call.workspace_bytes = AttentionGradientWorkspace(problem);
+  if (gradient) {
+    problem.kind = CudnnProblem::Kind::kAttentionGradient;
+    problem.tensors.insert(problem.tensors.end(), {out, q, k, k});
+    if (!op.Bool("deterministic"))
+      problem.deterministic = AttentionGradientWorkspace(problem) <= kMostDeterministicBytes;
+    call.workspace_bytes = AttentionGradientWorkspace(problem);
+  }
+  NarrowToKeys(shape, KeysGiven(op, shape), problem);
   return call;
 }
 
 // Blackwell has no deterministic gradient with dropout.
 CudnnCall CallForThisGpu(const Binding& op, bool gradient) {
-  CudnnCall call = CallOfPass(op, gradient);
+  CudnnCall call = CallOfPass(op, AttentionShape::OfRank(op), gradient);
   if (gradient && call.problem.dropout != 0 && !op.Bool("deterministic") &&
       !CudnnRefusal(op, call).empty())
     call.problem.deterministic = false;
@@ -103,13 +126,25 @@ void WriteRandomOffset(const Binding& op) {
                    reinterpret_cast<const std::byte*>(op.step_state()));
   const RandomKey key = MakeRandomKey(state.seed, op.Int("random_id"), 0);
   // Philox gives four numbers at a time, and PyTorch's offsets are multiples of four too.
-  const int64_t offset = 4 * RandomIndex(key, RandomStream(op).Global(0), int64_t{1} << 60);
+  const int64_t offset =
+      4 * RandomIndex(key, AttentionShape::OfRank(op).FirstDraw(RandomStream(op).Global(0)),
+                      int64_t{1} << 60);
   op.device().Write(op.storage(), std::as_bytes(std::span(&offset, 1)));
 }
 
 // In the order of CudnnProblem::AttentionTensor.
 std::vector<std::byte*> AddressesOf(const Binding& op) {
-  const AttentionTensors<uint16_t> t(op, AttentionShape::Of(op));
+  const AttentionShape shape = AttentionShape::OfRank(op);
+  const int64_t first = KeysGiven(op, shape).begin;
+  AttentionTensors<uint16_t> t(op, shape);
+  const auto advance = [](auto*& data, int64_t elements) {
+    if (data != nullptr) data += elements;
+  };
+  for (uint16_t** const vectors : {&t.k, &t.v, &t.dk, &t.dv})
+    advance(*vectors, first * shape.key_stride);
+  advance(t.mask, first);
+  advance(t.first_query, first);
+  advance(t.end_query, first);
   const std::initializer_list<const void*> all = {
       t.q,  t.k,    t.v,           t.out,       t.log_sum_exp,          t.dout,      t.dq, t.dk,
       t.dv, t.mask, t.first_query, t.end_query, &op.step_state()->step, op.storage()};
@@ -135,12 +170,14 @@ std::string AttentionObstacle(const OpView& op) {
     return fmt::format("its head width must be a multiple of 8 and at most {}, not {}", kMostWidth,
                        width);
   }
+  if (op.Int("cp_hop") >= 0 && HasMaskTensors(op) && op.Dims("K")[1] % kMaskPack != 0)
+    return fmt::format("its masked blocks of a ring must be multiples of {} keys", kMaskPack);
   return op.Has("Scores@GRAD") ? kLearnedMask : "";
 }
 
-std::optional<CudnnCall> AttentionCall(const OpView& op) {
+std::optional<CudnnCall> AttentionCall(const OpView& op, int64_t position) {
   if (!AttentionObstacle(op).empty()) return std::nullopt;
-  return CallOfPass(op, op.Has("Out@GRAD"));
+  return CallOfPass(op, AttentionShape::Of(op, position), op.Has("Out@GRAD"));
 }
 
 int64_t CudnnAttentionWorkspace(const OpView& op) {

@@ -7,8 +7,9 @@ namespace shakedown::cuda {
 
 // These take scaled_dot_product_attention and its gradient.
 
-// Empty where cuDNN cannot run the op on any GPU.
-std::optional<CudnnCall> AttentionCall(const OpView& op);
+// Empty where cuDNN cannot run the op on any GPU. `position` is the rank's in its context-parallel
+// group.
+std::optional<CudnnCall> AttentionCall(const OpView& op, int64_t position = 0);
 // Why AttentionCall is empty for the op; empty if it is not.
 std::string AttentionObstacle(const OpView& op);
 

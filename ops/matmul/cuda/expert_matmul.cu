@@ -171,13 +171,16 @@ Launch BindExperts(const Binding& op) {
   const ExpertShape shape = ExpertShape::Of(op);
   auto* const order = op.Workspace<int32_t>();
   int32_t* const starts = order + shape.rows;
-  const SortByExpert sort{Indices(op, "Experts", shape.experts, Indices::kSkipped, false),
+  const SortByExpert sort{Indices(op, "Experts", shape.experts, kNoExpert, shape.has_empty_rows),
                           shape.rows, order, starts};
   const Launch multiply = VisitFloat(op.Type("X").dtype, [&]<typename T>(T) {
     return BindGroupedGemm<T>(op, {shape, order, starts, op.Data<T>("X")});
   });
   // The extra block finds where the last expert's rows end.
-  return InSequence({BindBlocks(Gpu::Of(op), sort, shape.experts + 1), multiply});
+  const Launch launch = InSequence({BindBlocks(Gpu::Of(op), sort, shape.experts + 1), multiply});
+  if (!shape.has_empty_rows || !op.Has("Out")) return launch;
+  return InSequence(
+      {op.device().BindZero(op.Data<std::byte>("Out"), op.Type("Out").bytes()), launch});
 }
 
 }  // namespace

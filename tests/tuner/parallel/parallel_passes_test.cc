@@ -59,15 +59,18 @@ TEST(DecomposeNormsPass, WritesOutANormUnlessItsStatisticsAreRead) {
 }
 
 TEST(AssignStagesPass, CutsBetweenLayersAndGivesEachStageItsOwnUseOfAParameter) {
-  Checkpoints checkpoints;
-  EXPECT_TRUE(HasInOrder(AssignStages(ParseIr(kTwoLayers), PassOps(), 2, 0, checkpoints),
+  BlockBoundaries boundaries;
+  EXPECT_TRUE(HasInOrder(AssignStages(ParseIr(kTwoLayers), PassOps(), 2, boundaries),
                          {"use_parameter(X=%a) -> (Out=%a@stage0: f32[8,8]) @stage(0)",
                           "relu(X=%h) -> (Out=%r: f32[4,8]) @stage(0)",
                           "assign(X=%r) -> (Out=%r@stage1: f32[4,8]) @stage(1)",
                           "matmul_v2(X=%r@stage1, Y=%b@stage1)"}));
-  EXPECT_EQ(checkpoints, Checkpoints{"r@stage1"});
+  EXPECT_TRUE(boundaries.stage_inputs.contains("r@stage1"));
+  ASSERT_EQ(boundaries.blocks.size(), 2);
+  EXPECT_EQ(boundaries.blocks[1].stage, 1);
+  EXPECT_EQ(boundaries.blocks[1].inputs.at(0).first, "r");
   EXPECT_ERROR(kInvalidArgument, "more than the 2 block(s)",
-               AssignStages(ParseIr(kTwoLayers), PassOps(), 3, 0, checkpoints));
+               AssignStages(ParseIr(kTwoLayers), PassOps(), 3, boundaries));
 }
 
 TEST(AutocastPass, RunsMatmulsInHalfPrecisionAndTheLossInFp32) {
@@ -127,7 +130,9 @@ TEST(RecomputePass, RepeatsWhatLiesBetweenCheckpointsWhenBackwardNeedsIt) {
     elementwise_mul(X=%x, Y=%w) -> (Out=%a)  exp(X=%a) -> (Out=%b)  log(X=%b) -> (Out=%kept)  relu(X=%kept) -> (Out=%last)
     square(X=%last) -> (Out=%g) @backward
     elementwise_mul(X=%g, Y=%b) -> (Out=%h) @backward)");
-  EXPECT_TRUE(HasInOrder(Rematerialize(program, PassOps(), BetweenCheckpoints(program, {"kept"})),
+  std::vector<bool> dropped(program.values.size());
+  dropped[program.Find("a")] = dropped[program.Find("b")] = true;
+  EXPECT_TRUE(HasInOrder(Rematerialize(program, PassOps(), dropped),
                          {"square(X=%last)", "(Out=%a@again: f32[4]) @backward @recomputed",
                           "exp(X=%a@again) -> (Out=%b@again: f32[4]) @backward @recomputed",
                           "elementwise_mul(X=%g, Y=%b@again) -> (Out=%h: f32[4]) @backward\n"}));

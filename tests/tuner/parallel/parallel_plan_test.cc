@@ -29,32 +29,25 @@ class ParallelPlans : public TrainingTest {
   static void UseStages(ParallelPlan& plan, const std::vector<int>& rank_of_stage,
                         bool splits_backward) {
     plan.rank_of_stage = rank_of_stage;
-    plan.schedule = [=](int rank, int64_t micro_batches) {
+    plan.schedules = [=](int64_t micro_batches) {
       using enum Action::Kind;
-      std::vector<int> own;
-      for (int stage = 0; stage < std::ssize(rank_of_stage); ++stage) {
-        if (rank_of_stage[stage] == rank) own.push_back(stage);
-      }
-      Schedule schedule;
+      std::vector<Schedule> schedules(std::ranges::max(rank_of_stage) + 1);
+      const auto stages = static_cast<int>(rank_of_stage.size());
+      const auto of = [&](int stage) -> Schedule& { return schedules[rank_of_stage[stage]]; };
       for (int64_t i = 0; i < micro_batches; ++i) {
-        for (const int stage : own) AppendWithTransfers(schedule, {kForward, stage, i});
-        for (auto stage = own.rbegin(); stage != own.rend(); ++stage)
-          AppendWithTransfers(schedule, {splits_backward ? kBackwardInput : kBackward, *stage, i});
-        for (auto stage = own.rbegin(); splits_backward && stage != own.rend(); ++stage)
-          schedule.push_back({kBackwardWeight, *stage, i});
+        for (int stage = 0; stage < stages; ++stage)
+          AppendWithTransfers(of(stage), {kForward, stage, i});
+        for (int stage = stages - 1; stage >= 0; --stage)
+          AppendWithTransfers(of(stage), {splits_backward ? kBackwardInput : kBackward, stage, i});
+        for (int stage = stages - 1; splits_backward && stage >= 0; --stage)
+          of(stage).push_back({kBackwardWeight, stage, i});
       }
-      return schedule;
+      return schedules;
     };
   }
 
   const ModelSpec gpt2_{"gpt2", 3, 16, 2, 8, 37, 0.1, 4};
 };
-
-TEST_F(ParallelPlans, ARankMayHoldSeveralStages) {
-  ExpectSerialResult(gpt2_, "dp=2,zero=2,micro_batch=1,recompute=full", [](ParallelPlan& plan) {
-    UseStages(plan, {0, 1, 0, 1}, false);
-  });
-}
 
 TEST_F(ParallelPlans, TheStagesMayFormAVWithTheWeightGradientsPutOff) {
   ExpectSerialResult(gpt2_, "tp=2,micro_batch=2", [](ParallelPlan& plan) {

@@ -10,6 +10,7 @@
 #include "tuner/import/load_context.h"
 #include "tuner/import/paddle/export.h"
 #include "tuner/parallel/mesh.h"
+#include "tuner/parallel/strategy.h"
 
 namespace shakedown {
 namespace {
@@ -375,7 +376,17 @@ TEST_F(Strategies, ThatCannotApplyAreRefusedWithTheNumbers) {
       {"dp=2,micro_batch=5", "a replica's batch of 12 is not divisible by micro_batch 5"},
       {"tp=8,tp_mode=3d,micro_batch=6", "shards a batch 4 ways, and a replica takes 6 sample(s)"},
       {"tp=6,tp_mode=2d", "a square of ranks, and tp 6 is not one"},
-      {"pp=64", "pp 64 is more than the"}};
+      {"pp=64", "64 pipeline stages are more than the"},
+      {"pp=2,vpp=32", "64 pipeline stages are more than the"},
+      {"cp=2", "sequence 5 is not divisible by cp 2"},
+      {"cp=5", "sequence 5 is not divisible by 2 x cp 5"},
+      {"cp=5,cp_mode=ulysses", "heads 6 is not divisible by cp 5 x tp 1"},
+      {"tp=2,sp=1,micro_batch=3", "tp 2 to divide a rank's sequence of 5, or the 3 sample(s)"},
+      {"sp=1", "it needs tp above 1"},
+      {"dp=2,ep=2", "ep 2 shards the experts of a mixture, and the model has none"},
+      {"dp=3,ep=2", "ep 2 regroups the dp 3 x cp 1 ranks"},
+      {"pp=2,schedule=1f1b,vpp=2", "vpp 2 needs schedule=interleaved"},
+      {"schedule=zero_bubble", "need pp above 1"}};
   for (const auto& [strategy, reason] : reasons) {
     const Command::Ending ending =
         Run("shakedown pack --out trial " + ModelFlags("gpt2") + " --strategy " + strategy);

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <array>
+
+#include "tuner/parallel/blocks.h"
+#include "tuner/parallel/parallel_plan.h"
+
+namespace shakedown {
+
+// Chooses the activations of a partitioned step that Rematerialize drops, block by block, from the
+// bytes that each block keeps for the backward pass and the cost of computing them again.
+class RecomputeChoices {
+ public:
+  // How much of a block is computed again.
+  enum Level { kNothing, kCheapOps, kAllButAttention, kEverything, kLevels };
+
+  struct Choice {
+    // Both are by block. A block whose input is not kept continues the segment of the one before
+    // it.
+    std::vector<Level> levels;
+    std::vector<bool> keeps_input;
+  };
+
+  // The program and the plan must outlive it.
+  RecomputeChoices(const Program& step, const BlockBoundaries& boundaries,
+                   const ParallelPlan& plan);
+
+  // For any kind but kAuto.
+  Choice For(const Recomputation& recomputation) const;
+
+  // Each pipeline rank has a ladder of choices from nothing to `full`, each of which adds what
+  // frees the most bytes for its time. This gives the bytes that each rung is expected to free in
+  // all.
+  std::vector<double> SavingsOf(int rank) const;
+  // Takes a rung for each pipeline rank.
+  Choice OnRungs(const std::vector<int>& rungs) const;
+
+  // Marks the values that are dropped. Sequence parallelism's all-gathers always are.
+  std::vector<bool> Dropped(const Choice& choice) const;
+
+ private:
+  struct BlockFacts {
+    int stage = 0;
+    Values inputs;
+    // Of the inputs that enter no earlier block, and of the gradients that wait for the update.
+    double input_bytes = 0;
+    double gradient_bytes = 0;
+    // By level: what it keeps beside its inputs, and the cost of what it computes again.
+    std::array<double, kLevels> saved_bytes{};
+    std::array<double, kLevels> costs{};
+  };
+  struct Rung {
+    int block;
+    Level level;
+    double cost_per_byte;
+    double bytes;
+  };
+
+  void FindBlocks(const BlockBoundaries& boundaries);
+  void FindCheapValues();
+  void Measure(Level level);
+  void BuildLadders();
+  Choice Uniform(Level level) const;
+  double PeakOf(const std::vector<int>& firsts, int end) const;
+  void CutIntoSegments(int stage, int64_t most, Choice& choice) const;
+
+  const Program& step_;
+  const ParallelPlan& plan_;
+  // By stage.
+  std::vector<int64_t> in_flight_;
+  std::vector<BlockFacts> blocks_;
+  // By forward op.
+  std::vector<int> block_of_;
+  // By value.
+  std::vector<bool> activations_;
+  std::vector<bool> enters_stage_;
+  std::vector<bool> enters_block_;
+  std::vector<bool> gathered_;
+  std::vector<bool> cheap_;
+  // By pipeline rank.
+  std::vector<std::vector<Rung>> ladders_;
+};
+
+// Searches the ranks' ladders together. `excess` gives the bytes by which a rank is over its limit
+// when all are on those rungs, and the savings say which rung to try next. If one rank fits on no
+// rung, it gets its last and the search ends.
+std::vector<int> LowestRungsThatFit(
+    const std::vector<std::vector<double>>& savings,
+    const std::function<int64_t(const std::vector<int>& rungs, int rank)>& excess);
+
+// Such as "recomputes cheap ops in 20 and everything in 4 of 66 blocks"; empty for nothing.
+std::string Describe(const RecomputeChoices::Choice& choice);
+
+}  // namespace shakedown
