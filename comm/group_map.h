@@ -18,7 +18,7 @@ namespace shakedown {
 // Group id -> global ranks, in member order.
 using GroupMap = std::map<int64_t, std::vector<int>>;
 
-constexpr int kMaxRanks = 4096;
+constexpr int kMaxRanks = 32768;
 
 // Refuses empty groups, repeated members and ranks outside the world.
 void CheckGroups(const GroupMap& groups, int world_size);

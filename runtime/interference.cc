@@ -14,7 +14,7 @@ uint64_t BitOf(int slot) { return uint64_t{1} << (slot % 64); }
 InterferenceGraph::InterferenceGraph(const std::vector<LiveInterval>& intervals,
                                      std::span<const SlotFamily> families,
                                      const Pipelining& pipelining)
-    : families_(families), round_(pipelining.round) {
+    : families_(families) {
   for (int family = 0; family < std::ssize(families); ++family) {
     first_slot_.push_back(size());
     family_of_.insert(family_of_.end(), families[family].period, family);
@@ -68,15 +68,15 @@ std::vector<uint64_t> InterferenceGraph::Sweep(const std::vector<LiveInterval>& 
 void InterferenceGraph::ConnectAllRotations(int a, int b) {
   const int first_a = first_slot_[family_of_[a]];
   const int first_b = first_slot_[family_of_[b]];
-  const int period_a = families_[family_of_[a]].period;
-  const int period_b = families_[family_of_[b]].period;
+  const int end_a = first_a + families_[family_of_[a]].period;
+  const int end_b = first_b + families_[family_of_[b]].period;
   int slot_a = a;
   int slot_b = b;
   do {
     bits_[slot_a * words_ + slot_b / 64] |= BitOf(slot_b);
     bits_[slot_b * words_ + slot_a / 64] |= BitOf(slot_a);
-    slot_a = first_a + (slot_a - first_a + round_) % period_a;
-    slot_b = first_b + (slot_b - first_b + round_) % period_b;
+    if (++slot_a == end_a) slot_a = first_a;
+    if (++slot_b == end_b) slot_b = first_b;
   } while (slot_a != a || slot_b != b);
 }
 
@@ -93,8 +93,7 @@ void InterferenceGraph::ConnectLoopCarried(const std::vector<LiveInterval>& inte
     if (members.size() == 1 && interval.first < steady_from && steady_from <= interval.last) {
       carried.push_back(first_slot_[family]);
     } else if (interval.is_repeated) {
-      for (int slot = 0; slot < std::min(round_, families_[family].period); ++slot)
-        repeated.push_back(first_slot_[family] + slot);
+      repeated.push_back(first_slot_[family]);
     }
   }
   for (const int a : carried) {

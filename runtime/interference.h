@@ -19,8 +19,8 @@ struct SlotFamily {
 
 // Which slots of some families must not share bytes. Slots are numbered family by family.
 //
-// Where two micro-batches' intervals overlap in time, so do those of the two that come a
-// round later. The graph thus does not depend on which slot the last micro-batch happens to get.
+// Where two micro-batches' intervals overlap in time, so do those of any two micro-batches that are
+// as far apart. The graph thus does not depend on which slot the last micro-batch happens to get.
 class InterferenceGraph {
  public:
   // The arguments must outlive it.
@@ -45,7 +45,6 @@ class InterferenceGraph {
   void ConnectLoopCarried(const std::vector<LiveInterval>& intervals, int steady_from);
 
   std::span<const SlotFamily> families_;
-  int round_;
   std::vector<int> first_slot_;
   std::vector<int> family_of_;
   size_t words_ = 0;

@@ -269,8 +269,8 @@ class Planner {
     for (const Buffer& buffer : buffers_) {
       if (buffer.state == nullptr) temporaries.push_back(buffer.interval);
     }
-    const Packing packing = Pack(
-        temporaries, {micro_batches.in_flight, micro_batches.steady_from, micro_batches.round});
+    const Packing packing = Pack(temporaries, {micro_batches.in_flight, micro_batches.steady_from,
+                                               micro_batches.interleaves});
 
     std::vector<int64_t> buffer_offsets;
     auto next_temporary = packing.offsets.begin();

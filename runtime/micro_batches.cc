@@ -20,7 +20,7 @@ MicroBatches FindMicroBatches(const Program& program, const std::vector<Task>& t
 
   // A task that writes no repeated value belongs with the task before it.
   int current = 0;
-  int started = 0;
+  int newest = 0;
   bool past_backward = false;
   for (const Task& task : tasks) {
     const Role role = task.op == nullptr ? Role::kOptimize : task.op->role;
@@ -31,9 +31,9 @@ MicroBatches FindMicroBatches(const Program& program, const std::vector<Task>& t
       current =
           found.original[value] == value ? found.count - 1 : program.values[value].micro_batch;
       past_backward = past_backward || role == Role::kBackward;
-      if (past_backward || task.op == nullptr || task.op->Is(Trait::kSendRecv)) continue;
-      if (current < started) found.round = std::max(found.round, started - current + 1);
-      started = current;
+      if (role != Role::kForward || task.op->Is(Trait::kSendRecv)) continue;
+      found.interleaves = found.interleaves || current < newest;
+      newest = std::max(newest, current);
     }
     if (!past_backward) found.in_flight = std::max(found.in_flight, current + 1);
     found.of_task.push_back(current);

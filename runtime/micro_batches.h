@@ -15,9 +15,8 @@ struct MicroBatches {
   int in_flight = 1;
   // The first task of the micro-batch that follows those; 0 if there is none.
   int steady_from = 0;
-  // How many micro-batches go through one of a rank's stages before the first goes on to its next.
-  // The step repeats itself after that many.
-  int round = 1;
+  // Whether a micro-batch comes back for more of its forward pass after a later one has begun.
+  bool interleaves = false;
   // The rest is empty where `count` is 1. By task: the micro-batch that it belongs to.
   std::vector<int> of_task;
   // By value: the value that it is a copy of, or else itself.

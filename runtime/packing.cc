@@ -27,16 +27,8 @@ int SlotsNeeded(const std::vector<LiveInterval>& intervals, const std::vector<in
   return needed;
 }
 
-// With a slot for each micro-batch in flight, a temporary can reuse what its own micro-batch has
-// freed. An interleaved schedule has too many in flight for that to be worth the slots.
-int PeriodOf(int needed, const Pipelining& pipelining) {
-  if (pipelining.round == 1) return std::max(pipelining.in_flight, needed);
-  return needed == 1 ? 1 : (needed + pipelining.round - 1) / pipelining.round * pipelining.round;
-}
-
 // In the order of their numbers. An interval that does not fit its family gets one of its own.
-std::vector<SlotFamily> FamiliesOf(const std::vector<LiveInterval>& intervals,
-                                   const Pipelining& pipelining) {
+std::vector<SlotFamily> FamiliesOf(const std::vector<LiveInterval>& intervals, int in_flight) {
   std::vector<int> order(intervals.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(
@@ -57,7 +49,7 @@ std::vector<SlotFamily> FamiliesOf(const std::vector<LiveInterval>& intervals,
   bool too_many = false;
   for (SlotFamily& family : families) {
     if (family.members.size() > 1)
-      family.period = PeriodOf(SlotsNeeded(intervals, family.members), pipelining);
+      family.period = std::max(in_flight, SlotsNeeded(intervals, family.members));
     slots += family.period;
     too_many = too_many || family.period > kMaxSlots || slots > 4 * std::ssize(intervals);
   }
@@ -190,11 +182,10 @@ void PackByTime(const std::vector<LiveInterval>& intervals, std::vector<int> res
   }
 }
 
-}  // namespace
-
-Packing Pack(const std::vector<LiveInterval>& intervals, const Pipelining& pipelining) {
-  std::vector<SlotFamily> families = FamiliesOf(intervals, pipelining);
-  const bool repeats = families.size() < intervals.size();
+Packing PackFamilies(const std::vector<LiveInterval>& intervals, std::vector<SlotFamily> families,
+                     const Pipelining& pipelining) {
+  const bool repeats = std::ranges::any_of(
+      families, [](const SlotFamily& family) { return family.members.size() > 1; });
   // The step's inputs grow with its micro-batches. On top of the rest, they move no other offset.
   const auto is_input = [&](const SlotFamily& family) {
     return repeats && family.members.size() == 1 && intervals[family.members[0]].first <= 0;
@@ -218,6 +209,33 @@ Packing Pack(const std::vector<LiveInterval>& intervals, const Pipelining& pipel
   for (const SlotFamily& family : rest) smallest.push_back(family.members[0]);
   PackByTime(intervals, std::move(smallest), packing);
   return packing;
+}
+
+Packing PackWithPools(const std::vector<LiveInterval>& intervals, const Pipelining& pipelining) {
+  std::vector<SlotFamily> families = FamiliesOf(intervals, 1);
+  std::map<int64_t, std::vector<int>> pools;
+  std::erase_if(families, [&](const SlotFamily& family) {
+    if (family.period > 1)
+      std::ranges::copy(family.members, std::back_inserter(pools[family.bytes]));
+    return family.period > 1;
+  });
+  Packing packing = PackFamilies(intervals, std::move(families), pipelining);
+  for (auto& [bytes, members] : pools) PackByTime(intervals, std::move(members), packing);
+  return packing;
+}
+
+}  // namespace
+
+Packing Pack(const std::vector<LiveInterval>& intervals, const Pipelining& pipelining) {
+  const bool repeats = pipelining.steady_from > 0;
+  if (repeats && pipelining.interleaves) return PackWithPools(intervals, pipelining);
+  std::vector<SlotFamily> families = FamiliesOf(intervals, pipelining.in_flight);
+  const bool has_one_period = std::ranges::all_of(
+      families, [&](const SlotFamily& family) { return family.period <= pipelining.in_flight; });
+  Packing rotating = PackFamilies(intervals, std::move(families), pipelining);
+  if (!repeats || has_one_period) return rotating;
+  return std::min(rotating, PackWithPools(intervals, pipelining),
+                  [](const Packing& a, const Packing& b) { return a.bytes < b.bytes; });
 }
 
 int64_t PeakLiveBytes(const std::vector<LiveInterval>& intervals) {

@@ -23,7 +23,7 @@ struct LiveInterval {
 struct Pipelining {
   int in_flight = 1;
   int steady_from = 0;
-  int round = 1;
+  bool interleaves = false;
 };
 
 struct Packing {
@@ -36,6 +36,10 @@ struct Packing {
 // A family rotates through a few slots, one for each micro-batch in flight, and the slots are what
 // is packed (modulo variable expansion, as in software pipelining). Once the step is long enough to
 // show every way in which two families interfere, further micro-batches change no offset.
+//
+// Where families stay for different numbers of micro-batches, as under the interleaved and
+// zero-bubble schedules, their slots fit together badly. The intervals that outlast their
+// micro-batch's turn then share a pool with all others of their size.
 Packing Pack(const std::vector<LiveInterval>& intervals, const Pipelining& pipelining = {});
 
 // The most bytes in use at once, which no packing can beat.

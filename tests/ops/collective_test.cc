@@ -13,11 +13,14 @@ TEST(CollectiveOps, CombineTheRanksTensors) {
       c_allreduce_min(X=%x) -> (Out=%min)
       barrier(X=%x) -> (Out=%own)
       c_broadcast(X=%x) {root=1} -> (Out=%second)
-      output [%sum, %max, %min, %own, %second])");
+      collective_permute(X=%x) -> (Out=%passed)
+      output [%sum, %max, %min, %own, %second, %passed])");
   OnRanks(3, [&](int rank, const Resources& resources) {
     const std::vector<double> own = {rank + 1.0, -10.0 * rank};
     const Tensors out = Runner(program, {.resources = resources}).Step({Floats({2}, own)});
-    const std::vector<std::vector<double>> expected = {{6, -30}, {3, 0}, {1, -20}, own, {2, -10}};
+    const std::vector<std::vector<double>> expected = {
+        {6, -30}, {3, 0},   {1, -20},
+        own,      {2, -10}, {(rank + 2) % 3 + 1.0, -10.0 * ((rank + 2) % 3)}};
     for (size_t i = 0; i < out.size(); ++i) EXPECT_EQ(Numbers(out[i]), expected[i]) << i;
   });
 }

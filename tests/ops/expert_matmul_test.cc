@@ -41,6 +41,23 @@ Program ExpertProgram(const ExpertShape& shape, int64_t chosen, bool written_out
   return std::move(builder).Finish();
 }
 
+TEST(ExpertMatmul, RoutingFillsEachRanksSlotsInOrderAndEmptySlotsGiveZeros) {
+  const Program program = Parse(R"(feed %ids: i64[2,2]  feed %x: f32[8,1,1]  feed %w: f32[2,1,1]
+      route_tokens(Experts=%ids) {experts=4, ranks=2, slots=4} -> (Slots=%slots, Rows=%rows, Tokens=%tokens, LocalExperts=%local)
+      reshape2(X=%local) {shape=[8,1]} -> (Out=%column)
+      expert_matmul(X=%x, W=%w, Experts=%column) {filled_slots=1} -> (Out=%y)
+      output [%slots, %rows, %tokens, %local, %y])");
+  const Tensors out = Runner(program).Step({Tensor({DType::kInt64, {2, 2}}, {3, 0, 2, 3}),
+                                            Floats({8, 1, 1}, {1, 2, 3, 4, 5, 6, 7, 8}),
+                                            Floats({2, 1, 1}, {10, 100})});
+  const std::vector<std::vector<double>> expected = {{4, 0, 5, 6},
+                                                     {1, 0, 0, 0, 0, 2, 3, 0},
+                                                     {0, 0, 0, 0, 0, 1, 1, 0},
+                                                     {0, -1, -1, -1, 1, 0, 1, -1},
+                                                     {10, 0, 0, 0, 500, 60, 700, 0}};
+  for (size_t i = 0; i < out.size(); ++i) EXPECT_EQ(Numbers(out[i]), expected[i]) << i;
+}
+
 TEST(ExpertMatmul, EqualsAMatmulForEachRowOnAnyThreads) {
   std::mt19937 random(5);
   const auto draw = [&](int64_t most) {

@@ -1,10 +1,35 @@
 """Llama and Mixtral as a PyTorch user would write them for speed, with merged projections."""
 
+from collections.abc import Callable
+
 import torch
 from torch.nn import functional
 
 from reference.pytorch_models import Loss, Parameters
 from reference.sizes import Sizes
+
+
+def make_attention(sizes: Sizes) -> Callable[[torch.Tensor], torch.Tensor]:
+    """It takes the merged Q, K and V of all the heads, or of one rank's share of them."""
+    head_width = sizes.dimension // sizes.heads
+    group = sizes.heads // sizes.key_value_heads
+    frequencies = 10000 ** -(torch.arange(0, head_width, 2) / head_width)
+    angles = torch.outer(torch.arange(sizes.seq_len), frequencies)[:, None]
+    cos, sin = angles.cos(), angles.sin()
+
+    def rotate(x: torch.Tensor) -> torch.Tensor:
+        low, high = x.chunk(2, -1)
+        return torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
+
+    def attend(qkv: torch.Tensor) -> torch.Tensor:
+        key_heads = qkv.shape[-1] // head_width // (group + 2)
+        heads = [group * key_heads, key_heads, key_heads]
+        q, k, v = qkv.unflatten(-1, (-1, head_width)).split(heads, 2)
+        q, k, v = (part.transpose(1, 2) for part in (rotate(q), rotate(k), v))
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+        return mixed.transpose(1, 2).flatten(2)
+
+    return attend
 
 
 def make_llama(sizes: Sizes) -> tuple[Parameters, Loss]:
@@ -24,13 +49,7 @@ def make_llama(sizes: Sizes) -> tuple[Parameters, Loss]:
         gains += [f"{layer}.norm_1", f"{layer}.norm_2"]
     tensors = {name: 0.02 * torch.randn(shape) for name, shape in shapes.items()}
     tensors |= {name: torch.ones(width) for name in gains}
-    frequencies = 10000 ** -(torch.arange(0, head_width, 2) / head_width)
-    angles = torch.outer(torch.arange(sizes.seq_len), frequencies)[:, None]
-    cos, sin = angles.cos(), angles.sin()
-
-    def rotate(x: torch.Tensor) -> torch.Tensor:
-        low, high = x.chunk(2, -1)
-        return torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
+    attend = make_attention(sizes)
 
     def loss(parameters: Parameters, ids: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         def project(x: torch.Tensor, norm: str, weight: str) -> torch.Tensor:
@@ -53,13 +72,8 @@ def make_llama(sizes: Sizes) -> tuple[Parameters, Loss]:
 
         x = functional.embedding(ids, parameters["embed"])
         for layer in range(sizes.layers):
-            qkv = project(x, f"{layer}.norm_1", f"{layer}.qkv").unflatten(-1, (-1, head_width))
-            q, k, v = qkv.split(heads, 2)
-            q, k, v = (part.transpose(1, 2) for part in (rotate(q), rotate(k), v))
-            mixed = functional.scaled_dot_product_attention(
-                q, k, v, is_causal=True, enable_gqa=True
-            )
-            x = x + functional.linear(mixed.transpose(1, 2).flatten(2), parameters[f"{layer}.out"])
+            mixed = attend(project(x, f"{layer}.norm_1", f"{layer}.qkv"))
+            x = x + functional.linear(mixed, parameters[f"{layer}.out"])
             normal = functional.rms_norm(x, [width], parameters[f"{layer}.norm_2"], 1e-6)
             x = x + (mixture(normal, layer) if sizes.experts else feed_forward(normal, f"{layer}"))
         logits = project(x, "norm", "head")

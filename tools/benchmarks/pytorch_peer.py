@@ -40,16 +40,21 @@ def time_on_gpu(step: Callable[[], None], count: int) -> list[float]:
     return [start.elapsed_time(end) / 1e3 for start, end in itertools.pairwise(ends)]
 
 
-def data_parallel(parameters: Parameters, loss_of: Loss, arguments: argparse.Namespace) -> Loss:
-    """Wraps the loss in DDP or FSDP, over Gloo on the loopback interface. FSDP replaces the
-    parameters, and is at its fastest with all of them in one group that stays whole for a step.
-    """
+def join_ranks(arguments: argparse.Namespace) -> None:
+    """Over Gloo on the loopback interface."""
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     # Gloo's all-reduce is faster under this policy when its threads share the ranks' cores.
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     torch.distributed.init_process_group(
         "gloo", f"file://{arguments.rendezvous}", world_size=arguments.ranks, rank=arguments.rank
     )
+
+
+def data_parallel(parameters: Parameters, loss_of: Loss, arguments: argparse.Namespace) -> Loss:
+    """Wraps the loss in DDP or FSDP. FSDP replaces the parameters, and is at its fastest with all
+    of them in one group that stays whole for a step.
+    """
+    join_ranks(arguments)
     module = torch.nn.Module()
     module.weights = torch.nn.ParameterList(parameters.values())
     names = list(parameters)
@@ -78,6 +83,29 @@ def make_batches(sizes: Sizes) -> list[tuple[torch.Tensor, torch.Tensor]]:
     else:
         data = torch.randint(sizes.vocab_size, (64, 2, sizes.batch_size, sizes.seq_len))
     return [(x.clone(), y.clone()) for x, y in data]
+
+
+def make_model_parallel_step(sizes: Sizes, arguments: argparse.Namespace) -> Callable[[], None]:
+    # Here, for the same reason as FSDP's import.
+    from benchmarks.pytorch_layouts import pipelined, sequence_parallel
+
+    join_ranks(arguments)
+    torch.manual_seed(0)
+    batches = itertools.cycle(make_batches(sizes))
+    model, backward = (
+        pipelined(sizes, arguments.micro_batch, arguments.compile)
+        if arguments.layout == "pp"
+        else sequence_parallel(sizes, arguments.ranks, arguments.compile)
+    )
+    groups = decay_groups(dict(model.named_parameters()), 0.01)
+    optimizer = torch.optim.AdamW(groups, lr=1e-3, fused=True)
+
+    def step() -> None:
+        backward(*next(batches))
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
 
 
 def make_step(sizes: Sizes, arguments: argparse.Namespace) -> Callable[[], None]:
@@ -129,16 +157,20 @@ def main() -> None:
     parser.add_argument("--threads", type=int, required=True)
     for switch in ("--compile", "--shard", "--clip", "--bf16"):
         parser.add_argument(switch, action="store_true")
+    parser.add_argument("--layout", choices=("dp", "sp", "pp"), default="dp")
+    parser.add_argument("--micro_batch", type=int, help="of a pipeline")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--rank", type=int, default=int(os.environ.get("RANK", 0)))
     parser.add_argument("--rendezvous", help="a new file, the same for all ranks")
     parser.add_argument("--steps", help="run so many and exit; only rank 0 then answers")
     arguments = parser.parse_args()
-    sizes = replace(arguments.sizes, batch_size=arguments.sizes.batch_size // arguments.ranks)
     torch.set_num_threads(arguments.threads)
-    step = make_step(sizes, arguments)
-
+    if arguments.layout == "dp":
+        share = arguments.sizes.batch_size // arguments.ranks
+        step = make_step(replace(arguments.sizes, batch_size=share), arguments)
+    else:
+        step = make_model_parallel_step(arguments.sizes, arguments)
     time_steps = time_on_gpu if arguments.device == "cuda" else time_on_cpu
     for line in [arguments.steps] if arguments.steps else sys.stdin:
         seconds = time_steps(step, int(line))

@@ -3,11 +3,13 @@
 import random
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from reference.sizes import Sizes
 
 RESNET = Path(__file__).resolve().parents[2] / "../shared/programs/resnet50_train"
 RESNET_LOSS = "mean_0.tmp_0"
+MICRO_BATCH = 2
 
 
 @dataclass(frozen=True)
@@ -16,8 +18,10 @@ class Workload:
     # In each turn: steps that warm the caches, then steps that count.
     warm_steps: int
     timed_steps: int
-    # Data-parallel, with one thread each if there are several. The batch is global.
+    # With one thread each if there are several. The batch is global.
     ranks: int = 1
+    # Data parallelism, tensor with sequence parallelism, or a pipeline.
+    layout: Literal["dp", "sp", "pp"] = "dp"
     sharded: bool = False
     clips: bool = False
     bf16: bool = False
@@ -38,7 +42,12 @@ class Workload:
             batch = [f"--{flag}={self.sizes.batch_size}" for flag in ("batch_size", "samples")]
             return [*files, f"--loss={RESNET_LOSS}", *batch]
         precision = "bf16" if self.bf16 else "fp32"
-        strategy = f"--strategy=dp={self.ranks},zero={3 * self.sharded},precision={precision}"
+        layout = {
+            "dp": f"dp={self.ranks},zero={3 * self.sharded}",
+            "sp": f"tp={self.ranks},sp=1",
+            "pp": f"pp={self.ranks},schedule=zero_bubble,micro_batch={MICRO_BATCH}",
+        }[self.layout]
+        strategy = f"--strategy={layout},precision={precision}"
         flags = self.sizes.flags()
         if self.sizes.model == "llama":
             name = "mixtral_mini.json" if self.sizes.experts else "llama_mini.json"
@@ -50,7 +59,8 @@ class Workload:
 
     def peer_flags(self) -> list[str]:
         switches = {"--shard": self.sharded, "--clip": self.clips, "--bf16": self.bf16}
-        return [f"--ranks={self.ranks}", *(flag for flag, on in switches.items() if on)]
+        layout = [f"--layout={self.layout}", f"--micro_batch={MICRO_BATCH}"]
+        return [f"--ranks={self.ranks}", *layout, *(flag for flag, on in switches.items() if on)]
 
     def matmul_flops(self) -> float:
         """Of a step, forward and backward; 0 where the fp32 peak is not the limit."""
@@ -77,6 +87,8 @@ WORKLOADS = {
     "gpt-mini-dp2": Workload(GPT_MINI, 1, 4, ranks=2),
     "gpt-mini-zero3": Workload(GPT_MINI, 1, 4, ranks=2, sharded=True),
     "llama-mini": Workload(LLAMA_MINI, 1, 4),
+    "llama-mini-sp": Workload(LLAMA_MINI, 1, 4, ranks=2, layout="sp"),
+    "llama-mini-pp": Workload(LLAMA_MINI, 1, 4, ranks=2, layout="pp"),
     "mixtral-mini": Workload(replace(LLAMA_MINI, experts=8), 1, 4),
     "gpt2-124m": Workload(Sizes("gpt2", 2, 12, 768, heads=12, seq_len=256, vocab_size=50257), 1, 1),
     "resnet50": Workload(Sizes("resnet50", 8, 0, 0), 1, 2),

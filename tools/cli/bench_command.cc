@@ -20,7 +20,8 @@ namespace {
 
 constexpr const char* kBenchIntroduction =
     R"(Runs a list of strategies side by side: those given, or else no tensor parallelism and then every
-layout of it that the devices allow. It takes the flags of `colossalai benchmark`, and its defaults.
+layout of it that the devices allow, and for a transformer also sequence, context, expert and pipeline
+parallelism. It takes the flags of `colossalai benchmark`, and its defaults.
 
 Usage: shakedown bench [--model MODEL] [--strategy S]... [--preset NAME]... [options]
 
@@ -87,14 +88,14 @@ void TakeDefaults(const Flags& flags, BenchRequest& request) {
   settings.CheckWindow();
 }
 
-std::vector<Candidate> RowsOf(const BenchRequest& request) {
+std::vector<Candidate> RowsOf(const BenchRequest& request, const Model& model) {
   std::vector<Candidate> rows;
   for (const Strategy& strategy : request.model.strategies) rows.push_back({strategy});
   if (!rows.empty() && request.presets.empty()) return rows;
   const int devices =
       request.model.devices ? *request.model.devices : Machine::UsualRanks(request.settings);
   for (const std::string& preset : request.presets) rows.push_back({PresetNamed(preset, devices)});
-  return rows.empty() ? TensorParallelCandidates(devices) : rows;
+  return rows.empty() ? LayoutCandidates(devices, ModelOutline(model)) : rows;
 }
 
 // Returns whether a trial was started.
@@ -136,7 +137,7 @@ int BenchCommand(const Strings& arguments) {
 
   const ModelPacker packer(request.model.source, request.model.options, AllOps());
   for (const std::string& note : packer.notes()) Note(note);
-  Ranking ranking{RowsOf(request)};
+  Ranking ranking{RowsOf(request, packer.model())};
   Watch watch{.speaker = -1};
   {
     const ProgressBar bar;

@@ -15,6 +15,9 @@ constexpr double kCostOfCommunication = 10;
 // Every number of segments up to this is tried, and beyond it only those of equal numbers of
 // blocks.
 constexpr int kMostSegmentsTried = 64;
+// More segments must promise at most this share of the memory, which covers the error of the
+// promise.
+constexpr double kClearGain = 0.96;
 
 double BytesOf(const Program& program, ValueId value) {
   return static_cast<double>(program.type(value).bytes());
@@ -216,7 +219,7 @@ void RecomputeChoices::CutIntoSegments(int stage, int64_t most, Choice& choice) 
   for (int count = 1; count <= std::min<int64_t>(most, blocks); ++count) {
     if (count > kMostSegmentsTried && CeilDiv(blocks, CeilDiv(blocks, count)) != count) continue;
     std::vector<int> firsts = by_bytes.Balance(begin, end, count);
-    if (const double peak = PeakOf(firsts, end); peak <= least) {
+    if (const double peak = PeakOf(firsts, end); peak <= least * (count > 2 ? kClearGain : 1)) {
       least = peak;
       best = std::move(firsts);
     }

@@ -1,12 +1,34 @@
 #include "tuner/search/bench_strategies.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "tuner/search/space.h"
 
 namespace shakedown {
 
-std::vector<Candidate> TensorParallelCandidates(int devices) {
+namespace {
+
+// Each of the other ways to use all the devices, by itself.
+std::vector<Strategy> TransformerLayouts(int devices, const ModelOutline& model) {
+  using enum Strategy::Pipeline;
+  std::vector<Strategy> layouts = {{.tp = devices, .sp = 1}};
+  for (const ContextMode mode :
+       {ContextMode::kAllGather, ContextMode::kRing, ContextMode::kUlysses})
+    layouts.push_back({.cp = devices, .cp_mode = mode});
+  if (model.experts > 0)
+    layouts.push_back({.dp = devices, .ep = std::gcd<int64_t>(devices, model.experts)});
+  for (const Strategy::Pipeline schedule : {k1f1b, kInterleaved, kZeroBubble})
+    layouts.push_back({.pp = devices,
+                       .schedule = schedule,
+                       .vpp = schedule == kInterleaved ? 2 : 1,
+                       .micro_batch = 1});
+  return layouts;
+}
+
+}  // namespace
+
+std::vector<Candidate> LayoutCandidates(int devices, const ModelOutline& model) {
   using TensorMode = Strategy::TensorMode;
   const Space space{
       .ranks = devices,
@@ -30,6 +52,9 @@ std::vector<Candidate> TensorParallelCandidates(int devices) {
   require({.tp = 8, .tp_mode = TensorMode::k25d, .tp_depth = 2},
           "8, 18, 27 or another few squares of devices");
   require({.tp = 8, .tp_mode = TensorMode::k3d}, "8, 27, 64 or another cube of devices");
+  if (devices > 1 && model.is_transformer) {
+    for (const Strategy& strategy : TransformerLayouts(devices, model)) rows.push_back({strategy});
+  }
   return rows;
 }
 

@@ -5,12 +5,13 @@
 #pragma once
 
 #include "tuner/search/candidate.h"
+#include "tuner/search/model_outline.h"
 
 namespace shakedown {
 
 // The rows of `colossalai benchmark` for so many devices: no tensor parallelism, then 1D, 2D, 2.5D
 // and 3D. A mode that the count does not allow is invalid, with the counts that do.
-std::vector<Candidate> TensorParallelCandidates(int devices);
+std::vector<Candidate> LayoutCandidates(int devices, const ModelOutline& model);
 
 // The four plugins of ColossalAI's BERT benchmark.
 Strings PresetNames();

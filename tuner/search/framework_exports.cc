@@ -162,6 +162,10 @@ std::string WhyNotIn(const std::string& framework, const Strategy& strategy,
   Require(known != kFrameworks.end(), "there is no export for {}", framework);
   if (strategy.zero_group() < strategy.dp)
     return fmt::format("{} gets no export of hybrid sharding", known->title);
+  for (const char* key : {"sp", "cp", "ep", "schedule"}) {
+    if (ValueOf(strategy, key) != ValueOf({}, key))
+      return fmt::format("{} gets no export of {}", known->title, key);
+  }
   if (strategy.reduce_dtype != DType::kFloat32)
     return fmt::format("{} gets no export of reduce_dtype", known->title);
   const std::string why = strategy.tp_mode == Strategy::TensorMode::k1d

@@ -1,6 +1,7 @@
 #include "tuner/search/model_outline.h"
 
 #include <algorithm>
+#include <numeric>
 #include "ops/attention/attention.h"
 
 #include "graph/op_view.h"
@@ -19,8 +20,12 @@ ModelOutline::ModelOutline(const Model& model)
   for (const Op& op : forward.ops) {
     if (op.Is(Trait::kEmbedding))
       vocabulary = std::max(vocabulary, OpView(forward, op).Dims("W")[0]);
-    if (IsAttention(op) && layers++ == 0)
-      key_value_heads = AttentionShape::Of({forward, op}).key_heads;
+    if (op.Is(Trait::kExpertMatmul)) experts = std::gcd(experts, OpView(forward, op).Dims("W")[0]);
+    if (!IsAttention(op)) continue;
+    const AttentionShape shape = AttentionShape::Of({forward, op});
+    if (layers++ == 0) key_value_heads = shape.key_heads;
+    heads = std::gcd(heads, shape.heads);
+    sequence = std::gcd(sequence, std::gcd(shape.queries, shape.keys));
   }
   for (const State& state : forward.state) {
     const Shape& shape = forward.type(state.last()).shape;

@@ -13,7 +13,10 @@ struct ModelOutline {
   // Whether its layers are transformer layers. In any other model, each block counts as a layer.
   bool is_transformer = false;
   int64_t layers = 0;
-  // These three are 0 where the model has none.
+  // These are 0 where the model has none.
+  int64_t heads = 0;
+  int64_t sequence = 0;
+  int64_t experts = 0;
   int64_t key_value_heads = 0;
   int64_t vocabulary = 0;
   // The widest dimension of a linear layer, other than the vocabulary.

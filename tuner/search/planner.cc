@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <set>
 #include <tuple>
 
 #include "base/strings.h"
@@ -136,6 +137,22 @@ void Planner::Plan(Candidate& candidate, bool unfused) const {
     candidate.Reject(Status::kPruned, DoesNotFit(bytes, hardware_, ""));
 }
 
+void Planner::PruneNeedlessRecomputation(std::vector<Candidate>& candidates) {
+  std::set<std::string> fitting;
+  for (const Candidate& candidate : candidates) {
+    if (candidate.status == Status::kOk) fitting.insert(ToString(candidate.strategy));
+  }
+  for (Candidate& candidate : candidates) {
+    Strategy plain = candidate.strategy;
+    plain.recompute = {};
+    if (candidate.status == Status::kOk &&
+        candidate.strategy.recompute.kind == Recomputation::Kind::kAuto &&
+        fitting.contains(ToString(plain)))
+      candidate.Reject(Status::kPruned,
+                       "it fits without recomputation, so it is the same as recompute=none");
+  }
+}
+
 void Planner::PlanAll(const std::vector<Candidate*>& candidates) const {
   constexpr int kMostThreads = 8;
   std::atomic<size_t> next = 0;
@@ -157,6 +174,7 @@ void Planner::Prescreen(std::vector<Candidate>& candidates) const {
       std::clamp<int64_t>(kMostPlannedOps / std::ssize(packer_.model().forward.ops), 8, 256);
   constexpr size_t kMostChosen = 48;
   open.size() <= budget ? PlanAll(open) : PlanMostPromising(open, std::min(budget, kMostChosen));
+  PruneNeedlessRecomputation(candidates);
 }
 
 // Estimates err by the kind of strategy, so each plan corrects those of its kind before the next is

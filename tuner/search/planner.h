@@ -31,6 +31,7 @@ class Planner {
  private:
   void PlanStages(Candidate& candidate, bool unfused) const;
   void PlanMostPromising(const std::vector<Candidate*>& candidates, size_t budget) const;
+  static void PruneNeedlessRecomputation(std::vector<Candidate>& candidates);
   void PlanAll(const std::vector<Candidate*>& candidates) const;
 
   const ModelPacker& packer_;

@@ -1,6 +1,7 @@
 #include "tuner/search/space.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/strings.h"
 
@@ -44,7 +45,174 @@ Ints MicroBatchesOf(int64_t share) {
   return sizes;
 }
 
+// Builds the list one key at a time. Each key takes the values that the user named, or else those
+// that are worth trying beside the keys before it.
+class Listing {
+ public:
+  explicit Listing(const Space& space) : space_(space) {}
+
+  std::vector<Strategy> Run() && {
+    ListMeshes();
+    VaryWithinMesh();
+    VaryPipeline();
+    VaryMemory();
+    std::erase_if(all_, [](const Strategy& one) { return !KeysGoTogether(one); });
+    return std::move(all_);
+  }
+
+ private:
+  // With fewer tokens on a rank, memory is no reason to shard the sequence.
+  static constexpr int64_t kLeastContextTokens = 2048;
+
+  static bool KeysGoTogether(const Strategy& strategy) {
+    try {
+      CheckKeys(strategy);
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+  static bool IsGrid(const Strategy& s) { return s.tp_mode != TensorMode::k1d; }
+  bool Names(const char* key) const { return space_.only.contains(key); }
+  int64_t ShareOf(const Strategy& s) const {
+    return std::max<int64_t>(space_.batch_size / s.dp, 1);
+  }
+  int64_t MicroBatches(const Strategy& s) const {
+    return s.micro_batch > 0 ? ShareOf(s) / s.micro_batch : 1;
+  }
+
+  template <typename T>
+  void Vary(const char* key, T Strategy::*member,
+            const std::function<std::vector<T>(const Strategy&)>& usual) {
+    std::vector<T> named;
+    for (const std::string& value : Names(key) ? space_.only.at(key) : Strings()) {
+      Strategy one;
+      if (!value.empty()) SetKey(one, fmt::format("{}={}", key, value));
+      named.push_back(one.*member);
+    }
+    for (const Strategy& base : std::exchange(all_, {})) {
+      for (const T& value : Names(key) ? named : usual(base))
+        all_.emplace_back(base).*member = value;
+    }
+  }
+
+  // Data parallelism shares the same work with less traffic, as long as there are samples to share.
+  bool IsWorthContext(const Strategy& s) const {
+    if (s.cp == 1 || Names("cp")) return true;
+    const bool lacks_samples = space_.batch_size % (s.dp * s.cp) != 0;
+    return !IsGrid(s) && space_.sequence > 0 && space_.sequence % s.cp == 0 &&
+           (lacks_samples || space_.sequence / s.cp >= kLeastContextTokens);
+  }
+
+  void ListMeshes() {
+    for (const int64_t pp : DivisorsOf(space_.ranks)) {
+      for (const int64_t tp : DivisorsOf(space_.ranks / pp)) {
+        for (Strategy strategy : GridsOf(tp)) {
+          for (const int64_t cp : DivisorsOf(space_.ranks / pp / tp)) {
+            strategy.pp = pp;
+            strategy.cp = cp;
+            strategy.dp = space_.ranks / pp / tp / cp;
+            strategy.precision = space_.precision;
+            if (IsWorthContext(strategy)) all_.push_back(strategy);
+          }
+        }
+      }
+    }
+    for (const char* key : {"dp", "tp", "tp_mode", "tp_depth", "cp", "pp"}) {
+      if (!Names(key)) continue;
+      std::erase_if(all_, [&](const Strategy& one) {
+        return std::ranges::count(space_.only.at(key), ValueOf(one, key)) == 0;
+      });
+    }
+  }
+
+  void VaryWithinMesh() {
+    // With two samples at a time, twice the replicas would do what twice the cp does.
+    Vary<int64_t>("micro_batch", &Strategy::micro_batch, [&](const Strategy& s) {
+      const Ints sizes = MicroBatchesOf(ShareOf(s));
+      return s.cp > 1 && !Names("cp") ? Ints{sizes.back()} : sizes;
+    });
+    Vary<ContextMode>("cp_mode", &Strategy::cp_mode, [&](const Strategy& s) {
+      std::vector modes = {ContextMode::kAllGather};
+      if (s.cp > 1) modes.push_back(ContextMode::kRing);
+      if (s.cp > 1 && space_.heads % (s.cp * s.tp) == 0) modes.push_back(ContextMode::kUlysses);
+      return modes;
+    });
+    Vary<int64_t>("ep", &Strategy::ep, [&](const Strategy& s) {
+      return space_.experts == 0 || IsGrid(s) ? Ints{1}
+                                              : DivisorsOf(std::gcd(s.dp * s.cp, space_.experts));
+    });
+    // A capacity can overflow, so it is searched only on request.
+    Vary<double>("ep_capacity", &Strategy::ep_capacity,
+                 [](const Strategy&) { return std::vector{0.0}; });
+    // Whoever shards the sequence or the experts is short of memory, which sp saves at little cost.
+    Vary<int64_t>("sp", &Strategy::sp, [&](const Strategy& s) {
+      const int64_t samples = ShareOf(s) / std::max<int64_t>(MicroBatches(s), 1);
+      const bool applies = s.tp > 1 && !IsGrid(s) && space_.sequence > 0 &&
+                           (samples % s.tp == 0 || space_.sequence / s.cp % s.tp == 0);
+      return !applies ? Ints{0} : s.cp > 1 || s.ep > 1 ? Ints{1} : Ints{0, 1};
+    });
+  }
+
+  // The other schedules gain only on a pipeline that its micro-batches fill.
+  void VaryPipeline() {
+    using Pipeline = Strategy::Pipeline;
+    const auto fills = [&](const Strategy& s) {
+      return s.pp > 1 && MicroBatches(s) >= s.pp && !IsGrid(s);
+    };
+    Vary<Pipeline>("schedule", &Strategy::schedule, [&](const Strategy& s) {
+      return fills(s) || Names("vpp")
+                 ? std::vector{Pipeline::k1f1b, Pipeline::kInterleaved, Pipeline::kZeroBubble}
+                 : std::vector{Pipeline::k1f1b};
+    });
+    Vary<int64_t>("vpp", &Strategy::vpp, [&](const Strategy& s) {
+      if (s.schedule != Pipeline::kInterleaved) return Ints{1};
+      // A stage has at least a layer, on average. The embedding and the head count as one each.
+      Ints chunks;
+      for (int64_t count = 2; count <= 8 && count * s.pp <= space_.layers + 2; count *= 2)
+        chunks.push_back(count);
+      return MicroBatches(s) % s.pp == 0 || Names("schedule") ? chunks : Ints();
+    });
+  }
+
+  void VaryMemory() {
+    // Without micro-batches, ZeRO's stages 1 and 2 are the same program.
+    Vary<int64_t>("zero", &Strategy::zero, [&](const Strategy& s) {
+      return s.dp * s.cp == 1 ? Ints{0} : MicroBatches(s) == 1 ? Ints{0, 1, 3} : Ints{0, 1, 2, 3};
+    });
+    Vary<int64_t>("dp_shard", &Strategy::dp_shard, [&](const Strategy& s) {
+      const int64_t in_node = space_.devices_per_node / s.tp / s.cp;
+      return s.zero > 0 && in_node > 1 && in_node < s.dp ? Ints{0, in_node} : Ints{0};
+    });
+    Vary<Recomputation>("recompute", &Strategy::recompute, [](const Strategy&) {
+      using enum Recomputation::Kind;
+      return std::vector<Recomputation>{{}, {kSelective}, {kAuto}, Strategy::kFullRecomputation};
+    });
+    // Sharding frees the same memory faster than offloading does, so that comes first.
+    Vary<Offload>("offload", &Strategy::offload, [&](const Strategy& s) {
+      const bool is_sharded = s.dp * s.cp == 1 || (s.zero == 3 && s.dp_shard == 0);
+      return space_.offloads && is_sharded && s.schedule == Strategy::Pipeline::k1f1b
+                 ? std::vector{Offload::kNone, Offload::kOptimizer, Offload::kAll}
+                 : std::vector{Offload::kNone};
+    });
+    // It changes the numbers, so it is searched only on request.
+    Vary<DType>("reduce_dtype", &Strategy::reduce_dtype,
+                [](const Strategy&) { return std::vector{DType::kFloat32}; });
+  }
+
+  const Space& space_;
+  std::vector<Strategy> all_;
+};
+
 }  // namespace
+
+void Space::TakeSizesOf(const ModelOutline& model) {
+  batch_size = model.batch_size;
+  heads = model.heads;
+  sequence = model.sequence;
+  experts = model.experts;
+  layers = model.layers;
+}
 
 void Space::Restrict(std::string_view text) {
   for (const std::string& setting : Split(text, ',')) {
@@ -62,56 +230,6 @@ void Space::Restrict(std::string_view text) {
   }
 }
 
-std::vector<Strategy> Space::List() const {
-  std::vector<Strategy> all;
-  for (const int64_t pp : DivisorsOf(ranks)) {
-    for (const int64_t tp : DivisorsOf(ranks / pp)) {
-      for (Strategy strategy : GridsOf(tp)) {
-        strategy.pp = pp;
-        strategy.dp = ranks / pp / tp;
-        strategy.precision = precision;
-        all.push_back(strategy);
-      }
-    }
-  }
-  for (const std::string key : {"dp", "tp", "tp_mode", "tp_depth", "pp"}) {
-    if (!only.contains(key)) continue;
-    std::erase_if(all, [&](const Strategy& one) {
-      return std::ranges::count(only.at(key), ValueOf(one, key)) == 0;
-    });
-  }
-  const auto vary = [&](const std::string& key,
-                        const std::function<Strings(const Strategy&)>& usual) {
-    for (const Strategy& base : std::exchange(all, {})) {
-      for (const std::string& value : only.contains(key) ? only.at(key) : usual(base)) {
-        if (!value.empty()) SetKey(all.emplace_back(base), fmt::format("{}={}", key, value));
-        if (value.empty()) all.push_back(base);
-      }
-    }
-  };
-  vary("zero", [](const Strategy& base) {
-    return base.dp > 1 ? Strings{"0", "1", "2", "3"} : Strings{"0"};
-  });
-  vary("dp_shard", [&](const Strategy& base) {
-    const int64_t in_node = devices_per_node / base.tp;
-    return in_node > 1 && in_node < base.dp ? Strings{"", std::to_string(in_node)} : Strings{""};
-  });
-  std::erase_if(all, [](const Strategy& one) {
-    return one.dp_shard > 0 && (one.zero == 0 || one.dp % one.dp_shard != 0);
-  });
-  vary("micro_batch", [&](const Strategy& base) {
-    Strings sizes;
-    for (const int64_t size : MicroBatchesOf(std::max<int64_t>(batch_size / base.dp, 1)))
-      sizes.push_back(size == 0 ? "" : std::to_string(size));
-    return sizes;
-  });
-  vary("recompute", [](const Strategy&) { return Strings{"none", "full"}; });
-  vary("offload", [&](const Strategy&) {
-    return offloads ? Strings{"none", "optimizer", "all"} : Strings{"none"};
-  });
-  // It changes the numbers, so it is searched only on request.
-  vary("reduce_dtype", [](const Strategy&) { return Strings{"fp32"}; });
-  return all;
-}
+std::vector<Strategy> Space::List() const { return Listing(*this).Run(); }
 
 }  // namespace shakedown

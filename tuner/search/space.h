@@ -5,6 +5,7 @@
 
 #include "graph/attribute.h"
 #include "tuner/parallel/strategy.h"
+#include "tuner/search/model_outline.h"
 
 namespace shakedown {
 
@@ -20,9 +21,17 @@ struct Space {
   // Where the replicas span several nodes of this size, ZeRO is also tried within each node.
   int64_t devices_per_node = kMaxRanks;
 
+  // As in ModelOutline. A key that would apply to none of them is not searched.
+  int64_t heads = 0;
+  int64_t sequence = 0;
+  int64_t experts = 0;
+  int64_t layers = 0;
+
+  void TakeSizesOf(const ModelOutline& model);
   // Reads "key=value:value,...".
   void Restrict(std::string_view text);
-  // Those that the batch or the model cannot take are listed too.
+  // Leaves out what another strategy of the list is sure to beat, unless `only` asks for it. Some
+  // that the batch or the model cannot take are listed too.
   std::vector<Strategy> List() const;
 };
 

@@ -8,7 +8,7 @@ std::vector<Candidate> SpaceRequest::Candidates(int ranks, const ModelOutline& m
                                                 const Hardware& hardware) {
   const bool gpu = hardware.device == "cuda";
   space.ranks = ranks;
-  space.batch_size = model.batch_size;
+  space.TakeSizesOf(model);
   // No half-precision strategy can be exported to Paddle.
   space.precision =
       precision.value_or(gpu && target != "paddle" ? DType::kBFloat16 : DType::kFloat32);

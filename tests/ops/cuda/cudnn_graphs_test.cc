@@ -112,8 +112,9 @@ class CudnnGraphs : public testing::Test {
 
   // Of both passes, for an op with these inputs beside Q, K and V, such as "Mask=f32[1,1,8,8]".
   Calls MaskedCalls(const Shape& q, int64_t key_heads, const std::string& inputs,
-                    const std::string& attributes) const {
-    const std::string k = shakedown::ToString(Shape{q[0], q[1], key_heads, q[3]});
+                    const std::string& attributes, int64_t position = 0,
+                    int64_t pieces_of_keys = 1) const {
+    const std::string k = shakedown::ToString(Shape{q[0], q[1] * pieces_of_keys, key_heads, q[3]});
     const std::string all = fmt::format("Q=bf16{}, K=bf16{}, V=bf16{}{}{}", shakedown::ToString(q),
                                         k, k, inputs.empty() ? "" : ", ", inputs);
     const std::string results =
@@ -126,7 +127,7 @@ class CudnnGraphs : public testing::Test {
           OpRow{.text = fmt::format("scaled_dot_product_attention{} {{{}}}", call, attributes)}
               .Build(ops_);
       if (!calls.empty()) program.ops.back().outputs.back().clear();
-      calls.push_back(AttentionCall({program, program.ops.back()}).value_or(CudnnCall()));
+      calls.push_back(AttentionCall({program, program.ops.back()}, position).value_or(CudnnCall()));
     }
     return calls;
   }
@@ -278,6 +279,31 @@ TEST_F(CudnnGraphs, Gpt2BertAndLlamaHaveEnginesWithEachKindOfMask) {
     for (const auto& [inputs, attributes] : kinds) {
       for (const CudnnCall& call : MaskedCalls(q, key_heads, inputs, attributes)) {
         for (const CudnnTarget& target : {ampere, h100_}) {
+          std::string refusal;
+          const std::vector<CudnnEngine> engines = EnginesFor(call.problem, target, &refusal);
+          SCOPED_TRACE(fmt::format("sm_{}, {}", target.sm_version, ToString(call.problem)));
+          ASSERT_FALSE(engines.empty()) << refusal;
+          EXPECT_LE(engines.front().workspace_bytes, call.workspace_bytes);
+        }
+      }
+    }
+  }
+}
+
+// Rank 1 of 4, on its early half of the queries. Hop 1 brings the piece just before that.
+TEST_F(CudnnGraphs, TheBlocksOfContextParallelismHaveEngines) {
+  const std::string documents = "EndQuery=i32[2,32768]";
+  for (const auto& [block, pieces] :
+       {std::pair("cp_hop=-1", 8), {"cp_hop=0, key_half=0", 1}, {"cp_hop=1, key_half=0", 1}}) {
+    for (const auto& [inputs, mask] : {std::pair<std::string, const char*>("", "window=0"),
+                                       {"", "window=1024"},
+                                       {documents, "window=0"},
+                                       {documents, "window=1024"}}) {
+      const std::string attributes =
+          fmt::format("causal=true, cp_size=4, query_half=0, {}, {}", block, mask);
+      for (const CudnnCall& call :
+           MaskedCalls({2, 4096, 16, 128}, 4, inputs, attributes, 1, pieces)) {
+        for (const CudnnTarget& target : {WithCapability(80), h100_}) {
           std::string refusal;
           const std::vector<CudnnEngine> engines = EnginesFor(call.problem, target, &refusal);
           SCOPED_TRACE(fmt::format("sm_{}, {}", target.sm_version, ToString(call.problem)));

@@ -1,6 +1,8 @@
 // Sequence, context and expert parallelism, the pipeline schedules and selective recomputation must
 // train as the serial run does.
 
+#include <nlohmann/json.hpp>
+#include <numeric>
 #include <random>
 
 #include "base/strings.h"
@@ -154,6 +156,63 @@ INSTANTIATE_TEST_SUITE_P(, EveryLayoutModel,
                                          LayoutModel{"imported_llama", 4, 0, 4},
                                          LayoutModel{"imported_t5", 4}),
                          [](const auto& model) { return model.param.name; });
+
+TEST_F(Layouts, AnExportedMixtureSpreadsItsExpertsToo) {
+  std::string flags = "--model " + RecordFile("archives/mixtral.pt2").string();
+  for (const char* input : {"input_ids", "attention_mask", "labels"})
+    flags += fmt::format(" --feed {}={}", input,
+                         RecordFile(fmt::format("archives/mixtral.{}.npy", input)).string());
+  ExpectSerialResults(flags, {"dp=2,ep=2,zero=3", "cp=2,ep=2,tp=2,sp=1"});
+}
+
+// With heads of 8, cuDNN takes attention in 16 bits. It draws other masks, so there is no dropout.
+TEST_F(Layouts, ASampleEqualsTheSerialRunOnEmulatedGpus) {
+  UseEmulatedGpus();
+  if (IsSkipped()) return;
+  const std::string small = " --layers 1 --seq_len 16 --batch_size 2 --clip_norm 0.5";
+  const std::string mistral =
+      Configured("mistral", R"("sliding_window": 7, "head_dim": 8)") + small;
+  ExpectSerialResults(mistral + " --document_separator 5", {"cp=2,cp_mode=ring", "tp=2,sp=1,cp=2"},
+                      "--device cuda");
+  ExpectSerialResults(mistral + " --dropout 0",
+                      {"cp=2,cp_mode=ring,precision=bf16", "cp=2,precision=bf16"}, "--device cuda");
+  EXPECT_GT(Calls("cudnnBackendExecute"), 0);
+  ExpectSerialResults(mistral + " --dropout 0 --document_separator 5",
+                      {"cp=2,cp_mode=ring,precision=fp16"}, "--device cuda");
+  ExpectSerialResults(
+      Architecture("mixtral") + small,
+      {"cp=2,cp_mode=ulysses,ep=2,zero=1", "pp=2,vpp=2,schedule=zero_bubble,micro_batch=1"},
+      "--device cuda");
+}
+
+TEST_F(Layouts, AnOverflowOfTheStatedCapacityIsAnErrorOnBothDevices) {
+  Pack("trial",
+       Architecture("mixtral") + " --layers 1 --batch_size 2 --strategy dp=2,ep=2,ep_capacity=1");
+  EXPECT_TRUE(Failed(Replay("trial"), ErrorType::kOutOfRange,
+                     "and the buffer holds 36; raise ep_capacity"));
+  UseEmulatedGpus();
+  if (IsSkipped()) return;
+  EXPECT_TRUE(Failed(Replay("trial --device cuda"), ErrorType::kOutOfRange,
+                     "and the buffer holds 36; raise ep_capacity"));
+}
+
+TEST_F(Layouts, TrainingResumesFromAnyLayoutUnderAnyOther) {
+  const auto train = [&](const std::string& out, const std::string& strategy, int steps) {
+    const Command::Ending ending =
+        Run(fmt::format("shakedown train {} --out {} --strategy {} --steps {} --json",
+                        FlagsOf("mixtral"), out, strategy, steps));
+    EXPECT_EQ(ending.status, 0) << strategy << ending.err;
+    return nlohmann::json::parse(ending.out)["losses"].back().get<double>();
+  };
+  double loss = 0;
+  for (int steps = 0;
+       const char* strategy :
+       {"dp=2,cp=3,ep=3,zero=1", "tp=2,sp=1,cp=2,cp_mode=ring,ep=2,zero=3",
+        "pp=2,vpp=2,micro_batch=3,recompute=auto",
+        "dp=6,ep=2,pp=2,schedule=zero_bubble,micro_batch=1,recompute=selective", "dp=1"})
+    loss = train("changing", strategy, steps += 2);
+  EXPECT_TRUE(Close({loss}, {train("serial", "dp=1", 10)}, 2e-5));
+}
 
 }  // namespace
 }  // namespace shakedown

@@ -89,8 +89,8 @@ TEST_F(ParallelPlans, TracesAndErrorsNameTheModuleOfAnOp) {
   Pack("trial", kTinyGpt2 + std::string(" --strategy tp=2,recompute=full"));
   Replay("trial --trace trace.json" + std::string(kFewSteps));
   std::set<std::string> seen;
-  const Json trace = Json::parse(ReadFile(Path("trace.json")));
-  for (const Json& event : trace["traceEvents"])
+  const auto trace = nlohmann::json::parse(ReadFile(Path("trace.json")));
+  for (const auto& event : trace["traceEvents"])
     seen.insert(Join({event["name"], event["cat"], event["args"]["scope"]}));
   for (const char* op : {"gelu, forward, h.1.mlp", "fusion, backward, h.1.mlp.fc",
                          "matmul_v2, backward, h.0.attn.q"})

@@ -30,7 +30,7 @@ class MemoryFigure : public EmulatedGpuTest {
     const TrialDraft draft = packer.Draft(strategy, packer.Divide(strategy));
     std::vector<MemoryBreakdown> stages;
     for (int rank = 0; rank < strategy.ranks();
-         rank += static_cast<int>(strategy.dp * strategy.tp)) {
+         rank += static_cast<int>(strategy.ranks() / strategy.pp)) {
       const TrialContext context = draft.ContextOf(rank);
       LoadedTrial trial = LoadPrograms(*OpenPrograms(context), context, packer.ops());
       const ExecutionPlan plan = PlanExecution(
@@ -74,21 +74,23 @@ TEST_F(MemoryFigure, ThePlannerGivesTheBytesOfTheWholeStepUnderAnyStrategy) {
   for (unsigned seed = 0; seed < seeds; ++seed) {
     std::mt19937 random(seed);
     const auto one_of = [&](const Strings& choices) { return choices[random() % choices.size()]; };
-    ModelSpec spec{one_of({"gpt2", "llama", "bert", "albert", "mlp", "ffn"}), 3, 16};
+    ModelSpec spec{one_of({"gpt2", "llama", "bert", "albert", "mlp", "ffn"}), 4, 16};
     if (spec.name != "mlp" && spec.name != "ffn") spec = {spec.name, 2, 16, 2, 8, 37};
     if (random() % 2 == 0) spec.dropout = 0.1;
     std::string text = "micro_batch=2";
-    for (const Strings& key :
-         std::vector<Strings>{{"dp=1", "dp=2", "dp=2,zero=1", "dp=2,zero=2", "dp=2,zero=3"},
-                              {"tp=1", "tp=2", "tp=4,tp_mode=2d"},
-                              {"pp=1", "pp=2", "pp=3"},
-                              {"recompute=none", "recompute=full", "recompute=2"},
-                              {"offload=none", "offload=none", "offload=all"},
-                              {"precision=fp32", "precision=bf16", "precision=fp16"}}) {
+    for (const Strings& key : std::vector<Strings>{
+             {"dp=1", "dp=2", "dp=2,zero=1", "dp=2,zero=2", "dp=2,zero=3"},
+             {"tp=1", "tp=2", "tp=4,tp_mode=2d"},
+             {"pp=1", "pp=2", "pp=3", "pp=2,vpp=2", "pp=3,schedule=zero_bubble",
+              "pp=2,vpp=2,schedule=zero_bubble"},
+             {"recompute=none", "recompute=full", "recompute=2", "recompute=selective"},
+             {"offload=none", "offload=none", "offload=all"},
+             {"precision=fp32", "precision=bf16", "precision=fp16"}}) {
       text += "," + one_of(key);
     }
     const Strategy strategy = ParseStrategy(text);
-    spec.batch_size = strategy.dp * 2 * (2 * strategy.pp + 3 + static_cast<int>(random() % 5));
+    spec.batch_size =
+        strategy.dp * 2 * (2 * strategy.pp + 3 + static_cast<int>(random() % 5)) * strategy.vpp;
     SCOPED_TRACE(fmt::format("seed {}: {} -b {} {}", seed, spec.name, spec.batch_size, text));
     const ModelPacker packer({spec, {.clip_norm = seed % 2 == 0 ? 1.0 : 0.0}}, {}, Ops());
     ExpectThePlannersFigure(packer, strategy, hardware, Kernels());

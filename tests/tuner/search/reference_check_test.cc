@@ -3,6 +3,8 @@
 #include <random>
 
 #include "base/strings.h"
+#include "graph/builder.h"
+#include "tests/support/edit_program.h"
 #include "tests/support/json_command.h"
 #include "tests/support/runner.h"
 #include "tuner/import/paddle/export.h"
@@ -95,6 +97,65 @@ TEST_F(Verdicts, AWrongUpdateIsFound) {
       EXPECT_TRUE(Contains(row.value("reason", ""), "its update")) << fault;
     }
   }
+}
+
+// The faults that these layouts have had in other frameworks.
+TEST_F(Verdicts, AFaultOfSequenceContextOrExpertParallelismIsFound) {
+  const std::string model =
+      "--model " + TestFile("data/transformers/mixtral").string() + " --seq_len 8 --batch_size 2";
+  const auto expect_found = [&](const std::string& strategy,
+                                const std::function<bool(Program&, Op&)>& plant) {
+    const std::string flags = fmt::format(
+        "{} --devices 2 --space {},zero=0,micro_batch=1,recompute=none", model, strategy);
+    Pack("swapped", fmt::format("{} --overwrite --strategy {},micro_batch=1", model, strategy));
+    ExpectAllOk(Search(flags + Swapping("*micro_batch1-*")));
+    for (const int rank : {0, 1}) {
+      EditProgram(Path("swapped") / ContextFileName(rank), [&](Program& program) {
+        EXPECT_TRUE(std::ranges::any_of(program.ops, [&](Op& op) { return plant(program, op); }))
+            << strategy;
+      });
+    }
+    const Json row = Search(flags + Swapping("*micro_batch1-*"), 1)["candidates"][0];
+    EXPECT_EQ(row["status"], "wrong") << row;
+  };
+  const auto scaled = [](Op& op, double factor) {
+    op.def = &Ops().Get("scale");
+    op.inputs.resize(op.def->inputs.size());
+    op.outputs.resize(1);
+    op.attributes = CompleteAttributes(*op.def, {{"scale", factor}});
+    return true;
+  };
+  // A norm's gradient is not summed over the ranks.
+  expect_found("tp=2,sp=1", [&](Program& program, Op& op) {
+    return op.Is(Trait::kAllReduce) && op.inputs[0].size() == 1 &&
+           program.values[op.outputs[0][0]].gradient_of.ends_with("layernorm.weight") &&
+           scaled(op, 1);
+  });
+  // Each rank rotates by the positions of the first.
+  expect_found("cp=2,cp_mode=ring,ep=1", [](Program& program, Op& /*op*/) {
+    int tables = 0;
+    for (Op& op : program.ops) {
+      if (!op.Is(Trait::kLocalShard) ||
+          program.type(op.inputs[0][0]) != TensorType{DType::kFloat32, {8, 2}})
+        continue;
+      op.attributes["ring_id"] = int64_t{-1};
+      ++tables;
+    }
+    return tables > 0;
+  });
+  // An expert's gradient is multiplied by ep.
+  expect_found("dp=2,ep=2", [&](Program& program, Op& op) {
+    if (!OpView(program, op).Is(Trait::kExpertMatmul) || !OpView(program, op).Has("W@GRAD"))
+      return false;
+    const ValueId gradient =
+        std::exchange(op.outputs[0][0], static_cast<ValueId>(program.values.size()));
+    program.values.push_back({"unscaled", program.type(gradient)});
+    Op scale{
+        .inputs = {op.outputs[0]}, .outputs = {{gradient}}, .role = op.role, .stage = op.stage};
+    scaled(scale, 2);
+    program.ops.insert(program.ops.begin() + (&op - program.ops.data()) + 1, scale);
+    return true;
+  });
 }
 
 TEST_F(Verdicts, TheReferenceIsNeverTheCandidateItself) {

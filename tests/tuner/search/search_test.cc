@@ -4,6 +4,7 @@
 #include <set>
 
 #include "tests/support/assertions.h"
+#include "tests/support/runner.h"
 #include "tuner/search/bench_strategies.h"
 #include "tuner/search/html_report.h"
 #include "tuner/search/ranking_text.h"
@@ -73,7 +74,10 @@ TEST(Spaces, ListEachStrategyOnceAndOnlyThoseThatParse) {
 TEST(Spaces, FindCubesThatFloatingPointMisses) {
   for (const int devices : {64, 125, 216, 512}) {
     const Strategy cube{.tp = devices, .tp_mode = Strategy::TensorMode::k3d};
-    EXPECT_EQ(std::ranges::count(TensorParallelCandidates(devices), cube, &Candidate::strategy), 1)
+    EXPECT_EQ(
+        std::ranges::count(LayoutCandidates(devices, ModelOutline(BuildModel({"mlp"}, Ops()))),
+                           cube, &Candidate::strategy),
+        1)
         << devices;
   }
 }

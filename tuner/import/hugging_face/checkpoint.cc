@@ -149,8 +149,8 @@ void RefuseUnreadableWeights(const fs::path& folder) {
     const std::string name = entry.path().filename();
     if (name.starts_with('.')) continue;
     if (name.find(".safetensors") != std::string::npos) safetensors.insert(entry);
-    if (name.starts_with("pytorch_model") || name == "model.bin" ||
-        extensions.contains(entry.path().extension()))
+    if ((name.starts_with("pytorch_model") && name.find(".bin") != std::string::npos) ||
+        name == "model.bin" || extensions.contains(entry.path().extension()))
       others.insert(entry);
   }
   if (!safetensors.empty()) {
