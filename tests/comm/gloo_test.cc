@@ -28,16 +28,14 @@ std::vector<Bytes> Outcomes(ProcessGroup& group, int64_t count) {
   group.Broadcast(in, next(), 4 * count, last);
   group.AllGather(in, next(), 4 * count);
   group.AllToAll(in, next(), 4 * count);
-  if (group.index() == 0 || group.index() == last) {
-    Bytes sent(input.bytes.begin(), input.bytes.end());
-    const auto halves = [&](std::byte* data) {
-      return std::array{std::span(data, count), std::span(data + count, 2 * count)};
-    };
-    group.SendReceive(last - group.index(), halves(sent.data()), last - group.index(),
-                      halves(next()));
-    group.SendReceive((group.index() + 1) % group.size(), halves(sent.data()),
-                      (group.index() + last) % group.size(), halves(next()));
-  }
+  Bytes sent(input.bytes.begin(), input.bytes.end());
+  const auto halves = [&](std::byte* data) {
+    return std::array{std::span(data, count), std::span(data + count, 2 * count)};
+  };
+  const int own = group.index();
+  if (own == 0 || own == last)
+    group.SendReceive(last - own, halves(sent.data()), last - own, halves(next()));
+  group.SendReceive((own + 1) % size, halves(sent.data()), (own + last) % size, halves(next()));
   group.Barrier();
   return all;
 }

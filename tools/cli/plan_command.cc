@@ -16,6 +16,7 @@
 #include "tuner/search/batch_statistics.h"
 #include "tuner/search/planner.h"
 #include "tuner/search/ranking_text.h"
+#include "tuner/search/search_folder.h"
 
 namespace shakedown {
 namespace {
@@ -37,6 +38,7 @@ struct PlanRequest {
   SpaceRequest space;
   RunSettings settings;
   std::string hardware;
+  std::string out;
   bool json = false;
 };
 
@@ -44,6 +46,8 @@ void AddFlags(Flags& flags, PlanRequest& request) {
   flags.Add("hardware", "NAME|FILE", "a100-80gb, h100-80gb or a JSON file (default: this machine)",
             SetText(request.hardware));
   AddDeviceFlags(flags, request.settings);
+  flags.Add("out", "DIR", "Write the report and the exported configurations there",
+            SetText(request.out));
   flags.AddSwitch("json", "Print one JSON document", request.json);
   request.model.AddDataFlags(flags);
   request.model.AddModelFlags(flags, "Plan just this one. May be repeated");
@@ -157,6 +161,10 @@ int PlanCommand(const Strings& arguments) {
   if (const Candidate* const best = ranking.best()) {
     if (std::string caveat = StatisticsCaveat(packer.model(), best->strategy); !caveat.empty())
       Note(ranking.caveats.emplace_back(std::move(caveat)));
+  }
+  if (!request.out.empty()) {
+    SearchFolder(request.out, {{"Command", request.model.options.packed_with}}, machine.hardware)
+        .Save(ranking, ModelOutline(packer.model()));
   }
   std::cout << (request.json ? ToJson(ranking)
                              : heading + "\n\n" + SearchTable(ranking, kPlanRowsShown));

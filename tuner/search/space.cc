@@ -178,7 +178,7 @@ class Listing {
   void VaryMemory() {
     // Without micro-batches, ZeRO's stages 1 and 2 are the same program.
     Vary<int64_t>("zero", &Strategy::zero, [&](const Strategy& s) {
-      return s.dp * s.cp == 1 ? Ints{0} : MicroBatches(s) == 1 ? Ints{0, 1, 3} : Ints{0, 1, 2, 3};
+      return s.dp * s.cp == 1 ? Ints{0} : s.micro_batch == 0 ? Ints{0, 1, 3} : Ints{0, 1, 2, 3};
     });
     Vary<int64_t>("dp_shard", &Strategy::dp_shard, [&](const Strategy& s) {
       const int64_t in_node = space_.devices_per_node / s.tp / s.cp;
