@@ -39,7 +39,7 @@ ProgressBar::~ProgressBar() {
 void ProgressBar::Show(int64_t done, int64_t total, const std::string& status,
                        const std::string& event) const {
   const double left = (Now() - started_at_) * static_cast<double>(total - done) /
-                      static_cast<double>(std::max<int64_t>(done - done_before_, 1));
+                      static_cast<double>(done > done_before_ ? done - done_before_ : 1);
   const std::string counts = fmt::format(
       "{}/{}{}", done, total, done > done_before_ ? ", about " + Duration(left) + " left" : "");
   if (!terminal_) {

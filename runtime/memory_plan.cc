@@ -9,7 +9,6 @@
 #include "runtime/device.h"
 #include "runtime/micro_batches.h"
 #include "runtime/packing.h"
-#include "runtime/program_limit.h"
 
 namespace shakedown {
 namespace {
@@ -18,7 +17,7 @@ namespace {
 constexpr int64_t kMaxTotalBytes = int64_t{1} << 60;
 
 void RequireCountable(int64_t bytes) {
-  if (bytes > kMaxTotalBytes) throw ProgramLimitError("the program needs over 1 EiB");
+  if (bytes > kMaxTotalBytes) Fail(ErrorType::kResourceExhausted, "the program needs over 1 EiB");
 }
 
 class Planner {

@@ -13,7 +13,7 @@ Program PassManager::Run(Program program) const {
 }
 
 void PassManager::Check(const std::string& pass, const Program& result) const {
-  Within("after the pass " + pass, [&] { Verify(result); });
+  if (verifies_) Within("after the pass " + pass, [&] { Verify(result); });
   if (observer_) observer_(pass, result);
 }
 

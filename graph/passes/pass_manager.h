@@ -17,7 +17,8 @@ class PassManager {
  public:
   using Pass = std::function<Program(Program)>;
 
-  explicit PassManager(PassObserver observer = {}) : observer_(std::move(observer)) {}
+  explicit PassManager(PassObserver observer = {}, bool verifies = true)
+      : observer_(std::move(observer)), verifies_(verifies) {}
 
   void Add(std::string name, Pass pass) { passes_.push_back({std::move(name), std::move(pass)}); }
   // A pass's own errors come through unchanged. If its result is not valid, the error names the
@@ -33,6 +34,7 @@ class PassManager {
   };
 
   PassObserver observer_;
+  bool verifies_;
   std::vector<NamedPass> passes_;
 };
 

@@ -148,7 +148,13 @@ struct Block {
       ForVectorsBetween(begin, end, [=](auto at) SIMD_LAMBDA {
         const Vec sum = at.Load(scores) + at.Load(mask);
         const auto too_low = hn::And(hn::Lt(sum, lowest), hn::Gt(sum, Splat(-kInfinity)));
-        at.Store(hn::IfThenElse(too_low, lowest, sum), scores);
+        // Each doubling counts as 64 more, so that a key under two masks stays below a key under
+        // one.
+        const hn::RebindToSigned<hn::DFromV<Vec>> ints;
+        const Vec doublings = hn::ConvertTo(
+            hn::DFromV<Vec>(), hn::Sub(hn::BitCast(ints, sum), hn::BitCast(ints, lowest)));
+        at.Store(hn::IfThenElse(too_low, hn::NegMulAdd(doublings, Splat(0x1p-17F), lowest), sum),
+                 scores);
       });
     }
     if (tensors.has_query_ranges()) {

@@ -9,6 +9,7 @@
 #include "tools/cli/flags.h"
 #include "tools/cli/notes.h"
 #include "tuner/doctor/diagnosis.h"
+#include "tuner/search/measure_hardware.h"
 
 namespace shakedown {
 namespace {
@@ -18,6 +19,7 @@ constexpr const char* kDoctorIntroduction =
 precision, against the answer of the CPU's plainest kernels. On a GPU, a check also fails if cuBLASLt
 or cuDNN refuses an op that it should run.
 
+With --write_hardware it measures the devices and their links instead, for `plan --hardware`.
 Usage: shakedown doctor [options]
 )";
 
@@ -41,6 +43,47 @@ void ShowRow(const RowProgress& progress) {
   } else if (isatty(STDERR_FILENO) != 0) {
     std::cerr << fmt::format("Testing {} of {}\r", progress.index + 1, progress.rows);
   }
+}
+
+constexpr const char* kMeasuringSection = "Measuring";
+
+struct Measuring {
+  std::string file;
+  std::optional<int> devices;
+  RunSettings settings;
+};
+
+void AddMeasuringFlags(Flags& flags, Measuring& measuring) {
+  flags.Section(kMeasuringSection);
+  flags.Add("write_hardware", "FILE", "Write what it measures there", SetText(measuring.file));
+  flags.Add("devices,g", "N",
+            "Ranks (default: all GPUs, 2 on the CPU, or what the launcher starts)",
+            SetWhole(measuring.devices, 1, kMaxRanks));
+  flags.Add("launcher", "COMMAND",
+            "Start the ranks with this, such as mpirun or srun, to measure across hosts",
+            [&](const std::string& text) { measuring.settings.launcher = CommandWords(text); });
+}
+
+int Measure(Measuring& measuring, const std::string& device, double timeout, bool json) {
+  if (measuring.file.empty())
+    throw UsageError("--devices and --launcher go only with --write_hardware");
+  if (fs::exists(measuring.file))
+    Fail(ErrorType::kAlreadyExists, "{} exists already; move it, or name another file",
+         measuring.file);
+  RunSettings& settings = measuring.settings;
+  settings.device = device;
+  settings.timeout = timeout;
+  const Machine machine = Machine::Probe(settings, measuring.devices);
+  settings.device = machine.hardware.device;
+  if (settings.device == "cpu") settings.threads = machine.hardware.threads;
+  const std::string text =
+      ToJson(MeasureHardware(machine, TrialTimer(settings),
+                             [](const char* what) { Note(fmt::format("measuring {}", what)); }));
+  WriteFileAtomically(measuring.file, text);
+  std::cout << (json ? text
+                     : fmt::format("Wrote {} for {} x {}.\n", measuring.file, machine.ranks,
+                                   machine.hardware.name));
+  return 0;
 }
 
 }  // namespace
@@ -77,7 +120,11 @@ int DoctorCommand(const Strings& arguments) {
   flags.Add("progress", "FILE", "Append a JSON line as each row starts and as it ends",
             SetText(progress_file));
   flags.AddSwitch("json", "Print one JSON document", json);
+  Measuring measuring;
+  AddMeasuringFlags(flags, measuring);
   if (!flags.Parse(arguments)) return 0;
+  if (!flags.GivenIn(kMeasuringSection).empty())
+    return Measure(measuring, device, gpu.timeout, json);
 
   const Descriptor progress = progress_file.empty()
                                   ? Descriptor()

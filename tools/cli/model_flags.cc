@@ -10,9 +10,26 @@ namespace shakedown {
 namespace {
 
 constexpr const char* kStrategyKeys =
-    "Keys: dp, tp, tp_mode (1d|2d|2.5d|3d), tp_depth, pp, zero (0 to 3), dp_shard, offload "
-    "(none|optimizer|all), micro_batch, recompute (none|full|N), precision (fp32|bf16|fp16), "
-    "reduce_dtype (fp32|bf16)";
+    "Keys: dp, tp, tp_mode (1d|2d|2.5d|3d), tp_depth, sp (0|1), cp, cp_mode "
+    "(all_gather|ring|ulysses), ep, ep_capacity, pp, schedule (1f1b|interleaved|zero_bubble), vpp, "
+    "zero (0 to 3), dp_shard, offload (none|optimizer|all), micro_batch, recompute "
+    "(none|selective|auto|full|N), precision (fp32|bf16|fp16), reduce_dtype (fp32|bf16)";
+
+template <typename Number>
+Flags::Setter SetList(std::optional<Number>& first, std::set<int64_t>& all, int64_t most) {
+  return [&first, &all, most](const std::string& text) {
+    constexpr size_t kMostListed = 32;
+    all.clear();
+    for (const std::string& item : Split(text, ',')) {
+      Require(item == text || !item.starts_with('0'),
+              "commas separate the numbers of a list, so write {} without them if it is one number",
+              text);
+      all.insert(WholeNumber(item, 1, most));
+    }
+    Require(!all.empty() && all.size() <= kMostListed, "it takes 1 to {} numbers", kMostListed);
+    first = static_cast<Number>(*all.begin());
+  };
+}
 
 template <typename Number>
 auto SetBelowOne(Number& number) {
@@ -133,8 +150,9 @@ void RefuseIdleFlags(const Flags& flags, const ModelRequest& request) {
 }  // namespace
 
 void ModelRequest::AddDataFlags(Flags& flags) {
-  flags.Add("batch_size,b", "N", "Samples per step, over all ranks (default 8; for Paddle files 1)",
-            SetWhole(batch_size, 1));
+  flags.Add("batch_size,b", takes_lists ? "N,..." : "N",
+            "Samples per step, over all ranks (default 8; for Paddle files 1)",
+            takes_lists ? SetList(batch_size, batch_sizes, INT32_MAX) : SetWhole(batch_size, 1));
   flags.Add("params", "FILE_OR_DIR",
             "Weights: a .pdiparams file, or a folder with a file per variable",
             [this](const std::string& text) {
@@ -184,9 +202,10 @@ void ModelRequest::AddModelFlags(Flags& flags, const std::string& strategy_help)
               source.recipe.loss_scale = NonNegativeNumber(text);
               Require(source.recipe.loss_scale >= 1, "it must be at least 1");
             });
-  flags.Add("devices,gpus,num_gpus,g", "N",
-            "Ranks. A strategy implies it; else all GPUs, or 2 on the CPU (pack: 1)",
-            SetWhole(devices, 1, kMaxRanks));
+  flags.Add(
+      "devices,gpus,num_gpus,g", takes_lists ? "N,..." : "N",
+      "Ranks. A strategy implies it; else all GPUs, or 2 on the CPU (pack: 1)",
+      takes_lists ? SetList(devices, device_counts, kMaxRanks) : SetWhole(devices, 1, kMaxRanks));
   flags.Add("layers,l", "N", "Default: mlp 4, ffn 2, others 12", SetWhole(spec.layers, 1));
   flags.Add("dimension,d", "N", "Hidden size. Default: mlp and ffn 1024, others 768",
             SetWhole(spec.dimension, 1));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "tools/cli/flags.h"
 #include "tuner/pack/pack.h"
 
@@ -16,6 +18,10 @@ struct ModelRequest {
   std::optional<int64_t> batch_size;
   std::optional<int> devices;
   std::vector<Strategy> strategies;
+  // Whether --batch_size and --devices take lists. Those hold the first of these, in rising order.
+  bool takes_lists = false;
+  std::set<int64_t> batch_sizes;
+  std::set<int64_t> device_counts;
 
   // Those that Paddle's files take too, in the current section.
   void AddDataFlags(Flags& flags);

@@ -5,6 +5,7 @@
 #include <iostream>
 #include <map>
 
+#include "base/late_progress.h"
 #include "base/strings.h"
 #include "ops/registries.h"
 #include "tools/cli/commands.h"
@@ -14,24 +15,30 @@
 #include "tools/cli/search_flags.h"
 #include "tuner/cost/machine.h"
 #include "tuner/search/batch_statistics.h"
+#include "tuner/search/framework_exports.h"
+#include "tuner/search/plan_answer.h"
+#include "tuner/search/plan_report.h"
 #include "tuner/search/planner.h"
 #include "tuner/search/ranking_text.h"
 #include "tuner/search/search_folder.h"
+#include "tuner/search/shortlist.h"
 
 namespace shakedown {
 namespace {
 
 constexpr const char* kPlanIntroduction =
-    R"(Predicts each strategy's memory and speed without running it, for any number of devices.
+    R"(Recommends a strategy for any number of devices, and predicts its speed and memory without running it.
 
 Usage: shakedown plan --model MODEL [--strategy S]... [--hardware NAME|FILE] [options]
 
 Examples:
   shakedown plan --model gpt2 --batch_size 64 --devices 8 --hardware a100-80gb
+  shakedown plan --model gpt2 --batch_size 512 --devices 8,16,32 --hardware h100-80gb --tokens 10B
   shakedown plan --model mlp --strategy dp=2 --strategy tp=2 --precision bf16
 )";
 
-constexpr size_t kPlanRowsShown = 40;
+// For the alternatives to the recommendation. It is about a second's work.
+constexpr int64_t kOpsPlannedForAnswer = 2'500;
 
 struct PlanRequest {
   ModelRequest model;
@@ -39,22 +46,44 @@ struct PlanRequest {
   RunSettings settings;
   std::string hardware;
   std::string out;
+  double tokens = 0;
   bool json = false;
 };
 
+// Such as 15e12 or 15T.
+double TokensIn(std::string text) {
+  const std::map<int, double> scales = {
+      {'K', 1e3}, {'M', 1e6}, {'B', 1e9}, {'G', 1e9}, {'T', 1e12}};
+  const auto scale = text.empty()
+                         ? scales.end()
+                         : scales.find(std::toupper(static_cast<unsigned char>(text.back())));
+  if (scale != scales.end()) text.pop_back();
+  const double tokens = ParseReal(text).value_or(0) * (scale == scales.end() ? 1 : scale->second);
+  Require(tokens >= 1 && tokens <= 1e30,
+          "it takes a number of tokens, such as 300B, 15T or 1.5e13");
+  return tokens;
+}
+
 void AddFlags(Flags& flags, PlanRequest& request) {
-  flags.Add("hardware", "NAME|FILE", "a100-80gb, h100-80gb or a JSON file (default: this machine)",
-            SetText(request.hardware));
+  flags.Add(
+      "hardware", "NAME|FILE",
+      Join(BuiltInGpuNames()) + ", or a JSON file such as doctor writes (default: this machine)",
+      SetText(request.hardware));
   AddDeviceFlags(flags, request.settings);
   flags.Add("out", "DIR", "Write the report and the exported configurations there",
             SetText(request.out));
+  flags.Add("tokens", "N", "Give the days and GPU-hours for this many, such as 300B or 15T",
+            [&](const std::string& text) { request.tokens = TokensIn(text); });
+  request.model.takes_lists = true;
   flags.AddSwitch("json", "Print one JSON document", request.json);
   request.model.AddDataFlags(flags);
   request.model.AddModelFlags(flags, "Plan just this one. May be repeated");
   AddSpaceFlags(flags, request.space);
 }
 
-void RefuseIgnoredFlags(const Flags& flags) {
+void RefuseIgnoredFlags(const Flags& flags, const ModelRequest& model) {
+  if (flags.Given("strategy") && model.device_counts.size() > 1)
+    throw UsageError("a list of --devices is for a search, and cannot go with --strategy");
   if (flags.Given("strategy") && (flags.Given("target") || flags.Given("space")))
     throw UsageError("--target and --space are for a search, and cannot go with --strategy");
   if (flags.Given("hardware") && (flags.Given("device") || flags.Given("threads")))
@@ -113,6 +142,121 @@ void TellOfMissingKernels(const std::string& why, Ranking& ranking) {
   }
 }
 
+// The answer for one number of devices and one batch size.
+struct PlanAnswer {
+  Ranking ranking;
+  std::string heading;
+  Hardware hardware;
+  ModelOutline outline;
+  std::vector<std::vector<TimedAction>> timeline;
+  std::string why_no_kernels;
+};
+
+// On this machine a rank's threads and memory depend on how many ranks there are.
+using Machines = std::map<std::optional<int>, Machine>;
+
+PlanAnswer AnswerFor(PlanRequest& request, const ModelPacker& packer, const Machines& machines,
+                     std::optional<int> devices, LateProgress& progress) {
+  const Machine& machine = machines.at(devices);
+  const Model& model = packer.model();
+  const Planner planner(packer, machine.hardware);
+  PlanAnswer answer{.hardware = machine.hardware,
+                    .outline = ModelOutline(model),
+                    .why_no_kernels = planner.why_no_kernels()};
+  Ranking& ranking = answer.ranking;
+  ranking.parameter_count = packer.common().context.parameter_count;
+  ranking.workload = planner.workload();
+  ranking.workload.tokens = request.tokens;
+  if (request.tokens > 0 && ranking.workload.tokens_per_sample == 0)
+    throw UsageError("--tokens is for a model whose first input is token ids");
+  const std::vector<Strategy>& strategies = request.model.strategies;
+  for (const Strategy& strategy : strategies) {
+    progress.Set(std::ssize(ranking.candidates), std::ssize(strategies),
+                 "planning the memory of " + ToString(strategy));
+    Candidate& candidate = ranking.candidates.emplace_back(Candidate{strategy});
+    strategy.ranks() == machine.ranks
+        ? planner.Plan(candidate)
+        : Planner(packer, machines.at(strategy.ranks()).hardware).Plan(candidate);
+  }
+  ranking.Sort();
+  if (strategies.empty()) {
+    ranking.candidates = request.space.Candidates(machine.ranks, answer.outline, machine.hardware);
+    const bool is_one_of_many =
+        request.model.device_counts.size() > 1 || request.model.batch_sizes.size() > 1;
+    PrescreenComparable(
+        planner, model, request.space.space.only.contains("micro_batch"),
+        {is_one_of_many ? 0 : kOpsPlannedForAnswer, std::bind_front(&LateProgress::Set, &progress)},
+        ranking.candidates);
+    Recommend(ranking);
+  }
+  answer.heading = fmt::format("{}, batch {}, in {}, on {} x {}\n{} parameters", model.description,
+                               model.batch_size, PrecisionsOf(ranking.candidates), machine.ranks,
+                               machine.hardware.name, fmt::group_digits(ranking.parameter_count));
+  if (const Candidate* const best = ranking.best()) {
+    if (std::string caveat = StatisticsCaveat(model, best->strategy); !caveat.empty())
+      ranking.caveats.push_back(std::move(caveat));
+    if (!request.out.empty()) answer.timeline = planner.cost_model().Timeline(best->strategy);
+  }
+  if (!machine.hardware.unmeasured.empty())
+    ranking.caveats.push_back(fmt::format("The times for {} are less certain, since {}.",
+                                          machine.hardware.name, machine.hardware.unmeasured));
+  return answer;
+}
+
+// Of several, it is the first that fits, with a row for each.
+PlanAnswer AnswerAll(PlanRequest& request) {
+  ModelRequest& model = request.model;
+  auto packer = std::make_unique<ModelPacker>(model.source, model.options, AllOps());
+  std::ranges::for_each(packer->notes(), Note);
+  std::vector<std::optional<int>> counts = {model.devices};
+  if (model.device_counts.size() > 1)
+    counts.assign(model.device_counts.begin(), model.device_counts.end());
+  Machines machines;
+  const auto probe = [&](std::optional<int> ranks) {
+    if (!machines.contains(ranks)) machines[ranks] = MachineOf(request, ranks);
+  };
+  std::ranges::for_each(counts, probe);
+  for (const Strategy& strategy : model.strategies) probe(strategy.ranks());
+  for (const std::string& key : machines.begin()->second.hardware.ignored_keys)
+    Note(fmt::format("{} has the key {}, which means nothing here; docs/planning.md lists the keys",
+                     request.hardware, key));
+
+  LateProgress progress;
+  std::optional<PlanAnswer> shown;
+  std::vector<ScalingRow> rows;
+  for (const int64_t batch_size :
+       model.batch_sizes.empty() ? std::set{packer->model().batch_size} : model.batch_sizes) {
+    if (!rows.empty()) {
+      model.source.spec.batch_size = batch_size;
+      packer = std::make_unique<ModelPacker>(model.source, model.options, AllOps());
+    }
+    for (const std::optional<int> devices : counts) {
+      PlanAnswer answer = AnswerFor(request, *packer, machines, devices, progress);
+      const Candidate* const best = answer.ranking.best();
+      rows.push_back({machines.at(devices).ranks, answer.ranking.workload,
+                      best == nullptr ? std::nullopt : std::optional(*best)});
+      if (!shown || shown->ranking.best() == nullptr) shown.emplace(std::move(answer));
+    }
+  }
+  if (rows.size() > 1) shown->ranking.scaling = std::move(rows);
+  return std::move(*shown);
+}
+
+// Returns the report's path.
+fs::path SaveAnswer(const PlanRequest& request, PlanAnswer& answer) {
+  Ranking& ranking = answer.ranking;
+  if (ranking.best() != nullptr)
+    ranking.notes = MissingExports(ranking.best()->strategy, answer.outline);
+  SearchFolder::Facts facts = {{"Command", request.model.options.packed_with},
+                               {"Model", Join(Split(answer.heading, '\n'), "; ")}};
+  if (!ranking.caveats.empty()) facts.emplace_back("Caveats", Join(ranking.caveats, " "));
+  const SearchFolder folder(request.out, std::move(facts), answer.hardware);
+  folder.Save(ranking, answer.outline, [&](const Ranking& saved, const SearchFolder::Facts& all) {
+    return PlanReport(saved, all, answer.timeline);
+  });
+  return folder.report();
+}
+
 }  // namespace
 
 int PlanCommand(const Strings& arguments) {
@@ -120,54 +264,21 @@ int PlanCommand(const Strings& arguments) {
   Flags flags(kPlanIntroduction);
   AddFlags(flags, request);
   if (!flags.Parse(arguments)) return 0;
-  RefuseIgnoredFlags(flags);
-  std::vector<Strategy>& strategies = request.model.strategies;
-  if (request.space.precision) ApplyPrecision(arguments, *request.space.precision, strategies);
+  RefuseIgnoredFlags(flags, request.model);
+  if (request.space.precision)
+    ApplyPrecision(arguments, *request.space.precision, request.model.strategies);
   request.model.Settle(flags, "plan", arguments);
-
   request.model.source.only_planned = true;
-  const ModelPacker packer(request.model.source, request.model.options, AllOps());
-  std::ranges::for_each(packer.notes(), Note);
-  // On this machine a rank's threads and memory depend on how many ranks there are.
-  std::map<std::optional<int>, Machine> machines;
-  const auto machine_for = [&](std::optional<int> ranks) -> const Machine& {
-    if (!machines.contains(ranks)) machines[ranks] = MachineOf(request, ranks);
-    return machines[ranks];
-  };
-  const Machine& machine = machine_for(request.model.devices);
-  for (const std::string& key : machine.hardware.ignored_keys) {
-    Note(fmt::format("{} has the key {}, which means nothing here; docs/planning.md lists the keys",
-                     request.hardware, key));
-  }
-  const Planner planner(packer, machine.hardware);
-  Ranking ranking;
-  for (const Strategy& strategy : strategies) {
-    Planner(packer, machine_for(strategy.ranks()).hardware)
-        .Plan(ranking.candidates.emplace_back(Candidate{strategy}));
-  }
-  if (strategies.empty()) {
-    ranking.candidates =
-        request.space.Candidates(machine.ranks, ModelOutline(packer.model()), machine.hardware);
-    PrescreenComparable(planner, packer.model(), request.space.space.only.contains("micro_batch"),
-                        ranking.candidates);
-  }
-  TellOfMissingKernels(planner.why_no_kernels(), ranking);
-  ranking.parameter_count = packer.common().context.parameter_count;
-  const std::string heading =
-      fmt::format("{}, batch {}, in {}, on {} x {}\n{} parameters", packer.model().description,
-                  packer.model().batch_size, PrecisionsOf(ranking.candidates), machine.ranks,
-                  machine.hardware.name, fmt::group_digits(ranking.parameter_count));
-  ranking.Sort();
-  if (const Candidate* const best = ranking.best()) {
-    if (std::string caveat = StatisticsCaveat(packer.model(), best->strategy); !caveat.empty())
-      Note(ranking.caveats.emplace_back(std::move(caveat)));
-  }
-  if (!request.out.empty()) {
-    SearchFolder(request.out, {{"Command", request.model.options.packed_with}}, machine.hardware)
-        .Save(ranking, ModelOutline(packer.model()));
-  }
-  std::cout << (request.json ? ToJson(ranking)
-                             : heading + "\n\n" + SearchTable(ranking, kPlanRowsShown));
+
+  PlanAnswer answer = AnswerAll(request);
+  Ranking& ranking = answer.ranking;
+  TellOfMissingKernels(answer.why_no_kernels, ranking);
+  std::ranges::for_each(ranking.caveats, Note);
+  const fs::path report = request.out.empty() ? fs::path() : SaveAnswer(request, answer);
+  std::cout << (request.json ? ToJson(ranking) : answer.heading + "\n\n" + PlanText(ranking));
+  if (!request.json && !report.empty())
+    std::cout << fmt::format("\n{}{}Report: {}\n", Join(ranking.notes, "\n"),
+                             ranking.notes.empty() ? "" : "\n", report.string());
   return ranking.best() == nullptr ? 1 : 0;
 }
 

@@ -38,7 +38,16 @@ struct Work {
   double amount = 0;
   double seconds = 0;
 
-  void Add(double more, double time) { *this = {amount + more, seconds + time}; }
+  double bytes = 0;
+
+  void Add(double more, double time) {
+    amount += more;
+    seconds += time;
+  }
+  // What is left of its time once its bytes have moved, as SecondsOf counts.
+  double RateBeside(double bytes_per_second) const {
+    return amount / std::max(seconds - bytes / bytes_per_second, seconds / 2);
+  }
   double rate() const { return amount / seconds; }
 };
 
@@ -77,13 +86,15 @@ void TimeOps(Hardware& hardware) {
                  : view.Is(Trait::kAttention) ? attention
                                               : matmuls;
     work.Add(op->Is(Trait::kContraction) ? cost.flops : cost.bytes, LowerQuartile(times));
+    work.bytes += cost.bytes;
   }
-  hardware.fp32_flops = matmuls.rate();
-  // The CPU upcasts 16-bit operands for each matmul.
-  hardware.half_precision_flops = 0.9 * matmuls.rate();
-  hardware.attention_share = attention.rate() / matmuls.rate();
   hardware.memory_bytes_per_second = hardware.host_bytes_per_second =
       others.at(FusionDef(false).name).rate();
+  hardware.fp32_flops = matmuls.RateBeside(hardware.memory_bytes_per_second);
+  // The CPU upcasts 16-bit operands for each matmul.
+  hardware.half_precision_flops = 0.9 * hardware.fp32_flops;
+  hardware.attention_share =
+      attention.RateBeside(hardware.memory_bytes_per_second) / hardware.fp32_flops;
   // The scalars' ops say nothing about a rate.
   constexpr double kLeastBytes = 1 << 20;
   for (const auto& [name, work] : others) {

@@ -30,41 +30,32 @@ void Keys(Machine& hardware, const Key& key) {
   key("node_bytes_per_second", hardware.within_node.bytes_per_second);
   key("network_latency", hardware.between_nodes.latency);
   key("network_bytes_per_second", hardware.between_nodes.bytes_per_second);
+  key("peak_flops", hardware.peak_flops);
+  key("matmul_idle_outputs", hardware.matmul_idle_outputs);
+  key("matmul_extra_depth", hardware.matmul_extra_depth);
+  key("attention_idle_rows", hardware.attention_idle_rows);
+  key("attention_extra_keys", hardware.attention_extra_keys);
+  key("attention_extra_width", hardware.attention_extra_width);
+  key("attention_backward_share", hardware.attention_backward_share);
+  key("collective_seconds", hardware.collective_seconds);
+  key("collective_ramp_bytes", hardware.collective_ramp_bytes);
+  key("node_idle_members", hardware.node_idle_members);
+  key("node_all_reduce_gain", hardware.node_all_reduce_gain);
+  key("network_congestion", hardware.network_congestion);
+  key("overlap_cost", hardware.overlap_cost);
+  key("host_seconds_per_launch", hardware.host_seconds_per_launch);
+  key("host_seconds_per_collective", hardware.host_seconds_per_collective);
+  key("fuses", hardware.fuses);
+  key("unmeasured", hardware.unmeasured);
   key("overlaps", hardware.overlaps);
   key("threads", hardware.threads);
   key("ranks_per_core", hardware.ranks_per_core);
 }
 
-// NVIDIA's data sheets, for the SXM boards in a DGX.
-struct DataSheet {
-  double fp32_flops;
-  double half_precision_flops;
-  double memory_bytes_per_second;
-  double nvlink;
-  double network;
-  double pcie;
-};
-
-// The shares of the peaks are the same for every board, and fitted to no training run. Large
-// matmuls reach 80 to 87% in the measurements of Stas Bekman's Machine Learning Engineering book.
-Hardware GpuOf(const std::string& name, const DataSheet& sheet) {
-  constexpr double kShare = 0.8;
-  return {.name = name,
-          .memory_bytes = UsableGpuBytes(int64_t{79} << 30),
-          .fp32_flops = kShare * sheet.fp32_flops,
-          .half_precision_flops = kShare * sheet.half_precision_flops,
-          .attention_share = 0.7,
-          .memory_bytes_per_second = 0.9 * sheet.memory_bytes_per_second,
-          .seconds_per_op = 2e-6,
-          .host_bytes_per_second = kShare * sheet.pcie,
-          .within_node = {1e-6, kShare * sheet.nvlink},
-          .between_nodes = {5e-6, kShare * sheet.network}};
-}
-
-std::optional<Hardware> BuiltIn(const std::string& name) {
-  if (name == "a100-80gb") return GpuOf(name, {19.5e12, 312e12, 2039e9, 300e9, 25e9, 32e9});
-  if (name == "h100-80gb") return GpuOf(name, {67e12, 989e12, 3350e9, 450e9, 50e9, 64e9});
-  return std::nullopt;
+bool MustBePositive(const std::string& key) {
+  return key.ends_with("bytes_per_second") || key.ends_with("_share") || key.ends_with("_gain") ||
+         (key.ends_with("_flops") && key != "peak_flops") || key == "memory_bytes" ||
+         key == "devices_per_node" || key == "threads" || key == "ranks_per_core";
 }
 
 }  // namespace
@@ -75,10 +66,10 @@ int64_t UsableGpuBytes(int64_t free_bytes) {
 }
 
 Hardware Hardware::Load(const std::string& name_or_file) {
-  if (const std::optional<Hardware> known = BuiltIn(name_or_file)) return *known;
+  if (const std::optional<Hardware> known = BuiltInGpu(name_or_file)) return *known;
   if (!fs::exists(name_or_file)) {
-    Fail(ErrorType::kNotFound, "--hardware: {} is neither a file nor one of a100-80gb, h100-80gb{}",
-         name_or_file, Suggestion(name_or_file, {"a100-80gb", "h100-80gb"}));
+    Fail(ErrorType::kNotFound, "--hardware: {} is neither a file nor one of {}{}", name_or_file,
+         Join(BuiltInGpuNames()), Suggestion(name_or_file, BuiltInGpuNames()));
   }
   return Within(name_or_file, [&] { return Parse(Mapping::OfFile(name_or_file).text()); });
 }
@@ -92,8 +83,9 @@ Hardware Hardware::Parse(std::string_view text) {
       Fail(ErrorType::kUnimplemented, "its version is newer than this Shakedown");
     }
     if (has("like")) {
-      Require(BuiltIn(json["like"]).has_value(), "`like` must be a100-80gb or h100-80gb");
-      hardware = *BuiltIn(json["like"]);
+      const std::optional<Hardware> like = BuiltInGpu(json["like"].get<std::string>());
+      Require(like.has_value(), "`like` must be one of {}", Join(BuiltInGpuNames()));
+      hardware = *like;
     }
     std::set<std::string> known = {"version", "like"};
     Keys(hardware, [&](const char* key, auto& value) {
@@ -116,8 +108,8 @@ Hardware Hardware::Parse(std::string_view text) {
   Require(hardware.device == "cpu" || hardware.device == "cuda", "device must be cpu or cuda");
   Keys(hardware, []<typename T>(const std::string& key, const T& value) {
     if constexpr (std::is_same_v<T, double> || std::is_same_v<T, int64_t>) {
-      const bool may_be_zero = key.ends_with("latency") || key == "seconds_per_op";
-      Require(value > 0 || (may_be_zero && value == 0), "{} is missing, or is not positive", key);
+      Require(value > 0 || !MustBePositive(key), "{} is missing, or is not positive", key);
+      Require(value >= 0, "{} must not be negative", key);
     }
   });
   for (const auto& [op, rate] : hardware.bytes_per_second_of_op)

@@ -37,8 +37,7 @@ Machine ProbeGpus(int count, std::optional<int> ranks) {
     name = gpu.device->Description();
   }
   // Only the order of the candidates rests on the rates, so the nearest built-in GPU will do.
-  machine.hardware =
-      Hardware::Load(name.find("(sm_8") != std::string::npos ? "a100-80gb" : "h100-80gb");
+  machine.hardware = NearestBuiltInGpu(name);
   machine.hardware.name = name;
   machine.hardware.memory_bytes = UsableGpuBytes(free);
   return machine;

@@ -1,36 +1,50 @@
 #include "tuner/cost/op_time.h"
 
-#include <algorithm>
 #include <cmath>
-#include <unordered_set>
 
 #include "graph/half_float.h"
+#include "ops/attention/attention.h"
 #include "ops/collective/collective.h"
+#include "ops/matmul/matmul.h"
 
 namespace shakedown {
 namespace {
 
-double SecondsOfCollective(const OpView& op, const GroupMap& groups, const Hardware& hardware) {
-  const std::vector<int>& members = groups.at(op.Int("ring_id"));
-  const auto size = static_cast<double>(members.size());
-  if (op.Is(Trait::kSendRecv)) {
-    double bytes = 0;
-    for (int i = 0; i < op.Count("Out"); ++i)
-      bytes += static_cast<double>(op.Type("Out", i).bytes());
-    return SecondsOfRingAlgorithm(bytes, 1, {members.front(), members.at(1)}, hardware);
-  }
-  const double hops = op.Is(Trait::kPermute) ? 1 : (op.Is(Trait::kAllReduce) ? 2 : 1) * (size - 1);
-  return SecondsOfRingAlgorithm(static_cast<double>(BytesReceived(op, std::ssize(members))), hops,
-                                members, hardware);
+double SecondsOfAttention(const OpView& op, double flops, const Hardware& hardware) {
+  const AttentionShape shape = AttentionShape::Of(op);
+  // Where cuDNN does not take it, our own kernel does, and that uses no tensor cores.
+  const bool on_cudnn = shape.width % 8 == 0 && shape.width <= 256 && !op.Has("Scores@GRAD");
+  const bool is_half =
+      IsHalfPrecision(op.Type("Q").dtype) && (on_cudnn || hardware.device != "cuda");
+  const bool is_backward = op.Has("Out@GRAD");
+  const auto width = static_cast<double>(shape.width);
+  const auto rows = static_cast<double>(shape.batch * shape.heads * shape.queries);
+  const double flops_per_score = (is_backward ? 10 : 4) * width;
+  const double keys = flops / flops_per_score / rows;
+  const double narrowness =
+      (1 + hardware.attention_extra_width / width) / (1 + hardware.attention_extra_width / 128);
+  const double rate = (is_half ? hardware.half_precision_flops : hardware.fp32_flops) *
+                      hardware.attention_share *
+                      (is_backward ? hardware.attention_backward_share : 1);
+  return flops_per_score * narrowness * (rows + hardware.attention_idle_rows) *
+         (keys + hardware.attention_extra_keys) / rate;
 }
 
-// Of a 16-bit matmul, convolution or attention op.
-double HalfPrecisionFlops(const OpView& op, const Hardware& hardware) {
-  if (hardware.device != "cuda" || !op.Is(Trait::kAttention)) return hardware.half_precision_flops;
-  // Where cuDNN does not take it, our own kernel does, and that uses no tensor cores.
-  const int64_t width = op.Dims("Q").back();
-  const bool on_cudnn = width % 8 == 0 && width <= 256 && !op.Has("Scores@GRAD");
-  return on_cudnn ? hardware.half_precision_flops : hardware.fp32_flops;
+// The length of the sums of a contraction, as far as it has one.
+double DepthOf(const OpView& op, double flops) {
+  if (op.Has("X") && op.Has("Y")) return static_cast<double>(MatmulShape::Of(op).k);
+  double outputs = 0;
+  for (const ValueId output : Flatten(op.op().outputs))
+    outputs += static_cast<double>(op.program().type(output).elements());
+  return std::max(flops / 2 / outputs, 1.0);
+}
+
+double SecondsOfMatmul(const OpView& op, double flops, const Hardware& hardware) {
+  const bool is_half = IsHalfPrecision(op.program().type(op.op().inputs[0][0]).dtype);
+  const double depth = DepthOf(op, flops);
+  return 2 * (flops / 2 / depth + hardware.matmul_idle_outputs) *
+         (depth + hardware.matmul_extra_depth) /
+         (is_half ? hardware.half_precision_flops : hardware.fp32_flops);
 }
 
 }  // namespace
@@ -39,71 +53,58 @@ double SecondsOf(const OpView& op, const Hardware& hardware) {
   if (op.def().view || IsConditional(op.op())) return 0;
   const Cost cost = ExecutedCostOf(op);
   const auto own_rate = hardware.bytes_per_second_of_op.find(op.def().name);
-  double seconds = cost.bytes / (own_rate == hardware.bytes_per_second_of_op.end()
-                                     ? hardware.memory_bytes_per_second
-                                     : own_rate->second);
-  if (op.Is(Trait::kContraction)) {
-    const bool half = IsHalfPrecision(op.program().type(op.op().inputs[0][0]).dtype);
-    const double rate = (half ? HalfPrecisionFlops(op, hardware) : hardware.fp32_flops) *
-                        (op.Is(Trait::kAttention) ? hardware.attention_share : 1);
-    // A GPU computes while it loads, and a core packs its operands first.
-    seconds = hardware.device == "cuda"
-                  ? std::max(seconds, cost.flops / rate)
-                  : std::max(seconds + 0.9 * cost.flops / rate, cost.flops / rate);
-  }
-  return hardware.seconds_per_op + seconds;
+  const double moving = cost.bytes / (own_rate == hardware.bytes_per_second_of_op.end()
+                                          ? hardware.memory_bytes_per_second
+                                          : own_rate->second);
+  if (!op.Is(Trait::kContraction)) return hardware.seconds_per_op + moving;
+  const double computing = op.Is(Trait::kAttention) ? SecondsOfAttention(op, cost.flops, hardware)
+                                                    : SecondsOfMatmul(op, cost.flops, hardware);
+  // A GPU computes while it loads, and a core packs its operands first.
+  return hardware.seconds_per_op +
+         (hardware.device == "cuda" ? std::max(moving, computing) : moving + computing);
 }
 
-double SecondsOfRingAlgorithm(double bytes, double hops, const std::vector<int>& members,
-                              const Hardware& hardware) {
-  const auto node_of = [&](int rank) { return rank / hardware.devices_per_node; };
-  const auto neighbours =
-      static_cast<double>(std::ranges::count(members, node_of(members.front()), node_of));
-  const Hardware::Link& inside = hardware.within_node;
-  if (neighbours == static_cast<double>(members.size()))
-    return hops * inside.latency + bytes / inside.bytes_per_second;
-  // The members in a node each bring a network card, and large groups take a tree for small
-  // messages.
-  const Hardware::Link& outside = hardware.between_nodes;
-  const double rate = std::min(inside.bytes_per_second, neighbours * outside.bytes_per_second);
-  return std::min(hops, 4 * std::log2(1 + hops)) * outside.latency + bytes / rate;
+double SecondsOfCollective(CollectiveKind kind, double bytes, GroupShape group,
+                           const Hardware& hardware) {
+  using enum CollectiveKind;
+  if (group.members == 1) return 0;
+  const auto members = static_cast<double>(group.members);
+  const double hops = kind == kPointToPoint ? 1 : (kind == kAllReduce ? 2 : 1) * (members - 1);
+  const double ramp = 1 + std::sqrt(hardware.collective_ramp_bytes / std::max(bytes, 1.0));
+  const double inside = hardware.within_node.bytes_per_second * members /
+                        (members + hardware.node_idle_members) *
+                        (kind == kAllReduce ? hardware.node_all_reduce_gain : 1);
+  const auto neighbours = static_cast<double>(
+      std::clamp<int64_t>(hardware.devices_per_node / group.stride, 1, group.members));
+  if (neighbours == members)
+    return hardware.collective_seconds + hops * hardware.within_node.latency +
+           ramp * bytes / inside;
+
+  // In a ring, all that a rank receives enters its node once, through the adapters of all its
+  // members there. An all-reduce sums within each node first.
+  const double nodes = members / neighbours;
+  const double crossing = kind == kPointToPoint      ? 1
+                          : kind == kGatherOrScatter ? 1 / neighbours
+                                                     : (members - neighbours) / (members - 1) /
+                                                           (kind == kAllReduce ? neighbours : 1);
+  const double outside =
+      hardware.between_nodes.bytes_per_second /
+      (kind == kPointToPoint ? 1 : std::pow(std::max(nodes / 2, 1.0), hardware.network_congestion));
+  // Large groups take a tree for small messages.
+  const double latency = std::min(hops, 4 * std::log2(1 + hops)) * hardware.between_nodes.latency;
+  return hardware.collective_seconds + latency +
+         std::max(ramp * bytes / inside, bytes * crossing / outside);
 }
 
-double SecondsOf(const Program& program, const GroupMap& groups, const Hardware& hardware) {
-  std::unordered_set<std::string_view> offloaded;
-  for (const State& state : program.state) {
-    if (state.on_host) offloaded.insert(state.name);
-  }
-  std::vector<double> ready(program.values.size());
-  double computed = 0;
-  double communicated = 0;
-  double copied = 0;
-  for (const Op& op : program.ops) {
-    const OpView view(program, op);
-    const bool copies = op.Is(Trait::kHostToDevice);
-    double start = 0;
-    double host_bytes = 0;
-    for (const ValueId input : DataInputs(op)) {
-      start = std::max(start, ready[input]);
-      if (offloaded.contains(program.name(input)))
-        host_bytes += static_cast<double>(program.type(input).bytes());
-    }
-    if (!op.def->view) {
-      const double seconds =
-          op.Is(Trait::kCollective)
-              ? SecondsOfCollective(view, groups, hardware)
-              : std::max(SecondsOf(view, hardware), host_bytes / hardware.host_bytes_per_second);
-      double& stream = !hardware.overlaps          ? computed
-                       : op.Is(Trait::kCollective) ? communicated
-                       : copies                    ? copied
-                                                   : computed;
-      // An all-gather or a copy cannot start early, since the memory that it fills is free only
-      // once the ops before it have run.
-      start = stream = std::max({start, stream, computed}) + seconds;
-    }
-    for (const ValueId output : Flatten(op.outputs)) ready[output] = start;
-  }
-  return hardware.ranks_per_core * std::max({computed, communicated, copied});
+double SecondsOfCollective(const OpView& op, GroupShape group, const Hardware& hardware) {
+  using enum CollectiveKind;
+  const bool keeps_size = op.Has("X") && op.Has("Out") && op.Size("X") == op.Size("Out");
+  const CollectiveKind kind = op.Is(Trait::kAllReduce)                            ? kAllReduce
+                              : op.Is(Trait::kPermute) || op.Is(Trait::kSendRecv) ? kPointToPoint
+                              : keeps_size                                        ? kAllToAll
+                                           : kGatherOrScatter;
+  return SecondsOfCollective(kind, static_cast<double>(BytesReceived(op, group.members)), group,
+                             hardware);
 }
 
 }  // namespace shakedown

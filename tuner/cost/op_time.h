@@ -1,10 +1,8 @@
-// The cost model: it predicts the seconds that an op, a collective or a rank's program takes on
-// given hardware. An op is bound by its FLOPs or by its memory traffic, and a collective by latency
-// and bandwidth. It runs nothing, and it does not model waiting for slower peers.
+// Predicts the seconds that one op or one collective takes on given hardware, from the curves in
+// its description. It runs nothing.
 
 #pragma once
 
-#include "comm/group_map.h"
 #include "graph/op_view.h"
 #include "tuner/cost/hardware.h"
 
@@ -13,11 +11,18 @@ namespace shakedown {
 // For an op that is no collective.
 double SecondsOf(const OpView& op, const Hardware& hardware);
 
-// For a ring algorithm over these ranks, in which each receives `bytes` over `hops` hops.
-double SecondsOfRingAlgorithm(double bytes, double hops, const std::vector<int>& members,
-                              const Hardware& hardware);
+// A process group whose members are `stride` ranks apart. All groups of its kind communicate at
+// once, and so share each node's network.
+struct GroupShape {
+  int64_t members = 1;
+  int64_t stride = 1;
+};
 
-// When a program would end, if every peer were as ready as this rank.
-double SecondsOf(const Program& program, const GroupMap& groups, const Hardware& hardware);
+enum class CollectiveKind { kAllReduce, kGatherOrScatter, kAllToAll, kPointToPoint };
+
+// `bytes` are those that a rank receives, as BytesReceived counts them.
+double SecondsOfCollective(CollectiveKind kind, double bytes, GroupShape group,
+                           const Hardware& hardware);
+double SecondsOfCollective(const OpView& op, GroupShape group, const Hardware& hardware);
 
 }  // namespace shakedown

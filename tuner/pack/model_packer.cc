@@ -6,7 +6,6 @@
 
 #include "base/strings.h"
 #include "graph/half_float.h"
-#include "runtime/parallel.h"
 #include "tuner/format/loss_scaling.h"
 #include "tuner/import/hugging_face/checkpoint.h"
 #include "tuner/import/hugging_face/config.h"
@@ -24,6 +23,7 @@
 #include "tuner/parallel/compile_strategy.h"
 #include "tuner/parallel/interim_ops.h"
 #include "tuner/trial/loaded_trial.h"
+#include "tuner/trial/synthetic_ranges.h"
 
 namespace shakedown {
 namespace {
@@ -155,6 +155,8 @@ ModelPacker::ModelPacker(ModelSource source, PackOptions options, const OpRegist
   }
   ApplyOptions(options_, common_);
   AlignDataFiles(common_);
+  // A rank's own program may lack the op that bounds an input.
+  SettleSyntheticRanges(model_.forward, context.dataset.fields);
   const std::map<std::string, DType> stored_types = AddOwnWeights(base);
   if (options_.params.empty()) KeepFrozenAsStored(stored_types);
   if (source_.evaluates) SetEvaluationMode(model_);
@@ -335,21 +337,8 @@ ParallelProgram ModelPacker::Divide(const Strategy& strategy, const PassObserver
 
 ParallelProgram ModelPacker::Divide(const Strategy& strategy, const MemoryBudget& budget,
                                     const PassObserver& observer) const {
-  MemoryLimit limit{budget.bytes};
-  if (strategy.recompute.kind == Recomputation::Kind::kAuto && budget.bytes > 0) {
-    std::string why_none;
-    limit.bytes_of = [&, kernels = KernelsToPlanWith(budget.settings.device, ops_, why_none)](
-                         const ParallelProgram& parallel, int rank) {
-      const int threads = ThreadCount();
-      SetThreadCount(static_cast<int>(std::max<int64_t>(budget.settings.threads, 1)));
-      const FusedProgram fused(parallel.programs[rank].main, ops_, budget.settings);
-      const MemoryBreakdown memory = MemoryOfRank(parallel, rank, fused, kernels);
-      SetThreadCount(threads);
-      return BytesOnDevice(memory, budget.settings.device);
-    };
-  }
   return Parallelize(model_, source_.recipe, CompileStrategy(strategy, model_), ops_, observer,
-                     limit);
+                     LimitOf(budget, ops_));
 }
 
 TrialDraft ModelPacker::Draft(const Strategy& strategy, const ParallelProgram& parallel) const {
@@ -364,7 +353,13 @@ TrialDraft ModelPacker::Draft(const Strategy& strategy, const ParallelProgram& p
   context.first_pipeline_group = plan.first_pipeline_group();
   const DeviceMesh expert_mesh = plan.expert_mesh.value_or(DeviceMesh());
   for (const MeshAxis& axis : expert_mesh.axes()) context.expert_mesh.push_back(axis.group_id);
-  if (!parallel.recomputed.empty()) draft.notes.push_back("to fit, it " + parallel.recomputed);
+  if (parallel.excess_bytes > 0) {
+    draft.notes.push_back(fmt::format(
+        "with all that it can recompute, a rank still needs {} more than the memory limit",
+        FormatBytes(parallel.excess_bytes)));
+  } else if (!parallel.recomputed.empty()) {
+    draft.notes.push_back("to fit, it " + parallel.recomputed);
+  }
   if (plan.pipeline_ranks() > 1)
     context.loss_rank = (plan.rank_of_stage.back() + 1) * plan.mesh.size() - 1;
   if (!options_.params.empty()) UseWeights(options_.params, parallel.global_step, draft);

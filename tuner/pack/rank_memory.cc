@@ -1,8 +1,11 @@
 #include "tuner/pack/rank_memory.h"
 
+#include "base/each_on_threads.h"
 #include "ops/backend.h"
 #include "ops/fusion/loop.h"
 #include "ops/registries.h"
+#include "runtime/host_limits.h"
+#include "runtime/parallel.h"
 
 namespace shakedown {
 namespace {
@@ -35,26 +38,45 @@ KernelRegistry KernelsToPlanWith(const std::string& device, const OpRegistry& op
   }
 }
 
-// It plans a step that is just long enough to fill the pipeline, repeat itself and drain. Further
-// micro-batches take the same offsets (runtime/packing.h).
-MemoryBreakdown MemoryOfRank(const ParallelProgram& parallel, int pipeline_rank,
-                             const FusedProgram& fused, const KernelRegistry& kernels) {
+int64_t PlannedMicroBatches(const ParallelProgram& parallel, int pipeline_rank) {
+  return std::min(parallel.plan.micro_batches(),
+                  RoundUp(2 * SpanInFlight(parallel.programs[pipeline_rank].schedule) + 2,
+                          parallel.plan.micro_batches_per_round));
+}
+
+ExecutionPlan PlanRank(const ParallelProgram& parallel, int pipeline_rank,
+                       const FusedProgram& fused, const KernelRegistry& kernels) {
   const RankProgram& own = parallel.programs[pipeline_rank];
   const int64_t all = parallel.plan.micro_batches();
   const int64_t in_flight = SpanInFlight(own.schedule);
-  const int64_t planned =
-      std::min(all, RoundUp(2 * in_flight + 2, parallel.plan.micro_batches_per_round));
+  const int64_t planned = PlannedMicroBatches(parallel, pipeline_rank);
   const Schedule schedule =
       planned == all ? own.schedule : parallel.plan.schedules(planned)[pipeline_rank];
-  const ExecutionPlan plan = PlanExecution(own.startup, fused.Step(schedule), kernels);
-  MemoryBreakdown memory = plan.memory;
+  ExecutionPlan plan = PlanExecution(own.startup, fused.Step(schedule), kernels);
+  MemoryBreakdown& memory = plan.memory;
   if (planned < all) {
     const int64_t storage =
         (all - planned) * StorageOfMicroBatch(plan.main, static_cast<int>(in_flight));
     memory.workspace += storage;
     memory.total += storage;
   }
-  return memory;
+  return plan;
+}
+
+MemoryLimit LimitOf(const MemoryBudget& budget, const OpRegistry& ops) {
+  if (budget.bytes == 0) return {};
+  return {budget.bytes, [&](const ParallelProgram& parallel, const std::vector<int>& ranks) {
+            std::string why_none;
+            const KernelRegistry kernels = KernelsToPlanWith(budget.settings.device, ops, why_none);
+            Ints bytes(ranks.size());
+            EachOnThreads(ranks.size(), AvailableCores(), [&](size_t i) {
+              SetThreadCount(static_cast<int>(std::max<int64_t>(budget.settings.threads, 1)));
+              const FusedProgram fused(parallel.programs[ranks[i]].main, ops, budget.settings);
+              bytes[i] = BytesOnDevice(PlanRank(parallel, ranks[i], fused, kernels).memory,
+                                       budget.settings.device);
+            });
+            return bytes;
+          }};
 }
 
 int64_t BytesOnDevice(const MemoryBreakdown& memory, const std::string& device) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/execution_plan.h"
+#include "tuner/pack/pack.h"
 #include "tuner/parallel/parallelize.h"
 #include "tuner/trial/fused_step.h"
 
@@ -13,9 +14,17 @@ namespace shakedown {
 KernelRegistry KernelsToPlanWith(const std::string& device, const OpRegistry& ops,
                                  std::string& why_none);
 
-// `fused` is the main program of that pipeline rank.
-MemoryBreakdown MemoryOfRank(const ParallelProgram& parallel, int pipeline_rank,
-                             const FusedProgram& fused, const KernelRegistry& kernels);
+// Just enough to fill the pipeline, repeat itself and drain.
+int64_t PlannedMicroBatches(const ParallelProgram& parallel, int pipeline_rank);
+
+// Plans a step of only so many. Further
+// micro-batches take the same offsets (runtime/packing.h), so the result's `memory` is that of the
+// whole step. `fused` is the main program of that pipeline rank.
+ExecutionPlan PlanRank(const ParallelProgram& parallel, int pipeline_rank,
+                       const FusedProgram& fused, const KernelRegistry& kernels);
+
+// The arguments must outlive the result.
+MemoryLimit LimitOf(const MemoryBudget& budget, const OpRegistry& ops);
 
 // What counts against a device's memory. On the CPU that includes what is offloaded.
 int64_t BytesOnDevice(const MemoryBreakdown& memory, const std::string& device);

@@ -157,6 +157,19 @@ Blocks Blocks::Of(const Program& forward, int64_t wanted) {
   return blocks;
 }
 
+std::vector<int> FirstOpsOfStages(const Program& forward, int64_t stages) {
+  return FirstOpsOfStages(Blocks::Of(forward, stages), stages);
+}
+
+std::vector<int> FirstOpsOfStages(const Blocks& blocks, int64_t stages) {
+  Require(blocks.size() >= stages,
+          "{} pipeline stages are more than the {} block(s) that the model can be cut into", stages,
+          blocks.size());
+  std::vector<int> ops = blocks.Stages(stages);
+  for (int& first : ops) first = blocks.starts[first];
+  return ops;
+}
+
 std::vector<int> Blocks::Stages(int64_t count) const {
   std::vector<double> before = {0};
   std::partial_sum(costs.begin(), costs.end(), std::back_inserter(before));

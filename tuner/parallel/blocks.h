@@ -33,6 +33,10 @@ struct Blocks {
   std::vector<int> Stages(int64_t count) const;
 };
 
+// The first op of each of these pipeline stages, or a refusal that says how many there can be.
+std::vector<int> FirstOpsOfStages(const Program& forward, int64_t stages);
+std::vector<int> FirstOpsOfStages(const Blocks& blocks, int64_t stages);
+
 // Where the blocks of a forward program meet, in terms that later passes keep.
 struct BlockBoundaries {
   struct Block {

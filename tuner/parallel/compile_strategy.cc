@@ -1,7 +1,6 @@
 #include "tuner/parallel/compile_strategy.h"
 
 #include "graph/op_view.h"
-#include "tuner/parallel/pipeline_schedules.h"
 
 namespace shakedown {
 
@@ -115,20 +114,6 @@ void Regroup(const Strategy& s, ParallelPlan& plan) {
   plan.joined_groups = {plan.mesh.Axis("dp").group_id, plan.mesh.Axis("cp").group_id};
 }
 
-int64_t CountMicroBatches(const Strategy& strategy, const DeviceMesh& mesh, int64_t batch_size) {
-  Require(batch_size % strategy.dp == 0, "batch size {} is not divisible by dp {}", batch_size,
-          strategy.dp);
-  const int64_t share = batch_size / strategy.dp;
-  const int64_t at_once = strategy.micro_batch > 0 ? strategy.micro_batch : share;
-  Require(share % at_once == 0, "a replica's batch of {} is not divisible by micro_batch {}", share,
-          at_once);
-  const int64_t shards = strategy.tp_depth * mesh.Axis("tp_row").size * mesh.Axis("tp_second").size;
-  Require(at_once % shards == 0,
-          "the grid of tp {} shards a batch {} ways, and a replica takes {} sample(s) at a time",
-          strategy.tp, shards, at_once);
-  return share / at_once;
-}
-
 WeightSharding WeightShardingOf(const Strategy& strategy, int64_t samples) {
   const TensorMode mode = strategy.tp_mode;
   if (mode == TensorMode::k1d) {
@@ -167,7 +152,7 @@ std::vector<AxisSharding> PartitioningOf(const Strategy& strategy, const Paralle
     if (axis.group_id < mesh.Axis("tp").group_id && axis.name != "cp")
       axes.push_back({axis, kData, by_samples});
   }
-  const int64_t micro_batches = CountMicroBatches(strategy, mesh, model.batch_size);
+  const int64_t micro_batches = CountMicroBatches(strategy, model.batch_size);
   axes.push_back({MicroBatchAxis(micro_batches), kMicroBatch, by_samples});
   if (strategy.cp > 1)
     axes.push_back({mesh.Axis("cp"), kContext, {}, {}, CheckContext(model.forward, strategy)});
@@ -207,11 +192,7 @@ std::vector<ParameterSharding> ParameterShardingOf(const Strategy& strategy,
 }
 
 void PlanPipeline(const Strategy& strategy, ParallelPlan& plan) {
-  const PipelineShape shape{
-      .ranks = static_cast<int>(strategy.pp),
-      .chunks = static_cast<int>(strategy.vpp),
-      .defers_weight_gradients = strategy.schedule == Strategy::Pipeline::kZeroBubble,
-      .round = strategy.vpp > 1 ? RoundOfInterleaving(strategy.pp, plan.micro_batches()) : 1};
+  const PipelineShape shape = PipelineShapeOf(strategy, plan.micro_batches());
   plan.rank_of_stage.clear();
   for (int stage = 0; stage < shape.ranks * shape.chunks; ++stage)
     plan.rank_of_stage.push_back(stage % shape.ranks);
@@ -222,6 +203,29 @@ void PlanPipeline(const Strategy& strategy, ParallelPlan& plan) {
 }
 
 }  // namespace
+
+int64_t CountMicroBatches(const Strategy& strategy, int64_t batch_size) {
+  Require(batch_size % strategy.dp == 0, "batch size {} is not divisible by dp {}", batch_size,
+          strategy.dp);
+  const int64_t share = batch_size / strategy.dp;
+  const int64_t at_once = strategy.micro_batch > 0 ? strategy.micro_batch : share;
+  Require(share % at_once == 0, "a replica's batch of {} is not divisible by micro_batch {}", share,
+          at_once);
+  const int64_t side = strategy.tp_mode == TensorMode::k1d ? 1 : strategy.side();
+  const int64_t shards =
+      strategy.tp_depth * side * (strategy.tp_mode == TensorMode::k3d ? side : 1);
+  Require(at_once % shards == 0,
+          "the grid of tp {} shards a batch {} ways, and a replica takes {} sample(s) at a time",
+          strategy.tp, shards, at_once);
+  return share / at_once;
+}
+
+PipelineShape PipelineShapeOf(const Strategy& strategy, int64_t micro_batches) {
+  return {.ranks = static_cast<int>(strategy.pp),
+          .chunks = static_cast<int>(strategy.vpp),
+          .defers_weight_gradients = strategy.schedule == Strategy::Pipeline::kZeroBubble,
+          .round = strategy.vpp > 1 ? RoundOfInterleaving(strategy.pp, micro_batches) : 1};
+}
 
 ParallelPlan CompileStrategy(const Strategy& strategy, const Model& model) {
   CheckKeys(strategy);

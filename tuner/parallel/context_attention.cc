@@ -228,9 +228,6 @@ class ContextAttention {
     const Placement heads = Placement::Shard(kHeads);
     const Placement queries = Placement::Shard(kScoreQueries);
     const Placement score_heads = Placement::Shard(kScoreHeads);
-    Shape statistics = op.Dims("LogSumExp");
-    statistics[kScoreHeads] /= axis_.size;
-    statistics[kScoreQueries] *= axis_.size;
     AttentionInputs inputs;
     for (const Slot& slot : op.def().inputs) {
       if (!op.Has(slot.name)) continue;
@@ -240,7 +237,7 @@ class ContextAttention {
         value = Reshard(value, shape[kScoreQueries] > 1 ? queries : Placement(),
                         shape[kScoreHeads] > 1 ? score_heads : Placement());
       } else if (slot.name == "LogSumExp") {
-        value = Reshaped(builder_, value, statistics);
+        value = by_heads_.at(value);
       } else if (shape.size() == 4) {
         value = ShardedByHeads(value);
       }
@@ -251,8 +248,9 @@ class ContextAttention {
     if (!op.Has("Out@GRAD")) {
       const ValueId out = Reshard(results[0], heads, positions);
       by_heads_[out] = results[0];
-      // Only the gradient reads LogSumExp, so it stays sharded by heads.
-      return {out, Reshaped(builder_, results[1], op.Dims("LogSumExp"))};
+      const ValueId statistics = Reshard(results[1], score_heads, queries);
+      by_heads_[statistics] = results[1];
+      return {out, statistics};
     }
     for (size_t i = 0; i < results.size(); ++i)
       results[i] =

@@ -130,6 +130,26 @@ class StageAssignment {
   std::map<ValueId, ValueId> of_weights_;
 };
 
+// Both lists are of first ops.
+Program CutAt(const Program& forward, const OpRegistry& registry, const std::vector<int>& block_ops,
+              const std::vector<int>& stage_ops, BlockBoundaries& boundaries) {
+  std::unordered_map<std::string_view, int> versions;
+  std::vector<int> version_of(forward.values.size());
+  for (const Op& op : forward.ops) {
+    for (const ValueId output : Flatten(op.outputs))
+      version_of[output] = versions[forward.name(output)]++;
+  }
+  for (size_t index = 0; const Values& alive : AliveBefore(forward, block_ops)) {
+    BlockBoundaries::Block& block = boundaries.blocks.emplace_back();
+    block.stage = static_cast<int>(std::ranges::upper_bound(stage_ops, block_ops[index++]) -
+                                   stage_ops.begin()) -
+                  1;
+    for (const ValueId value : alive)
+      block.inputs.emplace_back(forward.name(value), version_of[value]);
+  }
+  return StageAssignment(forward, registry, stage_ops).Run(boundaries);
+}
+
 }  // namespace
 
 Program DecomposeNorms(const Program& forward, const OpRegistry& registry) {
@@ -173,27 +193,16 @@ Program RepeatKeyHeads(const Program& forward, const OpRegistry& registry, int64
 Program AssignStages(const Program& forward, const OpRegistry& registry, int64_t stage_count,
                      BlockBoundaries& boundaries) {
   const Blocks blocks = Blocks::Of(forward, stage_count);
-  Require(blocks.size() >= stage_count,
-          "{} pipeline stages are more than the {} block(s) that the model can be cut into",
-          stage_count, blocks.size());
-  std::vector<int> stage_ops;
-  for (const int block : blocks.Stages(stage_count)) stage_ops.push_back(blocks.starts[block]);
+  return CutAt(forward, registry, blocks.starts, FirstOpsOfStages(blocks, stage_count), boundaries);
+}
 
-  std::unordered_map<std::string_view, int> versions;
-  std::vector<int> version_of(forward.values.size());
-  for (const Op& op : forward.ops) {
-    for (const ValueId output : Flatten(op.outputs))
-      version_of[output] = versions[forward.name(output)]++;
+Program KeepStages(Program forward, const OpRegistry& registry, BlockBoundaries& boundaries) {
+  std::vector<int> starts;
+  for (int index = 0; Op & op : forward.ops) {
+    if (std::exchange(op.stage, kAnyStage) == std::ssize(starts)) starts.push_back(index);
+    ++index;
   }
-  for (size_t index = 0; const Values& alive : AliveBefore(forward, blocks.starts)) {
-    BlockBoundaries::Block& block = boundaries.blocks.emplace_back();
-    block.stage = static_cast<int>(std::ranges::upper_bound(stage_ops, blocks.starts[index++]) -
-                                   stage_ops.begin()) -
-                  1;
-    for (const ValueId value : alive)
-      block.inputs.emplace_back(forward.name(value), version_of[value]);
-  }
-  return StageAssignment(forward, registry, stage_ops).Run(boundaries);
+  return CutAt(forward, registry, starts, starts, boundaries);
 }
 
 Program Autocast(const Program& forward, const OpRegistry& registry, DType precision) {

@@ -23,6 +23,9 @@ bool HasTooFewKeyHeads(const OpView& op, int64_t shards);
 Program AssignStages(const Program& forward, const OpRegistry& registry, int64_t stage_count,
                      BlockBoundaries& boundaries);
 
+// The same for a program whose ops say which stage they are in.
+Program KeepStages(Program forward, const OpRegistry& registry, BlockBoundaries& boundaries);
+
 // Runs matmuls, convolutions and attention in half precision, as torch.autocast does. An op of
 // Precision::kFollow takes the precision of its activations, and the rest run in fp32.
 Program Autocast(const Program& forward, const OpRegistry& registry, DType precision);

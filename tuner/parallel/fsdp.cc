@@ -14,11 +14,6 @@
 namespace shakedown {
 namespace {
 
-// A collective is efficient from a few megabytes on. Small models get smaller buckets, so that the
-// buckets in flight stay a small share of the memory.
-constexpr int64_t kMostBucketBytes = 25 << 20;
-constexpr int64_t kLeastBuckets = 16;
-
 // A parameter as one stage computes with it.
 struct Use {
   ValueId parameter;

@@ -9,6 +9,11 @@
 
 namespace shakedown {
 
+// A collective is efficient from a few megabytes on. Small models get smaller buckets, so that the
+// buckets in flight stay a small share of the memory.
+constexpr int64_t kMostBucketBytes = 25 << 20;
+constexpr int64_t kLeastBuckets = 16;
+
 // Replaces use_parameter and its gradient. Gradients are reduced in buckets while the backward pass
 // runs, as in DDP. Sharded or offloaded parameters are unsharded in chunks before their first use,
 // and the optimizer updates flat shards. The specs in `shardings` are extended with those shards.

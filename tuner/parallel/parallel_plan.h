@@ -156,6 +156,8 @@ struct ParallelPlan {
   // The pipeline rank that holds each stage. The model is split into this many stages, balanced by
   // cost.
   std::vector<int> rank_of_stage = {0};
+  // The forward program's ops have their stages already, and each stage is one block.
+  bool has_given_stages = false;
   // Gives each pipeline rank's actions. The planner also asks for fewer micro-batches than a step
   // has, in whole rounds. It may be empty for one stage and one micro-batch.
   std::function<std::vector<Schedule>(int64_t micro_batches)> schedules;
@@ -172,6 +174,8 @@ struct ParallelPlan {
   DType reduce_dtype = DType::kFloat32;
   // Writes layer norms out in plain ops, so that they can be sharded by features.
   bool decomposes_norms = false;
+  // Whether the program is verified after each pass. One that will never run need not be.
+  bool verifies = true;
 
   int pipeline_ranks() const;
   int ranks() const { return pipeline_ranks() * mesh.size(); }

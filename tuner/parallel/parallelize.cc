@@ -79,7 +79,9 @@ void AddGlobalPasses(PassManager& passes, const Model& model, const Recipe& reci
     });
   }
   passes.Add("assign_stages", [&](const Program& program) {
-    return AssignStages(program, registry, std::ssize(plan.rank_of_stage), boundaries);
+    return plan.has_given_stages
+               ? KeepStages(program, registry, boundaries)
+               : AssignStages(program, registry, std::ssize(plan.rank_of_stage), boundaries);
   });
   if (plan.precision != DType::kFloat32)
     passes.Add("autocast",
@@ -141,23 +143,15 @@ void RequireSoundPipeline(const ParallelPlan& plan) {
           "a plan with several stages or micro-batches needs a schedule");
 }
 
-// A step that is partitioned along every axis, and still has all its stages and activations.
-struct PartitionedStep {
-  Program startup;
-  Program main;
-  ShardingSpecs shardings;
-  BlockBoundaries boundaries;
-};
-
 // Fills in the ranks' programs, their groups and the sharding specs.
 void Lower(PartitionedStep step, const std::vector<bool>& dropped, const OpRegistry& registry,
            const PassObserver& observer, ParallelProgram& result) {
   const ParallelPlan& plan = result.plan;
   result.shardings = std::move(step.shardings);
-  PassManager passes(observer);
-  AddLoweringPasses(passes, plan, registry, dropped, result.shardings);
-  PipelinePrograms pipeline = SplitPipeline(passes.Run(std::move(step.main)), registry,
-                                            plan.rank_of_stage, plan.first_pipeline_group());
+  const PassManager passes(observer, plan.verifies);
+  PipelinePrograms pipeline = SplitPipeline(
+      LowerStep(std::move(step.main), dropped, plan, registry, result.shardings, observer),
+      registry, plan.rank_of_stage, plan.first_pipeline_group());
   result.pipeline_groups = std::move(pipeline.groups);
   std::erase_if(result.shardings, [](const auto& entry) {
     return entry.second.shards.empty() && entry.second.partial_groups.empty();
@@ -199,6 +193,33 @@ GroupMap ParallelProgram::GroupsOf(int rank) const {
   return groups;
 }
 
+PartitionedStep PartitionStep(const Model& model, const Recipe& recipe, const ParallelPlan& plan,
+                              const OpRegistry& registry, const PassObserver& observer) {
+  PartitionedStep step{model.startup};
+  PassManager global_passes(observer, plan.verifies);
+  global_passes.Check("input", model.forward);
+  AddGlobalPasses(global_passes, model, recipe, plan, registry, step.startup, step.boundaries);
+  step.global = global_passes.Run(model.forward);
+  for (const Value& value : step.global.values) step.shardings[value.name] = {value.type.shape};
+
+  PassManager partitioning(observer, plan.verifies);
+  for (const AxisSharding& axis : plan.partitioning) {
+    partitioning.Add("partition_" + axis.name, [&](const Program& program) {
+      return Partition(program, registry, axis, step.shardings);
+    });
+  }
+  step.main = partitioning.Run(step.global);
+  return step;
+}
+
+Program LowerStep(Program main, const std::vector<bool>& dropped, const ParallelPlan& plan,
+                  const OpRegistry& registry, ShardingSpecs& shardings,
+                  const PassObserver& observer) {
+  PassManager passes(observer, plan.verifies);
+  AddLoweringPasses(passes, plan, registry, dropped, shardings);
+  return passes.Run(std::move(main));
+}
+
 ParallelProgram Parallelize(const Model& model, const Recipe& recipe, ParallelPlan plan_to_apply,
                             const OpRegistry& registry, const PassObserver& observer,
                             const MemoryLimit& limit) {
@@ -206,22 +227,8 @@ ParallelProgram Parallelize(const Model& model, const Recipe& recipe, ParallelPl
   const ParallelPlan& plan = result.plan;
   RequireSoundPipeline(plan);
 
-  PartitionedStep step{model.startup};
-  PassManager global_passes(observer);
-  global_passes.Check("input", model.forward);
-  AddGlobalPasses(global_passes, model, recipe, plan, registry, step.startup, step.boundaries);
-  result.global_step = global_passes.Run(model.forward);
-  for (const Value& value : result.global_step.values)
-    step.shardings[value.name] = {value.type.shape};
-
-  PassManager partitioning(observer);
-  for (const AxisSharding& axis : plan.partitioning) {
-    partitioning.Add("partition_" + axis.name, [&](const Program& program) {
-      return Partition(program, registry, axis, step.shardings);
-    });
-  }
-  step.main = partitioning.Run(result.global_step);
-
+  PartitionedStep step = PartitionStep(model, recipe, plan, registry, observer);
+  result.global_step = std::exchange(step.global, {});
   const RecomputeChoices choices(step.main, step.boundaries, plan);
   RecomputeChoices::Choice choice = choices.For(plan.recomputation);
   if (plan.recomputation.kind == Recomputation::Kind::kAuto) {
@@ -230,14 +237,17 @@ ParallelProgram Parallelize(const Model& model, const Recipe& recipe, ParallelPl
     for (int rank = 0; rank < plan.pipeline_ranks(); ++rank)
       savings[rank] = choices.SavingsOf(rank);
     std::vector<int> lowered;
-    const std::vector<int> found =
-        LowestRungsThatFit(savings, [&](const std::vector<int>& rungs, int rank) {
-          if (std::exchange(lowered, rungs) != rungs)
-            Lower(step, choices.Dropped(choices.OnRungs(rungs)), registry, {}, result);
-          return limit.bytes_of(result, rank) - limit.bytes;
+    const std::vector<int> found = LowestRungsThatFit(
+        savings, [&](const std::vector<int>& rungs, const std::vector<int>& ranks) {
+          Lower(step, choices.Dropped(choices.OnRungs(lowered = rungs)), registry, {}, result);
+          Ints excess = limit.bytes_of(result, ranks);
+          for (int64_t& bytes : excess) bytes -= limit.bytes;
+          result.excess_bytes = std::ranges::max(excess);
+          return excess;
         });
     choice = choices.OnRungs(found);
     result.recomputed = Describe(choice);
+    if (lowered != found) result.excess_bytes = 0;
     if (lowered == found && !observer) return result;
   }
   const std::vector<bool> dropped = choices.Dropped(choice);

@@ -7,6 +7,7 @@
 #include "graph/passes/pass_manager.h"
 #include "tuner/format/sharding_spec.h"
 #include "tuner/models/model.h"
+#include "tuner/parallel/blocks.h"
 #include "tuner/parallel/parallel_plan.h"
 
 namespace shakedown {
@@ -32,16 +33,35 @@ struct ParallelProgram {
   Program global_step;
   // What `recompute=auto` chose, in words. Empty if that is nothing.
   std::string recomputed;
+  // By how much a rank is over the memory limit all the same.
+  int64_t excess_bytes = 0;
 
   // The process groups of a global rank.
   GroupMap GroupsOf(int rank) const;
 };
 
+// A step that is partitioned along every axis, and still has all its stages and activations.
+struct PartitionedStep {
+  Program startup;
+  Program global;
+  Program main;
+  ShardingSpecs shardings;
+  BlockBoundaries boundaries;
+};
+
+// The first passes of Parallelize, and those that follow until the stages go to their ranks.
+// `dropped` marks the values to recompute.
+PartitionedStep PartitionStep(const Model& model, const Recipe& recipe, const ParallelPlan& plan,
+                              const OpRegistry& registry, const PassObserver& observer = {});
+Program LowerStep(Program main, const std::vector<bool>& dropped, const ParallelPlan& plan,
+                  const OpRegistry& registry, ShardingSpecs& shardings,
+                  const PassObserver& observer = {});
+
 // What automatic recomputation must fit into.
 struct MemoryLimit {
   int64_t bytes = 0;
-  // What a pipeline rank needs.
-  std::function<int64_t(const ParallelProgram&, int pipeline_rank)> bytes_of;
+  // What each of these pipeline ranks needs.
+  std::function<Ints(const ParallelProgram&, const std::vector<int>& pipeline_ranks)> bytes_of;
 };
 
 // Refuses a plan that cannot apply, with the numbers. `registry` must have the interim ops. Only

@@ -35,7 +35,8 @@ Schedule ComputationsOf(const PipelineShape& shape, int rank, int64_t micro_batc
   };
   const bool defers = shape.defers_weight_gradients;
   const int64_t later_ranks = shape.ranks - 1 - rank;
-  const int64_t ahead = (defers ? 1 : 2) * later_ranks + (shape.chunks - 1) * shape.round;
+  const int64_t ahead =
+      (defers || shape.chunks == 1 ? 1 : 2) * later_ranks + (shape.chunks - 1) * shape.round;
   Schedule schedule;
   for (int64_t i = 0; i < count + ahead + rank; ++i) {
     const auto add = [&](Step kind, int64_t index) {
@@ -48,6 +49,18 @@ Schedule ComputationsOf(const PipelineShape& shape, int rank, int64_t micro_batc
   return schedule;
 }
 
+struct TimeSpan {
+  double start = 0;
+  double end = 0;
+};
+
+StageSeconds UsualSeconds() {
+  StageSeconds seconds;
+  seconds[Step::kForward] = seconds[Step::kBackwardInput] = seconds[Step::kBackwardWeight] = 1;
+  seconds[Step::kBackward] = 2;
+  return seconds;
+}
+
 // Gives every transfer one time, and puts it there in the schedules of both its ranks. All ranks
 // then agree on the order of the transfers, so none can wait for another in a cycle.
 class TransferPlacement {
@@ -56,13 +69,7 @@ class TransferPlacement {
       : ranks_(shape.ranks),
         stages_(shape.ranks * shape.chunks),
         computations_(std::move(computations)),
-        times_(PlaySchedules(computations_,
-                             [](const Action& action) {
-                               if (action.kind == Step::kReceiveForward ||
-                                   action.kind == Step::kReceiveBackward)
-                                 return 0;
-                               return action.kind == Step::kBackward ? 2 : 1;
-                             })),
+        times_(SchedulePlayer(computations_).Timeline(std::vector(stages_, UsualSeconds()))),
         entries_(ranks_) {}
 
   std::vector<Schedule> Run() && {
@@ -72,8 +79,8 @@ class TransferPlacement {
     };
     std::vector<TimeSpan> spans(2 * micro_batches * stages_);
     for (int rank = 0; rank < ranks_; ++rank) {
-      for (size_t i = 0; const Action& action : computations_[rank]) {
-        const TimeSpan span = times_[rank][i++];
+      for (const TimedAction& action : times_[rank]) {
+        const TimeSpan span{action.start, action.end};
         entries_[rank].push_back({{span.start, INT32_MAX, 0, 0, 0}, action});
         if (action.kind != Step::kBackwardWeight) spans[index_of(action, action.stage)] = span;
       }
@@ -105,7 +112,7 @@ class TransferPlacement {
 
   // The first time from `time` on at which the rank is between two computations.
   double NextPause(int rank, double time) const {
-    const auto running = std::ranges::upper_bound(times_[rank], time, {}, &TimeSpan::end);
+    const auto running = std::ranges::upper_bound(times_[rank], time, {}, &TimedAction::end);
     return running != times_[rank].end() && running->start < time ? running->end : time;
   }
 
@@ -134,7 +141,7 @@ class TransferPlacement {
   int ranks_;
   int stages_;
   std::vector<Schedule> computations_;
-  std::vector<std::vector<TimeSpan>> times_;
+  std::vector<std::vector<TimedAction>> times_;
   std::vector<std::vector<Entry>> entries_;
   std::map<std::tuple<double, int, int>, int> sent_;
 };
@@ -151,53 +158,88 @@ int64_t RoundOfInterleaving(int64_t ranks, int64_t micro_batches) {
   return round;
 }
 
-std::vector<Schedule> PipelineSchedules(const PipelineShape& shape, int64_t micro_batches) {
-  const bool is_1f1b = shape.chunks == 1 && !shape.defers_weight_gradients;
+std::vector<Schedule> PipelineComputations(const PipelineShape& shape, int64_t micro_batches) {
   std::vector<Schedule> schedules(shape.ranks);
-  for (int rank = 0; rank < shape.ranks; ++rank) {
-    schedules[rank] = is_1f1b ? OneForwardOneBackward(rank, shape.ranks, micro_batches)
-                              : ComputationsOf(shape, rank, micro_batches);
-  }
-  return is_1f1b ? schedules : TransferPlacement(shape, std::move(schedules)).Run();
+  for (int rank = 0; rank < shape.ranks; ++rank)
+    schedules[rank] = ComputationsOf(shape, rank, micro_batches);
+  return schedules;
 }
 
-std::vector<std::vector<TimeSpan>> PlaySchedules(
-    const std::vector<Schedule>& schedules, const std::function<double(const Action&)>& seconds) {
-  constexpr double kNotYet = -1;
+std::vector<Schedule> PipelineSchedules(const PipelineShape& shape, int64_t micro_batches) {
+  if (shape.chunks > 1 || shape.defers_weight_gradients)
+    return TransferPlacement(shape, PipelineComputations(shape, micro_batches)).Run();
+  std::vector<Schedule> schedules(shape.ranks);
+  for (int rank = 0; rank < shape.ranks; ++rank)
+    schedules[rank] = OneForwardOneBackward(rank, shape.ranks, micro_batches);
+  return schedules;
+}
+
+SchedulePlayer::SchedulePlayer(const std::vector<Schedule>& schedules) : ranks_(schedules.size()) {
+  constexpr int kNone = -1;
   const int stages = CountStages(schedules);
-  // When each forward pass and each input gradient has ended.
-  std::vector<double> ends(2 * MicroBatchesIn(schedules.front()) * stages, kNotYet);
-  std::vector<std::vector<TimeSpan>> times(schedules.size());
+  // Where each forward pass and each input gradient is among the computations.
+  std::vector<int> places(2 * MicroBatchesIn(schedules.front()) * stages, kNone);
+  std::vector<size_t> next(ranks_);
   const auto try_next = [&](size_t rank) {
-    if (times[rank].size() == schedules[rank].size()) return false;
-    const Action& action = schedules[rank][times[rank].size()];
+    if (next[rank] == schedules[rank].size()) return false;
+    const Action& action = schedules[rank][next[rank]];
     const bool forward = action.kind == Step::kForward;
-    const bool passes_on = forward || GivesInputGradient(action.kind);
-    const auto end_of = [&](int stage) -> double& {
-      return ends[(action.micro_batch * stages + stage) * 2 + (forward ? 0 : 1)];
+    const auto place_of = [&](int stage) -> int& {
+      return places[(action.micro_batch * stages + stage) * 2 + (forward ? 0 : 1)];
     };
-    double start = times[rank].empty() ? 0 : times[rank].back().end;
-    if (const int source = action.stage + (forward ? -1 : 1);
-        passes_on && source >= 0 && source < stages) {
-      if (end_of(source) == kNotYet) return false;
-      const Action receive{forward ? Step::kReceiveForward : Step::kReceiveBackward, action.stage,
-                           action.micro_batch};
-      start = std::max(start, end_of(source) + seconds(receive));
+    if (forward || GivesInputGradient(action.kind)) {
+      const int source = action.stage + (forward ? -1 : 1);
+      const bool receives = source >= 0 && source < stages;
+      if (receives && place_of(source) == kNone) return false;
+      place_of(action.stage) = static_cast<int>(computations_.size());
+      computations_.push_back(
+          {action, static_cast<int>(rank), receives ? place_of(source) : kNone});
+    } else if (action.kind == Step::kBackwardWeight) {
+      computations_.push_back({action, static_cast<int>(rank), kNone});
     }
-    const bool computes = passes_on || action.kind == Step::kBackwardWeight;
-    times[rank].push_back({start, start + (computes ? seconds(action) : 0)});
-    if (passes_on) end_of(action.stage) = times[rank].back().end;
+    ++next[rank];
     return true;
   };
   for (bool moved = true; std::exchange(moved, false);) {
-    for (size_t rank = 0; rank < schedules.size(); ++rank) {
+    for (size_t rank = 0; rank < ranks_; ++rank) {
       while (try_next(rank)) moved = true;
     }
   }
-  for (size_t rank = 0; rank < schedules.size(); ++rank)
-    Require(times[rank].size() == schedules[rank].size(),
-            "the schedule of pipeline rank {} deadlocks", rank);
-  return times;
+  for (size_t rank = 0; rank < ranks_; ++rank)
+    Require(next[rank] == schedules[rank].size(), "the schedule of pipeline rank {} deadlocks",
+            rank);
+}
+
+std::vector<double> SchedulePlayer::Play(const std::vector<StageSeconds>& seconds,
+                                         std::vector<double>& rank_ends) const {
+  rank_ends.assign(ranks_, 0);
+  std::vector<double> ends(computations_.size());
+  for (size_t i = 0; const auto& [action, rank, source] : computations_) {
+    const StageSeconds& own = seconds[action.stage];
+    const double arrival =
+        source < 0 ? 0
+                   : ends[source] + own[action.kind == Step::kForward ? Step::kReceiveForward
+                                                                      : Step::kReceiveBackward];
+    ends[i++] = rank_ends[rank] = std::max(rank_ends[rank], arrival) + own[action.kind];
+  }
+  return ends;
+}
+
+std::vector<double> SchedulePlayer::Ends(const std::vector<StageSeconds>& seconds) const {
+  std::vector<double> rank_ends;
+  Play(seconds, rank_ends);
+  return rank_ends;
+}
+
+std::vector<std::vector<TimedAction>> SchedulePlayer::Timeline(
+    const std::vector<StageSeconds>& seconds) const {
+  std::vector<double> rank_ends;
+  std::vector<std::vector<TimedAction>> timeline(ranks_);
+  for (size_t i = 0; const double end : Play(seconds, rank_ends)) {
+    const auto& [action, rank, source] = computations_[i++];
+    timeline[rank].push_back({action, end - seconds[action.stage][action.kind], end});
+  }
+  return timeline;
 }
 
 std::vector<int64_t> InFlightByStage(const std::vector<Schedule>& schedules) {

@@ -1,6 +1,7 @@
 #include "tuner/parallel/recompute_choices.h"
 
 #include <cmath>
+#include <numeric>
 #include <unordered_map>
 
 #include "base/strings.h"
@@ -41,6 +42,16 @@ Values ReadByBackward(const Program& step) {
 
 }  // namespace
 
+void RecomputeChoices::Work::Add(const OpView& op) {
+  if (op.Is(Trait::kCollective)) {
+    collectives += kCostOfCommunication * RoughCost(op);
+  } else {
+    (op.Is(Trait::kAttention)     ? attention
+     : op.Is(Trait::kContraction) ? matmuls
+                                  : others) += RoughCost(op);
+  }
+}
+
 RecomputeChoices::RecomputeChoices(const Program& step, const BlockBoundaries& boundaries,
                                    const ParallelPlan& plan)
     : step_(step),
@@ -51,10 +62,13 @@ RecomputeChoices::RecomputeChoices(const Program& step, const BlockBoundaries& b
       enters_block_(step.values.size()),
       gathered_(step.values.size()),
       cheap_(step.values.size()) {
-  if (plan.rank_of_stage.size() > 1) {
+  if (plan.pipeline_ranks() > 1) {
     const int64_t enough =
         RoundUp(4 * int64_t{plan.pipeline_ranks()}, 3 * plan.micro_batches_per_round);
-    in_flight_ = InFlightByStage(plan.schedules(std::min(plan.micro_batches(), enough)));
+    const std::vector<Schedule> schedules = plan.schedules(std::min(plan.micro_batches(), enough));
+    in_flight_ = InFlightByStage(schedules);
+    last_stage_defers_ =
+        std::ranges::count(schedules.back(), Action::Kind::kBackwardWeight, &Action::kind) > 0;
   }
   FindBlocks(boundaries);
   if (plan.recomputation.kind == Recomputation::Kind::kNone) return;
@@ -137,6 +151,7 @@ void RecomputeChoices::Measure(Level level) {
     const Op& op = step_.ops[index];
     if (op.role != Role::kForward) continue;
     BlockFacts& block = blocks_[block_of_[index]];
+    if (level == kNothing && activations_[op.outputs[0][0]]) block.forward.Add({step_, op});
     bool runs_again = false;
     for (const ValueId output : Flatten(op.outputs)) {
       if (!needed[output] || !activations_[output] || enters_block_[output] ||
@@ -152,8 +167,7 @@ void RecomputeChoices::Measure(Level level) {
     }
     if (!runs_again) continue;
     for (const ValueId input : DataInputs(op)) needed[input] = true;
-    block.costs[level] +=
-        RoughCost({step_, op}) * (op.Is(Trait::kCollective) ? kCostOfCommunication : 1);
+    block.recomputed[level].Add({step_, op});
   }
 }
 
@@ -167,7 +181,9 @@ void RecomputeChoices::BuildLadders() {
       const double bytes = (block.saved_bytes[before] - block.saved_bytes[level]) *
                            static_cast<double>(in_flight_[block.stage]);
       if (bytes <= 0) continue;
-      cost_per_byte = std::max(cost_per_byte, (block.costs[level] - block.costs[before]) / bytes);
+      cost_per_byte =
+          std::max(cost_per_byte,
+                   (block.recomputed[level].total() - block.recomputed[before].total()) / bytes);
       ladders_[plan_.rank_of_stage[block.stage]].push_back({index, level, cost_per_byte, bytes});
       before = level;
     }
@@ -238,6 +254,12 @@ RecomputeChoices::Choice RecomputeChoices::For(const Recomputation& recomputatio
        recomputation.kind == Recomputation::Kind::kSegments && stage < std::ssize(in_flight_);
        ++stage)
     CutIntoSegments(stage, recomputation.segments, choice);
+  // Its deferred weight gradients would hold the cheap values for longer than it does without
+  // recomputation.
+  for (size_t block = 0; last_stage_defers_ && block < blocks_.size(); ++block) {
+    if (choice.levels[block] == kCheapOps && blocks_[block].stage == blocks_.back().stage)
+      choice.levels[block] = kNothing;
+  }
   return choice;
 }
 
@@ -285,7 +307,7 @@ std::vector<bool> RecomputeChoices::Dropped(const Choice& choice) const {
 
 std::vector<int> LowestRungsThatFit(
     const std::vector<std::vector<double>>& savings,
-    const std::function<int64_t(const std::vector<int>&, int)>& excess) {
+    const std::function<Ints(const std::vector<int>&, const std::vector<int>&)>& excess) {
   // The highest rung that is known not to fit, and the lowest that is known to.
   struct Bounds {
     int too_low = -1;
@@ -294,15 +316,17 @@ std::vector<int> LowestRungsThatFit(
   };
   std::vector<Bounds> bounds(savings.size());
   std::vector<int> rungs(savings.size());
-  for (bool open = true; std::exchange(open, false);) {
+  std::vector<int> open(savings.size());
+  std::iota(open.begin(), open.end(), 0);
+  while (!open.empty()) {
     std::vector<int> next = rungs;
-    for (int rank = 0; rank < std::ssize(savings); ++rank) {
+    const Ints excesses = excess(rungs, open);
+    for (size_t i = 0; const int rank : std::exchange(open, {})) {
       Bounds& known = bounds[rank];
       const int rung = rungs[rank];
-      if (known.fits == rung) continue;
       const std::vector<double>& saved = savings[rank];
       const int top = static_cast<int>(saved.size()) - 1;
-      const int64_t over = excess(rungs, rank);
+      const int64_t over = excesses[i++];
       if (over > 0 && rung == top) return rungs;
       (over > 0 ? known.too_low : known.fits) = rung;
       const auto expected = static_cast<int>(
@@ -310,7 +334,7 @@ std::vector<int> LowestRungsThatFit(
       // Where the savings fall short again and again, the steps double.
       const int step = over > 0 && known.fits > top ? 1 << std::min(known.misses++, 20) : 1;
       next[rank] = std::min({std::max(expected, known.too_low + step), known.fits, top});
-      open = open || next[rank] != known.fits;
+      if (next[rank] != known.fits) open.push_back(rank);
     }
     rungs = next;
   }

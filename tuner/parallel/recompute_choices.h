@@ -21,9 +21,35 @@ class RecomputeChoices {
     std::vector<bool> keeps_input;
   };
 
+  // The rough cost of some of a block's forward ops.
+  struct Work {
+    double matmuls = 0;
+    double attention = 0;
+    double collectives = 0;
+    double others = 0;
+
+    void Add(const OpView& op);
+    double total() const { return matmuls + attention + collectives + others; }
+  };
+
+  struct BlockFacts {
+    int stage = 0;
+    Values inputs;
+    // Of the inputs that enter no earlier block, and of the gradients that wait for the update.
+    double input_bytes = 0;
+    double gradient_bytes = 0;
+    Work forward;
+    // By level: what it keeps beside its inputs, and what it computes again.
+    std::array<double, kLevels> saved_bytes{};
+    std::array<Work, kLevels> recomputed{};
+  };
+
   // The program and the plan must outlive it.
   RecomputeChoices(const Program& step, const BlockBoundaries& boundaries,
                    const ParallelPlan& plan);
+
+  // Complete only if the plan recomputes.
+  const std::vector<BlockFacts>& blocks() const { return blocks_; }
 
   // For any kind but kAuto.
   Choice For(const Recomputation& recomputation) const;
@@ -39,16 +65,6 @@ class RecomputeChoices {
   std::vector<bool> Dropped(const Choice& choice) const;
 
  private:
-  struct BlockFacts {
-    int stage = 0;
-    Values inputs;
-    // Of the inputs that enter no earlier block, and of the gradients that wait for the update.
-    double input_bytes = 0;
-    double gradient_bytes = 0;
-    // By level: what it keeps beside its inputs, and the cost of what it computes again.
-    std::array<double, kLevels> saved_bytes{};
-    std::array<double, kLevels> costs{};
-  };
   struct Rung {
     int block;
     Level level;
@@ -68,6 +84,7 @@ class RecomputeChoices {
   const ParallelPlan& plan_;
   // By stage.
   std::vector<int64_t> in_flight_;
+  bool last_stage_defers_ = false;
   std::vector<BlockFacts> blocks_;
   // By forward op.
   std::vector<int> block_of_;
@@ -81,12 +98,13 @@ class RecomputeChoices {
   std::vector<std::vector<Rung>> ladders_;
 };
 
-// Searches the ranks' ladders together. `excess` gives the bytes by which a rank is over its limit
-// when all are on those rungs, and the savings say which rung to try next. If one rank fits on no
-// rung, it gets its last and the search ends.
+// Searches the ranks' ladders together. `excess` gives the bytes by which some ranks are over their
+// limit when all are on those rungs, and the savings say which rung to try next. If one rank fits
+// on no rung, it gets its last and the search ends.
 std::vector<int> LowestRungsThatFit(
     const std::vector<std::vector<double>>& savings,
-    const std::function<int64_t(const std::vector<int>& rungs, int rank)>& excess);
+    const std::function<Ints(const std::vector<int>& rungs, const std::vector<int>& ranks)>&
+        excess);
 
 // Such as "recomputes cheap ops in 20 and everything in 4 of 66 blocks"; empty for nothing.
 std::string Describe(const RecomputeChoices::Choice& choice);

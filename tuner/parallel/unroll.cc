@@ -6,7 +6,6 @@
 #include "graph/builder.h"
 #include "ops/collective/collective.h"
 #include "ops/random/stream.h"
-#include "runtime/program_limit.h"
 #include "tuner/parallel/schedule_sections.h"
 
 namespace shakedown {
@@ -189,10 +188,12 @@ class Unrolling {
 
 void RequireWithinStepLimit(const Program& program, int64_t micro_batches) {
   if (micro_batches <= kMaxUnrolledOps / std::max<int64_t>(std::ssize(program.ops), 1)) return;
-  throw ProgramLimitError(fmt::format(
-      "{} micro-batches of {} ops are past the limit of {} ops in a step; raise micro_batch or "
-      "lower the batch size",
-      micro_batches, program.ops.size(), kMaxUnrolledOps));
+  throw Error(
+      ErrorType::kResourceExhausted,
+      fmt::format(
+          "{} micro-batches of {} ops are past the limit of {} ops in a step; raise micro_batch or "
+          "lower the batch size",
+          micro_batches, program.ops.size(), kMaxUnrolledOps));
 }
 
 Program Unroll(const Program& program, const OpRegistry& registry, const Schedule& schedule) {

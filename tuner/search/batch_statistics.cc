@@ -36,8 +36,8 @@ int64_t SamplesSharingStatistics(const Model& model, const Strategy& strategy) {
 }
 
 void PrescreenComparable(const Planner& planner, const Model& model, bool asked_for,
-                         std::vector<Candidate>& candidates) {
-  if (asked_for || !TakesBatchStatistics(model.forward)) return planner.Prescreen(candidates);
+                         const Screening& how, std::vector<Candidate>& candidates) {
+  if (asked_for || !TakesBatchStatistics(model.forward)) return planner.Prescreen(candidates, how);
   // By their samples, the most first. All that have at least plain data parallelism's are alike.
   std::map<int64_t, std::vector<Candidate>, std::greater<>> groups;
   for (Candidate& candidate : std::exchange(candidates, {})) {
@@ -47,12 +47,12 @@ void PrescreenComparable(const Planner& planner, const Model& model, bool asked_
   }
   int64_t fitting = 0;
   for (auto& [samples, group] : groups) {
-    if (fitting == 0) planner.Prescreen(group);
+    if (fitting == 0) planner.Prescreen(group, how);
     for (Candidate& candidate : group) {
       if (candidate.status == Status::kOk && fitting == 0) fitting = samples;
       if (candidate.status == Status::kOk && samples < fitting) {
-        candidate.Reject(
-            Status::kPruned,
+        candidate.Prune(
+            Candidate::PrunedBy::kNotTried,
             fmt::format("its batch norm takes statistics over {} sample(s), not {}, which trains "
                         "another model; name micro_batch in --space to let it compete",
                         samples, fitting));

@@ -14,7 +14,7 @@ int64_t SamplesSharingStatistics(const Model& model, const Strategy& strategy);
 // Planner::Prescreen, but candidates that take statistics over fewer samples than plain data
 // parallelism are pruned, unless they are `asked_for` or nothing else fits.
 void PrescreenComparable(const Planner& planner, const Model& model, bool asked_for,
-                         std::vector<Candidate>& candidates);
+                         const Screening& how, std::vector<Candidate>& candidates);
 
 // A sentence for the search's conclusion if the strategy is such a candidate, and else nothing.
 std::string StatisticsCaveat(const Model& model, const Strategy& strategy);

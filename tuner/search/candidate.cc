@@ -35,11 +35,71 @@ std::string_view Name(Candidate::Status status) {
   return kNames.at(static_cast<size_t>(status));
 }
 
+Strategy MeshShapeOf(const Strategy& strategy) {
+  return {.dp = strategy.dp,
+          .tp = strategy.tp,
+          .tp_mode = strategy.tp_mode,
+          .tp_depth = strategy.tp_depth,
+          .cp = strategy.cp,
+          .pp = strategy.pp};
+}
+
+int Complexity(const Strategy& s) {
+  constexpr int64_t kUsualNode = 8;
+  constexpr int64_t kLongPipeline = 16;
+  return 8 * static_cast<int>(s.tp_mode != Strategy::TensorMode::k1d) +
+         4 * static_cast<int>(s.tp > 1) + 4 * static_cast<int>(s.pp > 1) +
+         4 * static_cast<int>(s.cp > 1) + 4 * static_cast<int>(s.ep > 1) + static_cast<int>(s.sp) +
+         static_cast<int>(s.vpp > 1) + static_cast<int>(s.schedule != Strategy::Pipeline::k1f1b) +
+         static_cast<int>(s.zero) + static_cast<int>(s.zero_group() < s.dp) +
+         static_cast<int>(s.micro_batch > 0) + static_cast<int>(s.recomputes()) +
+         static_cast<int>(s.recompute.kind == Recomputation::Kind::kAuto) +
+         4 * static_cast<int>(s.tp > kUsualNode) + 4 * static_cast<int>(s.pp > kLongPipeline) +
+         static_cast<int>(s.offload) + static_cast<int>(s.reduce_dtype != DType::kFloat32);
+}
+
+std::vector<std::pair<std::string, int64_t>> Candidate::MemoryByKind() const {
+  const auto [copies, gradients, activations] = memory_profile.at_peak;
+  const int64_t of_weights = std::min(copies + gradients, memory->temporaries);
+  return {{"parameters", memory->parameters},
+          {"optimizer_state", memory->other_state},
+          {"weight_copies", std::min(copies, of_weights)},
+          {"gradients", of_weights - std::min(copies, of_weights)},
+          {"activations", memory->temporaries - of_weights},
+          {"workspace", memory->workspace}};
+}
+
+double Workload::TokensPerSecond(const Candidate& candidate) const {
+  return *candidate.predicted_samples_per_second * static_cast<double>(tokens_per_sample);
+}
+
+double Workload::Mfu(const Candidate& candidate) const {
+  return flops / candidate.prediction->step_seconds() / candidate.strategy.ranks() / peak_flops;
+}
+
+double Workload::Days(const Candidate& candidate) const {
+  return tokens / TokensPerSecond(candidate) / 86'400;
+}
+
+double Workload::GpuHours(const Candidate& candidate) const {
+  return 24 * Days(candidate) * candidate.strategy.ranks();
+}
+
 void Ranking::Sort() {
-  std::ranges::stable_sort(candidates, {}, [](const Candidate& candidate) {
-    return std::tuple(candidate.status, candidate.runs.empty() ? 0 : -candidate.Speed().mean,
-                      -candidate.predicted_samples_per_second.value_or(0));
-  });
+  const auto key = [&](size_t index) {
+    const Candidate& one = candidates[index];
+    const bool is_too_large =
+        one.status == Candidate::Status::kPruned && one.pruned_by == Candidate::PrunedBy::kMemory;
+    return std::tuple(one.status, one.runs.empty() ? 0 : -one.Speed().mean, is_too_large,
+                      -one.predicted_samples_per_second.value_or(0), index);
+  };
+  std::vector<decltype(key(0))> keys;
+  for (size_t index = 0; index < candidates.size(); ++index) keys.push_back(key(index));
+  std::ranges::sort(keys);
+  std::vector<Candidate> sorted;
+  sorted.reserve(keys.size());
+  for (const auto& one : keys) sorted.push_back(std::move(candidates[std::get<size_t>(one)]));
+  candidates = std::move(sorted);
 }
 
 const Candidate* Ranking::best() const {

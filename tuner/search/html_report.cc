@@ -12,6 +12,8 @@ namespace shakedown {
 namespace {
 
 constexpr std::string_view kReportTemplate =
+#include "tuner/search/report_head.inc"
+// The rest of the page.
 #include "tuner/search/report.inc"
     ;
 
@@ -165,15 +167,14 @@ TemplateData LoserRow(const Candidate& one) {
             {"predicted",
              one.predicted_samples_per_second ? FormatRate(*one.predicted_samples_per_second) : ""},
             {"memory", one.memory ? FormatBytes(one.memory->total) : ""},
-            {"cause", one.error_type ? fmt::format("{}: {}", Name(*one.error_type), one.reason)
-                                     : one.reason}});
+            {"cause", CauseOf(one)}});
 }
 
 }  // namespace
 
 std::string HtmlReport(const Ranking& ranking,
                        const std::vector<std::pair<std::string, std::string>>& facts) {
-  TemplateData page{{{"conclusion", Conclusion(ranking)}},
+  TemplateData page{{{"title", "tuning report"}, {"conclusion", Conclusion(ranking)}},
                     {{"facts", {}}, {"measured", {}}, {"losers", {}}}};
   for (const auto& [heading, text] : facts)
     page.lists["facts"].push_back({{{"heading", heading}, {"text", text}}});

@@ -11,13 +11,33 @@ namespace {
 
 using Status = Candidate::Status;
 
-Json JsonOf(const Candidate& candidate) {
+void AddPrediction(const Candidate& candidate, const Workload& workload, Json& json) {
+  json["predicted_samples_per_second"] = *candidate.predicted_samples_per_second;
+  if (workload.tokens_per_sample > 0)
+    json["predicted_tokens_per_second"] = workload.TokensPerSecond(candidate);
+  if (workload.peak_flops > 0) json["predicted_mfu"] = workload.Mfu(candidate);
+  if (!candidate.memory) {
+    json["estimated_peak_bytes"] = candidate.prediction->bytes;
+    return;
+  }
+  if (workload.tokens > 0)
+    json.update({{"predicted_days", workload.Days(candidate)},
+                 {"predicted_gpu_hours", workload.GpuHours(candidate)}});
+  for (size_t part = 0; part < Prediction::kParts; ++part)
+    json["predicted_phase_seconds"][Prediction::kNames[part]] = candidate.prediction->seconds[part];
+  for (const auto& [kind, bytes] : candidate.MemoryByKind()) json["memory"][kind] = bytes;
+  json["memory"]["host"] = candidate.memory->on_host;
+  json["peak_bytes"] = candidate.memory->total;
+}
+
+Json JsonOf(const Candidate& candidate, const Workload& workload) {
+  constexpr std::array kCauses = {"memory", "slower", "not_tried"};
   Json json = {{"strategy", ToString(candidate.strategy)}, {"status", Name(candidate.status)}};
+  if (candidate.status == Status::kPruned)
+    json["pruned_by"] = kCauses.at(static_cast<size_t>(candidate.pruned_by));
   if (!candidate.reason.empty()) json["reason"] = candidate.reason;
   if (candidate.error_type) json["ErrorType"] = Name(*candidate.error_type);
-  if (candidate.predicted_samples_per_second)
-    json["predicted_samples_per_second"] = *candidate.predicted_samples_per_second;
-  if (candidate.memory) json["peak_bytes"] = candidate.memory->total;
+  if (candidate.prediction) AddPrediction(candidate, workload, json);
   if (candidate.counts.launches > 0) {
     json["launches"] = candidate.counts.launches;
     json["memory_bound_bytes"] = candidate.counts.memory_bound_bytes;
@@ -47,8 +67,9 @@ std::string CsvCell(const Json& value) {
   return cell + "\"";
 }
 
-// Numbers go to the right of their columns. A row's last cell may run on.
-std::string Table(const std::vector<Strings>& rows) {
+}  // namespace
+
+std::string Table(const std::vector<Strings>& rows, size_t words) {
   std::vector<size_t> widths(rows[0].size());
   for (const Strings& row : rows) {
     for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
@@ -57,8 +78,8 @@ std::string Table(const std::vector<Strings>& rows) {
   for (const Strings& row : rows) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
-      line += i < 2 || i + 1 == row.size() ? fmt::format("{:<{}}  ", row[i], widths[i])
-                                           : fmt::format("{:>{}}  ", row[i], widths[i]);
+      line += i < words || i + 1 == row.size() ? fmt::format("{:<{}}  ", row[i], widths[i])
+                                               : fmt::format("{:>{}}  ", row[i], widths[i]);
     }
     std::ranges::replace(line, '\n', ' ');
     text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
@@ -71,19 +92,22 @@ std::string CauseOf(const Candidate& candidate) {
                               : candidate.reason;
 }
 
-}  // namespace
-
 std::string ToJson(const Ranking& ranking) {
-  Json json = {{"schema_version", 1},
-               {"best", ranking.best() == nullptr ? Json() : JsonOf(*ranking.best())},
-               {"tied", ranking.tied},
-               {"caveats", ranking.caveats},
-               {"notes", ranking.notes},
-               {"trials_run", ranking.trials_run},
-               {"candidates", Json::array()}};
+  Json json = {
+      {"schema_version", 1},
+      {"best", ranking.best() == nullptr ? Json() : JsonOf(*ranking.best(), ranking.workload)},
+      {"tied", ranking.tied},
+      {"caveats", ranking.caveats},
+      {"notes", ranking.notes},
+      {"trials_run", ranking.trials_run},
+      {"candidates", Json::array()}};
   if (ranking.parameter_count > 0) json["parameter_count"] = ranking.parameter_count;
   for (const Candidate& candidate : ranking.candidates)
-    json["candidates"].push_back(JsonOf(candidate));
+    json["candidates"].push_back(JsonOf(candidate, ranking.workload));
+  for (const ScalingRow& row : ranking.scaling)
+    json["scaling"].push_back({{"devices", row.devices},
+                               {"batch_size", row.workload.batch_size},
+                               {"best", row.best ? JsonOf(*row.best, row.workload) : Json()}});
   return JsonText(json);
 }
 
@@ -102,7 +126,7 @@ std::string ToCsv(const Ranking& ranking) {
                            "checked_against"};
   std::string text = Join(columns, ",") + "\n";
   for (const Candidate& candidate : ranking.candidates) {
-    Json json = JsonOf(candidate);
+    Json json = JsonOf(candidate, {});
     Strings cells;
     for (const std::string& column : columns) cells.push_back(CsvCell(json[column]));
     text += Join(cells, ",") + "\n";

@@ -7,6 +7,11 @@
 
 namespace shakedown {
 
+// The first columns have words and go to the left, as does a row's last cell, which may run on.
+std::string Table(const std::vector<Strings>& rows, size_t words = 2);
+// Its reason, after the class of its error.
+std::string CauseOf(const Candidate& candidate);
+
 std::string ToJson(const Ranking& ranking);
 // A row for each candidate. A cell that a spreadsheet would take for a formula starts with a quote.
 std::string ToCsv(const Ranking& ranking);

@@ -16,17 +16,6 @@ constexpr size_t kMostFailures = 3;
 // The step of the update, and those whose losses show what it did.
 constexpr int64_t kReferenceSteps = 4;
 
-// How much a strategy does that the serial run does not.
-int Complexity(const Strategy& s) {
-  return 8 * static_cast<int>(s.tp_mode != Strategy::TensorMode::k1d) +
-         4 * static_cast<int>(s.tp > 1) + 4 * static_cast<int>(s.pp > 1) +
-         4 * static_cast<int>(s.cp > 1) + 4 * static_cast<int>(s.ep > 1) + static_cast<int>(s.sp) +
-         static_cast<int>(s.vpp > 1) + static_cast<int>(s.schedule != Strategy::Pipeline::k1f1b) +
-         static_cast<int>(s.zero) + static_cast<int>(s.zero_group() < s.dp) +
-         static_cast<int>(s.micro_batch > 0) + static_cast<int>(s.recomputes()) +
-         static_cast<int>(s.offload) + static_cast<int>(s.reduce_dtype != DType::kFloat32);
-}
-
 // The first update then comes in that step, at a scale below any that has overflowed before it.
 RunSettings Delayed(RunSettings settings, int64_t skip_updates, double first_scale) {
   settings.skip_updates = skip_updates;
@@ -36,15 +25,6 @@ RunSettings Delayed(RunSettings settings, int64_t skip_updates, double first_sca
 }
 
 }  // namespace
-
-Strategy MeshShapeOf(const Strategy& strategy) {
-  return {.dp = strategy.dp,
-          .tp = strategy.tp,
-          .tp_mode = strategy.tp_mode,
-          .tp_depth = strategy.tp_depth,
-          .cp = strategy.cp,
-          .pp = strategy.pp};
-}
 
 ReferenceCheck::ReferenceCheck(const Model& model, const Planner& planner, TrialStore& store,
                                const RunSettings& settings, int64_t lone_rank_bytes,

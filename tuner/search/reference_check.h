@@ -9,9 +9,6 @@
 
 namespace shakedown {
 
-// The strategy without what only trades time for memory.
-Strategy MeshShapeOf(const Strategy& strategy);
-
 // Decides whether candidates train as the serial run does.
 //
 // A reference never shares the mechanism that it vouches for. It runs without fusion, overlap or a

@@ -183,8 +183,8 @@ void Search::Measure(Candidate& candidate, bool may_give_up) {
     outcome = store_.RunUntilUpdate(candidate.strategy, name + "-whole", settings);
   candidate.folder = outcome.folder;
   if (outcome.gave_up) {
-    candidate.Reject(Status::kPruned,
-                     "stopped early: its steps took over twice as long as the best one's");
+    candidate.Prune(Candidate::PrunedBy::kSlower,
+                    "stopped early: its steps took over twice as long as the best one's");
   } else if (outcome.result.error_type) {
     candidate.Reject(Status::kFailed, outcome.result.error_message);
     candidate.error_type = outcome.result.error_type;
@@ -206,10 +206,12 @@ Ranking Search::Snapshot() const {
   Ranking ranking{candidates_, store_.trials_run()};
   for (Candidate& candidate : ranking.candidates) {
     if (!IsOpen(candidate)) continue;
-    candidate.Reject(Status::kPruned,
-                     signal_ != 0 || !HasBudget()
-                         ? "not tried before the search ended"
-                         : "not tried: predicted to be slower than those that were");
+    if (signal_ != 0 || !HasBudget()) {
+      candidate.Prune(Candidate::PrunedBy::kNotTried, "not tried before the search ended");
+    } else {
+      candidate.Prune(Candidate::PrunedBy::kSlower,
+                      "not tried: predicted to be slower than those that were");
+    }
   }
   ranking.Sort();
   // The winner comes from the finals, whatever one lucky run of another says.

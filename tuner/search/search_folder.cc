@@ -6,7 +6,6 @@
 #include "base/json.h"
 #include "tuner/format/manifest.h"
 #include "tuner/search/framework_exports.h"
-#include "tuner/search/html_report.h"
 #include "tuner/search/ranking_text.h"
 
 namespace shakedown {
@@ -87,13 +86,15 @@ SearchFolder::SearchFolder(fs::path path, Facts settings, const Hardware& hardwa
   manifest.Write(kSettings, JsonText(json));
 }
 
-void SearchFolder::Save(const Ranking& ranking, const ModelOutline& model) const {
+void SearchFolder::Save(
+    const Ranking& ranking, const ModelOutline& model,
+    const std::function<std::string(const Ranking&, const Facts&)>& render_report) const {
   Facts facts = settings_;
   for (const std::string& note : ranking.notes) facts.emplace_back("Note", note);
   Manifest manifest(path_);
   manifest.Write("history.csv", ToCsv(ranking));
   manifest.Write("ranking.json", ToJson(ranking));
-  manifest.Write(report().filename(), HtmlReport(ranking, facts));
+  manifest.Write(report().filename(), render_report(ranking, facts));
 
   std::map<std::string, std::string> files;
   if (const Candidate* const best = ranking.best()) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "base/file_lock.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -22,7 +24,8 @@ class SearchFolder {
 
   void Log(const std::string& line) const { log_.Info(line); }
   // Rewrites the history, the report and the winner's files.
-  void Save(const Ranking& ranking, const ModelOutline& model) const;
+  void Save(const Ranking& ranking, const ModelOutline& model,
+            const std::function<std::string(const Ranking&, const Facts&)>& render_report) const;
   fs::path report() const { return path_ / "report.html"; }
 
  private:

@@ -10,6 +10,10 @@ namespace {
 
 using TensorMode = Strategy::TensorMode;
 
+constexpr std::array kKeysOfMesh = {"dp", "tp", "tp_mode", "tp_depth", "cp", "pp"};
+
+bool IsKeyOfMesh(const std::string& key) { return std::ranges::count(kKeysOfMesh, key) > 0; }
+
 Ints DivisorsOf(int64_t number) {
   Ints divisors;
   for (int64_t i = 1; i * i <= number; ++i) {
@@ -53,16 +57,30 @@ class Listing {
 
   std::vector<Strategy> Run() && {
     ListMeshes();
+    // A mesh that cannot apply, or has stages of less than a layer, is listed once.
+    std::vector<Strategy> hopeless;
+    std::erase_if(all_, [&](const Strategy& one) {
+      if (IsHopeless(one) && one.cp == 1) hopeless.push_back(one);
+      return IsHopeless(one) && (one.cp == 1 || !Names("cp"));
+    });
     VaryWithinMesh();
     VaryPipeline();
     VaryMemory();
     std::erase_if(all_, [](const Strategy& one) { return !KeysGoTogether(one); });
+    all_.insert(all_.end(), hopeless.begin(), hopeless.end());
     return std::move(all_);
   }
 
  private:
   // With fewer tokens on a rank, memory is no reason to shard the sequence.
   static constexpr int64_t kLeastContextTokens = 2048;
+  // With more tokens in a micro-batch, no kernel is any faster.
+  static constexpr int64_t kMostTokensAtOnce = 65'536;
+  // A longer ring takes more launches than its overlap can be worth.
+  static constexpr int64_t kLongestRing = 32;
+  // A longer pipeline is tried only with enough micro-batches to fill it, or with the most that
+  // there can be.
+  static constexpr int64_t kShortPipeline = 2;
 
   static bool KeysGoTogether(const Strategy& strategy) {
     try {
@@ -98,10 +116,19 @@ class Listing {
 
   // Data parallelism shares the same work with less traffic, as long as there are samples to share.
   bool IsWorthContext(const Strategy& s) const {
-    if (s.cp == 1 || Names("cp")) return true;
-    const bool lacks_samples = space_.batch_size % (s.dp * s.cp) != 0;
+    if (s.cp == 1 || Names("cp") || Names("cp_mode")) return true;
+    const bool lacks_samples =
+        space_.batch_size % s.dp == 0 && std::gcd(space_.batch_size / s.dp, s.cp) == 1;
     return !IsGrid(s) && space_.sequence > 0 && space_.sequence % s.cp == 0 &&
            (lacks_samples || space_.sequence / s.cp >= kLeastContextTokens);
+  }
+
+  bool IsHopeless(const Strategy& s) const {
+    const bool is_restricted = std::ranges::any_of(
+        space_.only, [](const auto& entry) { return !IsKeyOfMesh(entry.first); });
+    return !is_restricted &&
+           (space_.batch_size % s.dp != 0 || (!IsGrid(s) && space_.heads % s.tp != 0) ||
+            (space_.layers > 0 && s.pp > space_.layers + 2));
   }
 
   void ListMeshes() {
@@ -118,7 +145,7 @@ class Listing {
         }
       }
     }
-    for (const char* key : {"dp", "tp", "tp_mode", "tp_depth", "cp", "pp"}) {
+    for (const char* key : kKeysOfMesh) {
       if (!Names(key)) continue;
       std::erase_if(all_, [&](const Strategy& one) {
         return std::ranges::count(space_.only.at(key), ValueOf(one, key)) == 0;
@@ -129,12 +156,22 @@ class Listing {
   void VaryWithinMesh() {
     // With two samples at a time, twice the replicas would do what twice the cp does.
     Vary<int64_t>("micro_batch", &Strategy::micro_batch, [&](const Strategy& s) {
-      const Ints sizes = MicroBatchesOf(ShareOf(s));
-      return s.cp > 1 && !Names("cp") ? Ints{sizes.back()} : sizes;
+      Ints sizes = MicroBatchesOf(ShareOf(s));
+      const int64_t least = sizes.back();
+      if (s.cp > 1 && !Names("cp")) return Ints{least};
+      // Plain data parallelism stays, since everything is compared with it.
+      std::erase_if(sizes, [&](int64_t size) {
+        const int64_t samples = size == 0 ? ShareOf(s) : size;
+        const bool starves_pipeline = s.pp > kShortPipeline && samples * s.pp > ShareOf(s);
+        return size != least &&
+               (starves_pipeline || samples * space_.sequence / s.cp > kMostTokensAtOnce) &&
+               (size > 0 || s.dp < s.ranks());
+      });
+      return sizes;
     });
     Vary<ContextMode>("cp_mode", &Strategy::cp_mode, [&](const Strategy& s) {
       std::vector modes = {ContextMode::kAllGather};
-      if (s.cp > 1) modes.push_back(ContextMode::kRing);
+      if (s.cp > 1 && s.cp <= kLongestRing) modes.push_back(ContextMode::kRing);
       if (s.cp > 1 && space_.heads % (s.cp * s.tp) == 0) modes.push_back(ContextMode::kUlysses);
       return modes;
     });

@@ -7,6 +7,7 @@
 #include "tuner/cost/machine.h"
 #include "tuner/search/batch_statistics.h"
 #include "tuner/search/framework_exports.h"
+#include "tuner/search/html_report.h"
 #include "tuner/search/ranking_text.h"
 #include "tuner/search/search_folder.h"
 
@@ -15,6 +16,7 @@ namespace shakedown {
 namespace {
 
 constexpr size_t kTuneRowsShown = 100;
+constexpr int64_t kOpsPlannedForTrials = 20'000;
 constexpr double kMostStolen = 0.05;
 
 // The ranks of one host share its memory, and one that runs alone has all of it.
@@ -71,7 +73,7 @@ TuneOutcome Tune(TuneRequest request, const std::function<void(const std::string
 
   const Planner planner(packer, machine.hardware, settings);
   PrescreenComparable(planner, packer.model(), request.space.space.only.contains("micro_batch"),
-                      candidates);
+                      {request.options.exhaustive ? INT64_MAX : kOpsPlannedForTrials}, candidates);
   request.options.lone_rank_bytes = LoneRankBytes(machine, settings);
   TrialStore store(request.out, packer,
                    BuildDescription() + machine.hardware.name +
@@ -83,7 +85,7 @@ TuneOutcome Tune(TuneRequest request, const std::function<void(const std::string
                   const Candidate* const best = so_far.best();
                   folder.Log(progress.event);
                   so_far.notes = {"The search had not ended when this was written."};
-                  folder.Save(so_far, outline);
+                  folder.Save(so_far, outline, HtmlReport);
                   bar->Show(progress.done, progress.total,
                             best == nullptr ? "no winner yet"
                                             : fmt::format("best {} at {}", ToString(best->strategy),
@@ -92,6 +94,7 @@ TuneOutcome Tune(TuneRequest request, const std::function<void(const std::string
                 });
   const StolenTime stolen;
   Ranking ranking = search.Run(std::move(candidates));
+  ranking.workload = planner.workload();
   bar.reset();
 
   Strings& notes = ranking.notes;
@@ -107,7 +110,7 @@ TuneOutcome Tune(TuneRequest request, const std::function<void(const std::string
     for (std::string& why : MissingExports(best->strategy, outline))
       notes.push_back(std::move(why));
   }
-  folder.Save(ranking, outline);
+  folder.Save(ranking, outline, HtmlReport);
   std::string ending =
       fmt::format("{}{}{}{} trial(s) ran. Report: {}", Conclusion(ranking), Join(notes, "\n"),
                   notes.empty() ? "" : "\n", ranking.trials_run, folder.report().string());

@@ -9,40 +9,16 @@
 #include "ops/reader/read.h"
 #include "tuner/import/load_context.h"
 #include "tuner/parallel/unroll.h"
+#include "tuner/trial/synthetic_ranges.h"
 #include "tuner/trial/synthetic_startup.h"
 
 namespace shakedown {
 namespace {
 
-// For each value, the tightest bound that an op puts on it as an index; 0 where none does. A bound
-// also reaches back to whatever the indices were computed from.
-std::vector<int64_t> IndexLimits(const Program& program) {
-  std::vector<const Op*> ops;
-  ForEachOp(program.ops, [&](const Op& op) { ops.push_back(&op); });
-  std::vector<int64_t> limits(program.values.size());
-  const auto tighten = [](int64_t& bound, int64_t limit) {
-    if (limit > 0 && (bound == 0 || limit < bound)) bound = limit;
-  };
-  std::ranges::reverse(ops);
-  for (const Op* op : ops) {
-    int64_t downstream = 0;
-    for (const ValueId output : Flatten(op->outputs)) tighten(downstream, limits[output]);
-    for (size_t slot = 0; slot < op->inputs.size(); ++slot) {
-      const Slot& input = op->def->inputs[slot];
-      for (const ValueId value : op->inputs[slot]) {
-        if (input.index_limit) tighten(limits[value], input.index_limit({program, *op}));
-        if (!input.shape_only) tighten(limits[value], downstream);
-      }
-    }
-  }
-  return limits;
-}
-
 // Fields that the program does not read are ignored.
 DatasetSpec DatasetFor(const Program& main, const DatasetSpec& saved) {
   DatasetSpec dataset = saved;
   dataset.fields.clear();
-  const std::vector<int64_t> limits = IndexLimits(main);
   for (const ValueId feed : main.feeds) {
     const auto found = std::ranges::find(saved.fields, main.name(feed), &FieldSpec::name);
     if (found == saved.fields.end()) {
@@ -53,12 +29,8 @@ DatasetSpec DatasetFor(const Program& main, const DatasetSpec& saved) {
     Require(field.LocalType() == main.type(feed),
             "input {} is {} in the dataset but {} in the program", field.name,
             ToString(field.LocalType()), ToString(main.type(feed)));
-    if (field.source == SourceKind::kSynthetic && field.high == 0 && field.low == 0) {
-      // An integer that indexes nothing is most likely a mask.
-      field.high =
-          IsFloat(field.type.dtype) ? 1 : static_cast<double>(limits[feed] > 0 ? limits[feed] : 2);
-    }
   }
+  SettleSyntheticRanges(main, dataset.fields);
   return dataset;
 }
 

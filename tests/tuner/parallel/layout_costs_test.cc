@@ -54,8 +54,9 @@ std::vector<MemoryBreakdown> MemoryByRank(const ModelPacker& packer, const std::
   SetThreadCount(1);
   std::vector<MemoryBreakdown> ranks(parallel.programs.size());
   for (int rank = 0; rank < std::ssize(ranks); ++rank)
-    ranks[rank] = MemoryOfRank(parallel, rank,
-                               FusedProgram(parallel.programs[rank].main, packer.ops()), Kernels());
+    ranks[rank] = PlanRank(parallel, rank, FusedProgram(parallel.programs[rank].main, packer.ops()),
+                           Kernels())
+                      .memory;
   return ranks;
 }
 
@@ -159,17 +160,13 @@ TEST(PipelineSchedules, IdleAsLongAsTheirFormulasSay) {
   for (const int p : {2, 3, 4, 8}) {
     for (const int m : {p, 2 * p, 5 * p}) {
       const auto idle = [&](int v, bool defers) {
-        double end = 0;
-        const auto seconds = [&](const Action& action) {
-          const std::map<Action::Kind, double> times = {{Action::Kind::kForward, kF},
-                                                        {Action::Kind::kBackward, kB + kW},
-                                                        {Action::Kind::kBackwardInput, kB},
-                                                        {Action::Kind::kBackwardWeight, kW}};
-          return times.contains(action.kind) ? times.at(action.kind) / v : 0;
-        };
-        for (const auto& spans :
-             PlaySchedules(PipelineSchedules({p, v, defers, v > 1 ? p : 1}, m), seconds))
-          end = std::max(end, spans.back().end);
+        StageSeconds seconds;
+        seconds[Action::Kind::kForward] = kF / v;
+        seconds[Action::Kind::kBackward] = (kB + kW) / v;
+        seconds[Action::Kind::kBackwardInput] = kB / v;
+        seconds[Action::Kind::kBackwardWeight] = kW / v;
+        const SchedulePlayer player(PipelineSchedules({p, v, defers, v > 1 ? p : 1}, m));
+        const double end = std::ranges::max(player.Ends(std::vector(size_t{1} * p * v, seconds)));
         return end - m * (kF + kB + kW);
       };
       EXPECT_EQ(idle(1, false), (p - 1) * (kF + kB + kW)) << p << " " << m;

@@ -166,6 +166,29 @@ TEST_F(Layouts, AnExportedMixtureSpreadsItsExpertsToo) {
 }
 
 // With heads of 8, cuDNN takes attention in 16 bits. It draws other masks, so there is no dropout.
+TEST_F(Layouts, SyntheticInputsOfAnArchiveDoNotDependOnTheStrategy) {
+  for (const char* strategy : {"dp=1", "dp=2,ep=2", "pp=3", "pp=2,vpp=2,micro_batch=1"}) {
+    ASSERT_EQ(Run(fmt::format("shakedown pack -m {} --strategy {} --out trial --overwrite",
+                              TestFile("data/archives/mixtral.pt2").string(), strategy))
+                  .status,
+              0);
+    const std::string text = Run("shakedown inspect trial").out;
+    const size_t field = text.find("input_ids");
+    EXPECT_TRUE(Contains(text.substr(field, text.find('\n', field) - field), "96"))
+        << strategy << text;
+  }
+}
+
+TEST_F(Layouts, PackSaysWhenNoRecomputationIsEnough) {
+  const std::string pack =
+      "shakedown pack -m llama -l 2 -d 32 --heads 4 --vocab_size 37 -s 64 -b 4 --strategy "
+      "recompute=auto --out trial --overwrite --memory_limit ";
+  const Command::Ending tight = Run(pack + "10KiB");
+  EXPECT_TRUE(Contains(tight.out + tight.err, "more than the memory limit"));
+  const Command::Ending roomy = Run(pack + "1GiB");
+  EXPECT_FALSE(Contains(roomy.out + roomy.err, "recompute"));
+}
+
 TEST_F(Layouts, ASampleEqualsTheSerialRunOnEmulatedGpus) {
   UseEmulatedGpus();
   if (IsSkipped()) return;

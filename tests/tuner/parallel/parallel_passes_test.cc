@@ -192,11 +192,11 @@ TEST(ExpandReshardsPass, TransposesAroundACollectiveUnlessTheDimensionIsOutermos
             "reshape2 transpose2 reshape2 c_reducescatter reshape2");
 }
 
-constexpr const char* kStagedStep = R"(feed %x: f32[2]
+constexpr const char* kStagedStep = R"(feed %x: f32[2,2]
   exp(X=%x) -> (Out=%a) @stage(0)
   log(X=%a) -> (Out=%b) @stage(1)
   abs(X=%b) -> (Out=%da) @backward @stage(1)
-  square(X=%b) -> (Out=%late) @backward @stage(1)
+  matmul_v2(X=%b, Y=%b) -> (Out=%late) @backward @stage(1)
   sqrt(X=%da) -> (Out=%early) @backward @stage(0)
   sum(X=[%early, %late]) -> (Out=%tied) @optimize)";
 
@@ -204,8 +204,9 @@ TEST(SplitPipelinePass, AddsTransfersAndAllReducesWhatSeveralRanksAddUp) {
   const PipelinePrograms split = SplitPipeline(ParseIr(kStagedStep), PassOps(), {0, 1}, 7);
   EXPECT_EQ(OpNames(split.programs[0]), "exp send_recv send_recv sqrt sum c_allreduce_sum");
   EXPECT_TRUE(HasInOrder(split.programs[0], {"send_recv(X=[%a]) {peer=1, ring_id=7}",
-                                             "Out=[%da: f32[2]]) @backward", "sum(X=[%early])"}));
-  EXPECT_EQ(OpNames(split.programs[1]), "send_recv log abs square send_recv sum c_allreduce_sum");
+                                             "Out=[%da: f32[2,2]]) @backward", "sum(X=[%early])"}));
+  EXPECT_EQ(OpNames(split.programs[1]),
+            "send_recv log abs matmul_v2 send_recv sum c_allreduce_sum");
   EXPECT_TRUE(HasInOrder(SplitPipeline(ParseIr(kStagedStep), PassOps(), {1, 0}, 7).programs[0],
                          {"peer=1", "log(X=%a)"}));
 }
@@ -214,9 +215,10 @@ TEST(UnrollPass, FollowsTheActionsAndJoinsASendWithTheReceiveAfterIt) {
   using enum Action::Kind;
   const Program last = SplitPipeline(ParseIr(kStagedStep), PassOps(), {0, 1}, 0).programs[1];
   const Program step = Unroll(last, PassOps(), OneForwardOneBackward(1, 2, 2));
-  EXPECT_EQ(OpNames(step),
-            "send_recv log abs square send_recv log abs square send_recv sum c_allreduce_sum");
-  EXPECT_TRUE(HasInOrder(step, {"send_recv(X=[%da@micro0])", "Out=[%a: f32[2]]"}));
+  EXPECT_EQ(
+      OpNames(step),
+      "send_recv log abs matmul_v2 send_recv log abs matmul_v2 send_recv sum c_allreduce_sum");
+  EXPECT_TRUE(HasInOrder(step, {"send_recv(X=[%da@micro0])", "Out=[%a: f32[2,2]]"}));
   EXPECT_EQ(step.values[step.Find("b@micro0")].copy_of, step.Find("b"));
 
   Schedule split = {{kReceiveForward, 1},
@@ -225,9 +227,9 @@ TEST(UnrollPass, FollowsTheActionsAndJoinsASendWithTheReceiveAfterIt) {
                     {kSendBackward, 1},
                     {kBackwardWeight, 1}};
   EXPECT_EQ(OpNames(Unroll(last, PassOps(), split)),
-            "send_recv log abs send_recv square sum c_allreduce_sum");
+            "send_recv log abs send_recv matmul_v2 sum c_allreduce_sum");
   split.pop_back();
-  EXPECT_ERROR(kInvalidArgument, "runs op square of stage 1 for 0 of its 1",
+  EXPECT_ERROR(kInvalidArgument, "runs op matmul_v2 of stage 1 for 0 of its 1",
                Unroll(last, PassOps(), split));
   split.push_back({kBackwardWeight, 1, 1});
   EXPECT_ERROR(kInvalidArgument, "out of order", Unroll(last, PassOps(), split));
