@@ -14,10 +14,9 @@ void AddSpaceFlags(Flags& flags, SpaceRequest& request) {
             "Of every candidate (default in a search: bf16 on a GPU, fp32 on the CPU or for "
             "--target paddle)",
             [&](const std::string& text) { request.precision = PrecisionNamed(text); });
-  flags.Add("target", "NAME", "Keep to what an export to deepspeed, megatron or paddle reproduces",
-            [&](const std::string& text) {
-              request.target = OneOf(text, {"deepspeed", "megatron", "paddle"});
-            });
+  flags.Add("target", "NAME",
+            "Keep to what an export reproduces in one of " + Join(FrameworkNames()),
+            [&](const std::string& text) { request.target = OneOf(text, FrameworkNames()); });
 }
 
 }  // namespace shakedown

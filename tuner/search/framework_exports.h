@@ -1,6 +1,6 @@
-// Translates a strategy into configurations for DeepSpeed, Megatron-LM and Paddle's Fleet. A
-// framework gets a configuration only if that would reproduce the strategy, and otherwise a
-// sentence says why not. The functions return text and write no file.
+// Translates a strategy into configurations for the frameworks in exports/. A framework gets a
+// configuration only if that would reproduce the strategy, and otherwise a sentence says why not.
+// The functions return text and write no file.
 
 #pragma once
 
@@ -12,8 +12,10 @@
 
 namespace shakedown {
 
-// Why the configuration of "deepspeed", "megatron" or "paddle" would not reproduce a strategy;
-// empty if it would.
+// The names that WhyNotIn and --target take.
+Strings FrameworkNames();
+
+// Why a framework's configuration would not reproduce a strategy; empty if it would.
 std::string WhyNotIn(const std::string& framework, const Strategy& strategy,
                      const ModelOutline& model);
 

@@ -1,6 +1,7 @@
 #include "tuner/search/model_outline.h"
 
 #include <algorithm>
+#include <mutex>
 #include <numeric>
 #include "ops/attention/attention.h"
 
@@ -12,21 +13,46 @@ namespace {
 
 bool IsAttention(const Op& op) { return op.Is(Trait::kAttention); }
 
+// Follows the ops that only change a weight's form, as a tied output layer transposes it.
+bool IsMultiplied(const Program& forward, ValueId table) {
+  Values forms = {table};
+  for (const Op& op : forward.ops) {
+    if (std::ranges::none_of(AllInputs(op),
+                             [&](ValueId in) { return std::ranges::count(forms, in); }))
+      continue;
+    if (op.Is(Trait::kContraction)) return true;
+    if (op.Is(Trait::kTranspose) || op.Is(Trait::kCast)) forms.push_back(op.outputs[0][0]);
+  }
+  return false;
+}
+
 }  // namespace
 
 ModelOutline::ModelOutline(const Model& model)
     : batch_size(model.batch_size), blocks(Blocks::Of(model.forward, 1)) {
   const Program& forward = model.forward;
+  int tables = 0;
+  bool is_causal = true;
   for (const Op& op : forward.ops) {
-    if (op.Is(Trait::kEmbedding))
-      vocabulary = std::max(vocabulary, OpView(forward, op).Dims("W")[0]);
-    if (op.Is(Trait::kExpertMatmul)) experts = std::gcd(experts, OpView(forward, op).Dims("W")[0]);
+    const OpView view(forward, op);
+    if (op.Is(Trait::kEmbedding)) {
+      ++tables;
+      vocabulary = std::max(vocabulary, view.Dims("W")[0]);
+      ties_embedding = ties_embedding || IsMultiplied(forward, view.Operand("W"));
+    }
+    if (op.Is(Trait::kExpertMatmul)) {
+      experts = std::gcd(experts, view.Dims("W")[0]);
+      expert_width = std::max({expert_width, view.Dims("W")[1], view.Dims("W")[2]});
+    }
     if (!IsAttention(op)) continue;
     const AttentionShape shape = AttentionShape::Of({forward, op});
     if (layers++ == 0) key_value_heads = shape.key_heads;
     heads = std::gcd(heads, shape.heads);
     sequence = std::gcd(sequence, std::gcd(shape.queries, shape.keys));
+    is_causal = is_causal && shape.keys_after == 0;
+    has_sliding_window = has_sliding_window || shape.keys_before < shape.queries - 1;
   }
+  is_llama_like = layers > 0 && is_causal && tables == 1;
   for (const State& state : forward.state) {
     const Shape& shape = forward.type(state.last()).shape;
     if (!state.is_parameter || shape.size() != 2) continue;
@@ -54,10 +80,12 @@ ModelOutline::ModelOutline(const Model& model)
   }
 }
 
-Ints ModelOutline::LayersPerStage(int64_t stages) const {
-  if (stages > blocks.size()) return {};
+const Ints& ModelOutline::LayersPerStage(int64_t stages) const {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  Ints& counts = layers_per_stage_[stages];
+  if (!counts.empty() || stages > blocks.size()) return counts;
   const std::vector<int> firsts = blocks.Stages(stages);
-  Ints counts;
   int64_t taken = 0;
   for (int64_t stage = 1; stage < stages; ++stage) {
     const int64_t halves = half_layers_before[firsts[stage]];

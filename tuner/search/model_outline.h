@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "tuner/models/model.h"
@@ -21,6 +22,14 @@ struct ModelOutline {
   int64_t vocabulary = 0;
   // The widest dimension of a linear layer, other than the vocabulary.
   int64_t inner_width = 0;
+  // The wider dimension of an expert's weights.
+  int64_t expert_width = 0;
+  // Causal attention and no table of positions. Only such decoders come with a sharding plan in
+  // transformers and torchtitan.
+  bool is_llama_like = false;
+  bool has_sliding_window = false;
+  // Whether the output layer reads the table of the embedding.
+  bool ties_embedding = false;
   Blocks blocks;
   // By block: how many half layers come before it. An attention is the first half of its layer.
   Ints half_layers_before;
@@ -29,7 +38,11 @@ struct ModelOutline {
 
   // The whole layers in each stage of our pipeline. A stage boundary in the middle of a layer moves
   // to one of its ends, towards an even split. Empty if there are more stages than blocks.
-  Ints LayersPerStage(int64_t stages) const;
+  const Ints& LayersPerStage(int64_t stages) const;
+
+ private:
+  // A search asks for the same few numbers of stages many thousands of times.
+  mutable std::map<int64_t, Ints> layers_per_stage_;
 };
 
 }  // namespace shakedown
