@@ -81,6 +81,22 @@ need_transformers() {
   need_conda transformers python=3.12 'pytorch=*=cpu_generic*' 'libblas=*=*openblas' transformers=5 torchvision timm peft
 }
 
+# The frameworks that we export to, on top of the PyTorch of need_transformers. Their own lists of
+# requirements would bring CUDA, so those that they need to run here are named instead.
+need_frameworks() {
+  local frameworks=(accelerate==1.16.0 deepspeed==0.20.4 megatron-core==0.21.0 torchtitan==0.4.0
+    attn-gym==0.0.17 spmd_types==0.3.1 torch_checkpointing==0.1.1 torch_remat==0.2.2)
+  local others=('datasets<4.8' einops grain==0.2.18 hjson msgpack ninja py-cpuinfo 'pyarrow<26' pydantic
+    renderers==0.1.12 tensorboard)
+  need_transformers
+  is_current exports "${frameworks[@]}" "${others[@]}" && return
+  say "Installing ${frameworks[*]} in $CACHE/exports"
+  "$CACHE/transformers/bin/python" -m venv --clear --system-site-packages "$CACHE/exports"
+  "$CACHE/exports/bin/pip" install --quiet "${others[@]}" >&2
+  "$CACHE/exports/bin/pip" install --quiet --no-deps --no-build-isolation "${frameworks[@]}" >&2
+  echo "${frameworks[*]} ${others[*]}" >"$CACHE/exports/requirements"
+}
+
 # build PRESET [TARGET...]
 build() {
   local preset=$1 folder=$ROOT/build
