@@ -60,6 +60,8 @@ def join(case: Case, rank: Rank) -> Any:
             stack.enter_context(mock.patch("paddle.distributed.new_group"))
             stack.enter_context(mock.patch("paddle.distributed.all_reduce"))
         fleet.init(is_collective=True, strategy=strategy)
+    # The others meet at rank 0, which must not leave before they have.
+    paddle.distributed.barrier()
     return strategy
 
 

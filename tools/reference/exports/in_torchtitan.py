@@ -23,9 +23,12 @@ from reference.exports.case import MIXTRAL, SEQUENCE, STEPS, WORDY_LLAMA, Case, 
 
 for name in ("analyze_pipeline_activation_liveness", "PipelineStageInfo"):
     vars(torch.distributed.pipelining).setdefault(name, None)
+vars(torch._C).setdefault("_set_storage_data_ptr_access_error_msg", lambda *_: None)
+vars(torch.distributed).setdefault("set_timeout", lambda *_: None)
 device = importlib.import_module("torchtitan.tools.utils")
 vars(device).update(device_type="cpu", device_module=mock.MagicMock())
 device.device_module.device_count.return_value = 1
+device.device_module.current_device.return_value = 0
 device.device_module.get_device_name.return_value = "CPU"
 device.device_module.get_device_properties.return_value.total_memory = 1 << 30
 device.device_module.memory_stats.return_value = {}
@@ -50,7 +53,7 @@ CASES = [
     Accepted("cp=2,cp_mode=ulysses,zero=3"),
     Accepted("dp=2,ep=2,zero=3", MIXTRAL),
     Accepted("dp=2,pp=2,zero=1,micro_batch=2", WORDY_LLAMA, stages=(4, 2)),
-    Accepted("pp=2,vpp=2,micro_batch=2", WORDY_LLAMA, stages=(2, 2, 2, 0)),
+    Accepted("pp=2,schedule=interleaved,vpp=2,micro_batch=2", WORDY_LLAMA, stages=(2, 2, 2, 0)),
     Accepted("pp=2,schedule=zero_bubble,micro_batch=2", stages=(3, 3)),
 ]
 SCHEDULES = {

@@ -84,9 +84,6 @@ std::string TitanParallelism(const Strategy& s, const ModelOutline& model) {
   set("fsdp_defer_gradient_reduction", PythonBool(s.zero < 2 && s.offload == Offload::kNone));
   set("tensor_parallel_degree", s.tp);
   set("enable_sequence_parallel", PythonBool(s.sp > 0));
-  set("context_parallel_degree", s.cp);
-  if (s.cp > 1 && s.cp_mode == ContextMode::kAllGather)
-    set("context_parallel_load_balancer", "HeadTailCPLoadBalancer.Config()");
   set("expert_parallel_degree", s.ep);
   set("pipeline_parallel_degree", s.pp);
   if (s.pp == 1) return text;
@@ -126,6 +123,10 @@ std::string TitanSettings(const Strategy& s, const ModelOutline& model) {
                                            : "None");
   if (s.cp == 1) return text + "    return apply_transforms(config, [])\n";
   const bool by_heads = s.cp_mode == ContextMode::kUlysses;
+  // A recipe that had this degree from the start would be refused for its attention kernels.
+  set("parallelism.context_parallel_degree", s.cp);
+  if (!by_heads)
+    set("parallelism.context_parallel_load_balancer", "HeadTailCPLoadBalancer.Config()");
   text += "    kernels = {\n";
   for (const std::string kind : {"Flex", "SlidingWindowFlex", "Varlen"}) {
     if (kind == "Varlen" && !by_heads) continue;
