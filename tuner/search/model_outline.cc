@@ -26,6 +26,19 @@ bool IsMultiplied(const Program& forward, ValueId table) {
   return false;
 }
 
+// A table of positions that is as long as the sequence needs no lookup.
+bool AddsATable(const Program& forward) {
+  std::vector<bool> is_matrix(forward.values.size());
+  for (const State& state : forward.state) {
+    if (state.is_parameter && state.in != kNoValue)
+      is_matrix[state.in] = forward.type(state.in).shape.size() == 2;
+  }
+  return std::ranges::any_of(forward.ops, [&](const Op& op) {
+    return op.Is(Trait::kElementwise) && !op.Is(Trait::kCast) &&
+           std::ranges::any_of(AllInputs(op), [&](ValueId in) { return is_matrix[in]; });
+  });
+}
+
 }  // namespace
 
 ModelOutline::ModelOutline(const Model& model)
@@ -41,8 +54,8 @@ ModelOutline::ModelOutline(const Model& model)
       ties_embedding = ties_embedding || IsMultiplied(forward, view.Operand("W"));
     }
     if (op.Is(Trait::kExpertMatmul)) {
+      if (experts == 0) expert_width = view.Dims("Out").back();
       experts = std::gcd(experts, view.Dims("W")[0]);
-      expert_width = std::max({expert_width, view.Dims("W")[1], view.Dims("W")[2]});
     }
     if (!IsAttention(op)) continue;
     const AttentionShape shape = AttentionShape::Of({forward, op});
@@ -52,7 +65,7 @@ ModelOutline::ModelOutline(const Model& model)
     is_causal = is_causal && shape.keys_after == 0;
     has_sliding_window = has_sliding_window || shape.keys_before < shape.queries - 1;
   }
-  is_llama_like = layers > 0 && is_causal && tables == 1;
+  is_llama_like = layers > 0 && is_causal && tables == 1 && !AddsATable(forward);
   for (const State& state : forward.state) {
     const Shape& shape = forward.type(state.last()).shape;
     if (!state.is_parameter || shape.size() != 2) continue;

@@ -22,7 +22,7 @@ struct ModelOutline {
   int64_t vocabulary = 0;
   // The widest dimension of a linear layer, other than the vocabulary.
   int64_t inner_width = 0;
-  // The wider dimension of an expert's weights.
+  // Of an expert's hidden layer.
   int64_t expert_width = 0;
   // Causal attention and no table of positions. Only such decoders come with a sharding plan in
   // transformers and torchtitan.

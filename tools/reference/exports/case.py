@@ -19,6 +19,7 @@ LLAMA = {
 }
 # Its output layer costs as much as several others, which makes the stages uneven.
 WORDY_LLAMA = LLAMA | {"vocab_size": 2048}
+ODD_TIED_LLAMA = LLAMA | {"vocab_size": 65, "tie_word_embeddings": True}
 MIXTRAL = LLAMA | {
     "model_type": "mixtral",
     "num_hidden_layers": 2,

@@ -8,7 +8,7 @@ import deepspeed
 from deepspeed.utils import groups
 
 from reference.exports import torch_training as training
-from reference.exports.case import MIXTRAL, STEPS, Case, Rank, expect, expect_losses
+from reference.exports.case import MIXTRAL, ODD_TIED_LLAMA, STEPS, Case, Rank, expect, expect_losses
 
 FILE = "deepspeed_config.json"
 CASES = [
@@ -20,6 +20,7 @@ CASES = [
     Case("dp=2,zero=3,precision=bf16"),
     Case("dp=2,zero=3,offload=all,micro_batch=2"),
     Case("tp=2,micro_batch=4"),
+    Case("tp=2", ODD_TIED_LLAMA),
     Case("dp=2,tp=2,zero=1,precision=bf16"),
     Case("dp=2,tp=2,zero=3"),
     Case("dp=2,ep=2,zero=1,micro_batch=2", MIXTRAL),
@@ -54,7 +55,7 @@ def check_engine(case: Case, engine: Any) -> None:
         "queries", rows(model.layers[0].self_attn.q_proj.weight), case.model["hidden_size"] // tp
     )
     for weight in (model.embed_tokens.weight, engine.module.lm_head.weight):
-        expect("vocabulary", rows(weight), case.model["vocab_size"] // tp)
+        expect("shards of the vocabulary", round(case.model["vocab_size"] / rows(weight)), tp)
     if "num_local_experts" in case.model:
         held = case.model["num_local_experts"] // case.number("ep")
         expect("experts", rows(next(model.layers[0].mlp.experts.parameters())), held)
