@@ -1,3 +1,6 @@
+// The sizes and traits of a model that decide which strategies are worth listing, and which of them
+// another framework can run. They are read from the forward program, so they know no model by name.
+
 #pragma once
 
 #include <map>
@@ -8,7 +11,6 @@
 
 namespace shakedown {
 
-// What other frameworks ask of a model before they take a strategy.
 struct ModelOutline {
   int64_t batch_size = 1;
   // Whether its layers are transformer layers. In any other model, each block counts as a layer.

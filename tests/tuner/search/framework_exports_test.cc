@@ -145,6 +145,7 @@ TEST(Exports, EachFrameworkRefusesWhatItLacksOrWouldAssert) {
   const ModelOutline llama = Llama();
   const ModelOutline tied = Llama([](Architecture& a) { a.tied_head = true; });
   const ModelOutline windowed = Llama([](Architecture& a) { a.decoder.window = 8; });
+  const ModelOutline odd = Outline({"llama", 2, 64, 8, 24, 17});
   const ModelOutline mixture = Mixture(33);
   const ModelOutline gpt2 = Gpt2(4);
   struct Case {
@@ -184,6 +185,7 @@ TEST(Exports, EachFrameworkRefusesWhatItLacksOrWouldAssert) {
            {"deepspeed", "cp=2,cp_mode=ulysses", &llama, "context parallelism"},
            {"deepspeed", "dp=4,zero=3,dp_shard=2", &llama, "no hybrid sharding"},
            {"deepspeed", "dp=2,precision=bf16", &llama, "only under ZeRO"},
+           {"accelerate", "tp=2", &odd, "vocabulary of 17"},
            {"accelerate", "pp=2", &llama, "no pipeline"},
            {"accelerate", "dp=2,ep=2", &mixture, "no expert"},
            {"accelerate", "dp=2,tp=2", &llama, "not sharded"},

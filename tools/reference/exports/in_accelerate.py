@@ -11,7 +11,7 @@ from accelerate.utils.launch import prepare_multi_gpu_env
 from torch.distributed.fsdp import CPUOffloadPolicy
 
 from reference.exports import torch_training as training
-from reference.exports.case import ODD_TIED_LLAMA, STEPS, Case, Rank, expect, expect_losses
+from reference.exports.case import LLAMA, STEPS, Case, Rank, expect, expect_losses
 
 FILE = "accelerate_config.yaml"
 CASES = [
@@ -23,7 +23,7 @@ CASES = [
     Case("dp=2,zero=3,precision=bf16,reduce_dtype=bf16"),
     Case("dp=4,zero=3,dp_shard=2"),
     Case("tp=2"),
-    Case("tp=2", ODD_TIED_LLAMA),
+    Case("tp=2", LLAMA | {"tie_word_embeddings": True}),
     # Pinned memory, fp16's loss scaler and the attention kernels of cp need a GPU.
     Case("dp=2,zero=3,offload=all", trains=False),
     Case("dp=2,precision=fp16", trains=False),

@@ -42,9 +42,9 @@ std::string WhyNotInAccelerate(const Strategy& s, const ModelOutline& model) {
   if (s.pp > 1) return "has no pipeline parallelism for training";
   if (s.sp > 0) return "has no sequence parallelism within its tensor parallelism";
   if (s.ep > 1) return "has no expert parallelism";
-  const std::string why =
-      ZeroShards(s) > 1 ? WhyNotInAccelerateFsdp(s, model) : WhyNotInAccelerateDdp(s);
-  return why.empty() ? WhyNotByTensorPlan(s, model) : why;
+  std::string why = ZeroShards(s) > 1 ? WhyNotInAccelerateFsdp(s, model) : WhyNotInAccelerateDdp(s);
+  if (why.empty()) why = WhyNotByTensorPlan(s, model);
+  return why.empty() ? WhyNotDivided("tp", s.tp, "vocabulary", model.vocabulary) : why;
 }
 
 std::string AccelerateConfig(const Strategy& s, const ModelOutline& model) {
