@@ -1,3 +1,6 @@
+// The sizes and traits of a model that decide which strategies are worth listing, and which of them
+// another framework can run. They are read from the forward program, so they know no model by name.
+
 #pragma once
 
 #include <map>
@@ -8,7 +11,6 @@
 
 namespace shakedown {
 
-// What other frameworks ask of a model before they take a strategy.
 struct ModelOutline {
   int64_t batch_size = 1;
   // Whether its layers are transformer layers. In any other model, each block counts as a layer.
@@ -22,7 +24,7 @@ struct ModelOutline {
   int64_t vocabulary = 0;
   // The widest dimension of a linear layer, other than the vocabulary.
   int64_t inner_width = 0;
-  // The wider dimension of an expert's weights.
+  // Of an expert's hidden layer.
   int64_t expert_width = 0;
   // Causal attention and no table of positions. Only such decoders come with a sharding plan in
   // transformers and torchtitan.
