@@ -126,6 +126,7 @@ std::string PrecisionsOf(const std::vector<Candidate>& candidates) {
     const std::string name = ValueOf(candidate.strategy, "precision");
     if (std::ranges::count(names, name) == 0) names.push_back(name);
   }
+  std::ranges::sort(names, std::greater());
   return Join(names, " and ");
 }
 

@@ -38,18 +38,13 @@ KernelRegistry KernelsToPlanWith(const std::string& device, const OpRegistry& op
   }
 }
 
-int64_t PlannedMicroBatches(const ParallelProgram& parallel, int pipeline_rank) {
-  return std::min(parallel.plan.micro_batches(),
-                  RoundUp(2 * SpanInFlight(parallel.programs[pipeline_rank].schedule) + 2,
-                          parallel.plan.micro_batches_per_round));
-}
-
 ExecutionPlan PlanRank(const ParallelProgram& parallel, int pipeline_rank,
                        const FusedProgram& fused, const KernelRegistry& kernels) {
   const RankProgram& own = parallel.programs[pipeline_rank];
   const int64_t all = parallel.plan.micro_batches();
   const int64_t in_flight = SpanInFlight(own.schedule);
-  const int64_t planned = PlannedMicroBatches(parallel, pipeline_rank);
+  const int64_t planned =
+      std::min(all, RoundUp(2 * in_flight + 2, parallel.plan.micro_batches_per_round));
   const Schedule schedule =
       planned == all ? own.schedule : parallel.plan.schedules(planned)[pipeline_rank];
   ExecutionPlan plan = PlanExecution(own.startup, fused.Step(schedule), kernels);

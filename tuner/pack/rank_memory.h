@@ -14,10 +14,7 @@ namespace shakedown {
 KernelRegistry KernelsToPlanWith(const std::string& device, const OpRegistry& ops,
                                  std::string& why_none);
 
-// Just enough to fill the pipeline, repeat itself and drain.
-int64_t PlannedMicroBatches(const ParallelProgram& parallel, int pipeline_rank);
-
-// Plans a step of only so many. Further
+// Plans a step that is just long enough to fill the pipeline, repeat itself and drain. Further
 // micro-batches take the same offsets (runtime/packing.h), so the result's `memory` is that of the
 // whole step. `fused` is the main program of that pipeline rank.
 ExecutionPlan PlanRank(const ParallelProgram& parallel, int pipeline_rank,

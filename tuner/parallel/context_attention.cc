@@ -248,7 +248,8 @@ class ContextAttention {
     if (!op.Has("Out@GRAD")) {
       const ValueId out = Reshard(results[0], heads, positions);
       by_heads_[out] = results[0];
-      const ValueId statistics = Reshard(results[1], score_heads, queries);
+      // The gradient reads LogSumExp as it is sharded by heads, so this stand-in is dead code.
+      const ValueId statistics = Reshaped(builder_, results[1], op.Dims("LogSumExp"));
       by_heads_[statistics] = results[1];
       return {out, statistics};
     }

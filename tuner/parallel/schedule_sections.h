@@ -1,5 +1,7 @@
 #pragma once
 
+// Tells which of a program's ops each action of a pipeline schedule runs.
+
 #include <map>
 #include "graph/program.h"
 #include "tuner/format/schedule.h"

@@ -31,7 +31,9 @@ std::vector<RateProbe> ProbesFor(const Machine& machine) {
   const Strategy half{.dp = ranks, .precision = DType::kBFloat16};
   std::vector<RateProbe> probes;
   if (gpu) {
-    probes.push_back({"the memory", MlpOf(8, 32, ranks << 20), half,
+    probes.push_back({"the memory",
+                      MlpOf(std::max<int64_t>(ranks, 4), 8192, 1),
+                      {.pp = ranks, .precision = DType::kBFloat16},
                       [](Hardware& h) -> double& { return h.memory_bytes_per_second; }});
   }
   if (gpu && in_node > 1) {
@@ -50,8 +52,8 @@ std::vector<RateProbe> ProbesFor(const Machine& machine) {
                       {.tp = ranks},
                       [](Hardware& h) -> double& { return h.between_nodes.latency; }});
     probes.push_back({"the network's rate",
-                      MlpOf(2, gpu ? 8192 : 1024, ranks),
-                      {.dp = ranks},
+                      MlpOf(2, (gpu ? 2048 : 1024) * in_node, nodes),
+                      {.dp = nodes, .tp = in_node},
                       [](Hardware& h) -> double& { return h.between_nodes.bytes_per_second; }});
   }
   if (gpu) {
@@ -69,14 +71,14 @@ std::vector<RateProbe> ProbesFor(const Machine& machine) {
   return probes;
 }
 
-// By bisection, within a factor of 64 of where it was.
-void SolveForRate(const RateProbe& probe, const ModelPacker& packer, double seconds,
+// By bisection, within a factor of 64 of `guess`.
+void SolveForRate(const RateProbe& probe, const ModelPacker& packer, double seconds, double guess,
                   Hardware& hardware) {
   constexpr double kReach = 64;
   constexpr int kHalvings = 12;
   double& rate = probe.rate(hardware);
-  double low = rate / kReach;
-  double high = rate * kReach;
+  double low = guess / kReach;
+  double high = guess * kReach;
   const auto predicted = [&](double value) {
     rate = value;
     return Planner(packer, hardware).cost_model().Predict(probe.strategy).step_seconds();
@@ -120,11 +122,12 @@ Hardware MeasureHardware(const Machine& machine, const StepTimer& timer,
     seconds.push_back(timer(*packers.back(), probe.strategy));
   }
   // Each trial depends a little on the other rates too.
-  constexpr int kRounds = 3;
-  Hardware hardware = machine.hardware;
+  constexpr int kRounds = 4;
+  Hardware guesses = machine.hardware;
+  Hardware hardware = guesses;
   for (int round = 0; round < kRounds; ++round) {
     for (size_t i = 0; i < probes.size(); ++i)
-      SolveForRate(probes[i], *packers[i], seconds[i], hardware);
+      SolveForRate(probes[i], *packers[i], seconds[i], probes[i].rate(guesses), hardware);
   }
   hardware.unmeasured = "";
   return hardware;

@@ -68,7 +68,8 @@ TemplateData TimelineData(const std::vector<std::vector<TimedAction>>& timeline)
   TemplateData chart;
   for (size_t rank = 0; rank < timeline.size(); ++rank) {
     const std::string y = Coordinate(lane * static_cast<double>(rank));
-    chart.lists["ranks"].push_back({{{"y", y}, {"rank", std::to_string(rank)}}});
+    chart.lists["ranks"].push_back(
+        {{{"y", y}, {"middle", Coordinate(lane / 2 + 3)}, {"rank", std::to_string(rank)}}});
     for (const TimedAction& action : timeline[rank]) {
       const int part = action.kind == Action::Kind::kForward          ? 0
                        : action.kind == Action::Kind::kBackwardWeight ? 3
@@ -78,15 +79,16 @@ TemplateData TimelineData(const std::vector<std::vector<TimedAction>>& timeline)
           {{{"x", Coordinate(kLeft + kWidth * action.start / end)},
             {"width", Coordinate(kWidth * (action.end - action.start) / end)},
             {"y", y},
+            {"bar", Coordinate(lane - 3)},
             {"part", std::to_string(part)},
             {"name", fmt::format("stage {}, micro-batch {}", action.stage, action.micro_batch)}}});
     }
   }
   const double bottom = lane * static_cast<double>(timeline.size());
-  chart.text = {
-      {"bar", Coordinate(lane - 3)},     {"middle", Coordinate(lane / 2 + 3)},
-      {"axis", Coordinate(bottom + 14)}, {"height", Coordinate(bottom + 20)},
-      {"end", FormatRate(1e3 * end)},    {"micro_batches", std::to_string(micro_batches)}};
+  chart.text = {{"axis", Coordinate(bottom + 14)},
+                {"height", Coordinate(bottom + 20)},
+                {"end", FormatRate(1e3 * end)},
+                {"micro_batches", std::to_string(micro_batches)}};
   return chart;
 }
 

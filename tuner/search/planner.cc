@@ -16,18 +16,19 @@
 namespace shakedown {
 namespace {
 
-// Each micro-batch after the first adds the same, so a step of one and the planned step tell.
-StepCounts CountWholeStep(const FusedProgram& fused, Schedule schedule, const Program& planned,
-                          int64_t planned_micro_batches) {
-  const StepCounts some = CountOnGpu(planned);
-  if (schedule.empty() || MicroBatchesIn(schedule) == planned_micro_batches) return some;
-  const int64_t more = MicroBatchesIn(schedule) - 1;
-  std::erase_if(schedule, [](const Action& action) { return action.micro_batch > 0; });
-  const StepCounts one = CountOnGpu(fused.Step(schedule));
-  const auto whole = [&](int64_t StepCounts::*count) {
-    return one.*count + (some.*count - one.*count) / (planned_micro_batches - 1) * more;
+// Each micro-batch after the first adds the same.
+StepCounts CountWholeStep(const FusedProgram& fused, Schedule schedule) {
+  const int64_t more = schedule.empty() ? 0 : MicroBatchesIn(schedule) - 1;
+  const auto count = [&](int64_t micro_batches) {
+    std::erase_if(schedule,
+                  [&](const Action& action) { return action.micro_batch >= micro_batches; });
+    return CountOnGpu(fused.Step(schedule));
   };
-  return {whole(&StepCounts::launches), whole(&StepCounts::memory_bound_bytes)};
+  const StepCounts two = count(2);
+  if (more <= 1) return two;
+  const StepCounts one = count(1);
+  return {one.launches + more * (two.launches - one.launches),
+          one.memory_bound_bytes + more * (two.memory_bound_bytes - one.memory_bound_bytes)};
 }
 
 // A later rank of a long pipeline has no more micro-batches in flight than an earlier one. So if it
@@ -112,8 +113,7 @@ void Planner::PlanRanks(Candidate& candidate, bool unfused) const {
     const ExecutionPlan planned = PlanRank(parallel, chosen[i], fused, kernels_);
     ranks[i].memory = planned.memory;
     ranks[i].memory_profile = ProfileMemory(planned.main);
-    ranks[i].counts = CountWholeStep(fused, own.schedule, planned.main.program,
-                                     PlannedMicroBatches(parallel, chosen[i]));
+    ranks[i].counts = CountWholeStep(fused, own.schedule);
   });
   const Candidate& largest = *std::ranges::max_element(
       ranks, {}, [](const Candidate& rank) { return rank.memory->total; });

@@ -1,5 +1,7 @@
 #pragma once
 
+// Writes the files that `tune` and `plan --out` leave, and never one of the user's.
+
 #include <functional>
 
 #include "base/file_lock.h"

@@ -92,9 +92,18 @@ class Shortlist {
     return one->prediction->bytes + (known == underestimates_.end() ? 0 : known->second);
   }
 
+  // Estimates tend to be a little high, so those just over the limit get a plan, until a few have
+  // failed.
+  int64_t Allowance(const Candidate* one) const {
+    constexpr int kMostMisses = 2;
+    return misses_ < kMostMisses && !underestimates_.contains(FamilyOf(one->strategy))
+               ? limit_ + limit_ / 8
+               : limit_;
+  }
+
   bool IsHopeful(const Candidate* one) const {
     if (!IsUnplanned(one)) return Fits(one);
-    if (one->prediction->is_too_long || Estimate(one) > limit_) return false;
+    if (one->prediction->is_too_long || Estimate(one) > Allowance(one)) return false;
     // Its twin stands for it.
     const Candidate* const twin = TwinOf(one);
     return twin == nullptr || !IsHopeful(twin);
@@ -148,6 +157,7 @@ class Shortlist {
     planned_ += std::ssize(next);
     for (Candidate* const one : next) {
       if (one->memory && !Fits(one)) {
+        ++misses_;
         int64_t& known = underestimates_[FamilyOf(one->strategy)];
         known = std::max(known, one->memory->total - one->prediction->bytes);
       }
@@ -187,6 +197,7 @@ class Shortlist {
            int64_t>
       underestimates_;
   int64_t planned_ = 0;
+  int misses_ = 0;
 };
 
 // The simplest of those that fit and have at least this speed.

@@ -81,6 +81,7 @@ class Listing {
   // A longer pipeline is tried only with enough micro-batches to fill it, or with the most that
   // there can be.
   static constexpr int64_t kShortPipeline = 2;
+  static constexpr int64_t kLongestShardedPipeline = 4;
 
   static bool KeysGoTogether(const Strategy& strategy) {
     try {
@@ -213,8 +214,12 @@ class Listing {
   }
 
   void VaryMemory() {
-    // Without micro-batches, ZeRO's stages 1 and 2 are the same program.
+    // Without micro-batches, ZeRO's stages 1 and 2 are the same program. Stages 2 and 3 communicate
+    // in each micro-batch, which a long pipeline's finer schedules cannot make up for.
     Vary<int64_t>("zero", &Strategy::zero, [&](const Strategy& s) {
+      if (s.dp * s.cp > 1 && s.pp > kLongestShardedPipeline &&
+          s.schedule != Strategy::Pipeline::k1f1b)
+        return Ints{0, 1};
       return s.dp * s.cp == 1 ? Ints{0} : s.micro_batch == 0 ? Ints{0, 1, 3} : Ints{0, 1, 2, 3};
     });
     Vary<int64_t>("dp_shard", &Strategy::dp_shard, [&](const Strategy& s) {
@@ -233,8 +238,10 @@ class Listing {
                  : std::vector{Offload::kNone};
     });
     // It changes the numbers, so it is searched only on request.
-    Vary<DType>("reduce_dtype", &Strategy::reduce_dtype,
-                [](const Strategy&) { return std::vector{DType::kFloat32}; });
+    Vary<DType>("reduce_dtype", &Strategy::reduce_dtype, [&](const Strategy& s) {
+      return space_.reduces_in_bf16 && s.zero > 0 ? std::vector{DType::kFloat32, DType::kBFloat16}
+                                                  : std::vector{DType::kFloat32};
+    });
   }
 
   const Space& space_;

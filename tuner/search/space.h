@@ -16,6 +16,8 @@ struct Space {
   DType precision = DType::kFloat32;
   // It frees no memory where the device is the host.
   bool offloads = false;
+  // Whether sharded gradients may be summed in bf16, as some frameworks always do.
+  bool reduces_in_bf16 = false;
   // For some keys, the only values to take, in place of the usual ones.
   std::map<std::string, Strings> only;
   // Where the replicas span several nodes of this size, ZeRO is also tried within each node.

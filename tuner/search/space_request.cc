@@ -13,6 +13,7 @@ std::vector<Candidate> SpaceRequest::Candidates(int ranks, const ModelOutline& m
   space.precision =
       precision.value_or(gpu && target != "paddle" ? DType::kBFloat16 : DType::kFloat32);
   space.offloads = gpu;
+  space.reduces_in_bf16 = target == "accelerate";
   space.devices_per_node = hardware.devices_per_node;
   std::vector<Candidate> candidates;
   for (const Strategy& strategy : space.List()) {

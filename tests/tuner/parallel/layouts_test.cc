@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "tests/support/runner.h"
 #include "tests/support/training_runs.h"
+#include "tuner/import/load_context.h"
 #include "tuner/parallel/strategy.h"
 
 namespace shakedown {
@@ -172,10 +173,9 @@ TEST_F(Layouts, SyntheticInputsOfAnArchiveDoNotDependOnTheStrategy) {
                               TestFile("data/archives/mixtral.pt2").string(), strategy))
                   .status,
               0);
-    const std::string text = Run("shakedown inspect trial").out;
-    const size_t field = text.find("input_ids");
-    EXPECT_TRUE(Contains(text.substr(field, text.find('\n', field) - field), "96"))
-        << strategy << text;
+    const TrialContext context = LoadContext(Path("trial/profile_ctx.0"));
+    EXPECT_EQ(std::ranges::find(context.dataset.fields, "input_ids", &FieldSpec::name)->high, 96)
+        << strategy;
   }
 }
 

@@ -183,9 +183,8 @@ TEST_F(Plan, IsNearPublishedTrainingRuns) {
                         run.model, run.hardware, run.tokens, run.batch, run.devices, run.strategy));
     const double predicted =
         ranking["best"]["predicted_samples_per_second"].get<double>() * run.tokens / run.devices;
-    fmt::print("{}: {:.2f}\n", run.model, predicted / run.tokens_per_second);
     // The rates are those of the fastest kernels, so the prediction errs on the fast side.
-    EXPECT_NEAR(predicted / run.tokens_per_second, 1.2, 0.25)
+    EXPECT_NEAR(predicted / run.tokens_per_second, 1.15, 0.15)
         << run.model << " on " << run.hardware;
   }
 }

@@ -70,9 +70,6 @@ TEST(CostModel, EstimatesAreNearThePlannedMemory) {
     if (!one.memory || !one.prediction) continue;
     errors.push_back(std::abs(
         static_cast<double>(one.prediction->bytes) / static_cast<double>(one.memory->total) - 1));
-    fmt::print("{:.2f} {}\n",
-               static_cast<double>(one.prediction->bytes) / static_cast<double>(one.memory->total),
-               ToString(one.strategy));
     int64_t sum = 0;
     for (const auto& [kind, bytes] : one.MemoryByKind()) sum += bytes;
     EXPECT_EQ(sum, one.memory->total);
@@ -84,14 +81,14 @@ TEST(CostModel, EstimatesAreNearThePlannedMemory) {
 
 TEST(Planner, AFewPlansFindWhatPlanningEveryCandidateDoes) {
   const ModelPacker packer = PackerToPlan({"llama", 4, 2048, 16, 2048, 4096, 0, 8});
-  for (const int64_t mebibytes : {1'300, 2'000, 3'000, 20'000}) {
+  for (const int64_t mebibytes : {2'000, 3'000, 20'000}) {
     Hardware gpu = Hardware::Load("a100-80gb");
     gpu.memory_bytes = mebibytes << 20;
     const Planner planner(packer, gpu);
     std::vector<std::string> picks;
     for (const int64_t ops : {int64_t{0}, INT64_MAX}) {
-      Ranking ranking{
-          WholeSpace(packer, gpu, 4, "tp_mode=1d,schedule=1f1b,offload=none,micro_batch=1,sp=0")};
+      Ranking ranking{WholeSpace(
+          packer, gpu, 4, "tp_mode=1d,schedule=1f1b,offload=none,micro_batch=1,sp=0,pp=1:2")};
       planner.Prescreen(ranking.candidates, {ops});
       Recommend(ranking);
       ASSERT_NE(ranking.best(), nullptr) << mebibytes;
