@@ -70,9 +70,10 @@ std::string WhyNothingFits(const Ranking& ranking) {
   const Candidate* const closest = ClosestToFitting(ranking);
   if (closest == nullptr) return "No strategy applies. The causes are listed below.\n";
   return fmt::format(
-      "No strategy fits. The closest is {}: {}.\nMore devices or a shorter sequence would need "
-      "less on each.\n",
-      ToString(closest->strategy), closest->reason);
+      "No strategy fits. The closest is {}: {}.\n{} would need less on each device.\n",
+      ToString(closest->strategy), closest->reason,
+      closest->strategy.recomputes() ? "More devices or smaller samples"
+                                     : "Recomputation, more devices or smaller samples");
 }
 
 std::string ShareTable(const std::string& heading, const std::vector<Share>& shares) {
@@ -204,8 +205,8 @@ std::string Tally(const Ranking& ranking) {
            one.pruned_by == Candidate::PrunedBy::kMemory;
   });
   return fmt::format(
-      "Of {} candidates, {} are planned and fit, {} are predicted to be no better, {} need too "
-      "much memory and {} cannot apply. Memory with a ~ is an estimate.",
+      "Candidates: {} in all, {} planned and fitting, {} no better, {} too large, {} invalid. "
+      "Memory with a ~ is an estimate.",
       ranking.candidates.size(), fit, std::ssize(ranking.candidates) - fit - invalid - large, large,
       invalid);
 }

@@ -182,7 +182,7 @@ class Shortlist {
     } else if (Estimate(&one) > limit_) {
       one.Prune(PrunedBy::kMemory, DoesNotFit("about " + FormatBytes(Estimate(&one)), limit_));
     } else {
-      one.Prune(PrunedBy::kSlower, "it is not predicted to be clearly faster");
+      one.Prune(PrunedBy::kSlower, "not clearly faster");
     }
   }
 
