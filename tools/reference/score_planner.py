@@ -291,7 +291,7 @@ def print_grids(runs: list[Run]) -> None:
     for run in runs:
         grids[run.name].append(run)
     print(
-        "| Grid | Layouts | Rank correlation | On the held-out half | The pick against the best | Judged to fit |\n|---|---|---|---|---|---|"
+        "| Grid | Layouts | Rank correlation | On the held-out half | Speed lost by the pick | Judged to fit |\n|---|---|---|---|---|---|"
     )
     for name, grid in grids.items():
         pick = min(grid, key=lambda run: (not run.fits, run.predicted))
@@ -300,7 +300,7 @@ def print_grids(runs: list[Run]) -> None:
             f"{rank_correlation(part):.2f}" if len(part) > 2 else "" for part in (grid, grid[1::2])
         ]
         print(
-            f"| {name} | {len(grid)} | {' | '.join(correlations)} | {loss:.1%} slower | {sum(run.fits for run in grid)} |"
+            f"| {name} | {len(grid)} | {' | '.join(correlations)} | {loss:.1%} | {sum(run.fits for run in grid)} |"
         )
 
 

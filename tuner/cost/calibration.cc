@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <future>
+#include <numeric>
+#include <set>
 
 #include "base/clock.h"
 #include "base/statistics.h"
@@ -51,12 +53,27 @@ struct Work {
   double rate() const { return amount / seconds; }
 };
 
-void TimeOps(Hardware& hardware) {
-  constexpr int kSteps = 6;
+// A step's speed is a mean, so this is one too, without the slowest time, which is cold or
+// disturbed.
+double UsualSeconds(const std::vector<double>& times) {
+  if (times.size() == 1) return times[0];
+  return (std::reduce(times.begin(), times.end()) - std::ranges::max(times)) /
+         static_cast<double>(times.size() - 1);
+}
+
+struct TimedOps {
+  Work matmuls;
+  Work attention;
+  std::set<std::string> matmul_names;
+  std::map<std::string, Work> others;
+};
+
+TimedOps TimeOps(int64_t sequence, int64_t batch_size) {
+  constexpr int kSteps = 8;
   // Only a very slow machine, or a sanitized build, stops early.
   constexpr double kMostSeconds = 3;
   const OpRegistry ops = WithInterimOps(AllOps());
-  const ModelSpec spec{"gpt2", 2, 256, 4, 128, 2048, 0.1, 4};
+  const ModelSpec spec{"gpt2", 2, 256, 4, sequence, 2048, 0.1, batch_size};
   RankProgram step = Parallelize(BuildModel(spec, ops), {.clip_norm = 1}, {}, ops).programs[0];
   FuseLossHeads(step.main, ops, {});
   FuseMatmuls(step.main, ops, {});
@@ -76,21 +93,32 @@ void TimeOps(Hardware& hardware) {
     executor.RunStep(i, std::array<Observer*, 1>{&timer});
   }
 
-  Work matmuls;
-  Work attention;
-  std::map<std::string, Work> others;
+  TimedOps timed;
+  auto& [matmuls, attention, matmul_names, others] = timed;
   for (const auto& [op, times] : timer.times) {
     const OpView view(program, *op);
     const Cost cost = ExecutedCostOf(view);
     Work& work = !op->Is(Trait::kContraction) ? others[op->def->name]
                  : view.Is(Trait::kAttention) ? attention
                                               : matmuls;
-    work.Add(op->Is(Trait::kContraction) ? cost.flops : cost.bytes, LowerQuartile(times));
+    work.Add(op->Is(Trait::kContraction) ? cost.flops : cost.bytes, UsualSeconds(times));
     work.bytes += cost.bytes;
+    if (&work == &matmuls) matmul_names.insert(op->def->name);
   }
+  return timed;
+}
+
+void MeasureRates(Hardware& hardware) {
+  const auto [matmuls, attention, matmul_names, others] = TimeOps(128, 4);
+  // With a few rows, a matmul's time is mostly that of its weights' bytes.
+  const Work thin = TimeOps(8, 1).matmuls;
+  const double matmul_bytes_per_second =
+      thin.bytes / std::max(thin.seconds - thin.amount / matmuls.rate(), thin.seconds / 4);
+  for (const std::string& name : matmul_names)
+    hardware.bytes_per_second_of_op[name] = matmul_bytes_per_second;
   hardware.memory_bytes_per_second = hardware.host_bytes_per_second =
       others.at(FusionDef(false).name).rate();
-  hardware.fp32_flops = matmuls.RateBeside(hardware.memory_bytes_per_second);
+  hardware.fp32_flops = matmuls.RateBeside(matmul_bytes_per_second);
   // The CPU upcasts 16-bit operands for each matmul.
   hardware.half_precision_flops = 0.9 * hardware.fp32_flops;
   hardware.attention_share =
@@ -140,7 +168,7 @@ Hardware CalibrateCpu(int ranks, int threads) {
   for (std::future<Hardware>& copy : copies) {
     copy = std::async(std::launch::async, [&, measured = hardware]() mutable {
       SetThreadCount(threads);
-      TimeOps(measured);
+      MeasureRates(measured);
       return measured;
     });
   }
