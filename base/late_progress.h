@@ -1,6 +1,6 @@
-#pragma once
-
 // Shows the progress of work that is often over at once. Nothing appears in its first second.
+
+#pragma once
 
 #include <condition_variable>
 #include <cstdint>

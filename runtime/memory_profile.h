@@ -1,6 +1,6 @@
-#pragma once
-
 // Says what fills a planned step's temporaries, op by op.
+
+#pragma once
 
 #include <array>
 #include <cstdint>

@@ -1,7 +1,7 @@
 """Fits the cost model's curves to published microbenchmarks, and prints their constants.
 
-The formulas are those of tuner/cost/op_time.cc, and tuner/cost/gpus.cc holds the results. The tables
-are from NVIDIA's AIConfigurator and from Hugging Face's Ultra-Scale Playbook.
+The formulas are those of tuner/cost/op_time.cc, and tuner/cost/gpus.cc holds the results. The
+tables are from NVIDIA's AIConfigurator and from Hugging Face's Ultra-Scale Playbook.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Compares the step times that `shakedown plan` predicts for this CPU with those that `bench` measures."""
+"""Compares the step times that `plan` predicts for this CPU with those that `bench` measures."""
 
 import json
 import statistics
@@ -60,9 +60,8 @@ def main() -> None:
             )
             errors.append(abs(ratio - 1))
             print(f"{model}, {strategy}: predicted over measured time {ratio:.2f}")
-    print(
-        f"Median error {statistics.median(errors):.1%} over {len(errors)} pairs, and the largest {max(errors):.0%}"
-    )
+    median, largest = statistics.median(errors), max(errors)
+    print(f"Median error {median:.1%} over {len(errors)} pairs, and the largest {largest:.0%}")
 
 
 if __name__ == "__main__":

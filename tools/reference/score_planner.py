@@ -63,7 +63,8 @@ def llama(
 
 
 def gpt(layers: int, width: int, heads: int, vocabulary: int, dropout: float) -> list[str]:
-    return f"gpt2 -l {layers} -d {width} --heads {heads} --vocab_size {vocabulary} --dropout {dropout}".split()
+    sizes = f"-l {layers} -d {width} --heads {heads} --vocab_size {vocabulary}"
+    return f"gpt2 {sizes} --dropout {dropout}".split()
 
 
 LLAMA3 = {
@@ -102,11 +103,13 @@ TORCHTITAN_CLUSTER: Json = {
     "memory_bytes_per_second": 0.9 * 2.4e12,
 }
 
-# The software that the runs used. FlashAttention-2 reaches about half of what the H100's fastest kernels do, by the
-# FlashAttention-3 paper, and the Triton kernel before it about half of that again, by its own.
+# The software that the runs used. FlashAttention-2 reaches about half of what the H100's fastest
+# kernels do, by the FlashAttention-3 paper, and the Triton kernel before it about half of that
+# again, by its own.
 FLASH_ATTENTION_2: Json = {"attention_share": 0.47, "attention_extra_width": 16}
 EAGER: Json = {"fuses": False}
-# The host's costs are round figures, which were chosen with the first half of the Playbook's rows in view.
+# The host's costs are round figures, which were chosen with the first half of the Playbook's rows
+# in view.
 NANOTRON: Json = FLASH_ATTENTION_2 | {
     "host_seconds_per_launch": 5e-5,
     "host_seconds_per_collective": 2.5e-4,
@@ -125,7 +128,8 @@ def playbook(folder: Path) -> Iterator[Run]:
         )
         if nodes > 2 or row["tok_s"] == "nan" or dp * micro_batch * count != 256:
             continue
-        strategy = f"dp={dp},tp={tp},sp={int(tp > 1)},pp={pp},zero={row['zero'] if dp > 1 else 0},micro_batch={micro_batch}"
+        strategy = f"dp={dp},tp={tp},sp={int(tp > 1)},pp={pp},micro_batch={micro_batch}"
+        strategy += f",zero={row['zero'] if dp > 1 else 0}"
         yield Run(
             "Playbook",
             f"{row['model']} on {8 * nodes}",
@@ -177,7 +181,8 @@ def llm_foundry(folder: Path) -> Iterator[Run]:
         recompute = "full" if row["Activation Checkpointing"] == "True" else "none"
         # Under PURE, gradients are reduced in bf16.
         reduced = "bf16" if row["MP Mode"] == "PURE" else "fp32"
-        strategy = f"dp={row['# GPUs']},zero={zero},micro_batch={row['MicroBatchSize']},recompute={recompute},reduce_dtype={reduced}"
+        strategy = f"dp={row['# GPUs']},zero={zero},micro_batch={row['MicroBatchSize']}"
+        strategy += f",recompute={recompute},reduce_dtype={reduced}"
         sequence, batch = int(row["SeqLen (T)"]), int(row["GlobalBatchSize"])
         yield Run(
             "LLM Foundry",
@@ -251,7 +256,8 @@ def predict(program: Path, run: Run) -> None:
         hardware.write_text(json.dumps(run.hardware))
         config.write_text(json.dumps(run.model))
         model = run.model if isinstance(run.model, list) else [str(config)]
-        flags = f"-s {run.sequence} -b {run.batch} --clip_norm 1 --strategy {run.strategy},precision=bf16 --json"
+        flags = f"-s {run.sequence} -b {run.batch} --clip_norm 1 --json"
+        flags += f" --strategy {run.strategy},precision=bf16"
         done = subprocess.run(
             [program, "plan", "--hardware", hardware, "--model", *model, *flags.split()],
             capture_output=True,
@@ -286,22 +292,22 @@ def median_error(runs: list[Run]) -> str:
     return f"{statistics.median(abs(run.predicted / run.seconds - 1) for run in runs):.1%}"
 
 
+def print_row(*cells: object) -> None:
+    print("".join(f"{cell!s:<22}" for cell in cells).rstrip())
+
+
 def print_grids(runs: list[Run]) -> None:
     grids = defaultdict(list)
     for run in runs:
         grids[run.name].append(run)
-    print(
-        "| Grid | Layouts | Rank correlation | On the held-out half | Speed lost by the pick | Judged to fit |\n|---|---|---|---|---|---|"
-    )
+    print_row("Grid", "Layouts", "Rank correlation", "Held out", "Lost by the pick", "Fit")
     for name, grid in grids.items():
         pick = min(grid, key=lambda run: (not run.fits, run.predicted))
         loss = 1 - min(run.seconds for run in grid) / pick.seconds
         correlations = [
             f"{rank_correlation(part):.2f}" if len(part) > 2 else "" for part in (grid, grid[1::2])
         ]
-        print(
-            f"| {name} | {len(grid)} | {' | '.join(correlations)} | {loss:.1%} | {sum(run.fits for run in grid)} |"
-        )
+        print_row(name, len(grid), *correlations, f"{loss:.1%}", sum(run.fits for run in grid))
 
 
 def print_errors(runs: list[Run]) -> None:
@@ -314,13 +320,11 @@ def print_errors(runs: list[Run]) -> None:
         [run for first, _ in halves.values() for run in first],
         [run for _, second in halves.values() for run in second],
     )
-    print(
-        "| Table | Rows | Median error on the first half | On the held-out half | Median of predicted over measured time |\n|---|---|---|---|---|"
-    )
+    print_row("Table", "Rows", "First half's error", "Held out", "Predicted / measured")
     for table, (first, second) in halves.items():
         ratio = statistics.median(run.predicted / run.seconds for run in first + second)
-        print(
-            f"| {table} | {len(first + second)} | {median_error(first)} | {median_error(second)} | {ratio:.2f} |"
+        print_row(
+            table, len(first + second), median_error(first), median_error(second), f"{ratio:.2f}"
         )
 
 
@@ -355,9 +359,8 @@ def main() -> None:
     runs = [run for run in runs if run.predicted > 0]
     if options.rows:
         for run in runs:
-            print(
-                f"{run.table}, {run.name}, {run.sequence} x {run.batch}, {run.strategy}: {run.seconds:.3f} s, predicted {run.predicted / run.seconds:.2f}x{'' if run.fits else ', not to fit'}"
-            )
+            print(f"{run.table}, {run.name}, {run.sequence} x {run.batch}, {run.strategy}:")
+            print(f"  {run.seconds:.3f} s, predicted {run.predicted:.3f} s, fits: {run.fits}")
         return
     if grids := [run for run in runs if run.table == "Playbook"]:
         print_grids(grids)

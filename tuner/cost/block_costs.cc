@@ -1,6 +1,9 @@
 #include "tuner/cost/block_costs.h"
 
+#include <algorithm>
 #include <numeric>
+#include <set>
+#include <utility>
 
 #include "tuner/cost/op_time.h"
 #include "tuner/parallel/compile_strategy.h"

@@ -1,7 +1,9 @@
 #include "tuner/cost/cost_model.h"
 
+#include <algorithm>
 #include <deque>
 #include <mutex>
+#include <numeric>
 
 #include "graph/passes/subprogram.h"
 #include "tuner/cost/rank_cost.h"

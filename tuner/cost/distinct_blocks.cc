@@ -1,6 +1,7 @@
 #include "tuner/cost/distinct_blocks.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "graph/passes/rewriter.h"

@@ -31,8 +31,8 @@ struct Label {
   int64_t outer = 1;
 
   Label() = default;
-  Label(char rule_letter, int64_t blocks = 1)
-      : letter(rule_letter), outer(blocks) {}  // NOLINT(*-explicit-*)
+  // NOLINTNEXTLINE(*-explicit-*)
+  Label(char rule_letter, int64_t blocks = 1) : letter(rule_letter), outer(blocks) {}
   bool operator==(const Label&) const = default;
 };
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 
 #include "tuner/format/schedule.h"
 
@@ -33,8 +34,8 @@ std::vector<Schedule> PipelineComputations(const PipelineShape& shape, int64_t m
 // computation that sends. Transfers take no time from a rank.
 class StageSeconds {
  public:
-  double& operator[](Action::Kind kind) { return seconds_.at(static_cast<size_t>(kind)); }
-  double operator[](Action::Kind kind) const { return seconds_[static_cast<size_t>(kind)]; }
+  double& operator[](Action::Kind kind) { return seconds_.at(static_cast<std::size_t>(kind)); }
+  double operator[](Action::Kind kind) const { return seconds_[static_cast<std::size_t>(kind)]; }
   bool operator==(const StageSeconds&) const = default;
 
  private:
@@ -68,7 +69,7 @@ class SchedulePlayer {
   std::vector<double> Play(const std::vector<StageSeconds>& seconds,
                            std::vector<double>& rank_ends) const;
 
-  size_t ranks_;
+  std::size_t ranks_;
   // Each comes after all that it waits for.
   std::vector<Computation> computations_;
 };

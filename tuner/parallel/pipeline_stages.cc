@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "graph/builder.h"
 #include "graph/passes/subprogram.h"

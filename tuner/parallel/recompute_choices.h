@@ -1,3 +1,6 @@
+// Chooses the activations of a partitioned step that Rematerialize drops, block by block, from the
+// bytes that each block keeps for the backward pass and the cost of computing them again.
+
 #pragma once
 
 #include <array>
@@ -7,8 +10,6 @@
 
 namespace shakedown {
 
-// Chooses the activations of a partitioned step that Rematerialize drops, block by block, from the
-// bytes that each block keeps for the backward pass and the cost of computing them again.
 class RecomputeChoices {
  public:
   // How much of a block is computed again.

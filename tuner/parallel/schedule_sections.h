@@ -1,6 +1,6 @@
-#pragma once
-
 // Tells which of a program's ops each action of a pipeline schedule runs.
+
+#pragma once
 
 #include <map>
 #include "graph/program.h"

@@ -1,7 +1,7 @@
-#pragma once
-
 // Measures a machine's devices and links with small trials, in each of which one rate decides the
 // time.
+
+#pragma once
 
 #include <functional>
 

@@ -1,5 +1,7 @@
 #include "tuner/search/plan_answer.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>

@@ -1,6 +1,6 @@
-#pragma once
-
 // Puts what `plan` has found into words and tables, for its terminal output and its report.
+
+#pragma once
 
 #include <string>
 #include <utility>

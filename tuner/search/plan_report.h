@@ -1,6 +1,6 @@
-#pragma once
-
 // Renders what `plan` has found as one HTML page that needs no other file.
+
+#pragma once
 
 #include <string>
 #include <utility>

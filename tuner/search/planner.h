@@ -1,8 +1,8 @@
-#pragma once
-
 // Learns what it can of candidates without running them. The cost model predicts the speed and
 // estimates the memory of any number of them. A plan then gives one's memory exactly, by
 // parallelizing the model and laying out each stage's arena as the trial would.
+
+#pragma once
 
 #include <functional>
 #include <string>

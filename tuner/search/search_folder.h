@@ -1,6 +1,6 @@
-#pragma once
-
 // Writes the files that `tune` and `plan --out` leave, and never one of the user's.
+
+#pragma once
 
 #include <functional>
 

@@ -1,7 +1,7 @@
-#pragma once
-
 // Chooses which predicted candidates are worth an exact memory plan, and which of those to
 // recommend.
+
+#pragma once
 
 #include <functional>
 #include <string>

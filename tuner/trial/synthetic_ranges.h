@@ -1,6 +1,6 @@
-#pragma once
-
 // Gives each synthetic input that has no range the widest one that the program can take.
+
+#pragma once
 
 #include <vector>
 

@@ -177,7 +177,7 @@ Launch BindExperts(const Binding& op) {
     return BindGroupedGemm<T>(op, {shape, order, starts, op.Data<T>("X")});
   });
   // The extra block finds where the last expert's rows end.
-  const Launch launch = InSequence({BindBlocks(Gpu::Of(op), sort, shape.experts + 1), multiply});
+  Launch launch = InSequence({BindBlocks(Gpu::Of(op), sort, shape.experts + 1), multiply});
   if (!shape.has_empty_rows || !op.Has("Out")) return launch;
   return InSequence(
       {op.device().BindZero(op.Data<std::byte>("Out"), op.Type("Out").bytes()), launch});

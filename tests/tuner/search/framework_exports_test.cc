@@ -68,7 +68,7 @@ TEST(Exports, MegatronNeverGetsLayersThatItsStagesDoNotDivide) {
       const std::string flags = Export("megatron_flags.txt", fmt::format("pp={}", stages), model);
       if (flags.empty()) continue;
       ++written;
-      const Ints counts = model.LayersPerStage(stages);
+      const Ints& counts = model.LayersPerStage(stages);
       EXPECT_EQ(std::ssize(counts), stages);
       EXPECT_EQ(std::reduce(counts.begin(), counts.end()), layers);
       const bool says_where = flags.find("-layout") != std::string::npos ||

@@ -93,7 +93,9 @@ mixed_precision: '{}'
 
 }  // namespace
 
-const FrameworkExport kAccelerateExport = {"accelerate", "accelerate", "accelerate_config.yaml",
-                                           WhyNotInAccelerate, AccelerateConfig};
+FrameworkExport AccelerateExport() {
+  return {"accelerate", "accelerate", "accelerate_config.yaml", WhyNotInAccelerate,
+          AccelerateConfig};
+}
 
 }  // namespace shakedown

@@ -60,7 +60,8 @@ std::string DeepSpeedConfig(const Strategy& s, const ModelOutline& model) {
 
 }  // namespace
 
-const FrameworkExport kDeepSpeedExport = {"deepspeed", "DeepSpeed", "deepspeed_config.json",
-                                          WhyNotInDeepSpeed, DeepSpeedConfig};
+FrameworkExport DeepSpeedExport() {
+  return {"deepspeed", "DeepSpeed", "deepspeed_config.json", WhyNotInDeepSpeed, DeepSpeedConfig};
+}
 
 }  // namespace shakedown

@@ -19,11 +19,11 @@ struct FrameworkExport {
   std::string (*write)(const Strategy&, const ModelOutline&);
 };
 
-extern const FrameworkExport kAccelerateExport;
-extern const FrameworkExport kDeepSpeedExport;
-extern const FrameworkExport kMegatronExport;
-extern const FrameworkExport kPaddleExport;
-extern const FrameworkExport kTorchtitanExport;
+FrameworkExport AccelerateExport();
+FrameworkExport DeepSpeedExport();
+FrameworkExport MegatronExport();
+FrameworkExport PaddleExport();
+FrameworkExport TorchtitanExport();
 
 struct ExportedBatch {
   int64_t micro_batch;

@@ -154,7 +154,8 @@ std::string MegatronFlags(const Strategy& s, const ModelOutline& model) {
 
 }  // namespace
 
-const FrameworkExport kMegatronExport = {"megatron", "Megatron-LM", "megatron_flags.txt",
-                                         WhyNotInMegatron, MegatronFlags};
+FrameworkExport MegatronExport() {
+  return {"megatron", "Megatron-LM", "megatron_flags.txt", WhyNotInMegatron, MegatronFlags};
+}
 
 }  // namespace shakedown

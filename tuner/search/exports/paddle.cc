@@ -55,7 +55,8 @@ std::string FleetStrategy(const Strategy& s, const ModelOutline& model) {
 
 }  // namespace
 
-const FrameworkExport kPaddleExport = {"paddle", "Paddle's Fleet", "paddle_strategy.json",
-                                       WhyNotInFleet, FleetStrategy};
+FrameworkExport PaddleExport() {
+  return {"paddle", "Paddle's Fleet", "paddle_strategy.json", WhyNotInFleet, FleetStrategy};
+}
 
 }  // namespace shakedown

@@ -188,7 +188,8 @@ std::string TorchtitanModule(const Strategy& s, const ModelOutline& model) {
 
 }  // namespace
 
-const FrameworkExport kTorchtitanExport = {"torchtitan", "torchtitan", "torchtitan_config.py",
-                                           WhyNotInTorchtitan, TorchtitanModule};
+FrameworkExport TorchtitanExport() {
+  return {"torchtitan", "torchtitan", "torchtitan_config.py", WhyNotInTorchtitan, TorchtitanModule};
+}
 
 }  // namespace shakedown
