@@ -1,6 +1,8 @@
 #include "tuner/cost/hardware.h"
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 #include <set>
 
 #include "base/error.h"
@@ -68,8 +70,12 @@ int64_t UsableGpuBytes(int64_t free_bytes) {
 Hardware Hardware::Load(const std::string& name_or_file) {
   if (const std::optional<Hardware> known = BuiltInGpu(name_or_file)) return *known;
   if (!fs::exists(name_or_file)) {
+    // "h100" is nearer in spelling to another board than to its own.
+    Strings near = BuiltInGpuNames();
+    const auto completes = [&](const std::string& name) { return name.starts_with(name_or_file); };
+    if (std::ranges::any_of(near, completes)) std::erase_if(near, std::not_fn(completes));
     Fail(ErrorType::kNotFound, "--hardware: {} is neither a file nor one of {}{}", name_or_file,
-         Join(BuiltInGpuNames()), Suggestion(name_or_file, BuiltInGpuNames()));
+         Join(BuiltInGpuNames()), Suggestion(name_or_file, near));
   }
   return Within(name_or_file, [&] { return Parse(Mapping::OfFile(name_or_file).text()); });
 }
