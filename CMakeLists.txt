@@ -41,7 +41,7 @@ include(cmake/Cuda.cmake)
 
 # Each becomes a string literal, which a source includes as NAME.inc.
 foreach(file ops/op_table.txt ops/fusion/cuda/loop_prelude.txt runtime/random.h tuner/search/report.html
-             tuner/search/plan_report.html tuner/search/report_head.html)
+             tuner/import/paddle/pir_signatures.txt tuner/search/plan_report.html tuner/search/report_head.html)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(READ ${file} text)
   cmake_path(REPLACE_EXTENSION file inc)

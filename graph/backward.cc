@@ -1,6 +1,8 @@
 #include "graph/backward.h"
 
 #include <algorithm>
+#include <ranges>
+#include <unordered_map>
 
 #include "graph/gradient_builder.h"
 
@@ -29,6 +31,31 @@ std::vector<bool> DependentValues(const Program& program, const Values& sources)
   };
   mark(program.ops);
   return depends;
+}
+
+// Emits an op's gradient rule, and hands each term of an input's gradient to `add_term`.
+void ApplyGradientRule(Builder& builder, const Op& op, const std::function<bool(ValueId)>& is_wanted,
+                       const std::function<ValueId(ValueId)>& gradient_of,
+                       const std::function<void(ValueId, ValueId)>& add_term) {
+  GradientBuilder::Slots known;
+  GradientBuilder::Wanted wanted;
+  for (size_t slot = 0; slot < op.inputs.size(); ++slot) {
+    const Slot& input = op.def->inputs[slot];
+    known[input.name] = op.inputs[slot];
+    for (const ValueId value : op.inputs[slot])
+      wanted[input.name].push_back(is_wanted(value) && !input.shape_only);
+  }
+  for (size_t slot = 0; slot < op.outputs.size(); ++slot) {
+    const std::string& name = op.def->outputs[slot].name;
+    known[name] = op.outputs[slot];
+    for (const ValueId value : op.outputs[slot]) known[GradName(name)].push_back(gradient_of(value));
+  }
+  for (const auto& [slot, gradients] :
+       GradientBuilder(builder, *op.def, op.attributes, known, wanted).Run()) {
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      if (gradients[i] != kNoValue) add_term(known[slot][i], gradients[i]);
+    }
+  }
 }
 
 class BackwardPass {
@@ -82,29 +109,10 @@ class BackwardPass {
       terms_[output] = {builder_.Emit("fill_any_like", {{"X", output}})};
     }
 
-    GradientBuilder::Slots known;
-    GradientBuilder::Wanted wanted;
-    for (size_t slot = 0; slot < op.inputs.size(); ++slot) {
-      const Slot& input = op.def->inputs[slot];
-      known[input.name] = op.inputs[slot];
-      for (const ValueId value : op.inputs[slot]) {
-        wanted[input.name].push_back(depends_[value] && !input.shape_only);
-      }
-    }
-    for (size_t slot = 0; slot < op.outputs.size(); ++slot) {
-      const std::string& name = op.def->outputs[slot].name;
-      known[name] = op.outputs[slot];
-      for (const ValueId value : op.outputs[slot]) {
-        known[GradName(name)].push_back(GradientOf(value));
-      }
-    }
-
-    for (const auto& [slot, gradients] :
-         GradientBuilder(builder_, *op.def, op.attributes, known, wanted).Run()) {
-      for (size_t i = 0; i < gradients.size(); ++i) {
-        if (gradients[i] != kNoValue) terms_[known[slot][i]].push_back(gradients[i]);
-      }
-    }
+    ApplyGradientRule(
+        builder_, op, [&](ValueId value) -> bool { return depends_[value]; },
+        [&](ValueId value) { return GradientOf(value); },
+        [&](ValueId value, ValueId term) { terms_[value].push_back(term); });
   }
 
   Builder& builder_;
@@ -127,6 +135,43 @@ Values ReachedByGradient(const Program& program, ValueId loss, const Values& sou
   Values found = sources;
   std::erase_if(found, [&](ValueId source) { return !reached[source]; });
   return found;
+}
+
+Values AppendVectorJacobianProduct(Builder& builder, const std::vector<Op>& ops,
+                                   const std::vector<std::pair<ValueId, ValueId>>& gradients,
+                                   const Values& sources) {
+  // Each value that depends on a source, with the terms of its gradient.
+  std::unordered_map<ValueId, Values> terms;
+  for (const ValueId source : sources) terms[source];
+  const auto depends = [&](ValueId value) { return terms.contains(value); };
+  const auto is_seeded = [&](ValueId value) {
+    return std::ranges::count(gradients, value, &std::pair<ValueId, ValueId>::first) > 0;
+  };
+  for (const Op& op : ops) {
+    if (std::ranges::none_of(DataInputs(op), depends)) continue;
+    for (const ValueId output : Flatten(op.outputs)) {
+      const Value& value = builder.program().values[output];
+      if (IsFloat(value.type.dtype) && (!value.stop_gradient || is_seeded(output))) terms[output];
+    }
+  }
+  const auto add_term = [&](ValueId value, ValueId term) {
+    if (depends(value)) terms[value].push_back(term);
+  };
+  const auto flows = [&](ValueId value) { return depends(value) && !terms[value].empty(); };
+  const auto gradient_of = [&](ValueId value) {
+    if (!flows(value)) return kNoValue;
+    Values& all = terms[value];
+    if (all.size() > 1) all = {builder.Emit("sum", {{"X", all}})};
+    return all.front();
+  };
+  for (const auto& [value, gradient] : gradients) add_term(value, gradient);
+  for (const Op& op : std::views::reverse(ops)) {
+    if (std::ranges::any_of(Flatten(op.outputs), flows))
+      ApplyGradientRule(builder, op, depends, gradient_of, add_term);
+  }
+  Values results;
+  for (const ValueId source : sources) results.push_back(gradient_of(source));
+  return results;
 }
 
 Values AppendBackward(Builder& builder, ValueId loss, const Values& sources, ValueId scale,

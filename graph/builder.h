@@ -77,6 +77,11 @@ class Builder {
   // and the `old` value if it did not.
   Values AddConditional(ValueId condition, std::vector<Op> body, Values old, Values yields);
 
+  // The ops of the innermost open body, or else those of the program.
+  const std::vector<Op>& open_block() const {
+    return open_bodies_.empty() ? program_.ops : open_bodies_.back();
+  }
+
   // Sets the attribute that `slot` overrides to the elements of `values`.
   void Fold(const Slot& slot, const Values& values, Attributes& attributes) const;
 

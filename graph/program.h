@@ -73,6 +73,11 @@ struct Op {
 // Inputs `Cond` and `Old`, output `Out`. `Out` is `Old` when the body is skipped.
 const OpDef& ConditionalDef();
 inline bool IsConditional(const Op& op) { return op.def == &ConditionalDef(); }
+// A conditional block whose body starts with the op `loop_arguments` is a while loop. That op gives
+// `Old` in the first iteration and the yields after it. The body repeats while the first yield holds.
+inline bool IsLoop(const Op& op) {
+  return !op.body.empty() && op.body.front().Is(Trait::kLoopArguments);
+}
 constexpr int kMaxBlockDepth = 64;
 
 // A persistable variable, which lives on from one run of a program to the next.

@@ -35,6 +35,7 @@ enum class Trait {
 
   // Ops that passes treat in a way of their own.
   kAddN,          // the sum of any number of tensors
+  kBoundedShape,  // marks how much of its input, which is padded to a bound, is data
   kBroadcast,     // repeats its input along some dimensions
   kCast,          // changes only the data type
   kCrossEntropy,  // softmax with cross-entropy, which can be sharded over its classes
@@ -44,6 +45,7 @@ enum class Trait {
   kHostToDevice,  // copies an offloaded variable to the device
   kLayerNorm,
   kLocalShard,     // takes one rank's or one micro-batch's shard of a replicated tensor
+  kLoopArguments,  // gives a loop's body the values that the loop carries
   kMicroBatchSum,  // accumulates its input over the micro-batches of a step
   kTranspose,
 

@@ -18,7 +18,7 @@ class Verifier {
     for (const State& state : program_.state) {
       if (state.in != kNoValue) Write(state.in, Status::kGiven);
     }
-    CheckBlock(program_.ops);
+    CheckBlock(program_.ops, false);
     for (const ValueId output : program_.outputs) Read(output);
     CheckState();
   }
@@ -43,9 +43,11 @@ class Verifier {
             program_.name(value));
   }
 
-  void CheckBlock(const std::vector<Op>& ops) {
+  void CheckBlock(const std::vector<Op>& ops, bool is_body) {
     for (const Op& op : ops) {
       Require(op.def != nullptr, "an op has no definition");
+      Require(!op.Is(Trait::kLoopArguments) || (is_body && &op == ops.data()),
+              "op {} must be the first of a loop's body", op.def->name);
       try {
         CheckOp(op);
       } catch (...) {
@@ -81,7 +83,7 @@ class Verifier {
   }
 
   void CheckBody(const Op& op) {
-    CheckBlock(op.body);
+    CheckBlock(op.body, true);
     const Values& old = OpView(program_, op).Operands("Old");
     Require(op.yields.size() == old.size(), "it yields {} value(s) for {} result(s)",
             op.yields.size(), old.size());
@@ -89,9 +91,27 @@ class Verifier {
       Read(op.yields[i]);
       RequireType(op.yields[i], program_.type(old[i]));
     }
+    if (IsLoop(op)) CheckLoop(op, old);
     for (const Op& inner : op.body) {
       for (const ValueId value : Flatten(inner.outputs)) StatusOf(value) = Status::kOutOfScope;
     }
+  }
+
+  void CheckLoop(const Op& op, const Values& carried) const {
+    const Values& arguments = op.body.front().outputs[0];
+    Require(arguments.size() == carried.size(), "it carries {} value(s), but its body takes {}",
+            carried.size(), arguments.size());
+    for (size_t i = 0; i < carried.size(); ++i) RequireType(arguments[i], program_.type(carried[i]));
+    const TensorType& condition = program_.type(carried.front());
+    Require(condition.dtype == DType::kBool && condition.elements() == 1,
+            "the first value that a loop carries must be its condition, not {}", ToString(condition));
+    ForEachOp(op.body, [](const Op& inner) {
+      if (!inner.def->random && !inner.Is(Trait::kCollective)) return;
+      // Random numbers are keyed by the op and the step, so each iteration would get the same.
+      if (inner.attributes.contains("is_test") && AttributeView(inner.attributes).Bool("is_test")) return;
+      Fail(ErrorType::kUnimplemented,
+           "op {} is not supported in a loop whose length depends on the data", inner.def->name);
+    });
   }
 
   void CheckState() {

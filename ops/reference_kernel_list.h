@@ -6,9 +6,11 @@
 
 #include "ops/attention/reference_kernels.h"
 #include "ops/conv/reference_kernels.h"
+#include "ops/detection/reference_kernels.h"
 #include "ops/elementwise/reference_kernels.h"
 #include "ops/index/reference_kernels.h"
 #include "ops/loss/reference_kernels.h"
+#include "ops/matmul/reference_kernels.h"
 #include "ops/metric/reference_kernels.h"
 #include "ops/norm/reference_kernels.h"
 #include "ops/random/reference_kernels.h"
@@ -24,9 +26,11 @@ template <typename Target>
 void AddReferenceKernels(KernelRegistry& kernels) {
   AddAttentionReferenceKernels<Target>(kernels);
   AddResizeReferenceKernels<Target>(kernels);
+  AddDetectionReferenceKernels<Target>(kernels);
   AddElementwiseReferenceKernels<Target>(kernels);
   AddIndexReferenceKernels<Target>(kernels);
   AddLossReferenceKernels<Target>(kernels);
+  AddMatmulReferenceKernels<Target>(kernels);
   AddMetricReferenceKernels<Target>(kernels);
   AddNormReferenceKernels<Target>(kernels);
   AddRandomReferenceKernels<Target>(kernels);

@@ -4,6 +4,7 @@
 #include "ops/collective/family.h"
 #include "ops/constant/family.h"
 #include "ops/conv/family.h"
+#include "ops/detection/family.h"
 #include "ops/elementwise/family.h"
 #include "ops/embedding/family.h"
 #include "ops/fusion/family.h"
@@ -28,7 +29,7 @@ namespace shakedown {
 namespace {
 
 std::vector<Family> Families() {
-  return {AttentionFamily(),   CollectiveFamily(), ConstantFamily(), ConvFamily(),
+  return {AttentionFamily(),   CollectiveFamily(), ConstantFamily(), ConvFamily(), DetectionFamily(),
           ElementwiseFamily(), EmbeddingFamily(),  FusionFamily(),   IndexFamily(),
           LossFamily(),        MetricFamily(),     NormFamily(),     OptimizerFamily(),
           MatmulFamily(),      RandomFamily(),     ReaderFamily(),   RecurrentFamily(),

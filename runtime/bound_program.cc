@@ -236,8 +236,8 @@ void BoundProgram::Run(std::span<Observer* const> observers, std::atomic<int>& p
     const Segment& segment = segments_[index];
     position.store(segment.position, std::memory_order_relaxed);
     if (segment.launch) segment.launch();
-    const bool skips = segment.condition != kNoValue && !Holds(segment.condition);
-    index = skips ? segment.skip_to : index + 1;
+    const bool jumps = segment.condition != kNoValue && Holds(segment.condition) == segment.repeats;
+    index = jumps ? segment.skip_to : index + 1;
   }
 }
 
@@ -262,7 +262,7 @@ void BoundProgram::RunTasks(std::span<Observer* const> observers,
       if (streams != nullptr && launches_[index]) streams->Synchronize();
       for (Observer* observer : observers) observer->AfterOp(*this, *task.op);
     }
-    index = task.kind == Task::Kind::kBranch && !Holds(task.source) ? task.join : index + 1;
+    index = task.Next(index, [this](ValueId condition) { return Holds(condition); });
   }
 }
 

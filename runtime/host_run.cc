@@ -81,8 +81,7 @@ void HostRun::Run(std::atomic<int>& position) {
       RunOnThisThread(index, position);
       for (const int follower : followers_[index]) RunOnThisThread(follower, position);
     }
-    const Task& task = planned_.tasks[index];
-    index = task.kind == Task::Kind::kBranch && !holds_(task.source) ? task.join : index + 1;
+    index = planned_.tasks[index].Next(index, holds_);
   }
   Await(count, position);
   Enter(Phase::kIdle);

@@ -79,7 +79,8 @@ class Planner {
       if (!CopiesToResult(task)) continue;
       const auto [entry, is_new] = reservations_.try_emplace(task.target);
       entry->second.due = time;
-      if (!is_new) yielded_as_[owner_[task.source]] = task.target;
+      // A loop's results are read when its body starts, so the body cannot work in their bytes.
+      if (!is_new && !IsLoop(*task.op)) yielded_as_[owner_[task.source]] = task.target;
     }
     for (const ValueId output : program_.outputs) {
       last_use_[output] = end_;

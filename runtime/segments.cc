@@ -19,6 +19,9 @@ std::vector<Segment> CaptureSegments(const PlannedProgram& planned, std::vector<
       close();
       open_branches.push_back(segments.size());
       segments.push_back({.condition = task.source});
+    } else if (task.kind == Task::Kind::kRepeat) {
+      close();
+      segments.push_back({.condition = task.source, .skip_to = open_branches.back() + 1, .repeats = true});
     } else if (task.kind == Task::Kind::kJoin) {
       close();
       segments[open_branches.back()].skip_to = segments.size();

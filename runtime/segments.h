@@ -17,6 +17,8 @@ struct Segment {
   // If set and false after the launch, the run goes on at segment `skip_to`.
   ValueId condition = kNoValue;
   size_t skip_to = 0;
+  // It ends a loop's body, so the run goes to `skip_to` if the condition is true instead.
+  bool repeats = false;
 };
 
 // `work` is by task, with no launch where nothing runs.

@@ -1,9 +1,9 @@
-// Runs the programs that tools/reference/compare_ops.py writes, all in one process.
+// Runs the cases that the comparisons with Paddle in tools/reference write, all in one process.
 #include <iostream>
 
 #include "base/strings.h"
 #include "dataloader/npy.h"
-#include "tests/support/runner.h"
+#include "tests/support/paddle_case.h"
 #include "tuner/import/paddle/import.h"
 
 namespace shakedown {
@@ -21,17 +21,8 @@ void ListOpTypes() {
   }
 }
 
-// A case has `program`, `outputs` with a name on each line, and a .npy file for each feed.
 void RunCase(const fs::path& folder) {
-  const Program program = Import(ParseProgramDesc(ReadFile(folder / "program")), Ops(),
-                                 {.outputs = Split(ReadFile(folder / "outputs"), '\n')});
-  Tensors feeds;
-  for (const ValueId feed : program.feeds) {
-    HostTensor& tensor = feeds.emplace_back(program.type(feed));
-    NpyFile(folder / (program.name(feed) + ".npy"))
-        .Read(0, tensor.type.elements(), tensor.type.dtype, tensor.bytes.data());
-  }
-  const Tensors outputs = Runner(program).Step(feeds);
+  const Tensors outputs = RunPaddleCase(folder);
   for (size_t i = 0; i < outputs.size(); ++i) {
     WriteFileAtomically(folder / fmt::format("result{}.npy", i), SerializeNpy(outputs[i]));
   }
@@ -43,11 +34,15 @@ void RunCase(const fs::path& folder) {
 int main(int argc, char** argv) {
   using namespace shakedown;
   if (argc != 2) {
-    std::cerr << "usage: run_paddle_cases FOLDER | --list\n";
+    std::cerr << "usage: run_paddle_cases FOLDER | --list | --lowered\n";
     return 2;
   }
   if (std::string_view(argv[1]) == "--list") {
     ListOpTypes();
+    return 0;
+  }
+  if (std::string_view(argv[1]) == "--lowered") {
+    std::cout << Join(LoweredOps(), "\n") << "\n";
     return 0;
   }
   for (const fs::path& folder : fs::directory_iterator(argv[1])) {

@@ -8,6 +8,7 @@
 namespace shakedown {
 
 void DefineMatmul(OpRegistry& ops);
+void DefineInverse(OpRegistry& ops);
 void DefineExpertMatmul(OpRegistry& ops);
 
 void DefineRouteTokens(OpRegistry& ops);
@@ -17,7 +18,7 @@ void AddMatmulCpu(KernelRegistry& kernels);
 void AddMatmulBFloat16Cpu(KernelRegistry& kernels);
 
 inline Family MatmulFamily() {
-  return {{DefineMatmul, DefineExpertMatmul, DefineRouteTokens},
+  return {{DefineMatmul, DefineInverse, DefineExpertMatmul, DefineRouteTokens},
           {AddMatmulCpu, AddMatmulBFloat16Cpu, AddExpertMatmulCpu, AddRouteTokensCpu}};
 }
 

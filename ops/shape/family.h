@@ -1,5 +1,5 @@
 // Registers the data movement ops: reshape and the other views, transpose, slice, concat, split,
-// stack, unstack, expand, tile and pad.
+// stack, unstack, expand, tile and pad. It also registers the markers of loops and padded tensors.
 
 #pragma once
 
@@ -14,6 +14,7 @@ void DefineConcat(OpRegistry& ops);
 void DefineExpand(OpRegistry& ops);
 void DefineTile(OpRegistry& ops);
 void DefinePad(OpRegistry& ops);
+void DefineMarkers(OpRegistry& ops);
 
 void AddTransposeKernels(KernelRegistry& kernels);
 void AddSliceKernels(KernelRegistry& kernels);
@@ -22,7 +23,7 @@ void AddExpandKernels(KernelRegistry& kernels);
 
 inline Family ShapeFamily() {
   return {{DefineViews, DefineTranspose, DefineSlice, DefineConcat, DefineExpand, DefineTile,
-           DefinePad},
+           DefinePad, DefineMarkers},
           {},
           {AddTransposeKernels, AddSliceKernels, AddConcatKernels, AddExpandKernels}};
 }

@@ -27,10 +27,13 @@ class Simulation {
     }
     for (const ValueId feed : program_.feeds) Write(feed, feed);
 
+    // Each loop runs its body twice.
+    std::map<size_t, int> arrivals;
     for (size_t i = 0; i < planned_.tasks.size();) {
       const Task& task = planned_.tasks[i];
       Step(task);
-      i = task.kind == Task::Kind::kBranch && !takes_branch() ? task.join : i + 1;
+      const bool repeats = task.kind == Task::Kind::kRepeat && ++arrivals[i] % 2 == 1;
+      i = repeats || (task.kind == Task::Kind::kBranch && !takes_branch()) ? task.join : i + 1;
     }
 
     for (const ValueId output : program_.outputs) Read(output);
@@ -116,7 +119,7 @@ class Simulation {
     if (task.kind == Task::Kind::kKernel) return RunKernel(*task.op);
     if (task.kind == Task::Kind::kJoin) return;
     const ValueId contents = Read(task.source);
-    if (task.kind == Task::Kind::kBranch) return;
+    if (task.kind == Task::Kind::kBranch || task.kind == Task::Kind::kRepeat) return;
     const bool coincide = Coincide(task.source, task.target);
     Require(coincide || (task.kind != Task::Kind::kView && !Overlap(task.source, task.target)),
             "{} is misplaced against {}", program_.name(task.target), program_.name(task.source));

@@ -1,5 +1,6 @@
 #include "tests/support/training_runs.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "ops/op_table.h"
@@ -7,27 +8,39 @@
 
 namespace shakedown {
 
-testing::AssertionResult SameGradients(const Gradients& actual, const Gradients& expected,
-                                       double tolerance, double floor) {
+namespace {
+
+// The gradient that is furthest from the expected one, and its relative error. A NaN is furthest.
+std::pair<std::string, double> WorstGradient(const Gradients& actual, const Gradients& expected,
+                                             double floor = 1e-4) {
   std::map<std::string, double> squares;
   double all = 0;
   for (const auto& [name, gradient] : expected) {
     for (const double g : gradient) squares[name] += g * g;
     all += squares[name];
   }
+  std::pair<std::string, double> worst = {"", 0};
   for (const auto& [name, gradient] : expected) {
-    if (actual.at(name).size() != gradient.size())
-      return testing::AssertionFailure() << name << " has another size";
+    if (actual.at(name).size() != gradient.size()) return {name, INFINITY};
     double error = 0;
     for (size_t i = 0; i < gradient.size(); ++i)
       error += std::pow(actual.at(name)[i] - gradient[i], 2);
-    if (std::sqrt(error) <= tolerance * (std::sqrt(squares[name]) + floor * std::sqrt(all)))
-      continue;
-    return testing::AssertionFailure() << name << " is off by " << std::sqrt(error) << " in "
-                                       << std::sqrt(squares[name]) << " of " << std::sqrt(all);
+    if (error == 0) continue;
+    const double relative = std::sqrt(error) / (std::sqrt(squares[name]) + floor * std::sqrt(all));
+    if (std::isnan(relative)) return {name, INFINITY};
+    if (relative > worst.second) worst = {name, relative};
   }
-  return expected.empty() ? testing::AssertionFailure() << "no gradients"
-                          : testing::AssertionSuccess();
+  return worst;
+}
+
+}  // namespace
+
+testing::AssertionResult SameGradients(const Gradients& actual, const Gradients& expected,
+                                       double tolerance, double floor) {
+  if (expected.empty()) return testing::AssertionFailure() << "no gradients";
+  const auto [name, error] = WorstGradient(actual, expected, floor);
+  if (error <= tolerance) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << name << " has a relative error of " << error;
 }
 
 TrainingTest::Outcome TrainingTest::Train(const std::string& trial, Strings names) const {
@@ -48,12 +61,12 @@ TrainingTest::Outcome TrainingTest::Train(const std::string& trial, Strings name
 }
 
 testing::AssertionResult TrainingTest::Matches(const std::string& trial, const Outcome& serial,
-                                               bool half) const {
+                                               bool half, double rounding) const {
   Strings names;
   for (const auto& [name, gradient] : serial.gradients) names.push_back(name);
   const Outcome split = Train(trial, names);
-  if (auto same = SameGradients(split.gradients, serial.gradients, half ? 5e-2 : 1e-4); !same)
-    return same;
+  const double tolerance = half ? std::clamp(2 * rounding, 5e-2, 0.2) : 1e-4;
+  if (auto same = SameGradients(split.gradients, serial.gradients, tolerance); !same) return same;
   for (const auto& [name, gradient] : split.gradients) {
     const GradientDigest whole =
         DigestOf(Tensor({DType::kFloat32, {std::ssize(gradient)}}, gradient));
@@ -72,9 +85,19 @@ void TrainingTest::ExpectSerialResults(const std::string& model, const Strings& 
   const Outcome serial = Train("serial --device cpu");
   for (const std::string& strategy : strategies) {
     try {
-      Pack("split", fmt::format("{} --overwrite --strategy {}", model, strategy));
-      EXPECT_TRUE(Matches("split " + run_flags, serial, strategy.find("16") != std::string::npos))
-          << model << " " << strategy;
+      const auto matches = [&](const std::string& keys, double rounding) {
+        Pack("split", fmt::format("{} --overwrite --strategy {}", model, keys));
+        return Matches("split " + run_flags, serial, keys.find("16") != std::string::npos, rounding);
+      };
+      testing::AssertionResult same = matches(strategy, 0);
+      if (const size_t at = strategy.find("precision="); !same && at != std::string::npos) {
+        const std::string precision = strategy.substr(at, std::size("precision=bf16") - 1);
+        Pack("rounded", fmt::format("{} --overwrite --strategy {}", model, precision));
+        const Gradients rounded = Train("rounded --device cpu").gradients;
+        same = matches(strategy, WorstGradient(rounded, serial.gradients).second);
+        if (same) same = matches(std::string(strategy).replace(at + precision.size() - 4, 4, "fp32"), 0);
+      }
+      EXPECT_TRUE(same) << model << " " << strategy;
     } catch (const std::exception& error) {
       ADD_FAILURE() << model << " " << strategy << ": " << error.what();
     }

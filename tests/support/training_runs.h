@@ -26,10 +26,13 @@ class TrainingTest : public EmulatedGpuTest {
 
   // Step 0's gradients in full, and six losses. `names` are the parameters, if they are known.
   Outcome Train(const std::string& trial, Strings names = {}) const;
-  // Whether the trial trains as the serial run did. Its digest must agree too.
-  testing::AssertionResult Matches(const std::string& trial, const Outcome& serial,
-                                   bool half) const;
-  // Packs the model serially and under each strategy.
+  // Whether the trial trains as the serial run did. Its digest must agree too. `rounding` is how
+  // far the serial run's own gradients move in the trial's precision, where that is known.
+  testing::AssertionResult Matches(const std::string& trial, const Outcome& serial, bool half,
+                                   double rounding = 0) const;
+  // Packs the model serially and under each strategy. Where half precision alone moves the serial
+  // run's gradients past the usual tolerance, the strategy must stay within twice that distance,
+  // and must also equal the serial run in fp32.
   void ExpectSerialResults(const std::string& model, const Strings& strategies,
                            const std::string& run_flags = "") const;
 };

@@ -35,7 +35,7 @@ fs::path StartupOf(const fs::path& program) {
 // A combined file, or the folder if that has a file for any variable, or nothing.
 fs::path WeightsOf(const CheckTarget& target, const ProgramDesc& program) {
   fs::path folder = FolderOf(target.path);
-  std::vector<fs::path> combined = {WithExtension(target.path, ".pdiparams")};
+  std::vector<fs::path> combined = {WithExtension(target.path, ".pdiparams"), WithExtension(target.path, ".pdparams")};
   if (target.alone || !target.path.has_extension())
     combined.insert(combined.end(), {folder / "__params__", folder / "params"});
   for (const fs::path& file : combined) {
@@ -91,12 +91,12 @@ bool IsPaddleProgram(const fs::path& file) {
   if (file.stem().string().ends_with(kMainProgram) &&
       (!file.has_extension() || file.extension() == ".desc"))
     return true;
-  // Paddle 3's format is found so that it can be refused by name.
   std::error_code unreadable;
   if (file.extension() != ".json" || !fs::is_regular_file(file, unreadable)) return false;
   std::string start(256, ' ');
   std::ifstream(file).read(start.data(), std::ssize(start));
-  return start.find("\"base_code\"") != std::string::npos;
+  // A startup program belongs to the main program beside it.
+  return start.find("\"base_code\"") != std::string::npos && name.find("startup") == std::string::npos;
 }
 
 PackedModel PackPaddleModel(const CheckTarget& target, const InputSizes& sizes,
@@ -123,9 +123,6 @@ PackedModel PackPaddleModel(const CheckTarget& target, const InputSizes& sizes,
   Require(target.alone || packed.expected.empty(),
           "{} could belong to any of its folder's programs; give each a folder of its own",
           expected.string());
-  const fs::path pickled = WithExtension(target.path, ".pdparams");
-  if (options.params.empty() && IsPresent(pickled))
-    packed.notes.push_back(pickled.filename().string() + " is a pickle, which is not read");
   return packed;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dataloader/npy.h"
+#include "ops/shape/markers.h"
 #include "graph/half_float.h"
 #include "ops/collective/collective.h"
 
@@ -59,7 +60,9 @@ Fetcher::Fetcher(const Program& program, const TrialContext& context, const RunS
 
 void Fetcher::AfterOp(const BoundProgram& program, const Op& op) {
   for (const ValueId value : Flatten(op.outputs)) {
-    if (tensors_.contains(value)) tensors_[value] = Upcast(program.Read(value));
+    if (!tensors_.contains(value)) continue;
+    tensors_[value] = WithoutPadding({program.program(), op}, Upcast(program.Read(value)),
+                                     [&](ValueId length) { return program.Read(length); });
   }
 }
 

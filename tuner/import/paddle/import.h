@@ -17,6 +17,9 @@ namespace shakedown {
 // The op types that cannot be imported, sorted, each once. Only reachable blocks count.
 Strings UnsupportedOps(const ProgramDesc& desc, const OpRegistry& registry);
 
+// The op types that import writes as other ops, beside those of import_rules.h. They are sorted.
+Strings LoweredOps();
+
 // The variables, not persistable, that are read before they are written, in that order.
 // The program's own feed and reader ops do not count as writing them.
 std::vector<VarDesc> FindFeeds(const ProgramDesc& desc, const OpRegistry& registry);
@@ -37,7 +40,7 @@ struct ImportOptions {
 
 // Converts to SSA: each write becomes a new value, and persistable variables become state. A
 // gradient op with no definition of its own becomes the ops of its forward op's gradient rule, and
-// the ops in import_rules.h become those that we have.
+// the ops in import_rules.h and lowerings/ become those that we have.
 Program Import(const ProgramDesc& desc, const OpRegistry& registry,
                const ImportOptions& options = {});
 

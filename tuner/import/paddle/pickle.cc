@@ -176,9 +176,10 @@ class PickleMachine {
     return depth + 1;
   }
 
-  // Replaces the entries from `start` on. Only a tuple keeps them.
+  // Replaces the entries from `start` on. A tuple keeps them, and an object its arguments.
   bool Make(PickleKind kind, size_t start) {
     PickleItems* items = kind == PickleKind::kOpaque ? nullptr : &containers_.emplace_back();
+    if (kind == PickleKind::kObject) items->push_back(stack_[start + 1].value);
     const int depth = PopInto(start, kind == PickleKind::kTuple ? items : nullptr);
     stack_.push_back({{kind, items}, depth});
     return true;
@@ -384,10 +385,15 @@ std::span<const PickleValue> PickleValue::Entries() const {
   return *std::get<Items*>(content);
 }
 
+std::span<const PickleValue> PickleValue::Construction() const {
+  RequireKind(Kind::kObject);
+  return *std::get<Items*>(content);
+}
+
 std::optional<PickleValue> PickleValue::Find(std::string_view name) const {
   if (kind != Kind::kObject) return EntryNamed(*this, name);
   const Items& states = *std::get<Items*>(content);
-  if (states.empty()) return std::nullopt;
+  if (states.size() < 2) return std::nullopt;
   const PickleValue& state = states.back();
   // An object with __slots__ has a pair of dicts.
   if (state.kind != Kind::kTuple || state.Elements().size() != 2) return EntryNamed(state, name);

@@ -32,7 +32,7 @@ class PickleValue {
     kTuple,
     // Its items are keys and values in turn.
     kDict,
-    // What a call would return. No call is made; its one item, if any, is the state it was given.
+    // What a call would return. No call is made.
     kObject,
   };
   using Items = std::vector<PickleValue>;
@@ -45,6 +45,8 @@ class PickleValue {
   std::span<const PickleValue> Elements() const;
   // Keys and values in turn.
   std::span<const PickleValue> Entries() const;
+  // Of an object: the tuple of its arguments, and then the state that it was given, if any.
+  std::span<const PickleValue> Construction() const;
   // The entry of a dict, or the attribute of an object.
   std::optional<PickleValue> Find(std::string_view name) const;
 

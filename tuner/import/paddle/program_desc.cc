@@ -6,6 +6,7 @@
 
 #include "graph/program.h"
 #include "graph/wire_limits.h"
+#include "tuner/import/paddle/pir_translation.h"
 #include "tuner/import/paddle/program_desc.pb.h"
 
 namespace shakedown {
@@ -244,16 +245,16 @@ void RequireWithinLimits(std::string_view bytes) {
 }  // namespace
 
 ProgramDesc ParseProgramDesc(std::string_view bytes) {
+  if (LooksLikePir(bytes)) {
+    ProgramDesc translated = TranslatePir(ParsePir(bytes));
+    ReachableOps(translated);
+    return translated;
+  }
   RequireWithinLimits(bytes);
   google::protobuf::Arena arena;
   wire::ProgramDesc& saved = *wire::ProgramDesc::default_instance().New(&arena);
   const bool parsed = saved.ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size())) &&
                       saved.IsInitialized() && !saved.blocks().empty();
-  if (!parsed && bytes.substr(0, 256).find("\"base_code\"") != std::string_view::npos) {
-    Fail(ErrorType::kUnimplemented,
-         "this is Paddle 3's JSON (PIR) program format, which is not supported; save the program "
-         "with FLAGS_enable_pir_api=0 to get a ProgramDesc");
-  }
   Require(parsed, "not a Paddle ProgramDesc, or a damaged one");
 
   ProgramDesc program;

@@ -48,9 +48,12 @@ struct BlockDesc {
 
 struct ProgramDesc {
   std::vector<BlockDesc> blocks;
+  // It was translated from Paddle 3's PIR, which marks no op as the loss.
+  bool is_pir = false;
+  std::string pir_loss;
 };
 
-// Also checks that the blocks which can be reached form a tree within the nesting limit.
+// Takes the protobuf or Paddle 3's PIR JSON. Also checks that the blocks which can be reached form a tree within the nesting limit.
 ProgramDesc ParseProgramDesc(std::string_view bytes);
 std::string Serialize(const ProgramDesc& program);
 

@@ -1,5 +1,7 @@
 // The ops that mixed precision, recomputation, clipping and gradient merge add to a program.
 
+#include <algorithm>
+
 #include "graph/contents.h"
 #include "ops/constant/constant.h"
 #include "tuner/import/paddle/import_rules.h"
@@ -72,16 +74,12 @@ OpImport::Slots ClipByNorm(OpImport& op) {
   return {{"Out", {InType(op, clipped, op.builder().TypeOf(x).dtype)}}};
 }
 
-// Gradient merge clears its sums with this.
+// Gradient merge clears its sums with this. Every other form of set_value is lowered.
 OpImport::Slots SetWholeTensor(OpImport& op) {
   const ValueId input = op.Take("Input");
   op.RequireAllTaken();
   const Reals values = op.Get("values", Reals());
-  if (!op.Get("axes", Ints()).empty() || values.size() != 1) {
-    Fail(ErrorType::kUnimplemented,
-         "op set_value is supported only for setting a whole tensor to one number");
-  }
-  return {{"Out", {op.Emit("fill_any_like", {{"X", input}}, {{"value", values.front()}})}}};
+  return {{"Out", {op.Emit("fill_any_like", {{"X", input}}, {{"value", values.at(0)}})}}};
 }
 
 // A list of numbers would be copied with the program, so a long one becomes a shared tensor.
@@ -108,6 +106,18 @@ void AddTrainingImportRules(ImportRules& rules) {
   for (const char* type : {"sgd", "momentum", "adam", "adamw"}) rules[type] = UpdateParameter;
   rules["assign_value"] = SharedConstant;
   rules["seed"] = SeedValue;
+  // Paddle's spelling, for the gradient of fake quantization.
+  rules["stright_throuth_estimator_grad"] = [](OpImport& op) {
+    op.RenameInput("Out@GRAD", "X");
+    op.RenameOutput("X@GRAD", "Out");
+    return op.As("assign");
+  };
+  rules["sync_batch_norm"] = [](OpImport& op) {
+    const auto is_shared = [](const auto& group) { return group.second > 1; };
+    if (!op.Get("is_test", false) && std::ranges::any_of(op.context().group_sizes, is_shared))
+      Fail(ErrorType::kUnimplemented, "op sync_batch_norm trains only on one rank");
+    return op.As("batch_norm");
+  };
   rules["dropout"] = SeededDropout;
   rules["clip_by_norm"] = ClipByNorm;
   rules["set_value"] = SetWholeTensor;

@@ -53,9 +53,6 @@ WeightRecord TakeRecord(std::string_view& bytes) {
 }  // namespace
 
 std::vector<WeightRecord> ParseWeights(std::string_view bytes) {
-  Require(!bytes.starts_with('\x80'),
-          "this is a Python pickle, such as a .pdparams file; give the .pdiparams file that "
-          "paddle.static.save_inference_model writes, or a folder with a file per variable");
   std::vector<WeightRecord> records;
   while (!bytes.empty()) records.push_back(TakeRecord(bytes));
   return records;

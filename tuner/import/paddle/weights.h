@@ -4,6 +4,7 @@
 
 #pragma once
 
+#include <deque>
 #include <map>
 #include <string>
 #include <vector>
@@ -14,11 +15,16 @@
 
 namespace shakedown {
 
+bool IsPickleFile(const fs::path& file);
+// The `.pdopt` that belongs to a `.pdparams`, or an empty path.
+fs::path OptimizerStateBeside(const fs::path& params);
+
 class SavedWeights {
  public:
   SavedWeights() = default;
   // `path` is a folder with a file per variable, or one file that holds, in the order of their
-  // names, either all the persistable variables or just the parameters. Types are checked.
+  // names, either all the persistable variables or just the parameters. It may also be a pickled
+  // `.pdparams`, and then the `.pdopt` beside it is read too. Types are checked.
   SavedWeights(const fs::path& path, const std::vector<DeclaredVariable>& declared,
                bool may_hold_none = false);
 
@@ -26,8 +32,10 @@ class SavedWeights {
 
  private:
   std::vector<WeightRecord> Open(const fs::path& file);
+  void OpenPickle(const fs::path& file);
 
   std::vector<Mapping> files_;
+  std::deque<std::string> copies_;
   std::map<std::string, WeightRecord> records_;
 };
 

@@ -1,6 +1,6 @@
 #include "tuner/import/torch/aliased_tensor.h"
 
-#include "tuner/import/torch/expr_shapes.h"
+#include "tuner/import/expr/expr_shapes.h"
 
 namespace shakedown::aten {
 

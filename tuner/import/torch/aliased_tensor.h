@@ -4,7 +4,7 @@
 
 #pragma once
 
-#include "tuner/import/torch/expr.h"
+#include "tuner/import/expr/expr.h"
 
 namespace shakedown::aten {
 

@@ -10,7 +10,7 @@
 #include "ops/common/broadcast.h"
 #include "ops/fusion/matching.h"
 #include "ops/registries.h"
-#include "tuner/import/torch/expr_shapes.h"
+#include "tuner/import/expr/expr_shapes.h"
 
 namespace shakedown::aten {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "graph/passes/editor.h"
 #include "ops/fusion/matching.h"
-#include "tuner/import/torch/expr_shapes.h"
+#include "tuner/import/expr/expr_shapes.h"
 
 namespace shakedown::aten {
 namespace {

@@ -13,7 +13,6 @@
 namespace shakedown {
 namespace {
 
-using aten::Expr;
 using InputKind = ArchiveInput::Kind;
 
 template <typename From, typename To>
@@ -81,7 +80,7 @@ class ArchiveImporter {
     result_.returns_loss = archive_->ReturnsLoss();
     const Expr output = frame_.TensorNamed(archive_->result())->Read();
     main_.Output(main_.Name(
-        aten::Apply("assign", result_.returns_loss ? output : aten::Mean(output)).id(), "loss"));
+        Apply("assign", result_.returns_loss ? output : Mean(output)).id(), "loss"));
     result_.name = archive_->class_name();
     result_.forward = EliminateDeadCode(std::move(main_).Finish());
     result_.startup = std::move(startup_).Finish();
@@ -107,7 +106,7 @@ class ArchiveImporter {
         first->meta.requires_grad == input.meta.requires_grad
             ? shared
             : std::make_shared<aten::AliasedTensor>(shared, aten::ViewRule::Detached(),
-                                                    aten::Detach(shared->Read()));
+                                                    Detach(shared->Read()));
     if (input.in_state_dict)
       result_.state_dict[input.name] = {first->name, input.meta.dtype(), Pending(input)};
   }
@@ -124,7 +123,7 @@ class ArchiveImporter {
     const Expr fed(exprs_, main_.Feed(field.name, field.type));
     main_.StopGradient(fed.id());
     result_.fields.push_back(std::move(field));
-    return aten::Cast(fed, ComputedType(stored));
+    return Cast(fed, ComputedType(stored));
   }
 
   PendingTensor Pending(const ArchiveInput& input) const {
@@ -178,7 +177,7 @@ class ArchiveImporter {
         written_.insert(input->name);
         continue;
       }
-      const Expr value = aten::Apply("assign", tensor->Read());
+      const Expr value = Apply("assign", tensor->Read());
       main_.StopGradient(value.id());
       main_.Store(input->name, value.id());
       result_.learned.insert(input->name);
@@ -190,7 +189,7 @@ class ArchiveImporter {
   std::set<std::string>& written_;
   Builder startup_;
   Builder main_;
-  aten::ExprBuilder exprs_;
+  ExprBuilder exprs_;
   aten::FxFrame frame_;
   // By identity, the first of a tensor's names.
   std::map<std::string, const ArchiveInput*> firsts_;

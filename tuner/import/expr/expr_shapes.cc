@@ -1,4 +1,4 @@
-#include "tuner/import/torch/expr_shapes.h"
+#include "tuner/import/expr/expr_shapes.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 
 #include "ops/common/broadcast.h"
 
-namespace shakedown::aten {
+namespace shakedown {
 namespace {
 
 Expr FirstInput(const Expr& x, const Op& op) { return {x.builder(), op.inputs[0][0]}; }
@@ -287,4 +287,4 @@ Expr Dropout(const Expr& x, double chance) {
                 {"dropout_implementation", "upscale_in_train"}});
 }
 
-}  // namespace shakedown::aten
+}  // namespace shakedown

@@ -7,7 +7,7 @@
 #include "graph/builder.h"
 #include "runtime/kernel.h"
 
-namespace shakedown::aten {
+namespace shakedown {
 
 class ExprBuilder;
 
@@ -60,6 +60,8 @@ class ExprBuilder {
   Expr Indices(const Ints& numbers, const Shape& shape);
   Expr Floats(const Reals& numbers, const Shape& shape);
 
+  // From here on, no function looks through an earlier op to its inputs.
+  void Seal() { sealed_ops_ = builder_.program().ops.size(); }
   // A copy of the op that gave `x`, if it has this name.
   std::optional<Op> Producer(const Expr& x, std::string_view op);
   // Whether it depends on an input, a variable or a random draw.
@@ -83,6 +85,7 @@ class ExprBuilder {
   Builder& builder_;
   std::vector<Facts> facts_;
   size_t examined_ops_ = 0;
+  size_t sealed_ops_ = 0;
   std::optional<KernelRegistry> kernels_;
 };
 
@@ -166,4 +169,4 @@ Expr LogSigmoid(const Expr& x);
 // x * log(y), and 0 where x is.
 Expr XLogY(const Expr& x, const Expr& y);
 
-}  // namespace shakedown::aten
+}  // namespace shakedown

@@ -1,7 +1,8 @@
-#include "tuner/import/torch/expr.h"
+#include "tuner/import/expr/expr.h"
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "graph/passes/subprogram.h"
 #include "ops/common/broadcast.h"
@@ -11,7 +12,7 @@
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/executor.h"
 
-namespace shakedown::aten {
+namespace shakedown {
 namespace {
 
 DType Promoted(DType a, DType b) {
@@ -153,7 +154,7 @@ ExprBuilder::Facts ExprBuilder::FactsOf(const Expr& x) {
 
 std::optional<Op> ExprBuilder::Producer(const Expr& x, std::string_view op) {
   const int index = FactsOf(x).producer;
-  if (index < 0 || builder_.program().ops[index].def->name != op) return std::nullopt;
+  if (std::cmp_less(index, sealed_ops_) || builder_.program().ops[index].def->name != op) return std::nullopt;
   return builder_.program().ops[index];
 }
 
@@ -278,4 +279,4 @@ Expr XLogY(const Expr& x, const Expr& y) {
   return Float(x) * Log(Where(Equal(x, 0) & (y <= 0), 1, Float(y)));
 }
 
-}  // namespace shakedown::aten
+}  // namespace shakedown

@@ -2,9 +2,9 @@
 
 #pragma once
 
-#include "tuner/import/torch/expr.h"
+#include "tuner/import/expr/expr.h"
 
-namespace shakedown::aten {
+namespace shakedown {
 
 // One size may be -1.
 Expr Reshape(const Expr& x, Shape shape);
@@ -76,4 +76,4 @@ Expr Matmul(const Expr& x, const Expr& y);
 Expr Linear(const Expr& x, const Expr& weight, const Expr& bias);
 Expr Dropout(const Expr& x, double chance);
 
-}  // namespace shakedown::aten
+}  // namespace shakedown

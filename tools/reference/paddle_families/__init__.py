@@ -1,0 +1,1 @@
+"""Builds the models that people deploy, from their makers' own packages, with random weights."""
