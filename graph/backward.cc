@@ -34,7 +34,8 @@ std::vector<bool> DependentValues(const Program& program, const Values& sources)
 }
 
 // Emits an op's gradient rule, and hands each term of an input's gradient to `add_term`.
-void ApplyGradientRule(Builder& builder, const Op& op, const std::function<bool(ValueId)>& is_wanted,
+void ApplyGradientRule(Builder& builder, const Op& op,
+                       const std::function<bool(ValueId)>& is_wanted,
                        const std::function<ValueId(ValueId)>& gradient_of,
                        const std::function<void(ValueId, ValueId)>& add_term) {
   GradientBuilder::Slots known;
@@ -48,7 +49,8 @@ void ApplyGradientRule(Builder& builder, const Op& op, const std::function<bool(
   for (size_t slot = 0; slot < op.outputs.size(); ++slot) {
     const std::string& name = op.def->outputs[slot].name;
     known[name] = op.outputs[slot];
-    for (const ValueId value : op.outputs[slot]) known[GradName(name)].push_back(gradient_of(value));
+    for (const ValueId value : op.outputs[slot])
+      known[GradName(name)].push_back(gradient_of(value));
   }
   for (const auto& [slot, gradients] :
        GradientBuilder(builder, *op.def, op.attributes, known, wanted).Run()) {

@@ -74,7 +74,8 @@ struct Op {
 const OpDef& ConditionalDef();
 inline bool IsConditional(const Op& op) { return op.def == &ConditionalDef(); }
 // A conditional block whose body starts with the op `loop_arguments` is a while loop. That op gives
-// `Old` in the first iteration and the yields after it. The body repeats while the first yield holds.
+// `Old` in the first iteration and the yields after it. The body repeats while the first yield
+// holds.
 inline bool IsLoop(const Op& op) {
   return !op.body.empty() && op.body.front().Is(Trait::kLoopArguments);
 }

@@ -101,14 +101,17 @@ class Verifier {
     const Values& arguments = op.body.front().outputs[0];
     Require(arguments.size() == carried.size(), "it carries {} value(s), but its body takes {}",
             carried.size(), arguments.size());
-    for (size_t i = 0; i < carried.size(); ++i) RequireType(arguments[i], program_.type(carried[i]));
+    for (size_t i = 0; i < carried.size(); ++i)
+      RequireType(arguments[i], program_.type(carried[i]));
     const TensorType& condition = program_.type(carried.front());
     Require(condition.dtype == DType::kBool && condition.elements() == 1,
-            "the first value that a loop carries must be its condition, not {}", ToString(condition));
+            "the first value that a loop carries must be its condition, not {}",
+            ToString(condition));
     ForEachOp(op.body, [](const Op& inner) {
       if (!inner.def->random && !inner.Is(Trait::kCollective)) return;
       // Random numbers are keyed by the op and the step, so each iteration would get the same.
-      if (inner.attributes.contains("is_test") && AttributeView(inner.attributes).Bool("is_test")) return;
+      if (inner.attributes.contains("is_test") && AttributeView(inner.attributes).Bool("is_test"))
+        return;
       Fail(ErrorType::kUnimplemented,
            "op {} is not supported in a loop whose length depends on the data", inner.def->name);
     });

@@ -29,11 +29,12 @@ namespace shakedown {
 namespace {
 
 std::vector<Family> Families() {
-  return {AttentionFamily(),   CollectiveFamily(), ConstantFamily(), ConvFamily(), DetectionFamily(),
-          ElementwiseFamily(), EmbeddingFamily(),  FusionFamily(),   IndexFamily(),
-          LossFamily(),        MetricFamily(),     NormFamily(),     OptimizerFamily(),
-          MatmulFamily(),      RandomFamily(),     ReaderFamily(),   RecurrentFamily(),
-          ReduceFamily(),      ScanFamily(),       ShapeFamily(),    SoftmaxFamily()};
+  return {AttentionFamily(), CollectiveFamily(),  ConstantFamily(),  ConvFamily(),
+          DetectionFamily(), ElementwiseFamily(), EmbeddingFamily(), FusionFamily(),
+          IndexFamily(),     LossFamily(),        MetricFamily(),    NormFamily(),
+          OptimizerFamily(), MatmulFamily(),      RandomFamily(),    ReaderFamily(),
+          RecurrentFamily(), ReduceFamily(),      ScanFamily(),      ShapeFamily(),
+          SoftmaxFamily()};
 }
 
 }  // namespace

@@ -21,7 +21,8 @@ std::vector<Segment> CaptureSegments(const PlannedProgram& planned, std::vector<
       segments.push_back({.condition = task.source});
     } else if (task.kind == Task::Kind::kRepeat) {
       close();
-      segments.push_back({.condition = task.source, .skip_to = open_branches.back() + 1, .repeats = true});
+      segments.push_back(
+          {.condition = task.source, .skip_to = open_branches.back() + 1, .repeats = true});
     } else if (task.kind == Task::Kind::kJoin) {
       close();
       segments[open_branches.back()].skip_to = segments.size();

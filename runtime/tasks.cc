@@ -72,7 +72,8 @@ class TaskBuilder {
     tasks_.push_back({Task::Kind::kBranch, &op.op(), op.Operand("Cond")});
     for (int i = 0; IsLoop(op.op()) && i < op.Count("Out"); ++i) {
       const Op& arguments = op.op().body.front();
-      tasks_.push_back({Task::Kind::kCopy, &arguments, op.Operand("Out", i), arguments.outputs[0][i]});
+      tasks_.push_back(
+          {Task::Kind::kCopy, &arguments, op.Operand("Out", i), arguments.outputs[0][i]});
     }
     AddBlock(op.op().body);
     copy_to_results(op.op().yields);

@@ -13,7 +13,7 @@ struct Task {
     kView,       // `target` is `source`'s bytes; nothing runs
     kCopy,       // copies `source` to `target`, unless the plan gives them the same bytes
     kBranch,     // goes on at task `join` unless `source` is true
-    kRepeat,  // goes back to task `join`, the start of a loop's body, if `source` is true
+    kRepeat,     // goes back to task `join`, the start of a loop's body, if `source` is true
     kJoin,       // the end of a conditional block; nothing runs
     kWriteBack,  // copies a variable's new value, `source`, over its old one, `target`
   };
@@ -28,7 +28,8 @@ struct Task {
   // The index of the task that runs after this one, which has the index `index`.
   template <typename Holds>
   int Next(int index, const Holds& holds) const {
-    const bool jumps = kind == Kind::kBranch ? !holds(source) : kind == Kind::kRepeat && holds(source);
+    const bool jumps =
+        kind == Kind::kBranch ? !holds(source) : kind == Kind::kRepeat && holds(source);
     return jumps ? join : index + 1;
   }
 

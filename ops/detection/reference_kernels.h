@@ -13,7 +13,10 @@ namespace shakedown {
 struct Corners {
   template <typename Tensor>
   DEVICE_FUNCTION Corners(const Tensor& boxes, int64_t index)
-      : left(boxes[4 * index]), top(boxes[4 * index + 1]), right(boxes[4 * index + 2]), bottom(boxes[4 * index + 3]) {}
+      : left(boxes[4 * index]),
+        top(boxes[4 * index + 1]),
+        right(boxes[4 * index + 2]),
+        bottom(boxes[4 * index + 3]) {}
 
   // `offset` is 1 where the right and bottom pixels belong to the box.
   DEVICE_FUNCTION float Area(float offset) const {
@@ -22,7 +25,8 @@ struct Corners {
 
   // The intersection over the union.
   DEVICE_FUNCTION float Overlap(const Corners& other, float offset) const {
-    if (other.left > right || other.right < left || other.top > bottom || other.bottom < top) return 0;
+    if (other.left > right || other.right < left || other.top > bottom || other.bottom < top)
+      return 0;
     const float common = (fminf(right, other.right) - fmaxf(left, other.left) + offset) *
                          (fminf(bottom, other.bottom) - fmaxf(top, other.top) + offset);
     return common / (Area(offset) + other.Area(offset) - common);
@@ -205,7 +209,8 @@ struct RegionBins {
     const Corners box(boxes, region);
     if (shape.mode == RegionPooling::Mode::kAlign) {
       return Interpolate(Samples(shape, box.top, box.bottom, shape.height, row, shape.in_height),
-                         Samples(shape, box.left, box.right, shape.width, column, shape.in_width), plane, visit);
+                         Samples(shape, box.left, box.right, shape.width, column, shape.in_width),
+                         plane, visit);
     }
     const Pixels down(shape, box.top, box.bottom, shape.height, row, shape.in_height);
     const Pixels across(shape, box.left, box.right, shape.width, column, shape.in_width);
@@ -248,8 +253,11 @@ struct RegionPool {
 template <typename Target, typename Number>
 struct RegionPoolGrad {
   explicit RegionPoolGrad(const Binding& op)
-      : bins(op), upstream(op, "Out@GRAD"), out(op, "X@GRAD"),
-        items(bins.shape.images * bins.shape.channels), pixels(op.Size("X") / items) {}
+      : bins(op),
+        upstream(op, "Out@GRAD"),
+        out(op, "X@GRAD"),
+        items(bins.shape.images * bins.shape.channels),
+        pixels(op.Size("X") / items) {}
 
   DEVICE_FUNCTION void operator()(int64_t item) const {
     const RegionPooling& shape = bins.shape;
@@ -259,7 +267,8 @@ struct RegionPoolGrad {
       if (bins.images[region] != item / shape.channels) continue;
       const int64_t first = (region * shape.channels + item % shape.channels) * count;
       for (int64_t i = first; i < first + count; ++i)
-        bins.ForEachTerm(i, [&](int64_t at, float weight) { out.Set(at, out[at] + weight * upstream[i]); });
+        bins.ForEachTerm(
+            i, [&](int64_t at, float weight) { out.Set(at, out[at] + weight * upstream[i]); });
     }
   }
 

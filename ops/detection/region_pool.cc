@@ -25,16 +25,28 @@ TensorType PooledRegions(const Inference& op) {
 RegionPooling RegionPooling::Of(const OpView& op) {
   constexpr int64_t kMostBins = 4096;
   constexpr int64_t kMostSamples = 64;
-  const std::map<std::string, Mode> modes = {
-      {"align", Mode::kAlign}, {"max", Mode::kMax}, {"position_sensitive", Mode::kPositionSensitive}};
+  const std::map<std::string, Mode> modes = {{"align", Mode::kAlign},
+                                             {"max", Mode::kMax},
+                                             {"position_sensitive", Mode::kPositionSensitive}};
   Require(modes.contains(op.String("mode")), "there is no mode '{}'", op.String("mode"));
   const Shape& x = op.Dims("X");
-  RegionPooling pooling{modes.at(op.String("mode")), x[0], x[1], x[2], x[3], op.Size("Images"), x[1],
-                        op.Int("pooled_height"), op.Int("pooled_width"), op.Float("spatial_scale"),
-                        op.Int("sampling_ratio"), op.Bool("aligned")};
+  RegionPooling pooling{modes.at(op.String("mode")),
+                        x[0],
+                        x[1],
+                        x[2],
+                        x[3],
+                        op.Size("Images"),
+                        x[1],
+                        op.Int("pooled_height"),
+                        op.Int("pooled_width"),
+                        op.Float("spatial_scale"),
+                        op.Int("sampling_ratio"),
+                        op.Bool("aligned")};
   for (const int64_t size : {pooling.height, pooling.width})
-    Require(size > 0 && size <= kMostBins, "a pooled size must be from 1 to {}, not {}", kMostBins, size);
-  Require(pooling.scale > 0 && std::isfinite(pooling.scale), "spatial_scale cannot be {}", pooling.scale);
+    Require(size > 0 && size <= kMostBins, "a pooled size must be from 1 to {}, not {}", kMostBins,
+            size);
+  Require(pooling.scale > 0 && std::isfinite(pooling.scale), "spatial_scale cannot be {}",
+          pooling.scale);
   Require(pooling.samples <= kMostSamples, "sampling_ratio is past the limit of {}", kMostSamples);
   if (pooling.mode == Mode::kPositionSensitive) {
     const int64_t bins = pooling.height * pooling.width;

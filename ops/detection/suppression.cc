@@ -40,7 +40,8 @@ void DefineSuppression(OpRegistry& ops) {
                         {"limit", 0}},
            .infer =
                [](Inference& op) {
-                 Require(op.Real("threshold") >= 0, "the IoU threshold cannot be {}", op.Real("threshold"));
+                 Require(op.Real("threshold") >= 0, "the IoU threshold cannot be {}",
+                         op.Real("threshold"));
                  Require(op.Real("eta") >= 0, "eta cannot be {}", op.Real("eta"));
                  op.Set("Keep", {DType::kBool, CandidatesOf(op)});
                },

@@ -314,7 +314,8 @@ struct GatedValue {
 // Quantized weights are stored in int8, and a cast is the only op that reads that type.
 template <typename Target>
 struct CastFromInt8 {
-  explicit CastFromInt8(const Binding& op) : x(op.Data<int8_t>("X")), out(op, "Out"), items(op.Size("X")) {}
+  explicit CastFromInt8(const Binding& op)
+      : x(op.Data<int8_t>("X")), out(op, "Out"), items(op.Size("X")) {}
 
   DEVICE_FUNCTION void operator()(int64_t i) const { out.Set(i, static_cast<int64_t>(x[i])); }
 
@@ -327,7 +328,8 @@ template <typename Target>
 void AddElementwiseReferenceKernels(KernelRegistry& kernels) {
   kernels.Add("cast", {[](const Binding& op) { return Target::Bind(op, CastFromInt8<Target>(op)); },
                        [](const OpView& op) {
-                         return op.Type("X").dtype == DType::kInt8 && IsNative(op.Type("Out").dtype);
+                         return op.Type("X").dtype == DType::kInt8 &&
+                                IsNative(op.Type("Out").dtype);
                        }});
   kernels.Add("gated_activation", PlainReferenceKernel<Target, GatedValue>());
   for (int kind = 0; kind < std::ssize(RareFunction::kNames); ++kind) {

@@ -13,8 +13,11 @@ namespace shakedown {
 template <typename Target, typename Number>
 struct InvertMatrices {
   explicit InvertMatrices(const Binding& op)
-      : x(op, "Input"), out(op, "Output"), workspace(op.Workspace<double>()),
-        size(op.Dims("Input").back()), items(op.Size("Input") / size / size) {}
+      : x(op, "Input"),
+        out(op, "Output"),
+        workspace(op.Workspace<double>()),
+        size(op.Dims("Input").back()),
+        items(op.Size("Input") / size / size) {}
 
   DEVICE_FUNCTION void Eliminate(double* rows, int64_t column) const {
     const int64_t width = 2 * size;
@@ -30,7 +33,8 @@ struct InvertMatrices {
     }
     for (int64_t i = 0; i < size; ++i) {
       const double factor = rows[i * width + column];
-      for (int64_t j = 0; i != column && j < width; ++j) rows[i * width + j] -= factor * rows[column * width + j];
+      for (int64_t j = 0; i != column && j < width; ++j)
+        rows[i * width + j] -= factor * rows[column * width + j];
     }
   }
 
@@ -53,7 +57,9 @@ struct InvertMatrices {
 template <typename Target>
 void AddMatmulReferenceKernels(KernelRegistry& kernels) {
   Kernel inverse = PlainReferenceKernel<Target, InvertMatrices>();
-  inverse.workspace = [](const OpView& op) { return 2 * op.Size("Input") * int64_t{sizeof(double)}; };
+  inverse.workspace = [](const OpView& op) {
+    return 2 * op.Size("Input") * int64_t{sizeof(double)};
+  };
   kernels.Add("inverse", inverse);
 }
 

@@ -23,11 +23,13 @@ void InferTrueLengths(Inference& op) {
 
 }  // namespace
 
-HostTensor WithoutPadding(const OpView& op, HostTensor padded, const std::function<HostTensor(ValueId)>& read) {
+HostTensor WithoutPadding(const OpView& op, HostTensor padded,
+                          const std::function<HostTensor(ValueId)>& read) {
   for (int i = 0; op.Is(Trait::kBoundedShape) && i < op.Count("Lengths"); ++i) {
     const int64_t axis = op.IntList("axes")[i];
     TensorType type = padded.type;
-    type.shape[axis] = std::clamp<int64_t>(static_cast<int64_t>(read(op.Operand("Lengths", i)).At(0)), 0, type.shape[axis]);
+    type.shape[axis] = std::clamp<int64_t>(
+        static_cast<int64_t>(read(op.Operand("Lengths", i)).At(0)), 0, type.shape[axis]);
     HostTensor cut(type);
     for (int64_t row = 0, rows = Elements(type.shape, 0, axis); row < rows; ++row) {
       std::copy_n(padded.bytes.begin() + row * (padded.type.bytes() / rows), type.bytes() / rows,
@@ -39,7 +41,8 @@ HostTensor WithoutPadding(const OpView& op, HostTensor padded, const std::functi
 }
 
 void DefineMarkers(OpRegistry& ops) {
-  // As in XLA: `X` is padded to a bound along `axes`, and only its first `Lengths` entries are data.
+  // As in XLA: `X` is padded to a bound along `axes`, and only its first `Lengths` entries are
+  // data.
   ops.Add({.name = "set_dimension_size",
            .inputs = {"X", Slot("Lengths").Variadic()},
            .outputs = {"Out"},

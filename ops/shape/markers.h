@@ -11,6 +11,7 @@ namespace shakedown {
 
 // `padded` is the op's result, and `read` gives the value of one of its inputs. The result of any
 // other op comes back as it is.
-HostTensor WithoutPadding(const OpView& op, HostTensor padded, const std::function<HostTensor(ValueId)>& read);
+HostTensor WithoutPadding(const OpView& op, HostTensor padded,
+                          const std::function<HostTensor(ValueId)>& read);
 
 }  // namespace shakedown

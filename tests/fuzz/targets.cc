@@ -20,7 +20,10 @@
 #include "tuner/import/hugging_face/safetensors.h"
 #include "tuner/import/load_context.h"
 #include "tuner/import/paddle/export.h"
+#include "tuner/import/paddle/import.h"
 #include "tuner/import/paddle/paddle_context.h"
+#include "tuner/import/paddle/pickled_weights.h"
+#include "tuner/import/paddle/pir_translation.h"
 #include "tuner/import/paddle/weight_file.h"
 #include "tuner/import/torch/import_archive.h"
 #include "tuner/parallel/strategy.h"
@@ -83,6 +86,24 @@ void Context(std::string_view input) {
 
 void Weights(std::string_view input) {
   for (const WeightRecord& record : ParseWeights(input)) {
+    if (record.type.bytes() != std::ssize(record.data)) throw std::logic_error("a wrong size");
+  }
+}
+
+// It plans the program too, with 2 for each dynamic size.
+void Pir(std::string_view input) {
+  const ProgramDesc desc = TranslatePir(ParsePir(input));
+  ImportOptions options;
+  for (VarDesc& feed : FindFeeds(desc, Known().ops)) {
+    std::ranges::replace(feed.dims, -1, 2);
+    options.feed_shapes[feed.name] = feed.dims;
+  }
+  PlanExecution({}, Import(desc, Known().ops, options), Known().kernels);
+}
+
+void PickledWeights(std::string_view input) {
+  std::deque<std::string> copies;
+  for (const auto& [name, record] : ParsePickledWeights(input, copies)) {
     if (record.type.bytes() != std::ssize(record.data)) throw std::logic_error("a wrong size");
   }
 }
@@ -303,6 +324,8 @@ const std::map<std::string, FuzzTarget, std::less<>>& FuzzTargets() {
       {"attributes", OpAttributes},
       {"context", Context},
       {"npy", Npy},
+      {"pir", Pir},
+      {"pdparams", PickledWeights},
       {"pickle", [](std::string_view input) { ParsePaddleContext(input); }},
       {"safetensors", Safetensors},
       {"strategy", StrategyText},
@@ -328,6 +351,12 @@ Strings SeedsOf(std::string_view target) {
   if (target == "npy")
     return {SerializeNpy(tensor), SerializeNpy(RandomTensor({DType::kInt64, {4}}, 0))};
   if (target == "pickle") return {Sample("paddle_tuner/3/mlp-dp/profile_ctx.0")};
+  if (target == "pdparams") return {Sample("pir_training/resnet/main_program.pdparams")};
+  if (target == "pir") {
+    return {Sample("pir_training/resnet/main_program.json"),
+            Sample("pir_training/resnet/startup_program.json"), Sample("pir/while.json"),
+            Sample("pir/proposals.json")};
+  }
   if (target == "strategy") {
     return {"dp=2,tp=8,tp_mode=2.5d,tp_depth=2,pp=2,micro_batch=1",
             "dp=4,zero=3,offload=all,recompute=full,precision=bf16"};

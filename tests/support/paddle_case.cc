@@ -14,11 +14,13 @@ Tensors RunPaddleCase(const fs::path& folder, Runner::Options options, bool fuse
   const ProgramDesc desc = ParseProgramDesc(ReadFile(folder / "program"));
   ImportOptions request{.outputs = Split(ReadFile(folder / "outputs"), '\n')};
   for (const VarDesc& feed : FindFeeds(desc, Ops())) {
-    if (const fs::path file = folder / (feed.name + ".npy"); fs::exists(file)) request.feed_shapes[feed.name] = NpyFile(file).shape();
+    if (const fs::path file = folder / (feed.name + ".npy"); fs::exists(file))
+      request.feed_shapes[feed.name] = NpyFile(file).shape();
   }
   Program program = Import(desc, Ops(), request);
   const size_t count = request.outputs.size();
-  program.outputs.erase(program.outputs.begin(), program.outputs.end() - std::ssize(request.outputs));
+  program.outputs.erase(program.outputs.begin(),
+                        program.outputs.end() - std::ssize(request.outputs));
   // The true lengths are read as outputs too.
   for (const Op& op : program.ops) {
     if (op.Is(Trait::kBoundedShape) && std::ranges::count(program.outputs, op.outputs[0][0]) > 0)
@@ -31,7 +33,8 @@ Tensors RunPaddleCase(const fs::path& folder, Runner::Options options, bool fuse
   }
   const auto load = [&](ValueId value) {
     HostTensor tensor(program.type(value));
-    NpyFile(folder / (program.name(value) + ".npy")).Read(0, tensor.type.elements(), tensor.type.dtype, tensor.bytes.data());
+    NpyFile(folder / (program.name(value) + ".npy"))
+        .Read(0, tensor.type.elements(), tensor.type.dtype, tensor.bytes.data());
     return tensor;
   };
   Runner runner(program, std::move(options));
@@ -41,13 +44,18 @@ Tensors RunPaddleCase(const fs::path& folder, Runner::Options options, bool fuse
   Tensors feeds;
   std::ranges::transform(program.feeds, std::back_inserter(feeds), load);
   Tensors outputs;
-  for (int steps = fs::exists(folder / "steps") ? std::stoi(ReadFile(folder / "steps")) : 1; steps > 0; --steps) outputs = runner.Step(feeds);
+  for (int steps = fs::exists(folder / "steps") ? std::stoi(ReadFile(folder / "steps")) : 1;
+       steps > 0; --steps)
+    outputs = runner.Step(feeds);
 
-  const auto read = [&](ValueId value) { return outputs.at(std::ranges::find(program.outputs, value) - program.outputs.begin()); };
+  const auto read = [&](ValueId value) {
+    return outputs.at(std::ranges::find(program.outputs, value) - program.outputs.begin());
+  };
   Tensors results(outputs.begin(), outputs.begin() + static_cast<int64_t>(count));
   for (const Op& op : program.ops) {
     for (size_t i = 0; op.Is(Trait::kBoundedShape) && i < count; ++i) {
-      if (program.outputs[i] == op.outputs[0][0]) results[i] = WithoutPadding({program, op}, results[i], read);
+      if (program.outputs[i] == op.outputs[0][0])
+        results[i] = WithoutPadding({program, op}, results[i], read);
     }
   }
   return results;

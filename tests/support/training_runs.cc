@@ -87,7 +87,8 @@ void TrainingTest::ExpectSerialResults(const std::string& model, const Strings& 
     try {
       const auto matches = [&](const std::string& keys, double rounding) {
         Pack("split", fmt::format("{} --overwrite --strategy {}", model, keys));
-        return Matches("split " + run_flags, serial, keys.find("16") != std::string::npos, rounding);
+        return Matches("split " + run_flags, serial, keys.find("16") != std::string::npos,
+                       rounding);
       };
       testing::AssertionResult same = matches(strategy, 0);
       if (const size_t at = strategy.find("precision="); !same && at != std::string::npos) {
@@ -95,7 +96,8 @@ void TrainingTest::ExpectSerialResults(const std::string& model, const Strings& 
         Pack("rounded", fmt::format("{} --overwrite --strategy {}", model, precision));
         const Gradients rounded = Train("rounded --device cpu").gradients;
         same = matches(strategy, WorstGradient(rounded, serial.gradients).second);
-        if (same) same = matches(std::string(strategy).replace(at + precision.size() - 4, 4, "fp32"), 0);
+        if (same)
+          same = matches(std::string(strategy).replace(at + precision.size() - 4, 4, "fp32"), 0);
       }
       EXPECT_TRUE(same) << model << " " << strategy;
     } catch (const std::exception& error) {

@@ -154,7 +154,7 @@ void ModelRequest::AddDataFlags(Flags& flags) {
             "Samples per step, over all ranks (default 8; for Paddle files 1)",
             takes_lists ? SetList(batch_size, batch_sizes, INT32_MAX) : SetWhole(batch_size, 1));
   flags.Add("params", "FILE_OR_DIR",
-            "Weights: a .pdiparams file, or a folder with a file per variable",
+            "Weights: a .pdiparams or .pdparams file, or a folder with a file per variable",
             [this](const std::string& text) {
               Require(options.params.empty() || options.params == text, "it is given twice");
               options.params = text;

@@ -61,7 +61,8 @@ void AddCommonFlags(Flags& flags, PackRequest& request) {
 
 void AddPaddleFlags(Flags& flags, PaddleSource& paddle) {
   flags.Section(kPaddleSection);
-  flags.Add("main", "FILE", "The main program: a .pdmodel, __model__ or other ProgramDesc, or Paddle 3's .json",
+  flags.Add("main", "FILE",
+            "The main program: a .pdmodel, __model__ or other ProgramDesc, or Paddle 3's .json",
             SetText(paddle.main));
   flags.Add("startup", "FILE", "The startup program. Without it or --params, weights are synthetic",
             SetText(paddle.startup));

@@ -29,13 +29,27 @@ from reference.record_saved_models import drop_call_stacks
 
 TRAINING_STEPS = 8
 # These hold other layers or are base classes, and compute nothing themselves.
-CONTAINERS = {"Layer", "Sequential", "LayerList", "LayerDict", "ParameterList", "ParameterDict", "RNNCellBase"}
-PADDLE_FAILS = "Paddle cannot run it"
+CONTAINERS = {
+    "Layer",
+    "Sequential",
+    "LayerList",
+    "LayerDict",
+    "ParameterList",
+    "ParameterDict",
+    "RNNCellBase",
+}
+PADDLE_FAILS = (
+    "This Paddle cannot run it in a static graph on a CPU, so there is nothing to compare with"
+)
 
 
 def with_backward(use: Use, inputs: list[Any], outputs: list[Any], draw: Draw) -> list[Any]:
     """Adds the gradients of a randomly weighted sum of the outputs, or a training step."""
-    parameters = [each for each in paddle.static.default_main_program().global_block().all_parameters() if not each.stop_gradient]
+    parameters = [
+        each
+        for each in paddle.static.default_main_program().global_block().all_parameters()
+        if not each.stop_gradient
+    ]
     floats = [each for each in outputs if str(each.dtype).lower().endswith(("float32", "fp32"))]
     if use.optimizer:
         loss = paddle.square(floats[0]).sum()
@@ -68,12 +82,21 @@ def save_program(program: Any, fetched: list[Any], folder: Path) -> None:
 
 def save_state(program: Any, draw: Draw, folder: Path) -> None:
     """Moves each parameter off its initial value, which is often all zeros or ones."""
-    trained = {each.name for each in program.global_block().all_parameters() if not each.stop_gradient}
-    variables = {each.name: paddle.static.global_scope().find_var(each.name) for each in program.list_vars() if each.persistable}
+    trained = {
+        each.name for each in program.global_block().all_parameters() if not each.stop_gradient
+    }
+    variables = {
+        each.name: paddle.static.global_scope().find_var(each.name)
+        for each in program.list_vars()
+        if each.persistable
+    }
     tensors = {name: each.get_tensor() for name, each in variables.items() if each is not None}
     tensors = {name: tensor for name, tensor in tensors.items() if tensor._is_initialized()}
     for name in sorted(trained):
-        tensors[name].set(np.array(tensors[name]) + draw.floats(tensors[name].shape(), -0.3, 0.3), paddle.CPUPlace())
+        tensors[name].set(
+            np.array(tensors[name]) + draw.floats(tensors[name].shape(), -0.3, 0.3),
+            paddle.CPUPlace(),
+        )
     # Afterwards, since the weights of a recurrent layer share their memory.
     for name, tensor in tensors.items():
         np.save(folder / f"{name}.npy", np.array(tensor))
@@ -85,7 +108,9 @@ def run_on_paddle(name: str, draw: Draw, folder: Path) -> None:
     with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard():
         use = GENERATORS[name](draw, name.split(".")[-1])
         feeds = {f"input{index}": array for index, array in enumerate(use.inputs)}
-        inputs = [paddle.static.data(key, array.shape, array.dtype.name) for key, array in feeds.items()]
+        inputs = [
+            paddle.static.data(key, array.shape, array.dtype.name) for key, array in feeds.items()
+        ]
         for each in inputs[: use.differentiated or 0] if not use.optimizer else []:
             each.stop_gradient = False
         fetched = with_backward(use, inputs, flatten(use.function(*inputs)), draw)
@@ -111,7 +136,9 @@ def save_cases(name: str, seed: int, folders: list[Path]) -> None:
             if not (folder / "expected0.npy").exists():
                 run_on_paddle(name, Draw([seed, zlib.crc32(name.encode()), number]), folder)
         except Exception as error:
-            print(f"Paddle refused {folder.name}: {' '.join(repr(error).split())[-200:]}", flush=True)
+            print(
+                f"Paddle refused {folder.name}: {' '.join(repr(error).split())[-200:]}", flush=True
+            )
 
 
 def failure(folder: Path) -> str:
@@ -141,12 +168,20 @@ def page(outcomes: dict[str, str]) -> str:
     runs = [name for name, outcome in rows.items() if not outcome]
     if len(runs) < 0.9 * len(rows):
         raise ValueError(f"only {len(runs)} of {len(rows)} layers run")
-    optimizers = [name[10:] for name in outcomes if name.startswith("optimizer.") and name[10].isupper() and not outcomes[name]]
+    optimizers = [
+        name[10:]
+        for name in outcomes
+        if name.startswith("optimizer.") and name[10].isupper() and not outcomes[name]
+    ]
 
     def listed(names: list[str]) -> str:
         return ", ".join(f"`{name}`" for name in sorted(names))
 
-    refused = "".join(f"| `{name}` | {why.removeprefix('UnimplementedError: ')} |\n" for name, why in rows.items() if why)
+    refused = "".join(
+        f"| `{name}` | {why.removeprefix('UnimplementedError: ')} |\n"
+        for name, why in rows.items()
+        if why
+    )
     return f"""# Paddle's layers
 
 `tools/test --full paddle` writes this page. It builds each class of `paddle.nn` in Paddle {paddle.__version__} with seeded
@@ -186,14 +221,18 @@ def main() -> int:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     paddle.enable_static()
-    names = [name for name in GENERATORS if any(fnmatch.fnmatch(name, each) for each in arguments.only)]
+    names = [
+        name for name in GENERATORS if any(fnmatch.fnmatch(name, each) for each in arguments.only)
+    ]
     with tempfile.TemporaryDirectory() as scratch:
         root = arguments.keep or Path(scratch)
         cases = {}
         for name in names:
             folders = [root / f"{name}.{number}" for number in range(arguments.cases)]
             # A process for each, since some of Paddle's kernels crash.
-            saver = multiprocessing.get_context("fork").Process(target=save_cases, args=(name, arguments.seed, folders))
+            saver = multiprocessing.get_context("fork").Process(
+                target=save_cases, args=(name, arguments.seed, folders)
+            )
             saver.start()
             saver.join()
             cases[name] = [each for each in folders if (each / "expected0.npy").exists()]
@@ -201,7 +240,12 @@ def main() -> int:
                 print(f"Paddle crashed on {name}")
         subprocess.run([arguments.runner, root], check=True)
         found = {folder: failure(folder) for name in names for folder in cases[name]}
-        outcomes = {name: next(filter(None, map(found.get, cases[name])), "") if cases[name] else PADDLE_FAILS for name in names}
+        outcomes = {
+            name: next(filter(None, map(found.get, cases[name])), "")
+            if cases[name]
+            else PADDLE_FAILS
+            for name in names
+        }
         if arguments.record:
             record([cases[name][0] for name in names if not outcomes[name]], arguments.record)
     for folder, outcome in found.items():
@@ -210,8 +254,14 @@ def main() -> int:
     if arguments.page:
         arguments.page.write_text(page(outcomes))
     # Only a layer may be refused, since the page then says so.
-    failures = [each for each, outcome in found.items() if outcome and not (each.name.startswith("nn.") and is_refusal(outcome))]
-    print(f"Paddle {paddle.__version__}: {len(found)} cases of {len(names)} uses, {len(failures)} failures")
+    failures = [
+        each
+        for each, outcome in found.items()
+        if outcome and not (each.name.startswith("nn.") and is_refusal(outcome))
+    ]
+    print(
+        f"Paddle {paddle.__version__}: {len(found)} cases of {len(names)} uses, {len(failures)} failures"
+    )
     return 1 if failures or not found else 0
 
 

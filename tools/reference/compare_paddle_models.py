@@ -58,7 +58,9 @@ def save(model: Model, folder: Path) -> None:
     specs = {}
     for name, shape in model.shapes.items():
         sizes = [shape[1], None, None] if model.any_size and len(shape) == 4 else shape[1:]
-        specs[name] = paddle.static.InputSpec([shape[0] if model.fixed_batch else None, *sizes], "float32", name)
+        specs[name] = paddle.static.InputSpec(
+            [shape[0] if model.fixed_batch else None, *sizes], "float32", name
+        )
     listed = [specs] if model.takes_dict else [*specs.values()]
     prefix = folder / "model"
     if model.save:
@@ -100,7 +102,9 @@ def compare(shakedown: Path, folder: Path, tolerance: float) -> tuple[bool, str]
     pack += [f"--feed={name}={name}.npy" for name in record["feeds"]]
     replay += [f"--fetch={name}=ours{i}.npy" for i, name in enumerate(record["expected"])]
     for words in (pack, replay):
-        ended = subprocess.run([shakedown, *words], cwd=folder, capture_output=True, text=True, check=False)
+        ended = subprocess.run(
+            [shakedown, *words], cwd=folder, capture_output=True, text=True, check=False
+        )
         if ended.returncode != 0:
             return False, (ended.stdout + ended.stderr).strip()
     errors = []
@@ -127,7 +131,9 @@ def main() -> int:
             folder.mkdir(parents=True, exist_ok=True)
             if not (folder / "record.json").exists():
                 # A process for each, since the packages keep their configurations in globals.
-                saver = multiprocessing.get_context("fork").Process(target=save, args=(MODELS[name], folder))
+                saver = multiprocessing.get_context("fork").Process(
+                    target=save, args=(MODELS[name], folder)
+                )
                 saver.start()
                 saver.join()
             passed, outcome = (

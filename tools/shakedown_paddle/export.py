@@ -17,11 +17,52 @@ import paddle
 from .binaries import ShakedownError, find_program
 
 
-def save_weights(program: Any, scope: Any, folder: Path) -> list[str]:
-    """Returns the flags for `shakedown pack`. It reports any variable that is needed but unset."""
+def is_pir(program: Any) -> bool:
+    return not isinstance(program, paddle.base.framework.Program)
+
+
+def persistable_names(program: Any) -> list[str]:
+    variables = [var for var in program.list_vars() if var.persistable]
+    if is_pir(program):
+        sources = ("builtin.parameter", "pd_op.data")
+        return [var.name for var in variables if var.get_defining_op().name() in sources]
     kinds = paddle.base.core.VarDesc.VarType
     dense = kinds.DENSE_TENSOR if hasattr(kinds, "DENSE_TENSOR") else kinds.LOD_TENSOR
-    names = [var.name for var in program.list_vars() if var.persistable and var.type == dense]
+    return [var.name for var in variables if var.type == dense]
+
+
+def input_names(program: Any, batch: Mapping[str, Any]) -> list[str]:
+    """The inputs that the program reads."""
+    if is_pir(program):
+        inputs = [op.result(0) for op in program.global_block().ops if op.name() == "pd_op.data"]
+        return sorted(var.name for var in inputs if not var.persistable and not var.use_empty())
+    read = {name for block in program.blocks for op in block.ops for name in op.input_arg_names}
+    declared = {var.name for var in program.list_vars() if var.desc.need_check_feed()}
+    return sorted(read & declared.union(batch))
+
+
+def save_program(program: Any, loss: Any, folder: Path) -> list[str]:
+    """Returns the flags for `shakedown pack`."""
+    if not is_pir(program):
+        (folder / "main.pdmodel").write_bytes(program.desc.serialize_to_string())
+        named = [] if loss is None else [f"--loss={getattr(loss, 'name', loss)}"]
+        return ["--main=main.pdmodel", *named]
+    if loss is not None and not isinstance(loss, str):
+        # A value of PIR has no name, so a copy of the program gives it one.
+        copies = paddle.base.libpaddle.pir.IrMapping()
+        program = program.clone(copies)
+        if not copies.has(loss):
+            raise ValueError("the loss is not a value of this program")
+        with paddle.static.program_guard(program):
+            paddle._pir_ops.fetch(copies.look_up(loss), "shakedown_loss", 0)
+        loss = "shakedown_loss"
+    paddle.save(program, str(folder / "main.json"))
+    return ["--main=main.json", *([] if loss is None else [f"--loss={loss}"])]
+
+
+def save_weights(program: Any, scope: Any, folder: Path) -> list[str]:
+    """Returns the flags for `shakedown pack`. It reports any variable that is needed but unset."""
+    names = persistable_names(program)
     weights = folder / "weights"
     for name in names:
         variable = scope.find_var(name)
@@ -39,10 +80,8 @@ def save_batches(program: Any, batches: list[Mapping[str, Any]], folder: Path) -
     """Returns the flags for `shakedown pack`."""
     if not batches:
         raise ValueError("there are no batches")
-    read = {name for block in program.blocks for op in block.ops for name in op.input_arg_names}
-    declared = {var.name for var in program.list_vars() if var.desc.need_check_feed()}
     flags = []
-    for index, name in enumerate(sorted(read & declared.union(batches[0]))):
+    for index, name in enumerate(input_names(program, batches[0])):
         if not all(name in batch for batch in batches):
             raise ValueError(f"the program reads {name}, which a batch lacks")
         arrays = [np.asarray(batch[name]) for batch in batches]
@@ -74,20 +113,15 @@ def export_trial(
     The weights and the optimizer's state are those now in `scope`, by default the global one.
     `loss` is a variable or its name, by default the one that was minimized.
     """
-    if not isinstance(program, paddle.base.framework.Program):
-        raise TypeError(
-            f"expected a static Program that has a ProgramDesc, not {type(program)}; "
-            "with Paddle 3, set FLAGS_enable_pir_api=0"
-        )
+    if not isinstance(program, (paddle.base.framework.Program, paddle.pir.Program)):
+        raise TypeError(f"expected a static Program, not {type(program)}")
     command = [str(find_program("shakedown", binaries)), "pack", f"--out={Path(out).absolute()}"]
-    command += ["--main=main.pdmodel", "--json"]
-    if loss is not None:
-        command.append(f"--loss={getattr(loss, 'name', loss)}")
+    command.append("--json")
     if overwrite:
         command.append("--overwrite")
     with tempfile.TemporaryDirectory(prefix="shakedown-") as scratch:
         folder = Path(scratch)
-        (folder / "main.pdmodel").write_bytes(program.desc.serialize_to_string())
+        command += save_program(program, loss, folder)
         command += save_batches(program, list(batches), folder)
         command += save_weights(program, scope or paddle.static.global_scope(), folder)
         packed = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)

@@ -35,7 +35,8 @@ fs::path StartupOf(const fs::path& program) {
 // A combined file, or the folder if that has a file for any variable, or nothing.
 fs::path WeightsOf(const CheckTarget& target, const ProgramDesc& program) {
   fs::path folder = FolderOf(target.path);
-  std::vector<fs::path> combined = {WithExtension(target.path, ".pdiparams"), WithExtension(target.path, ".pdparams")};
+  std::vector<fs::path> combined = {WithExtension(target.path, ".pdiparams"),
+                                    WithExtension(target.path, ".pdparams")};
   if (target.alone || !target.path.has_extension())
     combined.insert(combined.end(), {folder / "__params__", folder / "params"});
   for (const fs::path& file : combined) {
@@ -96,7 +97,8 @@ bool IsPaddleProgram(const fs::path& file) {
   std::string start(256, ' ');
   std::ifstream(file).read(start.data(), std::ssize(start));
   // A startup program belongs to the main program beside it.
-  return start.find("\"base_code\"") != std::string::npos && name.find("startup") == std::string::npos;
+  return start.find("\"base_code\"") != std::string::npos &&
+         name.find("startup") == std::string::npos;
 }
 
 PackedModel PackPaddleModel(const CheckTarget& target, const InputSizes& sizes,

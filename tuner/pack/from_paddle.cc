@@ -35,10 +35,12 @@ void CopyWeights(const PackOptions& options, const ProgramDesc& main, TrialDraft
   if (IsPickleFile(options.params)) {
     context.weights = "weights.pdparams";
     draft.files[context.weights] = options.params;
-    if (const fs::path state = OptimizerStateBeside(options.params); !state.empty()) draft.files["weights.pdopt"] = state;
+    if (const fs::path state = OptimizerStateBeside(options.params); !state.empty())
+      draft.files["weights.pdopt"] = state;
     Strings absent;
     for (const DeclaredVariable& variable : VariablesOf(main)) {
-      if (variable.is_parameter && !weights.by_name().contains(variable.name)) absent.push_back(variable.name);
+      if (variable.is_parameter && !weights.by_name().contains(variable.name))
+        absent.push_back(variable.name);
     }
     if (!absent.empty() && !context.startup_program.empty())
       draft.notes.push_back(NoteOnAbsentParameters(options.params, absent, "the startup program"));

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "dataloader/npy.h"
-#include "ops/shape/markers.h"
 #include "graph/half_float.h"
 #include "ops/collective/collective.h"
+#include "ops/shape/markers.h"
 
 namespace shakedown {
 namespace {

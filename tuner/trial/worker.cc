@@ -244,7 +244,7 @@ class Worker {
         const HostTensor local = place.LocalShard(name, std::move(global));
         executor_->WriteState(name, local.type, local.bytes);
       }
-      ReleasePages(record.data);
+      if (!record.is_copy) ReleasePages(record.data);
     }
     trial_.weights = {};
   }

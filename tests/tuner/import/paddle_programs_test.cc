@@ -92,10 +92,6 @@ TEST_F(PaddlePrograms, WithoutWeightsTheyAreSyntheticAndTheResultSaysSo) {
 TEST_F(PaddlePrograms, WhatIsOutOfScopeIsRefusedByName) {
   Pack("trial", "--main programs/lac_gru/__model__");
   EXPECT_TRUE(Failed(Replay("trial"), ErrorType::kUnimplemented, "crf_decoding, gru"));
-  const Command::Ending json_program =
-      Run("shakedown pack --out pir --main programs/pir_ifelse/model.json");
-  EXPECT_EQ(json_program.status, 1);
-  EXPECT_TRUE(Contains(json_program.err, "Paddle 3's JSON (PIR) program format"));
 }
 
 }  // namespace

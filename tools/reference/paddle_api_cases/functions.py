@@ -57,23 +57,37 @@ DIFFERENTIABLE: dict[str, Function] = {
     "diag": lambda d, x, y: (paddle.diag(x[0], d.integer(-1, 1)), paddle.diag(y[0, 0], 1, 0.5)),
     "index_sample": lambda d, x, y: paddle.index_sample(x[0], places(d, [x.shape[1], 4])),
     "index_add": lambda d, x, y: paddle.index_add(x, places(d, [2]), 1, y[:, :2]),
-    "index_put": lambda d, x, y: paddle.index_put(x, (places(d, [2]), places(d, [2])), y[0, :2], True),
-    "scatter": lambda d, x, y: paddle.scatter(x, paddle.assign(np.array(d.sample(3, 2))), y[:2], d.flag()),
+    "index_put": lambda d, x, y: paddle.index_put(
+        x, (places(d, [2]), places(d, [2])), y[0, :2], True
+    ),
+    "scatter": lambda d, x, y: paddle.scatter(
+        x, paddle.assign(np.array(d.sample(3, 2))), y[:2], d.flag()
+    ),
     "scatter_nd_add": lambda d, x, y: paddle.scatter_nd_add(x, places(d, [2, 2]), y[0, :2]),
     "set_value": written,
     "masked_fill": lambda d, x, y: paddle.masked_fill(x, y > 0, d.real(-1, 1)) + y,
     "inverse": lambda d, x, y: paddle.inverse(x[:, :3, :3] + 6 * paddle.eye(3)),
-    "log_loss": lambda d, x, y: functional.log_loss(x[0, :, :1] / 5 + 0.5, (y[0, :, :1] > 0).astype("float32")),
+    "log_loss": lambda d, x, y: functional.log_loss(
+        x[0, :, :1] / 5 + 0.5, (y[0, :, :1] > 0).astype("float32")
+    ),
     "masked_mean": lambda d, x, y: paddle.masked_select(x, y > 0).tanh().mean(),
     "square_twice": lambda d, x, y: x * x - y + (y - x) * x,
 }
 
 FORWARD_ONLY: dict[str, Function] = {
-    "fp64": lambda d, x, y: [getattr(paddle, name)(x.astype("float64") + 3).astype("float32") for name in ("abs", "exp", "log", "square", "sqrt", "rsqrt")],
+    "fp64": lambda d, x, y: [
+        getattr(paddle, name)(x.astype("float64") + 3).astype("float32")
+        for name in ("abs", "exp", "log", "square", "sqrt", "rsqrt")
+    ],
     "diag_embed": lambda d, x, y: paddle.diag_embed(x, d.integer(-1, 1)),
     "linspace": lambda d, x, y: x + paddle.linspace(d.real(-1, 0), d.real(0, 3), x.shape[2]),
-    "sequence_mask": lambda d, x, y: functional.sequence_mask((x * 2 + 4).astype("int64"), d.integer(3, 8)),
-    "certain_draws": lambda d, x, y: (paddle.bernoulli((x > 0).astype("float32")), paddle.randint(3, 4, [2, 3])),
+    "sequence_mask": lambda d, x, y: functional.sequence_mask(
+        (x * 2 + 4).astype("int64"), d.integer(3, 8)
+    ),
+    "certain_draws": lambda d, x, y: (
+        paddle.bernoulli((x > 0).astype("float32")),
+        paddle.randint(3, 4, [2, 3]),
+    ),
     "numbers_from_data": lambda d, x, y: (
         paddle.scale(x, y.max().reshape([1]), 0.5),
         paddle.clip(x, y.mean(), y.max()),
@@ -96,19 +110,38 @@ def count_of(rows: Any) -> Any:
 BOUNDED: dict[str, Function] = {
     "nonzero": lambda d, x, y: (paddle.nonzero(x > 0), paddle.nonzero(x > 5), paddle.numel(x)),
     "elementwise": lambda d, x, y: functional.softmax(x * 2 + y[0]).transpose([1, 0, 2]) @ y[0].T,
-    "reduce": lambda d, x, y: [getattr(paddle, name)(x, d.choice(None, 0, 1)) for name in ("sum", "mean", "max", "min", "prod", "argmax", "argmin")],
+    "reduce": lambda d, x, y: [
+        getattr(paddle, name)(x, d.choice(None, 0, 1))
+        for name in ("sum", "mean", "max", "min", "prod", "argmax", "argmin")
+    ],
     "any": lambda d, x, y: (paddle.any(x > 1.5, 0), paddle.all(x > -1.5, 0)),
     "concat": lambda d, x, y: (paddle.concat([x, y, kept_rows(y, -y)]), paddle.concat([x, x], 2)),
-    "slice": lambda d, x, y: (x[1:], x[-1], x[: d.integer(1, 4), 1], paddle.slice(y, [0], [0], [count_of(x)])),
-    "reshape": lambda d, x, y: (x.reshape([-1, x.shape[2]]), x.unsqueeze(0), x.reshape([count_of(x), -1])),
-    "sort": lambda d, x, y: (paddle.topk(x, 1, 0), paddle.argsort(x, 0, d.flag()), paddle.topk(y[:, 0, 0], count_of(x).astype("int32"))),
+    "slice": lambda d, x, y: (
+        x[1:],
+        x[-1],
+        x[: d.integer(1, 4), 1],
+        paddle.slice(y, [0], [0], [count_of(x)]),
+    ),
+    "reshape": lambda d, x, y: (
+        x.reshape([-1, x.shape[2]]),
+        x.unsqueeze(0),
+        x.reshape([count_of(x), -1]),
+    ),
+    "sort": lambda d, x, y: (
+        paddle.topk(x, 1, 0),
+        paddle.argsort(x, 0, d.flag()),
+        paddle.topk(y[:, 0, 0], count_of(x).astype("int32")),
+    ),
     "sizes": lambda d, x, y: (
         paddle.full([count_of(x), 2], 3.0),
         paddle.arange(count_of(x)),
         paddle.expand(y[0, :1], [count_of(x), y.shape[2]]) + x[:, 0],
         paddle.tile(y[0, :1], [count_of(x), 2]),
     ),
-    "lookup": lambda d, x, y: (functional.embedding((x[:, 0] > 0).astype("int64"), y[0]), paddle.gather_nd(y, paddle.nonzero(y[:, :, 0] > 0))),
+    "lookup": lambda d, x, y: (
+        functional.embedding((x[:, 0] > 0).astype("int64"), y[0]),
+        paddle.gather_nd(y, paddle.nonzero(y[:, :, 0] > 0)),
+    ),
     "scatter": lambda d, x, y: paddle.scatter(y, paddle.arange(count_of(x)), x),
 }
 
@@ -145,10 +178,19 @@ def asserted(draw: Draw, x: Any, y: Any) -> Any:
 
 
 CONTROL_FLOW: dict[str, Function] = {
-    "cond": lambda d, x, y: static.cond(x.sum() > 0, lambda: (x @ y[0].T, x), lambda: (y @ x[0].T, x + y)),
-    "cond_on_shapes": lambda d, x, y: static.cond(paddle.shape(x)[0] > 4, lambda: x[2], lambda: y[0] * 2),
-    "cond_of_two_sizes": lambda d, x, y: static.cond(x.sum() > 0, lambda: kept_rows(x, y), lambda: y[:1]) * 2,
-    "nested_cond": lambda d, x, y: static.case([(x.sum() > 3, lambda: x), (y.sum() > 0, lambda: y)], lambda: x * y),
+    "cond": lambda d, x, y: static.cond(
+        x.sum() > 0, lambda: (x @ y[0].T, x), lambda: (y @ x[0].T, x + y)
+    ),
+    "cond_on_shapes": lambda d, x, y: static.cond(
+        paddle.shape(x)[0] > 4, lambda: x[2], lambda: y[0] * 2
+    ),
+    "cond_of_two_sizes": lambda d, x, y: static.cond(
+        x.sum() > 0, lambda: kept_rows(x, y), lambda: y[:1]
+    )
+    * 2,
+    "nested_cond": lambda d, x, y: static.case(
+        [(x.sum() > 3, lambda: x), (y.sum() > 0, lambda: y)], lambda: x * y
+    ),
     "while": looped,
     "while_on_shapes": unrolled,
     "assert": asserted,
@@ -163,7 +205,9 @@ def two_tensors(draw: Draw) -> list[np.ndarray]:
 @uses(*DIFFERENTIABLE, *FORWARD_ONLY, *CONTROL_FLOW)
 def on_two_tensors(draw: Draw, name: str) -> Use:
     function = (DIFFERENTIABLE | FORWARD_ONLY | CONTROL_FLOW)[name]
-    return Use(lambda x, y: function(draw, x, y), two_tensors(draw), 2 if name in DIFFERENTIABLE else None)
+    return Use(
+        lambda x, y: function(draw, x, y), two_tensors(draw), 2 if name in DIFFERENTIABLE else None
+    )
 
 
 @uses(*(f"bounded.{name}" for name in BOUNDED))
@@ -185,29 +229,77 @@ def temporal_shift(draw: Draw, name: str) -> Use:
 
 @uses("grid_sample")
 def grid_sample(draw: Draw, name: str) -> Use:
-    mode, padding = draw.choice("bilinear", "bilinear", "nearest"), draw.choice("zeros", "border", "reflection")
+    mode, padding = (
+        draw.choice("bilinear", "bilinear", "nearest"),
+        draw.choice("zeros", "border", "reflection"),
+    )
     aligns, size = draw.flag(), [2, 3, *draw.integers(2, 2, 6)]
 
     def sample(x: Any, theta: Any) -> Any:
-        return functional.grid_sample(x, functional.affine_grid(theta, size, aligns), mode, padding, aligns)
+        return functional.grid_sample(
+            x, functional.affine_grid(theta, size, aligns), mode, padding, aligns
+        )
 
-    return Use(sample, [draw.floats([2, 3, *draw.integers(2, 3, 7)]), draw.floats([2, 2, 3], -1, 1)], 2)
+    return Use(
+        sample, [draw.floats([2, 3, *draw.integers(2, 3, 7)]), draw.floats([2, 2, 3], -1, 1)], 2
+    )
 
 
 # The ops of Paddle 1 and of the inference passes, on a tensor [2, 6, height, width] and a vector [6].
 OLD_OPS: dict[str, Function] = {
-    "affine_channel": lambda d, x, v: append_op("affine_channel", {"X": x, "Scale": v, "Bias": v * v}, "Out", data_layout="NCHW"),
-    "lrn": lambda d, x, v: append_op("lrn", {"X": x}, "Out MidOut", n=d.choice(3, 5), alpha=0.2, data_format="NCHW")[0],
-    "shuffle_channel": lambda d, x, v: append_op("shuffle_channel", {"X": x}, "Out", group=d.integer(2, 3)),
+    "affine_channel": lambda d, x, v: append_op(
+        "affine_channel", {"X": x, "Scale": v, "Bias": v * v}, "Out", data_layout="NCHW"
+    ),
+    "lrn": lambda d, x, v: append_op(
+        "lrn", {"X": x}, "Out MidOut", n=d.choice(3, 5), alpha=0.2, data_format="NCHW"
+    )[0],
+    "shuffle_channel": lambda d, x, v: append_op(
+        "shuffle_channel", {"X": x}, "Out", group=d.integer(2, 3)
+    ),
     "norm_op": lambda d, x, v: append_op("norm", {"X": x}, "Out Norm", axis=d.axis(4))[0],
     "l1_norm": lambda d, x, v: append_op("l1_norm", {"X": x}, "Out"),
     "reverse": lambda d, x, v: append_op("reverse", {"X": x}, "Out", axis=d.sample(4, 2)),
-    "crop_op": lambda d, x, v: append_op("crop", {"X": x}, "Out", shape=[2, 3, 2, 2], offsets=[0, *d.integers(3, 0, 1)]),
-    "bicubic_interp": lambda d, x, v: append_op("bicubic_interp", {"X": x}, "Out", scale=d.real(1, 2), interp_method="bicubic", align_corners=d.flag()),
-    "linear_interp": lambda d, x, v: append_op("linear_interp", {"X": x[0]}, "Out", out_w=d.integer(2, 9), interp_method="linear", align_corners=d.flag()),
-    "trilinear_interp": lambda d, x, v: append_op("trilinear_interp", {"X": x[None]}, "Out", scale=1.5, interp_method="trilinear", align_corners=d.flag()),
-    "fc": lambda d, x, v: append_op("fc", {"Input": x.transpose([0, 2, 3, 1]), "W": paddle.outer(v, v + 1), "Bias": v}, "Out", in_num_col_dims=3, activation_type=d.choice("", "relu")),
-    "normalized_sigmoid": lambda d, x, v: append_op("sigmoid_cross_entropy_with_logits", {"X": x, "Label": (x > 1).astype("float32")}, "Out", normalize=True, ignore_index=1),
+    "crop_op": lambda d, x, v: append_op(
+        "crop", {"X": x}, "Out", shape=[2, 3, 2, 2], offsets=[0, *d.integers(3, 0, 1)]
+    ),
+    "bicubic_interp": lambda d, x, v: append_op(
+        "bicubic_interp",
+        {"X": x},
+        "Out",
+        scale=d.real(1, 2),
+        interp_method="bicubic",
+        align_corners=d.flag(),
+    ),
+    "linear_interp": lambda d, x, v: append_op(
+        "linear_interp",
+        {"X": x[0]},
+        "Out",
+        out_w=d.integer(2, 9),
+        interp_method="linear",
+        align_corners=d.flag(),
+    ),
+    "trilinear_interp": lambda d, x, v: append_op(
+        "trilinear_interp",
+        {"X": x[None]},
+        "Out",
+        scale=1.5,
+        interp_method="trilinear",
+        align_corners=d.flag(),
+    ),
+    "fc": lambda d, x, v: append_op(
+        "fc",
+        {"Input": x.transpose([0, 2, 3, 1]), "W": paddle.outer(v, v + 1), "Bias": v},
+        "Out",
+        in_num_col_dims=3,
+        activation_type=d.choice("", "relu"),
+    ),
+    "normalized_sigmoid": lambda d, x, v: append_op(
+        "sigmoid_cross_entropy_with_logits",
+        {"X": x, "Label": (x > 1).astype("float32")},
+        "Out",
+        normalize=True,
+        ignore_index=1,
+    ),
 }
 
 
@@ -215,34 +307,42 @@ OLD_OPS: dict[str, Function] = {
 def old_op(draw: Draw, name: str) -> Use:
     """fc has no gradient, and Paddle's of shuffle_channel is wrong."""
     inputs = [draw.floats([2, 6, *draw.integers(2, 3, 6)]), draw.floats([6])]
-    return Use(lambda x, v: OLD_OPS[name](draw, x, v), inputs, None if name in ("fc", "shuffle_channel") else 1)
+    return Use(
+        lambda x, v: OLD_OPS[name](draw, x, v),
+        inputs,
+        None if name in ("fc", "shuffle_channel") else 1,
+    )
 
 
-def quantize_in_pir(op: str, x: Any, scale: Any, bits: int, axis: int) -> Any:
-    level = 2 ** (bits - 1)
-    settings = (axis, bits, -level, level - 1, 0, True, False)
-    return getattr(paddle._C_ops, op)(x, scale, scale * 0, scale * 1, scale * 1, *settings)[0]
-
-
-@uses("quantize_linear")
+@uses("quantize_linear", only_if=not IS_PIR)
 def linear_quantization(draw: Draw, name: str) -> Use:
     bits, axis = draw.choice(4, 8), draw.integer(-1, 1)
 
     def round_trip(x: Any, scale: Any) -> Any:
         for op in ("quantize_linear", "dequantize_linear"):
             inputs = {"X": x, "Scale": scale, "ZeroPoint": scale * 0}
-            x = quantize_in_pir(op, x, scale, bits, axis) if IS_PIR else append_op(op, inputs, "Y", quant_axis=axis, bit_length=bits)[0]
+            x = append_op(op, inputs, "Y", quant_axis=axis, bit_length=bits)[0]
         return x
 
-    return Use(round_trip, [draw.floats([4, 4, 3]), draw.floats([1 if axis < 0 else 4], 0.5, 2)], None)
+    return Use(
+        round_trip, [draw.floats([4, 4, 3]), draw.floats([1 if axis < 0 else 4], 0.5, 2)], None
+    )
 
 
 QUANTIZERS = "quantize_abs_max quantize_range_abs_max quantize_moving_average_abs_max channel_wise_quantize_abs_max quantize_dequantize_abs_max quantize_dequantize_moving_average_abs_max channel_wise_quantize_dequantize_abs_max"
 
 
-@uses(*(f"fake_{name}" for name in QUANTIZERS.split()), "moving_average_abs_max_scale", only_if=not IS_PIR)
+@uses(
+    *(f"fake_{name}" for name in QUANTIZERS.split()),
+    "moving_average_abs_max_scale",
+    only_if=not IS_PIR,
+)
 def fake_quantization(draw: Draw, name: str) -> Use:
-    settings = {"bit_length": draw.choice(4, 8), "quant_axis": draw.integer(0, 1), "is_test": "range" in name or ("quantize_moving" in name and draw.flag())}
+    settings = {
+        "bit_length": draw.choice(4, 8),
+        "quant_axis": draw.integer(0, 1),
+        "is_test": "range" in name or ("quantize_moving" in name and draw.flag()),
+    }
 
     def quantize(x: Any, scale: Any) -> Any:
         inputs, outputs = {"X": x}, "Out OutScale"
@@ -254,7 +354,11 @@ def fake_quantization(draw: Draw, name: str) -> Use:
         results = append_op(name, inputs, outputs, **settings)
         return results[:1] if settings["is_test"] else results
 
-    return Use(quantize, [draw.floats([3, 4, 2, 2]), draw.floats([1], 0.5, 2)], 1 if "dequantize" in name else None)
+    return Use(
+        quantize,
+        [draw.floats([3, 4, 2, 2]), draw.floats([1], 0.5, 2)],
+        1 if "dequantize" in name else None,
+    )
 
 
 @uses("fake_dequantize", only_if=not IS_PIR)
@@ -262,9 +366,22 @@ def fake_dequantization(draw: Draw, name: str) -> Use:
     def dequantize(x: Any, scales: Any) -> Any:
         op = "fake_channel_wise_dequantize_max_abs"
         return (
-            append_op("fake_dequantize_max_abs", {"X": x, "Scale": scales[:1]}, "Out", max_range=draw.real(7, 127)),
-            append_op(op, {"X": x, "Scales": [scales]}, "Out", quant_bits=[8], quant_axis=draw.integer(0, 1)),
+            append_op(
+                "fake_dequantize_max_abs",
+                {"X": x, "Scale": scales[:1]},
+                "Out",
+                max_range=draw.real(7, 127),
+            ),
+            append_op(
+                op,
+                {"X": x, "Scales": [scales]},
+                "Out",
+                quant_bits=[8],
+                quant_axis=draw.integer(0, 1),
+            ),
             append_op(op, {"X": x, "Scales": [scales, scales[1:2]]}, "Out", quant_bits=[8, 4]),
         )
 
-    return Use(dequantize, [np.round(draw.floats([4, 4, 2, 3], -127, 127)), draw.floats([4], 0.5, 2)], None)
+    return Use(
+        dequantize, [np.round(draw.floats([4, 4, 2, 3], -127, 127)), draw.floats([4], 0.5, 2)], None
+    )

@@ -32,16 +32,26 @@ def evaluating(layer: Any) -> Any:
     return layer
 
 
-@uses(*layers("ReLU ReLU6 Sigmoid Tanh Softsign LogSigmoid Tanhshrink Hardswish Hardsigmoid Silu Swish Mish Identity"))
+@uses(
+    *layers(
+        "ReLU ReLU6 Sigmoid Tanh Softsign LogSigmoid Tanhshrink Hardswish Hardsigmoid Silu Swish Mish Identity"
+    )
+)
 @uses(*layers("Softmax LogSoftmax Softmax2D Flatten"))
 def plain(draw: Draw, name: str) -> Use:
     return Use(lambda x: getattr(nn, name)()(x * 2), [draw.floats(draw.shape(3, 4), -3, 3)])
 
 
-@uses(*layers("CELU ELU LeakyReLU Hardshrink Softshrink ThresholdedReLU Softplus SELU Hardtanh GELU"))
+@uses(
+    *layers("CELU ELU LeakyReLU Hardshrink Softshrink ThresholdedReLU Softplus SELU Hardtanh GELU")
+)
 def with_a_number(draw: Draw, name: str) -> Use:
     number = draw.real(0.2, 1.5)
-    given = {"SELU": (1 + number, number), "Hardtanh": (-number, 2 * number), "GELU": (draw.flag(),)}
+    given = {
+        "SELU": (1 + number, number),
+        "Hardtanh": (-number, 2 * number),
+        "GELU": (draw.flag(),),
+    }
     return Use(getattr(nn, name)(*given.get(name, (number,))), [draw.floats(draw.shape(), -4, 4)])
 
 
@@ -77,7 +87,9 @@ def convolution(draw: Draw, name: str) -> Use:
         if "Transpose" in name and count > 1:
             settings["output_padding"] = [stride - 1 for stride in settings["stride"]]
     window = draw.integers(count, 2, 3)
-    layer = getattr(nn, name)(2 * groups, 3 * groups, window, groups=groups, data_format=layout, **settings)
+    layer = getattr(nn, name)(
+        2 * groups, 3 * groups, window, groups=groups, data_format=layout, **settings
+    )
     return Use(layer, [draw.floats(images(draw, count, 2 * groups, layout))])
 
 
@@ -115,7 +127,10 @@ def fractional_pooling(draw: Draw, name: str) -> Use:
 def unpooling(draw: Draw, name: str) -> Use:
     window = draw.integer(2, 3)
     pool = getattr(nn, name.replace("Un", ""))(window, return_mask=True)
-    x = draw.distinct([2, 2, *(window * size for size in draw.integers(dimensions(name), 1, 3))]) / 100
+    x = (
+        draw.distinct([2, 2, *(window * size for size in draw.integers(dimensions(name), 1, 3))])
+        / 100
+    )
     return Use(lambda x: getattr(nn, name)(window)(*pool(x)), [x])
 
 
@@ -129,7 +144,10 @@ def padding(draw: Draw, name: str) -> Use:
     return Use(layer, [draw.floats(images(draw, count, 2, least=3))])
 
 
-@uses(*layers("Upsample"), *(f"interpolate.{mode}" for mode in ("linear", "trilinear", "bicubic", "nearest")))
+@uses(
+    *layers("Upsample"),
+    *(f"interpolate.{mode}" for mode in ("linear", "trilinear", "bicubic", "nearest")),
+)
 def resizing(draw: Draw, name: str) -> Use:
     mode = draw.choice("nearest", "bilinear", "area") if name == "Upsample" else name
     count = {"linear": 1, "trilinear": 3, "nearest": 3}.get(name, 2)
@@ -152,14 +170,22 @@ def upsampling(draw: Draw, name: str) -> Use:
 def patches(draw: Draw, name: str) -> Use:
     shape = images(draw, 2, 2)
     window = draw.integers(2, 1, 3)
-    settings = {"dilations": draw.integers(2, 1, 2), "paddings": draw.integers(2, 0, 1), "strides": draw.integers(2, 1, 2)}
+    settings = {
+        "dilations": draw.integers(2, 1, 2),
+        "paddings": draw.integers(2, 0, 1),
+        "strides": draw.integers(2, 1, 2),
+    }
     layer = nn.Unfold(window, **settings)
     if name == "Fold":
         layer = nn.Sequential(layer, nn.Tanh(), nn.Fold(shape[2:], window, **settings))
     return Use(layer, [draw.floats(shape)])
 
 
-@uses(*layers("BatchNorm BatchNorm#D SyncBatchNorm InstanceNorm#D GroupNorm LocalResponseNorm LayerNorm"))
+@uses(
+    *layers(
+        "BatchNorm BatchNorm#D SyncBatchNorm InstanceNorm#D GroupNorm LocalResponseNorm LayerNorm"
+    )
+)
 def norm(draw: Draw, name: str) -> Use:
     count, groups = dimensions(name), draw.integer(1, 3)
     has_layout = name.startswith(("Group", "Local")) or name in ("BatchNorm2D", "BatchNorm3D")
@@ -175,14 +201,18 @@ def norm(draw: Draw, name: str) -> Use:
     }
     layer = getattr(nn, name)(*given.get(name, (2 * groups,)), **settings)
     # Paddle's gradient of a group norm with no weights is wrong.
-    return Use(layer, [draw.floats(shape)], None if name == "GroupNorm" and layer.weight is None else 1)
+    return Use(
+        layer, [draw.floats(shape)], None if name == "GroupNorm" and layer.weight is None else 1
+    )
 
 
 @uses(*layers("SpectralNorm"))
 def spectral_norm(draw: Draw, name: str) -> Use:
     """Paddle's gradient of it is wrong."""
     shape = draw.integers(draw.integer(2, 4), 2, 4)
-    return Use(nn.SpectralNorm(shape, draw.integer(0, 1), draw.integer(1, 3)), [draw.floats(shape)], None)
+    return Use(
+        nn.SpectralNorm(shape, draw.integer(0, 1), draw.integer(1, 3)), [draw.floats(shape)], None
+    )
 
 
 @uses(*layers("Linear Bilinear CosineSimilarity PairwiseDistance Embedding"))
@@ -190,10 +220,15 @@ def on_vectors(draw: Draw, name: str) -> Use:
     rows, width, results = draw.integers(3, 2, 9)
     x, y = draw.floats([rows, width]), draw.floats([rows, width])
     if name == "Embedding":
-        return Use(nn.Embedding(rows, width, draw.choice(None, 1)), [draw.ids([3, results], rows)], 0)
+        return Use(
+            nn.Embedding(rows, width, draw.choice(None, 1)), [draw.ids([3, results], rows)], 0
+        )
     if name == "Linear":
         return Use(nn.Linear(width, results), [x])
-    given: dict[str, tuple[Any, ...]] = {"Bilinear": (width, width, results), "PairwiseDistance": (draw.choice(1.0, 2.0, 2.5),)}
+    given: dict[str, tuple[Any, ...]] = {
+        "Bilinear": (width, width, results),
+        "PairwiseDistance": (draw.choice(1.0, 2.0, 2.5),),
+    }
     return Use(getattr(nn, name)(*given.get(name, ())), [x, y], 2)
 
 
@@ -201,7 +236,9 @@ def on_vectors(draw: Draw, name: str) -> Use:
 def recurrent(draw: Draw, name: str) -> Use:
     batch, steps, width, hidden = draw.integers(4, 2, 5)
     time_major = draw.flag()
-    layer = getattr(nn, name)(width, hidden, draw.integer(1, 2), draw.choice("forward", "bidirect"), time_major)
+    layer = getattr(nn, name)(
+        width, hidden, draw.integer(1, 2), draw.choice("forward", "bidirect"), time_major
+    )
     x = draw.floats([steps, batch, width] if time_major else [batch, steps, width])
     if draw.flag():
         return Use(layer, [x])
@@ -220,7 +257,11 @@ def cells(draw: Draw, name: str) -> Use:
     return Use(getattr(nn, name)(*made), [draw.floats([batch, steps, width])], None)
 
 
-@uses(*layers("MultiHeadAttention TransformerEncoderLayer TransformerEncoder TransformerDecoderLayer TransformerDecoder Transformer"))
+@uses(
+    *layers(
+        "MultiHeadAttention TransformerEncoderLayer TransformerEncoder TransformerDecoderLayer TransformerDecoder Transformer"
+    )
+)
 def transformer(draw: Draw, name: str) -> Use:
     heads, width = draw.integer(1, 3), 6
     x, y = (draw.floats([2, draw.integer(2, 5), width]) for _ in range(2))
@@ -232,7 +273,9 @@ def transformer(draw: Draw, name: str) -> Use:
     kind = getattr(nn, name.removesuffix("Layer") + "Layer")
     layer = kind(width, heads, 8, 0.0, draw.choice("relu", "gelu"), normalize_before=draw.flag())
     inputs = [x] if "Encoder" in name else [x, y]
-    return Use(layer if name.endswith("Layer") else getattr(nn, name)(layer, 1), inputs, len(inputs))
+    return Use(
+        layer if name.endswith("Layer") else getattr(nn, name)(layer, 1), inputs, len(inputs)
+    )
 
 
 @uses(*layers("BeamSearchDecoder"))
@@ -256,7 +299,13 @@ def optimizer_of(draw: Draw, name: str) -> Any:
 
 
 # LBFGS needs a closure, so it has no static graph.
-@uses(*(f"optimizer.{name}" for name in paddle.optimizer.__all__ if name not in ("Optimizer", "LBFGS")))
+@uses(
+    *(
+        f"optimizer.{name}"
+        for name in paddle.optimizer.__all__
+        if name not in ("Optimizer", "LBFGS")
+    )
+)
 @uses("optimizer.amsgrad", only_if=IS_PIR)
 @uses(*layers("ClipGradByNorm ClipGradByValue ClipGradByGlobalNorm"))
 def training(draw: Draw, name: str) -> Use:

@@ -18,7 +18,9 @@ def signs(draw: Draw, shape: list[int]) -> np.ndarray:
     return (2 * draw.ids(shape, 2) - 1).astype("float32")
 
 
-@uses(*layers("MSELoss L1Loss SmoothL1Loss BCELoss KLDivLoss PoissonNLLLoss MultiLabelSoftMarginLoss"))
+@uses(
+    *layers("MSELoss L1Loss SmoothL1Loss BCELoss KLDivLoss PoissonNLLLoss MultiLabelSoftMarginLoss")
+)
 def on_two_tensors(draw: Draw, name: str) -> Use:
     shape = draw.integers(2, 2, 6)
     settings = {"full": draw.flag(), "log_input": draw.flag()} if "Poisson" in name else {}
@@ -73,7 +75,9 @@ def on_label_lists(draw: Draw, name: str) -> Use:
 @uses(*layers("HSigmoidLoss AdaptiveLogSoftmaxWithLoss"))
 def on_many_classes(draw: Draw, name: str) -> Use:
     classes = draw.integer(6, 20)
-    layer = getattr(nn, name)(8, classes, **({"cutoffs": [2, 4], "div_value": 2.0} if "Adaptive" in name else {}))
+    layer = getattr(nn, name)(
+        8, classes, **({"cutoffs": [2, 4], "div_value": 2.0} if "Adaptive" in name else {})
+    )
     labels = draw.ids([6] if "Adaptive" in name else [6, 1], classes)
     return Use(layer, [draw.floats([6, 8]), labels])
 
@@ -81,7 +85,10 @@ def on_many_classes(draw: Draw, name: str) -> Use:
 @uses(*layers("CTCLoss RNNTLoss"))
 def on_sequences(draw: Draw, name: str) -> Use:
     frames, count, classes = draw.integer(6, 8), draw.integer(2, 3), draw.integer(3, 5)
-    lengths = [np.array([most, draw.integer(most - 1, most)], "int64" if name == "CTCLoss" else "int32") for most in (frames, count)]
+    lengths = [
+        np.array([most, draw.integer(most - 1, most)], "int64" if name == "CTCLoss" else "int32")
+        for most in (frames, count)
+    ]
     labels = draw.ids([2, count], classes, "int32", 1)
     if name == "CTCLoss":
         return Use(reduced(draw, name), [draw.floats([frames, 2, classes]), labels, *lengths])

@@ -44,9 +44,13 @@ def keep_one_dimension() -> None:
         r"= bbox_num\[i\]\n": "= bbox_num[i : i + 1]\n",
         r"id_start \+= bbox_num\[i\]": "id_start = id_start + bbox_num[i]",
         r"scale_factor\[i\]\[(\d)\]": r"scale_factor[i, \1 : \1 + 1]",
-        r"(append\(paddle.shape\(\w+\))\[0\]": r"\1[0:1]",
+        r"((append\(|concat\(\[)paddle.shape\(\w+\))\[0\]": r"\1[0:1]",
+        # YOLOX does not use this input, and Paddle saves no model that has such a one.
+        r"\bhead_outs, self.inputs\['im_shape'\]": "head_outs, None",
     }
-    copy = shutil.copytree(Path(sys.modules["ppdet"].__path__[0]) / "modeling", "modeling", dirs_exist_ok=True)
+    copy = shutil.copytree(
+        Path(sys.modules["ppdet"].__path__[0]) / "modeling", "modeling", dirs_exist_ok=True
+    )
     for file in Path(copy).rglob("*.py"):
         source = file.read_text()
         for pattern, replacement in slices.items():
@@ -73,7 +77,17 @@ def nms(name: str = "MultiClassNMS", **settings: Any) -> Config:
 
 
 def yolo(backbone: str, neck: str, suppression: Config, **modules: Config) -> Config:
-    anchors = [[10, 13], [16, 30], [33, 23], [30, 61], [62, 45], [59, 119], [16, 90], [56, 98], [73, 26]]
+    anchors = [
+        [10, 13],
+        [16, 30],
+        [33, 23],
+        [30, 61],
+        [62, 45],
+        [59, 119],
+        [16, 90],
+        [56, 98],
+        [73, 26],
+    ]
     parts = {"backbone": backbone, "neck": neck, "yolo_head": "YOLOv3Head"}
     head = {"anchors": anchors, "anchor_masks": [[6, 7, 8], [3, 4, 5], [0, 1, 2]]}
     decode = {"name": "YOLOBox", "conf_thresh": 0.3, "downsample_ratio": 32, "scale_x_y": 1.05}
@@ -87,7 +101,11 @@ def yolo(backbone: str, neck: str, suppression: Config, **modules: Config) -> Co
 
 def ssd(architecture: str, parts: Config, **modules: Config) -> Config:
     post = {"decode": {"name": "SSDBox"}, "nms": nms(nms_threshold=0.45, nms_top_k=100)}
-    return {architecture: {**parts, "post_process": "BBoxPostProcess"}, "BBoxPostProcess": post, **modules}
+    return {
+        architecture: {**parts, "post_process": "BBoxPostProcess"},
+        "BBoxPostProcess": post,
+        **modules,
+    }
 
 
 def rcnn(architecture: str, head: str, **modules: Config) -> Config:
@@ -101,21 +119,38 @@ def rcnn(architecture: str, head: str, **modules: Config) -> Config:
     parts = {"backbone": "ResNet", "neck": "FPN", "rpn_head": "RPNHead", "bbox_head": head}
     return {
         **modules,
-        architecture: {**parts, "bbox_post_process": "BBoxPostProcess", **modules.get(architecture, {})},
+        architecture: {
+            **parts,
+            "bbox_post_process": "BBoxPostProcess",
+            **modules.get(architecture, {}),
+        },
         "ResNet": {"depth": 18, "return_idx": [0, 1, 2, 3], "freeze_norm": False, "freeze_at": -1},
         "FPN": {"out_channel": 16},
         "RPNHead": {"anchor_generator": anchors, "test_proposal": proposals},
-        head: {"head": "CascadeTwoFCHead" if "Cascade" in head else "TwoFCHead", "roi_extractor": extractor, "bbox_assigner": None},
+        head: {
+            "head": "CascadeTwoFCHead" if "Cascade" in head else "TwoFCHead",
+            "roi_extractor": extractor,
+            "bbox_assigner": None,
+        },
         "TwoFCHead": {"out_channel": 32},
         "CascadeTwoFCHead": {"out_channel": 32},
         "BBoxPostProcess": {"decode": "RCNNBox", "nms": nms(nms_threshold=0.5)},
     }
 
 
-RESNET = {"depth": 18, "variant": "d", "freeze_norm": False, "freeze_at": -1, "return_idx": [1, 2, 3]}
+RESNET = {
+    "depth": 18,
+    "variant": "d",
+    "freeze_norm": False,
+    "freeze_at": -1,
+    "return_idx": [1, 2, 3],
+}
 MOBILENET = {"scale": 0.25, "feature_maps": [4, 6, 13]}
 DETECTORS = {
-    "yolov3": ("YOLOv3", yolo("MobileNet", "YOLOv3FPN", nms(nms_threshold=0.45), MobileNet=MOBILENET)),
+    "yolov3": (
+        "YOLOv3",
+        yolo("MobileNet", "YOLOv3FPN", nms(nms_threshold=0.45), MobileNet=MOBILENET),
+    ),
     "ppyolo": (
         "YOLOv3",
         yolo(
@@ -132,7 +167,12 @@ DETECTORS = {
         {
             "depth_mult": 0.33,
             "width_mult": 0.25,
-            "PPYOLOE": {"backbone": "CSPResNet", "neck": "CustomCSPPAN", "yolo_head": "PPYOLOEHead", "post_process": None},
+            "PPYOLOE": {
+                "backbone": "CSPResNet",
+                "neck": "CustomCSPPAN",
+                "yolo_head": "PPYOLOEHead",
+                "post_process": None,
+            },
             "CSPResNet": {"return_idx": [1, 2, 3], "use_large_stem": True, "use_alpha": True},
             "CustomCSPPAN": {"out_channels": [768, 384, 192], "spp": True, "act": "swish"},
             "PPYOLOEHead": {"nms": nms(nms_threshold=0.7, score_threshold=0.01)},
@@ -155,8 +195,15 @@ DETECTORS = {
             "LCNet": {"scale": 0.35, "feature_maps": [3, 4, 5]},
             "LCPAN": {"out_channels": 32, "use_depthwise": True, "num_features": 4},
             "PicoHeadV2": {
-                "conv_feat": {"name": "PicoFeat", "feat_in": 32, "feat_out": 32, "num_convs": 2,
-                              "num_fpn_stride": 4, "share_cls_reg": True, "use_se": True},
+                "conv_feat": {
+                    "name": "PicoFeat",
+                    "feat_in": 32,
+                    "feat_out": 32,
+                    "num_convs": 2,
+                    "num_fpn_stride": 4,
+                    "share_cls_reg": True,
+                    "use_se": True,
+                },
                 "fpn_stride": [8, 16, 32, 64],
                 "feat_in_chan": 32,
                 "reg_max": 7,
@@ -174,8 +221,13 @@ DETECTORS = {
             {"backbone": "MobileNet", "ssd_head": "SSDHead"},
             MobileNet={"scale": 0.25, "feature_maps": [11, 13]},
             SSDHead={
-                "anchor_generator": {"name": "AnchorGeneratorSSD", "steps": [0, 0], "aspect_ratios": [[2.0], [2.0, 3.0]],
-                                     "min_sizes": [20.0, 45.0], "max_sizes": [[], 70.0]}
+                "anchor_generator": {
+                    "name": "AnchorGeneratorSSD",
+                    "steps": [0, 0],
+                    "aspect_ratios": [[2.0], [2.0, 3.0]],
+                    "min_sizes": [20.0, 45.0],
+                    "max_sizes": [[], 70.0],
+                }
             },
         ),
     ),
@@ -188,8 +240,14 @@ DETECTORS = {
             BlazeNeck={"neck_type": "None", "in_channel": [96, 96]},
             FaceHead={
                 "in_channels": [96, 96],
-                "anchor_generator": {"name": "AnchorGeneratorSSD", "steps": [8.0, 16.0], "aspect_ratios": [[1.0], [1.0]],
-                                     "min_sizes": [[16.0, 24.0], [32.0, 48.0]], "max_sizes": [[], []], "flip": False},
+                "anchor_generator": {
+                    "name": "AnchorGeneratorSSD",
+                    "steps": [8.0, 16.0],
+                    "aspect_ratios": [[1.0], [1.0]],
+                    "min_sizes": [[16.0, 24.0], [32.0, 48.0]],
+                    "max_sizes": [[], []],
+                    "flip": False,
+                },
             },
         ),
     ),
@@ -201,7 +259,10 @@ DETECTORS = {
             "MaskRCNN",
             "BBoxHead",
             MaskRCNN={"mask_head": "MaskHead", "mask_post_process": "MaskPostProcess"},
-            MaskHead={"head": "MaskFeat", "roi_extractor": {"resolution": 7, "sampling_ratio": 0, "aligned": True}},
+            MaskHead={
+                "head": "MaskFeat",
+                "roi_extractor": {"resolution": 7, "sampling_ratio": 0, "aligned": True},
+            },
             MaskFeat={"num_convs": 1, "out_channel": 16},
         ),
     ),
@@ -210,10 +271,17 @@ DETECTORS = {
         {
             "FCOS": {"backbone": "ResNet", "neck": "FPN", "fcos_head": "FCOSHead"},
             "ResNet": RESNET,
-            "FPN": {"out_channel": 256, "spatial_scales": [0.125, 0.0625, 0.03125], "extra_stage": 2,
-                    "has_extra_convs": True, "use_c5": False},
-            "FCOSHead": {"fcos_feat": {"name": "FCOSFeat", "num_convs": 1, "norm_type": "gn"},
-                         "nms": nms(nms_threshold=0.6, score_threshold=0.001)},
+            "FPN": {
+                "out_channel": 256,
+                "spatial_scales": [0.125, 0.0625, 0.03125],
+                "extra_stage": 2,
+                "has_extra_convs": True,
+                "use_c5": False,
+            },
+            "FCOSHead": {
+                "fcos_feat": {"name": "FCOSFeat", "num_convs": 1, "norm_type": "gn"},
+                "nms": nms(nms_threshold=0.6, score_threshold=0.001),
+            },
         },
     ),
 }

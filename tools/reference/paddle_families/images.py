@@ -68,9 +68,24 @@ def generator(module: str, *arguments: Any, **settings: Any) -> Any:
 
 add("esrgan", partial(generator, "rrdb_net", "RRDBNet", 3, 3, 16, 1), [1, 3, 12, 16], True)
 add("lesrcnn", partial(generator, "lesrcnn", "LESRCNNGenerator"), [1, 3, 12, 16], True)
-add("mprnet", partial(generator, "mpr", "MPRNet", n_feat=8, scale_unetfeats=4, scale_orsnetfeats=4, num_cab=1), [1, 3, 32, 32])
-add("cyclegan", partial(generator, "resnet", "ResnetGenerator", 3, 3, 8, n_blocks=2), [2, 3, 32, 32], True)
-add("edvr", partial(generator, "edvr", "EDVRNet", nf=16, groups=2, front_RBs=1, back_RBs=1), [1, 5, 3, 16, 16])
+add(
+    "mprnet",
+    partial(
+        generator, "mpr", "MPRNet", n_feat=8, scale_unetfeats=4, scale_orsnetfeats=4, num_cab=1
+    ),
+    [1, 3, 32, 32],
+)
+add(
+    "cyclegan",
+    partial(generator, "resnet", "ResnetGenerator", 3, 3, 8, n_blocks=2),
+    [2, 3, 32, 32],
+    True,
+)
+add(
+    "edvr",
+    partial(generator, "edvr", "EDVRNet", nf=16, groups=2, front_RBs=1, back_RBs=1),
+    [1, 5, 3, 16, 16],
+)
 MODELS["edvr"].fixed_batch = True
 
 
@@ -79,7 +94,18 @@ def video(module: str, *arguments: Any, **settings: Any) -> Any:
 
 
 add("pp_tsm", partial(video, "resnet_tweaks_tsm", "ResNetTweaksTSM", 18, num_seg=4), [8, 3, 32, 32])
-add("slow_only", partial(video, "resnet3d_slowonly", "ResNet3dSlowOnly", depth=50, base_channels=4, stage_blocks=(1, 1, 1, 1)), [1, 3, 4, 32, 32])
+add(
+    "slow_only",
+    partial(
+        video,
+        "resnet3d_slowonly",
+        "ResNet3dSlowOnly",
+        depth=50,
+        base_channels=4,
+        stage_blocks=(1, 1, 1, 1),
+    ),
+    [1, 3, 4, 32, 32],
+)
 add("st_gcn", partial(video, "stgcn", "STGCN"), [1, 2, 12, 25, 1])
 
 for name in paddle.vision.models.__all__:

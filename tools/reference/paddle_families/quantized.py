@@ -59,6 +59,18 @@ def quantize_after_training(prefix: Path, feeds: Feeds, **settings: Any) -> None
     )
 
 
+def observed_and_converted() -> Any:
+    """What paddle.quantization makes, which PaddleSlim's later releases build on."""
+    observer = paddle.quantization.observers.AbsmaxObserver()
+    quantizer = paddle.quantization.PTQ(paddle.quantization.QuantConfig(observer, observer))
+    layer = classifier()
+    layer.eval()
+    observed = quantizer.quantize(layer)
+    observed(paddle.randn(SHAPES["x"]))
+    return quantizer.convert(observed)
+
+
+MODELS["quantize_linear"] = Model(observed_and_converted, SHAPES)
 # PaddleSlim rewrites a ProgramDesc, and has no release for PIR.
 if not paddle.framework.use_pir_api():
     MOVING, CHANNELS = "moving_average_abs_max", "channel_wise_abs_max"

@@ -18,9 +18,9 @@ Strings UnsupportedOps(const ProgramDesc& desc, const OpRegistry& registry) {
   for (const OpDesc* op : ReachableOps(desc)) {
     const std::string forward = ForwardTypeOf(*op);
     const OpDef* const differentiated = registry.Find(forward);
-    const bool known = registry.Find(op->type) != nullptr || is_rewritten(op->type) || op->type == "fetch" ||
-                       op->type == kCoalesceTensor || IsDropped(*op, registry) ||
-                       std::ranges::count(control_flow, op->type) > 0 ||
+    const bool known = registry.Find(op->type) != nullptr || is_rewritten(op->type) ||
+                       op->type == "fetch" || op->type == kCoalesceTensor ||
+                       IsDropped(*op, registry) || std::ranges::count(control_flow, op->type) > 0 ||
                        (differentiated != nullptr && differentiated->gradient) ||
                        (desc.is_pir ? is_rewritten(forward) : PaddleLowerings::All().Has(forward));
     if (!known) types.insert(op->type);

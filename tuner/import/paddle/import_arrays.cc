@@ -11,7 +11,8 @@ namespace shakedown {
 bool ProgramImporter::MayChange(Variable& list) {
   for (size_t depth = list.depth + 1; depth < scopes_.size(); ++depth) {
     if (scopes_[depth].run_by == nullptr) continue;
-    list.obstacle = fmt::format("the length of tensor array {} depends on the data", list.desc.name);
+    list.obstacle =
+        fmt::format("the length of tensor array {} depends on the data", list.desc.name);
     // The next iteration would read it.
     if (scopes_[depth].run_by->type == "while") Read(list);
     return false;
@@ -21,7 +22,9 @@ bool ProgramImporter::MayChange(Variable& list) {
 
 int64_t ProgramImporter::KnownIndex(const OpDesc& op, std::string_view slot) {
   const std::optional<Reals> index = state_.known.Elements(Read(OnlyVariable(op, slot)));
-  if (!index) Fail(ErrorType::kUnimplemented, "op {}: an index into a tensor array must be known before the first step", op.type);
+  if (!index)
+    Fail(ErrorType::kUnimplemented,
+         "op {}: an index into a tensor array must be known before the first step", op.type);
   return ConvertNumber<int64_t>(index->front());
 }
 
@@ -41,7 +44,8 @@ bool ProgramImporter::ImportOnArray(const OpDesc& op) {
   }
   if (!source.obstacle.empty()) Read(source);
   const SlotValues none;
-  const Ints starts = PaddleCall(state_, op.type, op.attributes, none, op.outputs).IntList("starts");
+  const Ints starts =
+      PaddleCall(state_, op.type, op.attributes, none, op.outputs).IntList("starts");
   if (!out.desc.dtype || op.inputs.size() > 1 || starts.size() != 1)
     Fail(ErrorType::kUnimplemented, "op slice takes only one known entry of a tensor array");
   const Expr entry = ExprOf(source.list[NormalizeAxis(starts[0], std::ssize(source.list))]);
@@ -60,14 +64,16 @@ void ProgramImporter::ImportArrayOp(const OpDesc& op) {
   const size_t first = builder_.open_block().size();
   if (writes) {
     const int64_t index = KnownIndex(op, "I");
-    Require(index >= 0 && index <= size, "op {}: index {} would leave a gap in an array of {}", op.type, index, size);
+    Require(index >= 0 && index <= size, "op {}: index {} would leave a gap in an array of {}",
+            op.type, index, size);
     array.list.resize(std::max(size, index + 1));
     array.list[index] = Read(OnlyVariable(op, "X"));
   } else if (op.type == "lod_array_length") {
     Write(OnlyVariable(op, "Out"), state_.exprs.Indices({size}, {1}).id());
   } else if (op.type == "read_from_array") {
     const int64_t index = KnownIndex(op, "I");
-    Require(index >= 0 && index < size, "op {}: an array of {} has no entry {}", op.type, size, index);
+    Require(index >= 0 && index < size, "op {}: an array of {} has no entry {}", op.type, size,
+            index);
     const ValueId entry = builder_.Emit("assign", {{"X", array.list[index]}});
     Analyze(first, true);
     Write(OnlyVariable(op, "Out"), entry);
@@ -79,7 +85,8 @@ void ProgramImporter::ImportArrayOp(const OpDesc& op) {
     const auto first_new = static_cast<ValueId>(builder_.program().values.size());
     PaddleCall call(state_, concat, op.attributes, entries, result);
     ValueId joined = kNoValue;
-    if (const PaddleLowering* const lowering = PaddleLowerings::All().Find(call); lowering != nullptr && !call.Flag("use_stack")) {
+    if (const PaddleLowering* const lowering = PaddleLowerings::All().Find(call);
+        lowering != nullptr && !call.Flag("use_stack")) {
       lowering->lower(call);
       joined = call.Finish(first_new).at("Out").front();
       Analyze(first, !lowering->sets_lengths);
@@ -88,7 +95,8 @@ void ProgramImporter::ImportArrayOp(const OpDesc& op) {
       Analyze(first, true);
     }
     Write(OnlyVariable(op, "Out"), joined);
-    if (op.outputs.contains("OutIndex")) OnlyVariable(op, "OutIndex").obstacle = "output OutIndex of a tensor array is not supported";
+    if (op.outputs.contains("OutIndex"))
+      OnlyVariable(op, "OutIndex").obstacle = "output OutIndex of a tensor array is not supported";
   }
 }
 
@@ -96,9 +104,11 @@ void ProgramImporter::ImportArrayOp(const OpDesc& op) {
 void ProgramImporter::ImportStackOp(const OpDesc& op) {
   Variable& stack = OnlyVariable(op, "Stack");
   if (!stack.obstacle.empty() || (op.type == "tuple_pop" && !MayChange(stack)))
-    Fail(ErrorType::kUnimplemented, "a gradient through a conditional or a loop that depends on the data is not supported");
+    Fail(ErrorType::kUnimplemented,
+         "a gradient through a conditional or a loop that depends on the data is not supported");
   if (op.type == "has_elements")
-    return Write(OnlyVariable(op, "Out"), state_.known.Constant({DType::kBool, {1}}, {stack.list.empty() ? 0.0 : 1.0}));
+    return Write(OnlyVariable(op, "Out"),
+                 state_.known.Constant({DType::kBool, {1}}, {stack.list.empty() ? 0.0 : 1.0}));
   const OpDesc::Slots& slots = op.type == "tuple_push" ? op.inputs : op.outputs;
   const auto names = slots.find(op.type == "tuple_push" ? "X" : "Out");
   if (names == slots.end()) return;
@@ -106,7 +116,8 @@ void ProgramImporter::ImportStackOp(const OpDesc& op) {
     if (!MayChange(stack)) return;
     for (const std::string& name : names->second) {
       Variable& variable = Lookup(name);
-      stack.list.push_back(variable.obstacle.empty() && variable.desc.dtype ? Read(variable) : kNoValue);
+      stack.list.push_back(variable.obstacle.empty() && variable.desc.dtype ? Read(variable)
+                                                                            : kNoValue);
     }
     return;
   }
@@ -115,7 +126,8 @@ void ProgramImporter::ImportStackOp(const OpDesc& op) {
   for (size_t i = first; i < stack.list.size(); ++i) {
     Variable& variable = Lookup(names->second[i - first]);
     Bind(variable, stack.list[i]);
-    if (stack.list[i] == kNoValue) variable.obstacle = "only tensors are supported on the stack of a backward pass";
+    if (stack.list[i] == kNoValue)
+      variable.obstacle = "only tensors are supported on the stack of a backward pass";
   }
   stack.list.resize(first);
 }

@@ -15,14 +15,17 @@ constexpr int kMostUnrolledIterations = 4096;
 // The type that holds the results of either of two branches, and which of its sizes vary.
 class JoinedType {
  public:
-  JoinedType(BoundedShapes& bounds, const Expr& a, const Expr& b) : bounds_(bounds), shape_(a.shape()), varies_(a.rank()) {
+  JoinedType(BoundedShapes& bounds, const Expr& a, const Expr& b)
+      : bounds_(bounds), shape_(a.shape()), varies_(a.rank()) {
     if (a.dtype() != b.dtype() || (a.rank() != b.rank() && a.elements() * b.elements() != 1)) {
-      obstacle = fmt::format("one branch gives {} and the other {}", ToString(TensorType{a.dtype(), a.shape()}),
+      obstacle = fmt::format("one branch gives {} and the other {}",
+                             ToString(TensorType{a.dtype(), a.shape()}),
                              ToString(TensorType{b.dtype(), b.shape()}));
     }
     for (int dim = 0; a.rank() == b.rank() && dim < a.rank(); ++dim) {
       shape_[dim] = std::max(a.size(dim), b.size(dim));
-      varies_[dim] = a.size(dim) != b.size(dim) || bounds.LengthsOf(a)[dim] || bounds.LengthsOf(b)[dim];
+      varies_[dim] =
+          a.size(dim) != b.size(dim) || bounds.LengthsOf(a)[dim] || bounds.LengthsOf(b)[dim];
     }
   }
 
@@ -44,7 +47,8 @@ class JoinedType {
     const Expr padded(builder, *next++);
     Exprs lengths;
     for (const bool varies : varies_) lengths.push_back(varies ? Expr(builder, *next++) : Expr());
-    return std::ranges::count(varies_, true) == 0 ? padded.id() : bounds_.WithLengths(padded, lengths).id();
+    return std::ranges::count(varies_, true) == 0 ? padded.id()
+                                                  : bounds_.WithLengths(padded, lengths).id();
   }
 
   size_t part_count() const { return 1 + std::ranges::count(varies_, true); }
@@ -74,7 +78,8 @@ void AddWrittenNames(const ProgramDesc& program, int block, std::set<std::string
 
 }  // namespace
 
-const std::map<std::string_view, void (ProgramImporter::*)(const OpDesc&)>& ProgramImporter::ControlFlow() {
+const std::map<std::string_view, void (ProgramImporter::*)(const OpDesc&)>&
+ProgramImporter::ControlFlow() {
   static const std::map<std::string_view, void (ProgramImporter::*)(const OpDesc&)> importers = {
       {"conditional_block", &ProgramImporter::ImportConditional},
       {"select_input", &ProgramImporter::ImportSelect},
@@ -118,7 +123,8 @@ void ProgramImporter::ImportInline(int block) {
   const Scope inner = std::move(scopes_.back());
   scopes_.pop_back();
   for (Variable* const variable : inner.written) {
-    if (variable->depth < scopes_.size() && scopes_.back().before.try_emplace(variable, inner.before.at(variable)).second)
+    if (variable->depth < scopes_.size() &&
+        scopes_.back().before.try_emplace(variable, inner.before.at(variable)).second)
       scopes_.back().written.push_back(variable);
   }
 }
@@ -155,10 +161,13 @@ void ProgramImporter::ImportBranch(const OpDesc& op, ValueId condition) {
     if (variable->depth == scopes_.size()) continue;
     const ValueId last = std::exchange(variable->value, body.before.at(variable));
     if (!IsNeededLater(*variable) || !variable->obstacle.empty()) continue;
-    const bool has_old = variable->value != kNoValue || variable->initial != kNoValue || variable->desc.persistable;
+    const bool has_old =
+        variable->value != kNoValue || variable->initial != kNoValue || variable->desc.persistable;
     const ValueId old = has_old ? Read(*variable) : kNoValue;
     const JoinedType type(state_.bounds, ExprOf(last), ExprOf(has_old ? old : last));
-    variable->obstacle = type.obstacle.empty() ? "" : fmt::format("variable {}: {}", variable->desc.name, type.obstacle);
+    variable->obstacle = type.obstacle.empty()
+                             ? ""
+                             : fmt::format("variable {}: {}", variable->desc.name, type.obstacle);
     if (variable->desc.persistable) Read(*variable);
     if (!type.obstacle.empty()) continue;
     std::ranges::copy(type.Parts(ExprOf(last)), std::back_inserter(yields));
@@ -175,7 +184,8 @@ void ProgramImporter::ImportBranch(const OpDesc& op, ValueId condition) {
     }
     for (size_t part = 0; part < result.type.part_count(); ++part) {
       const TensorType type = builder_.TypeOf(yields[old.size()]);
-      old.push_back(builder_.Emit("fill_constant", {}, {{"shape", type.shape}, {"dtype", Code(type.dtype)}}));
+      old.push_back(
+          builder_.Emit("fill_constant", {}, {{"shape", type.shape}, {"dtype", Code(type.dtype)}}));
     }
   }
   const Values outputs = builder_.AddConditional(condition, std::move(ops), old, yields);
@@ -183,7 +193,8 @@ void ProgramImporter::ImportBranch(const OpDesc& op, ValueId condition) {
   for (const Result& result : results) {
     const ValueId whole = result.type.Whole(state_.exprs, next);
     // select_input never reads the zeros of a block that was skipped.
-    const bool is_selected = result.old == kNoValue && selected_.contains(result.variable->desc.name);
+    const bool is_selected =
+        result.old == kNoValue && selected_.contains(result.variable->desc.name);
     if (!state_.bounds.IsBounded(whole) && (is_selected || result.old != kNoValue))
       JoinRanges(state_.known, whole, result.last, is_selected ? result.last : result.old);
     Write(*result.variable, whole);
@@ -203,7 +214,8 @@ void ProgramImporter::ImportSelect(const OpDesc& op) {
   for (const std::string& name : names) {
     const Variable& branch = Lookup(name);
     if (branch.obstacle.empty() && branch.desc.dtype) continue;
-    out.obstacle = branch.desc.dtype ? branch.obstacle : "the data cannot choose between two tensor arrays";
+    out.obstacle =
+        branch.desc.dtype ? branch.obstacle : "the data cannot choose between two tensor arrays";
     return;
   }
   const Expr otherwise = ExprOf(Read(names[0]));
@@ -216,7 +228,8 @@ void ProgramImporter::ImportSelect(const OpDesc& op) {
   Values parts = type.Parts(chosen);
   for (size_t i = 0; const ValueId other : type.Parts(otherwise)) {
     const Expr condition = Expand(Reshape(Bool(ExprOf(mask)), {}), builder_.TypeOf(other).shape);
-    parts[i] = builder_.Emit("where", {{"Condition", condition.id()}, {"X", parts[i]}, {"Y", other}});
+    parts[i] =
+        builder_.Emit("where", {{"Condition", condition.id()}, {"X", parts[i]}, {"Y", other}});
     ++i;
   }
   auto next = parts.cbegin();
@@ -242,10 +255,12 @@ void ProgramImporter::ImportWhile(const OpDesc& op) {
 }
 
 // The condition, and the other outer variables that the body writes and that have a value already.
-std::vector<ProgramImporter::Variable*> ProgramImporter::CarriedBy(const OpDesc& loop, Variable& condition) {
+std::vector<ProgramImporter::Variable*> ProgramImporter::CarriedBy(const OpDesc& loop,
+                                                                   Variable& condition) {
   std::set<std::string> names;
   AddWrittenNames(desc_, loop.sub_block.value(), names);
-  Require(names.contains(condition.desc.name), "the loop never changes its condition, so it would not end");
+  Require(names.contains(condition.desc.name),
+          "the loop never changes its condition, so it would not end");
   for (const VarDesc& own : desc_.blocks[loop.sub_block.value()].vars) {
     if (!own.persistable) names.erase(own.name);
   }
@@ -254,20 +269,25 @@ std::vector<ProgramImporter::Variable*> ProgramImporter::CarriedBy(const OpDesc&
     const auto declares = [&](const Scope& scope) { return scope.variables.contains(name); };
     if (name == condition.desc.name || std::ranges::none_of(scopes_, declares)) continue;
     Variable& variable = Lookup(name);
-    const bool has_value = variable.value != kNoValue || variable.initial != kNoValue || variable.desc.persistable;
-    if (has_value && variable.desc.dtype && variable.obstacle.empty() && IsNeededLater(variable)) carried.push_back(&variable);
+    const bool has_value =
+        variable.value != kNoValue || variable.initial != kNoValue || variable.desc.persistable;
+    if (has_value && variable.desc.dtype && variable.obstacle.empty() && IsNeededLater(variable))
+      carried.push_back(&variable);
   }
   return carried;
 }
 
 void ProgramImporter::ImportLoop(const OpDesc& op, Variable& condition) {
   const auto refuse_change = [](const Variable& variable, const std::string& how) {
-    Fail(ErrorType::kUnimplemented, "a loop whose length depends on the data must carry fixed shapes, but {} {}", variable.desc.name, how);
+    Fail(ErrorType::kUnimplemented,
+         "a loop whose length depends on the data must carry fixed shapes, but {} {}",
+         variable.desc.name, how);
   };
   const std::vector<Variable*> carried = CarriedBy(op, condition);
   Values old;
   for (Variable* const variable : carried) {
-    if (state_.bounds.IsBounded(old.emplace_back(Read(*variable)))) refuse_change(*variable, "has a size that depends on the data");
+    if (state_.bounds.IsBounded(old.emplace_back(Read(*variable))))
+      refuse_change(*variable, "has a size that depends on the data");
   }
   FollowOp(op);
   builder_.BeginBody();
@@ -280,9 +300,11 @@ void ProgramImporter::ImportLoop(const OpDesc& op, Variable& condition) {
   for (size_t i = 0; i < carried.size(); ++i) {
     const Expr last = ExprOf(Read(*carried[i]));
     const TensorType type = builder_.TypeOf(old[i]);
-    if (state_.bounds.IsBounded(last.id())) refuse_change(*carried[i], "gets a size that depends on the data");
+    if (state_.bounds.IsBounded(last.id()))
+      refuse_change(*carried[i], "gets a size that depends on the data");
     if (!type.Holds(builder_.TypeOf(last.id())))
-      refuse_change(*carried[i], fmt::format("goes from {} to {}", ToString(type), ToString(builder_.TypeOf(last.id()))));
+      refuse_change(*carried[i], fmt::format("goes from {} to {}", ToString(type),
+                                             ToString(builder_.TypeOf(last.id()))));
     yields.push_back(Reshape(last, type.shape).id());
   }
   const Scope body = std::move(scopes_.back());
@@ -290,7 +312,8 @@ void ProgramImporter::ImportLoop(const OpDesc& op, Variable& condition) {
   for (Variable* const variable : body.written) {
     if (variable->depth == scopes_.size()) continue;
     variable->value = body.before.at(variable);
-    variable->obstacle = fmt::format("variable {} is written in a loop, but has no value before it", variable->desc.name);
+    variable->obstacle = fmt::format("variable {} is written in a loop, but has no value before it",
+                                     variable->desc.name);
   }
   const Values results = builder_.AddConditional(old[0], builder_.EndBody(), old, yields);
   for (size_t i = 0; i < carried.size(); ++i) Write(*carried[i], results[i]);

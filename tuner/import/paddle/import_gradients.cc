@@ -1,6 +1,7 @@
-// Imports the gradient ops of a saved backward pass. One that has a kernel of ours comes in as it is,
-// and most others become the ops of their forward op's gradient rule. The gradient op of a lowered
-// op, and any of PIR, is matched with its forward op, and differentiates the ops that this became.
+// Imports the gradient ops of a saved backward pass. One that has a kernel of ours comes in as it
+// is, and most others become the ops of their forward op's gradient rule. The gradient op of a
+// lowered op, and any of PIR, is matched with its forward op, and differentiates the ops that this
+// became.
 
 #include <algorithm>
 #include <ranges>
@@ -29,47 +30,48 @@ const Strings* NamesIn(const OpDesc& op, std::string_view slot) {
 }  // namespace
 
 void ProgramImporter::ExpandGradient(const OpDesc& op, const OpDef& forward) {
-    Attributes attributes = CompleteAttributes(forward, AttributesThatMatter(op, forward));
-    GradientBuilder::Slots known;
-    for (const auto& [slot, names] : op.inputs) {
-      for (const std::string& name : names) {
-        const ValueId value = known[slot].emplace_back(name.empty() ? kNoValue : Read(name));
-        Require(value == kNoValue || slot == "XShape" || builder_.TypeOf(value).elements() > 0,
-                "input {} holds no data", slot);
-      }
-    }
-    for (const Slot& slot : forward.inputs) {
-      const auto tensors = known.find(slot.name);
-      if (slot.attribute.empty() || tensors == known.end()) continue;
-      std::erase(tensors->second, kNoValue);
-      for (ValueId& value : tensors->second) value = state_.known.AsConstant(value);
-      builder_.Fold(slot, tensors->second, attributes);
-    }
-    GradientBuilder::Wanted wanted;
-    for (const auto& [slot, names] : op.outputs) {
-      for (const std::string& name : names) {
-        wanted[std::string(DifferentiatedSlot(slot))].push_back(!name.empty());
-      }
-    }
-    for (const auto& [slot, gradients] :
-         GradientBuilder(builder_, forward, attributes, known, wanted).Run()) {
-      WriteAll(GradName(slot), op.outputs.at(GradName(slot)), gradients);
+  Attributes attributes = CompleteAttributes(forward, AttributesThatMatter(op, forward));
+  GradientBuilder::Slots known;
+  for (const auto& [slot, names] : op.inputs) {
+    for (const std::string& name : names) {
+      const ValueId value = known[slot].emplace_back(name.empty() ? kNoValue : Read(name));
+      Require(value == kNoValue || slot == "XShape" || builder_.TypeOf(value).elements() > 0,
+              "input {} holds no data", slot);
     }
   }
+  for (const Slot& slot : forward.inputs) {
+    const auto tensors = known.find(slot.name);
+    if (slot.attribute.empty() || tensors == known.end()) continue;
+    std::erase(tensors->second, kNoValue);
+    for (ValueId& value : tensors->second) value = state_.known.AsConstant(value);
+    builder_.Fold(slot, tensors->second, attributes);
+  }
+  GradientBuilder::Wanted wanted;
+  for (const auto& [slot, names] : op.outputs) {
+    for (const std::string& name : names) {
+      wanted[std::string(DifferentiatedSlot(slot))].push_back(!name.empty());
+    }
+  }
+  for (const auto& [slot, gradients] :
+       GradientBuilder(builder_, forward, attributes, known, wanted).Run()) {
+    WriteAll(GradName(slot), op.outputs.at(GradName(slot)), gradients);
+  }
+}
 
-void ProgramImporter::Remember(const OpDesc& saved, const OpDesc& op, SlotValues values, size_t first_op) {
+void ProgramImporter::Remember(const OpDesc& saved, const OpDesc& op, SlotValues values,
+                               size_t first_op) {
   const auto records = records_.find(op.type);
   if (records == records_.end() || !positions_.contains(&saved)) return;
   const std::span ops = std::span(builder_.open_block()).subspan(first_op);
-  const ForwardRecord& record =
-      records->second.emplace_back(ForwardRecord{&saved, op.attributes, std::move(values), {ops.begin(), ops.end()}});
+  const ForwardRecord& record = records->second.emplace_back(
+      ForwardRecord{&saved, op.attributes, std::move(values), {ops.begin(), ops.end()}});
   for (const auto& [slot, tensors] : record.values) {
     for (const ValueId value : tensors) records_by_value_[value].push_back(&record);
   }
 }
 
-// Whether `op` can be the gradient of the recorded op: the tensors and the attributes that both have
-// agree. Where two forward ops pass, either gives the same gradient.
+// Whether `op` can be the gradient of the recorded op: the tensors and the attributes that both
+// have agree. Where two forward ops pass, either gives the same gradient.
 bool ProgramImporter::Continues(const OpDesc& op, const ForwardRecord& record, bool by_value) {
   if (record.desc->type != ForwardTypeOf(op)) return false;
   for (const auto& [slot, names] : op.inputs) {
@@ -85,15 +87,16 @@ bool ProgramImporter::Continues(const OpDesc& op, const ForwardRecord& record, b
       if (names[i].empty()) continue;
       const ValueId own = tensors->second[i];
       const Variable& given = Lookup(names[i]);
-      if (is_gradient ? !TensorType{DType::kFloat32, builder_.TypeOf(own).shape}.Holds({DType::kFloat32, builder_.TypeOf(Read(names[i])).shape})
+      if (is_gradient ? !TensorType{DType::kFloat32, builder_.TypeOf(own).shape}.Holds(
+                            {DType::kFloat32, builder_.TypeOf(Read(names[i])).shape})
                       : own != (given.value == kNoValue ? given.initial : given.value))
         return false;
     }
   }
   return std::ranges::all_of(op.attributes, [&](const auto& attribute) {
     const auto own = record.attributes.find(attribute.first);
-    return own == record.attributes.end() || attribute.first.starts_with("op_") || attribute.first == "reduce_all" ||
-           Convert(attribute.second, own->second) == own->second;
+    return own == record.attributes.end() || attribute.first.starts_with("op_") ||
+           attribute.first == "reduce_all" || Convert(attribute.second, own->second) == own->second;
   });
 }
 
@@ -103,7 +106,8 @@ const ProgramImporter::ForwardRecord* ProgramImporter::RecordFor(const OpDesc& o
   for (const auto& [slot, names] : op.inputs) {
     if (slot.ends_with(kGradSuffix) || names.front().empty()) continue;
     const Variable& given = Lookup(names.front());
-    for (const ForwardRecord* const record : records_by_value_[given.value == kNoValue ? given.initial : given.value]) {
+    for (const ForwardRecord* const record :
+         records_by_value_[given.value == kNoValue ? given.initial : given.value]) {
       if (Continues(op, *record, true)) return record;
     }
   }
@@ -119,8 +123,10 @@ const ProgramImporter::ForwardRecord* ProgramImporter::RecordFor(const OpDesc& o
 void ProgramImporter::ImportGradient(const OpDesc& op) {
   const ForwardRecord* const record = RecordFor(op);
   if (record == nullptr) {
-    const OpDef* const forward = desc_.is_pir ? nullptr : builder_.registry().Find(ForwardTypeOf(op));
-    if (!desc_.is_pir && (builder_.registry().Find(op.type) != nullptr || FindImportRule(op.type) != nullptr))
+    const OpDef* const forward =
+        desc_.is_pir ? nullptr : builder_.registry().Find(ForwardTypeOf(op));
+    if (!desc_.is_pir &&
+        (builder_.registry().Find(op.type) != nullptr || FindImportRule(op.type) != nullptr))
       return ImportForward(op, op);
     if (forward != nullptr) return ExpandGradient(op, *forward);
     Fail(ErrorType::kUnimplemented, "op {} belongs to no forward op of this program", op.type);
@@ -129,18 +135,21 @@ void ProgramImporter::ImportGradient(const OpDesc& op) {
   for (const auto& [slot, names] : op.inputs) {
     if (!slot.ends_with(kGradSuffix)) continue;
     const auto results = record->values.find(DifferentiatedSlot(slot));
-    if (results == record->values.end()) Fail(ErrorType::kUnimplemented, "op {}: input {} is not supported", op.type, slot);
+    if (results == record->values.end())
+      Fail(ErrorType::kUnimplemented, "op {}: input {} is not supported", op.type, slot);
     for (size_t i = 0; i < names.size(); ++i) {
       if (names[i].empty()) continue;
       const Expr result = ExprOf(results->second[i]);
-      seeds.emplace_back(result.id(), Cast(Reshape(ExprOf(Read(names[i])), result.shape()), result.dtype()).id());
+      seeds.emplace_back(
+          result.id(), Cast(Reshape(ExprOf(Read(names[i])), result.shape()), result.dtype()).id());
     }
   }
   Values sources;
   Strings targets;
   for (const auto& [slot, names] : op.outputs) {
     const auto inputs = record->values.find(DifferentiatedSlot(slot));
-    Require(inputs != record->values.end() && inputs->second.size() == names.size(), "op {} has no output {}", op.type, slot);
+    Require(inputs != record->values.end() && inputs->second.size() == names.size(),
+            "op {} has no output {}", op.type, slot);
     for (size_t i = 0; i < names.size(); ++i) {
       if (names[i].empty()) continue;
       sources.push_back(inputs->second[i]);
@@ -152,8 +161,10 @@ void ProgramImporter::ImportGradient(const OpDesc& op) {
     // The file adds up the gradients of an input that is given twice, and the first has them all.
     const bool repeats = std::ranges::count(std::span(sources).first(i), sources[i]) > 0;
     const Expr source = ExprOf(sources[i]);
-    const Expr gradient = repeats || gradients[i] == kNoValue ? FullLike(source, 0) : ExprOf(gradients[i]);
-    Write(Lookup(targets[i]), state_.bounds.WithLengths(gradient, state_.bounds.LengthsOf(source)).id());
+    const Expr gradient =
+        repeats || gradients[i] == kNoValue ? FullLike(source, 0) : ExprOf(gradients[i]);
+    Write(Lookup(targets[i]),
+          state_.bounds.WithLengths(gradient, state_.bounds.LengthsOf(source)).id());
   }
 }
 

@@ -47,9 +47,14 @@ std::string ForwardTypeOf(const OpDesc& op) {
   return op.type.ends_with(kSuffix) ? op.type.substr(0, op.type.size() - kSuffix.size()) : "";
 }
 
-ProgramImporter::ProgramImporter(const ProgramDesc& desc, const OpRegistry& registry, const ImportOptions& options)
-    : desc_(desc), options_(options), builder_(registry), state_(builder_),
-      context_{.group_sizes = options.group_sizes}, has_leftovers_(desc.is_pir) {
+ProgramImporter::ProgramImporter(const ProgramDesc& desc, const OpRegistry& registry,
+                                 const ImportOptions& options)
+    : desc_(desc),
+      options_(options),
+      builder_(registry),
+      state_(builder_),
+      context_{.group_sizes = options.group_sizes},
+      has_leftovers_(desc.is_pir) {
   for (size_t position = 0; const OpDesc* const op : ReachableOps(desc)) {
     // A block's own list of what its ops read does not count.
     for (const auto& [slot, names] : op->inputs) {
@@ -57,7 +62,8 @@ ProgramImporter::ProgramImporter(const ProgramDesc& desc, const OpRegistry& regi
       for (const std::string& name : names) last_reads_[name] = position;
     }
     if (const std::string forward = ForwardTypeOf(*op); !forward.empty()) records_[forward];
-    if (op->type == "select_input" && op->inputs.contains("X")) selected_.insert(op->inputs.at("X").begin(), op->inputs.at("X").end());
+    if (op->type == "select_input" && op->inputs.contains("X"))
+      selected_.insert(op->inputs.at("X").begin(), op->inputs.at("X").end());
     positions_[op] = position++;
   }
   for (const std::string& name : options.outputs) last_reads_[name] = SIZE_MAX;
@@ -107,12 +113,12 @@ void ProgramImporter::EnterBlock(int block, const OpDesc* run_by) {
 }
 
 ProgramImporter::Variable& ProgramImporter::Lookup(const std::string& name) {
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      const auto found = scope->variables.find(name);
-      if (found != scope->variables.end()) return found->second;
-    }
-    Fail(ErrorType::kNotFound, "the program has no variable {}", name);
+  for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
+    const auto found = scope->variables.find(name);
+    if (found != scope->variables.end()) return found->second;
   }
+  Fail(ErrorType::kNotFound, "the program has no variable {}", name);
+}
 
 ProgramImporter::Variable& ProgramImporter::OnlyVariable(const OpDesc& op, std::string_view slot) {
   const OpDesc::Slots& slots = op.inputs.contains(slot) ? op.inputs : op.outputs;
@@ -122,25 +128,25 @@ ProgramImporter::Variable& ProgramImporter::OnlyVariable(const OpDesc& op, std::
 }
 
 TensorType ProgramImporter::DeclaredType(const VarDesc& var) const {
-    if (!var.dtype || var.lod_level != 0) {
-      Fail(ErrorType::kUnimplemented, "variable {} is {}, which is not supported", var.name,
-           var.dtype ? "a variable-length (LoD) sequence" : "not a dense tensor");
-    }
-    const auto given = options_.feed_shapes.find(var.name);
-    const bool fed = !var.persistable && given != options_.feed_shapes.end();
-    return {DTypeOfCode(*var.dtype), fed ? given->second : var.dims};
+  if (!var.dtype || var.lod_level != 0) {
+    Fail(ErrorType::kUnimplemented, "variable {} is {}, which is not supported", var.name,
+         var.dtype ? "a variable-length (LoD) sequence" : "not a dense tensor");
   }
+  const auto given = options_.feed_shapes.find(var.name);
+  const bool fed = !var.persistable && given != options_.feed_shapes.end();
+  return {DTypeOfCode(*var.dtype), fed ? given->second : var.dims};
+}
 
-  ValueId ProgramImporter::Initial(Variable& variable) {
-    const VarDesc& var = variable.desc;
-    if (variable.initial == kNoValue) {
-      variable.initial = var.persistable
-                             ? builder_.Load(var.name, DeclaredType(var), var.is_parameter)
-                             : builder_.Feed(var.name, DeclaredType(var));
-      if (var.stop_gradient) builder_.StopGradient(variable.initial);
-    }
-    return variable.initial;
+ValueId ProgramImporter::Initial(Variable& variable) {
+  const VarDesc& var = variable.desc;
+  if (variable.initial == kNoValue) {
+    variable.initial = var.persistable
+                           ? builder_.Load(var.name, DeclaredType(var), var.is_parameter)
+                           : builder_.Feed(var.name, DeclaredType(var));
+    if (var.stop_gradient) builder_.StopGradient(variable.initial);
   }
+  return variable.initial;
+}
 
 ValueId ProgramImporter::Read(Variable& variable) {
   if (!variable.obstacle.empty()) throw Error(ErrorType::kUnimplemented, variable.obstacle);
@@ -149,7 +155,8 @@ ValueId ProgramImporter::Read(Variable& variable) {
 
 void ProgramImporter::Bind(Variable& variable, ValueId value) {
   Scope& scope = scopes_.back();
-  if (scope.before.try_emplace(&variable, variable.value).second) scope.written.push_back(&variable);
+  if (scope.before.try_emplace(&variable, variable.value).second)
+    scope.written.push_back(&variable);
   variable.value = value;
   variable.obstacle.clear();
 }
@@ -163,7 +170,8 @@ void ProgramImporter::Write(Variable& variable, ValueId value) {
   if (variable.desc.stop_gradient) builder_.StopGradient(value);
   if (state_.bounds.IsBounded(value)) {
     if (variable.desc.persistable)
-      Fail(ErrorType::kUnimplemented, "the size of persistable variable {} depends on the data", variable.desc.name);
+      Fail(ErrorType::kUnimplemented, "the size of persistable variable {} depends on the data",
+           variable.desc.name);
     value = marked_[value] = state_.bounds.Marked(value);
   }
   builder_.Name(value, variable.desc.name);
@@ -171,31 +179,32 @@ void ProgramImporter::Write(Variable& variable, ValueId value) {
 }
 
 void ProgramImporter::WriteAll(std::string_view slot, const Strings& names, const Values& values) {
-    Require(names.size() == values.size(), "output {} has {} tensor(s), not {}", slot,
-            values.size(), names.size());
-    for (size_t i = 0; i < names.size(); ++i) {
-      if (names[i].empty()) continue;
-      if (values[i] == kNoValue) Fail(ErrorType::kUnimplemented, "{} is not supported", slot);
-      Write(Lookup(names[i]), values[i]);
-    }
+  Require(names.size() == values.size(), "output {} has {} tensor(s), not {}", slot, values.size(),
+          names.size());
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (names[i].empty()) continue;
+    if (values[i] == kNoValue) Fail(ErrorType::kUnimplemented, "{} is not supported", slot);
+    Write(Lookup(names[i]), values[i]);
   }
+}
 
 void ProgramImporter::ImportOps(int block) {
-    const std::vector<OpDesc>& ops = desc_.blocks[block].ops;
-    for (size_t i = 0; i < ops.size(); ++i) {
-      context_.following = std::span(ops).subspan(i + 1);
-      next_position_ = positions_.at(&ops[i]) + 1;
-Require(++imported_ops_ <= kMaxStoredOps, "with its loops unrolled, the program is past the limit of {} ops", kMaxStoredOps);
-      try {
-        ImportOp(ops[i]);
-      } catch (const Error& error) {
-        const OpDesc::Slots& outputs = ops[i].outputs;
-        throw error.In(fmt::format(
-            "at op {} of block {}{}", i, block,
-            outputs.empty() ? "" : ", which writes " + outputs.begin()->second.front()));
-      }
+  const std::vector<OpDesc>& ops = desc_.blocks[block].ops;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    context_.following = std::span(ops).subspan(i + 1);
+    next_position_ = positions_.at(&ops[i]) + 1;
+    Require(++imported_ops_ <= kMaxStoredOps,
+            "with its loops unrolled, the program is past the limit of {} ops", kMaxStoredOps);
+    try {
+      ImportOp(ops[i]);
+    } catch (const Error& error) {
+      const OpDesc::Slots& outputs = ops[i].outputs;
+      throw error.In(
+          fmt::format("at op {} of block {}{}", i, block,
+                      outputs.empty() ? "" : ", which writes " + outputs.begin()->second.front()));
     }
   }
+}
 
 // The op with each input "@<attribute>" folded into that attribute, if it is known.
 OpDesc ProgramImporter::WithKnownAttributes(OpDesc op) {
@@ -228,10 +237,12 @@ void ProgramImporter::ImportOp(const OpDesc& saved) {
   if (saved.type == "fetch") return fetched_.push_back(OnlyVariable(saved, "X").desc.name);
   FollowOp(saved);
   std::optional<OpDesc> folded;
-  if (std::ranges::any_of(saved.inputs, [](const auto& input) { return NamesAttribute(input.first); }))
+  if (std::ranges::any_of(saved.inputs,
+                          [](const auto& input) { return NamesAttribute(input.first); }))
     folded = WithKnownAttributes(saved);
   const OpDesc& op = folded ? *folded : saved;
-  if (const auto found = ControlFlow().find(op.type); found != ControlFlow().end()) return (this->*found->second)(saved);
+  if (const auto found = ControlFlow().find(op.type); found != ControlFlow().end())
+    return (this->*found->second)(saved);
   if (ImportOnArray(op)) return;
   if (op.type == kCoalesceTensor) return fused_.Add(op);
   if (fused_.AreUsedBy(op)) {
@@ -244,14 +255,20 @@ void ProgramImporter::ImportOp(const OpDesc& saved) {
 // Operands of one length may have different bounds. An elementwise op takes the smallest.
 void ProgramImporter::AlignBounds(const OpDesc& op, SlotValues& inputs) {
   const OpDef* const def = builder_.registry().Find(op.type);
-  if (def == nullptr || (!def->traits.Has(Trait::kElementwise) && op.type != "stack" && op.type != "where")) return;
+  if (def == nullptr ||
+      (!def->traits.Has(Trait::kElementwise) && op.type != "stack" && op.type != "where"))
+    return;
   std::vector<ValueId*> operands;
   for (auto& [slot, values] : inputs) {
     for (ValueId& value : values) operands.push_back(&value);
   }
-  if (std::ranges::none_of(operands, [&](const ValueId* value) { return state_.bounds.IsBounded(*value); })) return;
+  if (std::ranges::none_of(operands,
+                           [&](const ValueId* value) { return state_.bounds.IsBounded(*value); }))
+    return;
   const auto axis = op.attributes.find("axis");
-  if (op.type != "stack" && axis != op.attributes.end() && Convert(axis->second, int64_t{0}) != Attribute(int64_t{-1})) return;
+  if (op.type != "stack" && axis != op.attributes.end() &&
+      Convert(axis->second, int64_t{0}) != Attribute(int64_t{-1}))
+    return;
   for (int dim = -1; dim >= -kMaxRank; --dim) {
     int64_t bound = INT64_MAX;
     bool is_bounded = false;
@@ -263,7 +280,8 @@ void ProgramImporter::AlignBounds(const OpDesc& op, SlotValues& inputs) {
       is_bounded |= static_cast<bool>(state_.bounds.LengthsOf(x)[x.Dim(dim)]);
     }
     for (ValueId* const value : operands) {
-      if (is_bounded && spans(ExprOf(*value))) *value = state_.bounds.WithBound(ExprOf(*value), dim, bound).id();
+      if (is_bounded && spans(ExprOf(*value)))
+        *value = state_.bounds.WithBound(ExprOf(*value), dim, bound).id();
     }
   }
 }
@@ -273,7 +291,8 @@ SlotValues ProgramImporter::ImportPlainOp(const OpDesc& op, SlotValues inputs) {
     if (AttributeHeldBy(builder_.registry(), op.type, slot).empty()) continue;
     for (ValueId& value : values) value = state_.known.AsConstant(value);
     if (NamesAttribute(slot))
-      Fail(ErrorType::kUnimplemented, "op {}: attribute {} is not known before the first step", op.type, slot.substr(1));
+      Fail(ErrorType::kUnimplemented, "op {}: attribute {} is not known before the first step",
+           op.type, slot.substr(1));
   }
   AlignBounds(op, inputs);
   const size_t first = builder_.open_block().size();
@@ -287,7 +306,8 @@ SlotValues ProgramImporter::ImportPlainOp(const OpDesc& op, SlotValues inputs) {
 void ProgramImporter::Analyze(size_t first, bool propagates_lengths) {
   for (size_t i = first, end = builder_.open_block().size(); i < end; ++i) {
     const auto is_bounded = [&](ValueId value) { return state_.bounds.IsBounded(value); };
-    if (propagates_lengths && std::ranges::any_of(Flatten(builder_.open_block()[i].inputs), is_bounded)) {
+    if (propagates_lengths &&
+        std::ranges::any_of(Flatten(builder_.open_block()[i].inputs), is_bounded)) {
       // A copy, since adding ops moves them.
       state_.bounds.Propagate(Op(builder_.open_block()[i]));
     }
@@ -308,11 +328,14 @@ void ProgramImporter::RestoreDataTypes(const OpDesc& op, SlotValues& outputs) {
       const std::string& name = op.outputs.at(slot)[i];
       if (name.empty()) continue;
       const Expr result = ExprOf(values[i]);
-      const auto declared = static_cast<DType>(Lookup(name).desc.dtype.value_or(Code(result.dtype())));
+      const auto declared =
+          static_cast<DType>(Lookup(name).desc.dtype.value_or(Code(result.dtype())));
       if (declared == result.dtype() || !given.contains(declared)) continue;
-      const bool was_promoted = IsFloat(declared) ? result.is_float() : declared == DType::kUint8 && !result.is_float();
+      const bool was_promoted =
+          IsFloat(declared) ? result.is_float() : declared == DType::kUint8 && !result.is_float();
       if (was_promoted)
-        values[i] = state_.bounds.WithLengths(Cast(result, declared), state_.bounds.LengthsOf(result)).id();
+        values[i] =
+            state_.bounds.WithLengths(Cast(result, declared), state_.bounds.LengthsOf(result)).id();
     }
   }
 }

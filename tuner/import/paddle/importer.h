@@ -1,5 +1,6 @@
 // Declares the importer behind import.h. importer.cc has its variables and its ordinary ops,
-// import_control_flow.cc its blocks, import_arrays.cc its tensor arrays, and import_gradients.cc its gradient ops.
+// import_control_flow.cc its blocks, import_arrays.cc its tensor arrays, and import_gradients.cc
+// its gradient ops.
 
 #pragma once
 
@@ -24,7 +25,8 @@ std::string ForwardTypeOf(const OpDesc& op);
 
 class ProgramImporter {
  public:
-  ProgramImporter(const ProgramDesc& desc, const OpRegistry& registry, const ImportOptions& options);
+  ProgramImporter(const ProgramDesc& desc, const OpRegistry& registry,
+                  const ImportOptions& options);
   Program Run() &&;
 
   // The ops on blocks and on tensor arrays, which are resolved here and have no definition.
@@ -136,7 +138,8 @@ class ProgramImporter {
   // The values that `--fetch` can name, and whether lowering may have left ops that none needs.
   Values named_;
   bool has_leftovers_ = false;
-  // By the type of a forward op whose gradient op is in the file, and by each value that it touches.
+  // By the type of a forward op whose gradient op is in the file, and by each value that it
+  // touches.
   std::map<std::string, std::deque<ForwardRecord>, std::less<>> records_;
   std::unordered_map<ValueId, std::vector<const ForwardRecord*>> records_by_value_;
 };

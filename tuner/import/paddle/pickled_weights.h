@@ -14,6 +14,7 @@ namespace shakedown {
 
 // The arrays by the names of their variables. Each points into `bytes`, or into `copies` if it had
 // to be decoded or reordered.
-std::map<std::string, WeightRecord> ParsePickledWeights(std::string_view bytes, std::deque<std::string>& copies);
+std::map<std::string, WeightRecord> ParsePickledWeights(std::string_view bytes,
+                                                        std::deque<std::string>& copies);
 
 }  // namespace shakedown

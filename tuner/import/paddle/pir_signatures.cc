@@ -20,10 +20,14 @@ struct PirSignatureTable {
     }
     for (const std::string& name : listed) {
       PirSignature in_place = by_name.at(name).front();
-      if (by_name.contains(name + "_") || in_place.operands.empty() || in_place.results.empty()) continue;
+      if (by_name.contains(name + "_") || in_place.operands.empty() || in_place.results.empty())
+        continue;
       // Batch norm writes only its statistics in place.
-      const auto is_in_place = [](const std::string& result) { return result.find('=') != std::string::npos; };
-      if (std::ranges::none_of(in_place.results, is_in_place)) in_place.results[0] += "=" + in_place.operands[0];
+      const auto is_in_place = [](const std::string& result) {
+        return result.find('=') != std::string::npos;
+      };
+      if (std::ranges::none_of(in_place.results, is_in_place))
+        in_place.results[0] += "=" + in_place.operands[0];
       by_name[name + "_"].push_back(in_place);
     }
   }
@@ -34,9 +38,11 @@ struct PirSignatureTable {
     return words;
   }
 
-  static PirSignature Slots(std::string type, const std::string& text, const std::string& attributes) {
+  static PirSignature Slots(std::string type, const std::string& text,
+                            const std::string& attributes) {
     const size_t arrow = text.find("->");
-    return {std::move(type), Words(text.substr(0, arrow)), Words(text.substr(arrow + 2)), Words(attributes)};
+    return {std::move(type), Words(text.substr(0, arrow)), Words(text.substr(arrow + 2)),
+            Words(attributes)};
   }
 
   void AddRow(Strings fields) {
@@ -64,7 +70,8 @@ const PirSignatureTable& AllPirSignatures() {
 const PirSignature* FindPirSignature(std::string_view name, size_t operands) {
   const auto rows = AllPirSignatures().by_name.find(name);
   if (rows == AllPirSignatures().by_name.end()) return nullptr;
-  const auto exact = std::ranges::find(rows->second, operands, [](const PirSignature& row) { return row.operands.size(); });
+  const auto exact = std::ranges::find(rows->second, operands,
+                                       [](const PirSignature& row) { return row.operands.size(); });
   return exact == rows->second.end() ? &rows->second.front() : &*exact;
 }
 

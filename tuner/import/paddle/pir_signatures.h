@@ -1,4 +1,5 @@
-// Looks up how a PIR op is written in a ProgramDesc. pir_signatures.txt has the table and its syntax.
+// Looks up how a PIR op is written in a ProgramDesc. pir_signatures.txt has the table and its
+// syntax.
 
 #pragma once
 

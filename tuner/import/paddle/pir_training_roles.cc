@@ -36,7 +36,9 @@ class TrainingRoles {
     const size_t end = EndOfBackward(seed);
     for (size_t i = seed; i < ops_.size(); ++i) {
       // An output stays when the backward pass is left out.
-      const bool is_output = ops_[i].type == "fetch" || (i + 1 < ops_.size() && ops_[i + 1].type == "fetch" && ops_[i].type == "assign");
+      const bool is_output =
+          ops_[i].type == "fetch" ||
+          (i + 1 < ops_.size() && ops_[i + 1].type == "fetch" && ops_[i].type == "assign");
       const auto source = writers_.find(FirstName(ops_[i].inputs, "X"));
       if (is_output && (source == writers_.end() || RoleBits(ops_[source->second]) == 0)) continue;
       ops_[i].attributes["op_role"] = i < end ? kRoleBackward : kRoleOptimize;
@@ -56,7 +58,9 @@ class TrainingRoles {
     }
     for (auto i = first - ops_.begin() - 1; i >= 0; --i) {
       const OpDesc& op = ops_[i];
-      if (std::ranges::none_of(AllNames(op.outputs), [&](const std::string& name) { return needed.contains(name); })) continue;
+      if (std::ranges::none_of(AllNames(op.outputs),
+                               [&](const std::string& name) { return needed.contains(name); }))
+        continue;
       if (op.type == "fill_any_like") return i;
       for (const std::string& name : AllNames(op.inputs)) needed.insert(name);
     }
@@ -79,7 +83,8 @@ class TrainingRoles {
     const auto is_gradient = [&](const std::string& name) { return gradients_.contains(name); };
     for (size_t i = seed; i < ops_.size(); ++i) {
       const Strings inputs = AllNames(ops_[i].inputs);
-      if (i == end && linear.contains(ops_[i].type) && std::ranges::all_of(inputs, is_gradient)) ++end;
+      if (i == end && linear.contains(ops_[i].type) && std::ranges::all_of(inputs, is_gradient))
+        ++end;
       if (i != seed && std::ranges::none_of(inputs, is_gradient)) continue;
       for (const std::string& name : AllNames(ops_[i].outputs)) gradients_.insert(name);
     }
@@ -92,13 +97,17 @@ class TrainingRoles {
     for (const OpDesc& op : ops_) {
       std::string gradient = FirstName(op.inputs, "Grad");
       if (gradient.empty() || !op.inputs.contains("Param")) continue;
-      for (size_t before = ops_.size(); writers_.contains(gradient) && writers_.at(gradient) >= end && writers_.at(gradient) < before;) {
+      for (size_t before = ops_.size(); writers_.contains(gradient) &&
+                                        writers_.at(gradient) >= end &&
+                                        writers_.at(gradient) < before;) {
         before = writers_.at(gradient);
         const Strings inputs = AllNames(ops_[before].inputs);
-        const auto first = std::ranges::find_if(inputs, [&](const std::string& name) { return gradients_.contains(name); });
+        const auto first = std::ranges::find_if(
+            inputs, [&](const std::string& name) { return gradients_.contains(name); });
         gradient = first == inputs.end() ? "" : *first;
       }
-      if (gradients_.contains(gradient)) names.try_emplace(gradient, GradName(FirstName(op.inputs, "Param")));
+      if (gradients_.contains(gradient))
+        names.try_emplace(gradient, GradName(FirstName(op.inputs, "Param")));
     }
     const auto rename = [&](std::string& name) {
       if (const auto found = names.find(name); found != names.end()) name = found->second;

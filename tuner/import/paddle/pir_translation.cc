@@ -15,7 +15,8 @@ std::string WithoutDialect(const std::string& name) { return name.substr(name.fi
 
 std::string NameAttribute(const PirOp& op, std::string_view attribute) {
   const auto found = op.attributes.find(attribute);
-  const auto* const name = found == op.attributes.end() ? nullptr : std::get_if<std::string>(&found->second);
+  const auto* const name =
+      found == op.attributes.end() ? nullptr : std::get_if<std::string>(&found->second);
   Require(name != nullptr && !name->empty(), "attribute {} is missing", attribute);
   return *name;
 }
@@ -23,15 +24,20 @@ std::string NameAttribute(const PirOp& op, std::string_view attribute) {
 // The value of a `full` or a `full_int_array` that can stand for an attribute.
 std::optional<Attribute> ValueAsAttribute(const PirOp& op) {
   const auto value = op.attributes.find("value");
-  if (value == op.attributes.end() || op.results.size() != 1 || op.results[0].elements.size() != 1) return std::nullopt;
+  if (value == op.attributes.end() || op.results.size() != 1 || op.results[0].elements.size() != 1)
+    return std::nullopt;
   if (op.name == "pd_op.full_int_array") return value->second;
   const PirElement& type = op.results[0].elements[0];
   const std::optional<Attribute> number = Convert(value->second, 0.0);
-  if (op.name != "pd_op.full" || !number || std::ranges::any_of(type.dims, [](int64_t size) { return size != 1; })) return std::nullopt;
+  if (op.name != "pd_op.full" || !number ||
+      std::ranges::any_of(type.dims, [](int64_t size) { return size != 1; }))
+    return std::nullopt;
   const double real = std::get<double>(*number);
   if (type.dtype == Code(DType::kFloat64)) return real;
   if (type.dtype == Code(DType::kFloat32)) return double{ConvertNumber<float>(real)};
-  return type.dtype == Code(DType::kInt32) || type.dtype == Code(DType::kInt64) ? Convert(real, int64_t{0}) : std::nullopt;
+  return type.dtype == Code(DType::kInt32) || type.dtype == Code(DType::kInt64)
+             ? Convert(real, int64_t{0})
+             : std::nullopt;
 }
 
 class PirTranslator {
@@ -61,7 +67,8 @@ class PirTranslator {
 
   std::string Declare(std::string name, const PirElement& type, bool stop_gradient) {
     while (!taken_.insert(name).second) name += '_';
-    program_.blocks[block_].vars.push_back({name, type.dtype, type.dims, type.lod_level, false, false, stop_gradient});
+    program_.blocks[block_].vars.push_back(
+        {name, type.dtype, type.dims, type.lod_level, false, false, stop_gradient});
     return name;
   }
 
@@ -70,7 +77,8 @@ class PirTranslator {
     Strings names;
     for (const PirElement& element : value.elements) {
       const std::string place = value.elements.size() > 1 ? fmt::format(".{}", names.size()) : "";
-      names.push_back(Declare(fmt::format("{}_{}{}", stem, value.id, place), element, value.stop_gradient));
+      names.push_back(
+          Declare(fmt::format("{}_{}{}", stem, value.id, place), element, value.stop_gradient));
     }
     return names;
   }
@@ -80,11 +88,13 @@ class PirTranslator {
   }
 
   // A variable of the first block under a name that the file gives it.
-  void DeclareNamed(const std::string& name, const PirValue& value, bool persistable, bool is_parameter) {
+  void DeclareNamed(const std::string& name, const PirValue& value, bool persistable,
+                    bool is_parameter) {
     Require(value.elements.size() == 1, "{} must be one tensor", name);
     if (!declared_.insert(name).second) return;
     const PirElement& type = value.elements[0];
-    program_.blocks[0].vars.push_back({name, type.dtype, type.dims, type.lod_level, persistable, is_parameter, value.stop_gradient});
+    program_.blocks[0].vars.push_back({name, type.dtype, type.dims, type.lod_level, persistable,
+                                       is_parameter, value.stop_gradient});
   }
 
   struct Defined {
@@ -97,7 +107,8 @@ class PirTranslator {
     int block = 0;
   };
 
-  // A loop may change an outer block's constant in place after it has read it, unless that is empty.
+  // A loop may change an outer block's constant in place after it has read it, unless that is
+  // empty.
   bool MayFold(const FoldableConstant& constant) const {
     return constant.block == block_ || constant.value == Attribute(Ints());
   }
@@ -109,7 +120,10 @@ class PirTranslator {
     return found->second;
   }
 
-  Strings NamesOf(const PirOp& op, size_t index) const { return index < op.operands.size() && op.operands[index] == 0 ? Strings() : Operand(op, index).names; }
+  Strings NamesOf(const PirOp& op, size_t index) const {
+    return index < op.operands.size() && op.operands[index] == 0 ? Strings()
+                                                                 : Operand(op, index).names;
+  }
 
   std::string OnlyName(const PirOp& op, size_t index) const {
     const Strings& names = Operand(op, index).names;
@@ -118,7 +132,9 @@ class PirTranslator {
   }
 
   void Add(OpDesc op) { program_.blocks[block_].ops.push_back(std::move(op)); }
-  void Assign(const std::string& from, const std::string& to) { Add({"assign", {{"X", {from}}}, {{"Out", {to}}}}); }
+  void Assign(const std::string& from, const std::string& to) {
+    Add({"assign", {{"X", {from}}}, {{"Out", {to}}}});
+  }
 
   void TranslateOps(const PirBlock& block) {
     for (const PirOp& op : block.ops) {
@@ -136,18 +152,20 @@ class PirTranslator {
       Require(op.results.size() == 1, "it must have one result");
       const std::string name = NameAttribute(op, is_parameter ? "parameter_name" : "name");
       const bool is_rate = op.results[0].stop_gradient && name.starts_with("learning_rate");
-      DeclareNamed(name, op.results[0], is_parameter || op.results[0].persistable, is_parameter && !is_rate);
+      DeclareNamed(name, op.results[0], is_parameter || op.results[0].persistable,
+                   is_parameter && !is_rate);
       Define(op.results[0], {name});
       return true;
     }
-    const char* const key = op.name == "builtin.set_parameter" ? "parameter_name"
+    const char* const key = op.name == "builtin.set_parameter"   ? "parameter_name"
                             : op.name == "builtin.shadow_output" ? "output_name"
                             : op.name == "pd_op.fetch"           ? "name"
                                                                  : nullptr;
     if (key == nullptr) return false;
     const std::string name = NameAttribute(op, key);
     const PirValue& value = Operand(op, 0).value;
-    const bool persistable = op.name == "builtin.set_parameter" || (op.name != "pd_op.fetch" && value.persistable);
+    const bool persistable =
+        op.name == "builtin.set_parameter" || (op.name != "pd_op.fetch" && value.persistable);
     DeclareNamed(name, value, persistable, false);
     if (OnlyName(op, 0) != name) Assign(OnlyName(op, 0), name);
     if (!persistable) Add({"fetch", {{"X", {name}}}});
@@ -159,20 +177,26 @@ class PirTranslator {
   bool TranslateList(const PirOp& op) {
     Strings names;
     if (op.name == "builtin.combine") {
-      for (size_t i = 0; i < op.operands.size(); ++i) names.push_back(NamesOf(op, i).empty() ? "" : OnlyName(op, i));
+      for (size_t i = 0; i < op.operands.size(); ++i)
+        names.push_back(NamesOf(op, i).empty() ? "" : OnlyName(op, i));
     } else if (op.name == "cf.stack_create") {
       names = {Declare("stack", PirElement(), true)};
-    } else if (op.name == "pd_op.coalesce_tensor" && op.attributes.contains("copy_data") && op.attributes.at("copy_data") == Attribute(true)) {
+    } else if (op.name == "pd_op.coalesce_tensor" && op.attributes.contains("copy_data") &&
+               op.attributes.at("copy_data") == Attribute(true)) {
       // A recurrent layer lays its weights side by side for cuDNN, and goes on using each.
-      for (size_t i = 0; i < op.results.size(); ++i) Define(op.results[i], i == 0 ? NamesOf(op, 0) : Strings());
+      for (size_t i = 0; i < op.results.size(); ++i)
+        Define(op.results[i], i == 0 ? NamesOf(op, 0) : Strings());
       return true;
     } else if (op.name == "builtin.slice") {
       const Strings& all = Operand(op, 0).names;
-      Require(op.attributes.contains("index") && std::holds_alternative<int64_t>(op.attributes.at("index")), "attribute index is missing");
+      Require(op.attributes.contains("index") &&
+                  std::holds_alternative<int64_t>(op.attributes.at("index")),
+              "attribute index is missing");
       names = {all[NormalizeAxis(std::get<int64_t>(op.attributes.at("index")), std::ssize(all))]};
     } else if (op.name == "builtin.split") {
       names = Operand(op, 0).names;
-      Require(names.size() == op.results.size(), "it splits {} tensors into {}", names.size(), op.results.size());
+      Require(names.size() == op.results.size(), "it splits {} tensors into {}", names.size(),
+              op.results.size());
       for (size_t i = 0; i < names.size(); ++i) Define(op.results[i], {names[i]});
       return true;
     } else {
@@ -189,7 +213,8 @@ class PirTranslator {
     program_.blocks.push_back({.parent = outer});
     TranslateOps(region);
     const bool yields = !region.ops.empty() && region.ops.back().name == "cf.yield";
-    Require((yields ? region.ops.back().operands.size() : 0) == results, "its block must yield {} value(s)", results);
+    Require((yields ? region.ops.back().operands.size() : 0) == results,
+            "its block must yield {} value(s)", results);
     if (yields) finish(region.ops.back());
     return std::exchange(block_, outer);
   }
@@ -206,16 +231,26 @@ class PirTranslator {
     for (const size_t branch : {0, 1}) {
       for (size_t i = 0; i < op.results.size(); ++i) {
         Require(op.results[i].elements.size() == 1, "each result must be one tensor");
-        branches[i].insert(branches[i].begin(), Declare(branch == 0 ? "then" : "else", op.results[i])[0]);
+        branches[i].insert(branches[i].begin(),
+                           Declare(branch == 0 ? "then" : "else", op.results[i])[0]);
       }
-      const int block = TranslateRegion(op.regions[branch], op.results.size(), [&](const PirOp& yield) {
-        for (size_t i = 0; i < branches.size(); ++i) Assign(OnlyName(yield, i), branches[i].front());
-      });
-      Add({"conditional_block", {{"Cond", {branch == 0 ? holds : fails}}}, {}, {{"is_scalar_condition", true}}, {}, block});
+      const int block =
+          TranslateRegion(op.regions[branch], op.results.size(), [&](const PirOp& yield) {
+            for (size_t i = 0; i < branches.size(); ++i)
+              Assign(OnlyName(yield, i), branches[i].front());
+          });
+      Add({"conditional_block",
+           {{"Cond", {branch == 0 ? holds : fails}}},
+           {},
+           {{"is_scalar_condition", true}},
+           {},
+           block});
     }
     for (size_t i = 0; i < op.results.size(); ++i) {
       Define(op.results[i], Declare("if", op.results[i]));
-      Add({"select_input", {{"X", branches[i]}, {"Mask", {mask}}}, {{"Out", values_.at(op.results[i].id).names}}});
+      Add({"select_input",
+           {{"X", branches[i]}, {"Mask", {mask}}},
+           {{"Out", values_.at(op.results[i].id).names}}});
     }
   }
 
@@ -237,7 +272,9 @@ class PirTranslator {
     const int block = TranslateRegion(op.regions[0], carried.size(), [&](const PirOp& yield) {
       // All are read before any is written, since a yield may be another's argument.
       Strings next;
-      for (size_t i = 0; i < carried.size(); ++i) Assign(OnlyName(yield, i), next.emplace_back(Declare(carried[i] + ".next", types[i], false)));
+      for (size_t i = 0; i < carried.size(); ++i)
+        Assign(OnlyName(yield, i),
+               next.emplace_back(Declare(carried[i] + ".next", types[i], false)));
       for (size_t i = 0; i < carried.size(); ++i) Assign(next[i], carried[i]);
     });
     Add({"while", {{"Condition", {carried[0]}}}, {}, {}, {}, block});
@@ -256,7 +293,8 @@ class PirTranslator {
         desc.attributes[sides[1]] = std::move(attribute.mapped());
       }
     }
-    if (op.name == "pd_op.full_int_array" && op.results.size() == 1 && op.results[0].elements.size() == 1)
+    if (op.name == "pd_op.full_int_array" && op.results.size() == 1 &&
+        op.results[0].elements.size() == 1)
       desc.attributes["shape"] = op.results[0].elements[0].dims;
   }
 
@@ -269,8 +307,10 @@ class PirTranslator {
   void TranslateOp(const PirOp& op) {
     const std::string name = WithoutDialect(op.name);
     const bool is_paddles = op.name.starts_with("pd_op.") || op.name.starts_with("cf.");
-    const PirSignature* const found = is_paddles ? FindPirSignature(name, op.operands.size()) : nullptr;
-    const PirSignature& signature = found != nullptr ? *found : PirSignature{op.name, {"X..."}, {"Out..."}};
+    const PirSignature* const found =
+        is_paddles ? FindPirSignature(name, op.operands.size()) : nullptr;
+    const PirSignature& signature =
+        found != nullptr ? *found : PirSignature{op.name, {"X..."}, {"Out..."}};
     OpDesc desc{signature.type};
     TranslateAttributes(op, signature.attributes, desc);
     for (size_t i = 0; i < op.operands.size(); ++i) {
@@ -278,15 +318,19 @@ class PirTranslator {
       const Strings names = NamesOf(op, i);
       if (std::ranges::all_of(names, &std::string::empty) || slot == "-") continue;
       if (slot.empty()) Fail(ErrorType::kUnimplemented, "operand {} is not supported", i);
-      if (const auto constant = constants_.find(names[0]); slot.starts_with('@') && names.size() == 1 && constant != constants_.end() && MayFold(constant->second)) {
+      if (const auto constant = constants_.find(names[0]);
+          slot.starts_with('@') && names.size() == 1 && constant != constants_.end() &&
+          MayFold(constant->second)) {
         desc.attributes[slot.substr(1)] = constant->second.value;
       } else {
         std::ranges::copy(names, std::back_inserter(desc.inputs[slot]));
       }
     }
-    for (size_t i = 0; i < op.results.size(); ++i) TranslateResult(op, i, SlotAt(signature.results, i), desc);
+    for (size_t i = 0; i < op.results.size(); ++i)
+      TranslateResult(op, i, SlotAt(signature.results, i), desc);
     desc.inputs.erase("~Target");
-    if (const std::optional<Attribute> value = ValueAsAttribute(op); value && desc.outputs.contains("Out"))
+    if (const std::optional<Attribute> value = ValueAsAttribute(op);
+        value && desc.outputs.contains("Out"))
       constants_[desc.outputs.at("Out")[0]] = {*value, block_};
     Add(std::move(desc));
   }
@@ -319,7 +363,8 @@ class PirTranslator {
     std::erase_if(constants_, [&](const auto& constant) { return read.contains(constant.first); });
     for (BlockDesc& block : program_.blocks) {
       std::erase_if(block.ops, [&](const OpDesc& op) {
-        return op.inputs.empty() && op.outputs.contains("Out") && constants_.contains(op.outputs.at("Out").front());
+        return op.inputs.empty() && op.outputs.contains("Out") &&
+               constants_.contains(op.outputs.at("Out").front());
       });
     }
   }

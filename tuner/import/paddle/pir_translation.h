@@ -1,5 +1,6 @@
-// Translates a PIR program into a ProgramDesc, so that one importer serves both of Paddle's formats.
-// An op with no translation keeps its name with its dialect, and is then reported as unsupported.
+// Translates a PIR program into a ProgramDesc, so that one importer serves both of Paddle's
+// formats. An op with no translation keeps its name with its dialect, and is then reported as
+// unsupported.
 
 #pragma once
 

@@ -53,7 +53,8 @@ struct ProgramDesc {
   std::string pir_loss;
 };
 
-// Takes the protobuf or Paddle 3's PIR JSON. Also checks that the blocks which can be reached form a tree within the nesting limit.
+// Takes the protobuf or Paddle 3's PIR JSON. Also checks that the blocks which can be reached form
+// a tree within the nesting limit.
 ProgramDesc ParseProgramDesc(std::string_view bytes);
 std::string Serialize(const ProgramDesc& program);
 

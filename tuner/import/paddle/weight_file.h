@@ -17,6 +17,8 @@ namespace shakedown {
 struct WeightRecord {
   TensorType type;
   std::span<const std::byte> data;
+  // It had to be converted, so `data` is not in the file and its pages must not be released.
+  bool is_copy = false;
 };
 
 // Reads the records of a file: one in a file per variable, several in a `.pdiparams`.

@@ -15,7 +15,7 @@ WeightRecord AsFloats(const WeightRecord& levels, std::string& bytes) {
     const auto number = static_cast<float>(std::to_integer<int8_t>(level));
     bytes.append(reinterpret_cast<const char*>(&number), sizeof number);
   }
-  return {{DType::kFloat32, levels.type.shape}, std::as_bytes(std::span(bytes))};
+  return {{DType::kFloat32, levels.type.shape}, std::as_bytes(std::span(bytes)), true};
 }
 
 }  // namespace
@@ -31,7 +31,8 @@ fs::path OptimizerStateBeside(const fs::path& params) {
 
 void SavedWeights::OpenPickle(const fs::path& file) {
   const Mapping& mapping = files_.emplace_back(Mapping::OfFile(file));
-  records_.merge(Within(file.string(), [&] { return ParsePickledWeights(mapping.text(), copies_); }));
+  records_.merge(
+      Within(file.string(), [&] { return ParsePickledWeights(mapping.text(), copies_); }));
 }
 
 SavedWeights::SavedWeights(const fs::path& path, const std::vector<DeclaredVariable>& declared,
@@ -57,8 +58,8 @@ SavedWeights::SavedWeights(const fs::path& path, const std::vector<DeclaredVaria
     const std::string example = records_.empty() ? "no array" : records_.begin()->first;
     std::erase_if(records_, [&](const auto& record) { return !variables.contains(record.first); });
     if (records_.empty() && !variables.empty() && !may_hold_none) {
-      Fail(ErrorType::kNotFound, "{} holds none of the program's variables, such as {}; it has {}", path.string(),
-           variables.begin()->first, example);
+      Fail(ErrorType::kNotFound, "{} holds none of the program's variables, such as {}; it has {}",
+           path.string(), variables.begin()->first, example);
     }
   } else {
     const std::vector<WeightRecord> records = Open(path);
@@ -75,9 +76,11 @@ SavedWeights::SavedWeights(const fs::path& path, const std::vector<DeclaredVaria
 
   for (auto& [name, record] : records_) {
     const TensorType type{DTypeOfCode(variables[name]->dtype), variables[name]->shape};
-    if (record.type.dtype == DType::kInt8 && type.dtype == DType::kFloat32) record = AsFloats(record, copies_.emplace_back());
+    if (record.type.dtype == DType::kInt8 && type.dtype == DType::kFloat32)
+      record = AsFloats(record, copies_.emplace_back());
     // It also saves a vector of scales as one row.
-    if (type.rank() == 1 && record.type.shape == Shape{1, type.shape[0]}) record.type.shape = type.shape;
+    if (type.rank() == 1 && record.type.shape == Shape{1, type.shape[0]})
+      record.type.shape = type.shape;
     const bool dynamic = std::ranges::count(type.shape, -1) > 0;
     Require(dynamic || type.Holds(record.type), "{} has {} as {}, but the program declares {}",
             path.string(), name, ToString(record.type), ToString(type));

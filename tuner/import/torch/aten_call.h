@@ -6,8 +6,8 @@
 
 #include <set>
 
-#include "tuner/import/torch/aliased_tensor.h"
 #include "tuner/import/expr/expr_shapes.h"
+#include "tuner/import/torch/aliased_tensor.h"
 #include "tuner/import/torch/fx_graph.h"
 
 namespace shakedown::aten {

@@ -23,9 +23,13 @@ struct AsFxArgument {
     frame.tensors[name] = std::make_shared<AliasedTensor>(tensor);
     return {.kind = FxArgument::Kind::kName, .text = name};
   }
-  FxArgument operator()(int64_t number) const { return {FxArgument::Kind::kScalar, Scalar::Integer(number)}; }
+  FxArgument operator()(int64_t number) const {
+    return {FxArgument::Kind::kScalar, Scalar::Integer(number)};
+  }
   FxArgument operator()(bool flag) const { return (*this)(int64_t{flag ? 1 : 0}); }
-  FxArgument operator()(double number) const { return {FxArgument::Kind::kScalar, Scalar::Float(number)}; }
+  FxArgument operator()(double number) const {
+    return {FxArgument::Kind::kScalar, Scalar::Float(number)};
+  }
   FxArgument operator()(const std::string& text) const {
     return {.kind = FxArgument::Kind::kText, .text = text};
   }

@@ -13,8 +13,8 @@
 namespace shakedown {
 
 // By their names in the op's schema. An absent Expr is None.
-using AtenArguments =
-    std::vector<std::pair<std::string, std::variant<Expr, Exprs, int64_t, bool, double, Ints, std::string>>>;
+using AtenArguments = std::vector<
+    std::pair<std::string, std::variant<Expr, Exprs, int64_t, bool, double, Ints, std::string>>>;
 
 // The first argument must be a tensor or a list of them, and gives the result its data type.
 Exprs CallAtenForAll(const std::string& name, const AtenArguments& arguments);

@@ -79,8 +79,8 @@ class ArchiveImporter {
     if (!StoreBuffers()) return std::nullopt;
     result_.returns_loss = archive_->ReturnsLoss();
     const Expr output = frame_.TensorNamed(archive_->result())->Read();
-    main_.Output(main_.Name(
-        Apply("assign", result_.returns_loss ? output : Mean(output)).id(), "loss"));
+    main_.Output(
+        main_.Name(Apply("assign", result_.returns_loss ? output : Mean(output)).id(), "loss"));
     result_.name = archive_->class_name();
     result_.forward = EliminateDeadCode(std::move(main_).Finish());
     result_.startup = std::move(startup_).Finish();

@@ -26,10 +26,13 @@ void RandomRelu(PaddleCall& c) {
   const Expr x = c.In();
   const double lower = c.Real("lower", 0.125);
   const double upper = c.Real("upper", 1.0 / 3);
-  Require(lower >= 0 && lower <= upper && upper <= 1, "its slopes must be from 0 to 1, lower first");
-  const Expr slopes = c.Flag("is_test") || lower == upper
-                          ? NumberFor(x, (lower + upper) / 2)
-                          : c.builder().Emit("uniform_random", {}, {{"shape", x.shape()}, {"min", lower}, {"max", upper}});
+  Require(lower >= 0 && lower <= upper && upper <= 1,
+          "its slopes must be from 0 to 1, lower first");
+  const Expr slopes =
+      c.Flag("is_test") || lower == upper
+          ? NumberFor(x, (lower + upper) / 2)
+          : c.builder().Emit("uniform_random", {},
+                             {{"shape", x.shape()}, {"min", lower}, {"max", upper}});
   const Expr noise = Where(x < 0, slopes, 1);
   c.Set("Noise", noise);
   c.Set("Out", x * noise);
@@ -49,9 +52,11 @@ void AddActivationLowerings(PaddleLowerings& ops) {
     Require(c.Real("lambda", 0.5) >= 0, "lambda cannot be negative");
     return CallAten("softshrink", {{"self", c.In()}, {"lambd", c.Real("lambda", 0.5)}});
   });
-  ops.Add("brelu", [](PaddleCall& c) { return Clipped(c.In(), c.Real("t_min", 0), c.Real("t_max", 24)); });
+  ops.Add("brelu",
+          [](PaddleCall& c) { return Clipped(c.In(), c.Real("t_min", 0), c.Real("t_max", 24)); });
   ops.Add("selu", [](PaddleCall& c) {
-    return Apply("elu", c.In(), {{"alpha", c.Real("alpha", 1.6732632423543772)}}) * c.Real("scale", 1.0507009873554805);
+    return Apply("elu", c.In(), {{"alpha", c.Real("alpha", 1.6732632423543772)}}) *
+           c.Real("scale", 1.0507009873554805);
   });
   ops.Add("celu", [](PaddleCall& c) {
     Require(c.Real("alpha", 1) != 0, "alpha cannot be 0");
@@ -59,9 +64,13 @@ void AddActivationLowerings(PaddleLowerings& ops) {
   });
   ops.Add("logsigmoid", [](PaddleCall& c) { return LogSigmoid(c.In()); });
   ops.Add("softsign", [](PaddleCall& c) { return c.In() / (Abs(c.In()) + 1); });
-  ops.Add("stanh", [](PaddleCall& c) { return Tanh(c.In() * c.Real("scale_a", 0.67)) * c.Real("scale_b", 1.7159); });
+  ops.Add("stanh", [](PaddleCall& c) {
+    return Tanh(c.In() * c.Real("scale_a", 0.67)) * c.Real("scale_b", 1.7159);
+  });
   ops.Add("tanh_shrink", [](PaddleCall& c) { return c.In() - Tanh(c.In()); });
-  ops.Add("thresholded_relu", [](PaddleCall& c) { return Where(c.In() <= c.Real("threshold", 1), c.Real("value", 0), c.In()); });
+  ops.Add("thresholded_relu", [](PaddleCall& c) {
+    return Where(c.In() <= c.Real("threshold", 1), c.Real("value", 0), c.In());
+  });
   ops.Add("maxout", [](PaddleCall& c) {
     const int dim = c.In().Dim(c.Int("axis", 1));
     return Extreme(Regroup(c.In(), dim, dim, {-1, c.Size("groups")}), true, {dim + 1}, false);
@@ -71,7 +80,8 @@ void AddActivationLowerings(PaddleLowerings& ops) {
     return Log(x / (1 - x));
   });
   ops.Add("swiglu", [](PaddleCall& c) {
-    const Exprs halves = c.Has("Y") ? Exprs{c.In(), c.In("Y")} : Split(c.In(), -1, Ints(2, c.In().size(-1) / 2));
+    const Exprs halves =
+        c.Has("Y") ? Exprs{c.In(), c.In("Y")} : Split(c.In(), -1, Ints(2, c.In().size(-1) / 2));
     return Apply("silu", halves[0]) * halves[1];
   });
 }
@@ -79,7 +89,8 @@ void AddActivationLowerings(PaddleLowerings& ops) {
 // The forms in which a number comes from the step itself.
 void AddVaryingNumbers(PaddleLowerings& ops) {
   const auto add = [&](std::string_view names, Expr (*lower)(PaddleCall&)) {
-    ops.Add(names, PaddleLowering{PaddleLowerings::Giving(lower), [](const PaddleCall& c) { return c.HasVaryingAttribute(); }});
+    ops.Add(names, PaddleLowering{PaddleLowerings::Giving(lower),
+                                  [](const PaddleCall& c) { return c.HasVaryingAttribute(); }});
   };
   add("scale", [](PaddleCall& c) {
     const Expr factor = c.Number("scale", 1, c.In().dtype());
@@ -88,9 +99,12 @@ void AddVaryingNumbers(PaddleLowerings& ops) {
   });
   add("clip", [](PaddleCall& c) {
     const DType dtype = c.In().dtype();
-    return AtMost(AtLeast(c.In(), c.Number("min", -FLT_MAX, dtype)), c.Number("max", FLT_MAX, dtype));
+    return AtMost(AtLeast(c.In(), c.Number("min", -FLT_MAX, dtype)),
+                  c.Number("max", FLT_MAX, dtype));
   });
-  add("pow", [](PaddleCall& c) { return Combine("elementwise_pow", c.In(), c.Number("factor", 1, c.In().dtype())); });
+  add("pow", [](PaddleCall& c) {
+    return Combine("elementwise_pow", c.In(), c.Number("factor", 1, c.In().dtype()));
+  });
   add("fill_any_like", [](PaddleCall& c) {
     const DType dtype = c.Int("dtype", -1) < 0 ? c.In().dtype() : DTypeOfCode(c.Int("dtype"));
     return Cast(Cast(FullLike(c.In(), 0), dtype) + c.Number("value", 0, dtype), dtype);
@@ -118,43 +132,58 @@ void AddReductionLowerings(PaddleLowerings& ops) {
     return Extreme(c.In(), c.op() == "reduce_amax", ReducedDims(c, "dim"), c.Flag("keep_dim"));
   });
   ops.Add("logsumexp", [](PaddleCall& c) {
-    return CallAten("logsumexp", {{"self", c.In()}, {"dim", ReducedDims(c, "axis")}, {"keepdim", c.Flag("keepdim")}});
+    return CallAten(
+        "logsumexp",
+        {{"self", c.In()}, {"dim", ReducedDims(c, "axis")}, {"keepdim", c.Flag("keepdim")}});
   });
   ops.Add("p_norm", [](PaddleCall& c) {
     const Ints dims = c.Flag("asvector") ? Ints() : Ints{c.Int("axis", -1)};
     const Expr x = c.In();
-    if (x.dtype() == DType::kFloat64 && c.Real("porder", 2) == 2) return Apply("pow", Sum(x * x, dims, c.Flag("keepdim")), {{"factor", 0.5}});
+    if (x.dtype() == DType::kFloat64 && c.Real("porder", 2) == 2)
+      return Apply("pow", Sum(x * x, dims, c.Flag("keepdim")), {{"factor", 0.5}});
     return VectorNorm(Float(x), c.Real("porder", 2), dims, c.Flag("keepdim"));
   });
-  ops.Add("frobenius_norm", [](PaddleCall& c) { return VectorNorm(c.In(), 2, ReducedDims(c, "dim"), c.Flag("keep_dim")); });
+  ops.Add("frobenius_norm", [](PaddleCall& c) {
+    return VectorNorm(c.In(), 2, ReducedDims(c, "dim"), c.Flag("keep_dim"));
+  });
   ops.Add("l1_norm", [](PaddleCall& c) { return Sum(Abs(c.In())); });
-  ops.Add("dist", [](PaddleCall& c) { return VectorNorm(c.In() - c.In("Y"), c.Real("p", 2), {}, false); });
+  ops.Add("dist",
+          [](PaddleCall& c) { return VectorNorm(c.In() - c.In("Y"), c.Real("p", 2), {}, false); });
   ops.Add("norm", PaddleLowering{[](PaddleCall& c) {
-    const Expr norm = Sqrt(Sum(Pow(c.In(), 2), {c.Int("axis")}, true) + c.Real("epsilon", 1e-10));
-    c.Set("Norm", norm);
-    c.Set("Out", c.In() / norm);
-  }});
+            const Expr norm =
+                Sqrt(Sum(Pow(c.In(), 2), {c.Int("axis")}, true) + c.Real("epsilon", 1e-10));
+            c.Set("Norm", norm);
+            c.Set("Out", c.In() / norm);
+          }});
   ops.Add("var", [](PaddleCall& c) {
     const double correction = c.Flag("unbiased", true) ? c.Real("correction", 1) : 0;
-    return CallAten("var", {{"self", c.In()}, {"dim", c.IntList("axis")}, {"correction", correction}, {"keepdim", c.Flag("keepdim")}});
+    return CallAten("var", {{"self", c.In()},
+                            {"dim", c.IntList("axis")},
+                            {"correction", correction},
+                            {"keepdim", c.Flag("keepdim")}});
   });
   ops.Add("cumprod", [](PaddleCall& c) {
-    if (c.Flag("exclusive") || c.Flag("reverse")) Fail(ErrorType::kUnimplemented, "exclusive and reverse are not supported");
+    if (c.Flag("exclusive") || c.Flag("reverse"))
+      Fail(ErrorType::kUnimplemented, "exclusive and reverse are not supported");
     return CallAten("cumprod", {{"self", c.In()}, {"dim", c.Int("dim")}});
   });
 }
 
 Expr FullyConnected(PaddleCall& c) {
-  if (c.Flag("padding_weights")) Fail(ErrorType::kUnimplemented, "padding_weights=true is not supported");
-  const Expr product = Matmul(Regroup(c.In("Input"), c.Int("in_num_col_dims", 1), -1, {-1}), c.In("W"));
-  return FusedActivation(c, c.Text("activation_type"), c.Has("Bias") ? product + Reshape(c.In("Bias"), {-1}) : product);
+  if (c.Flag("padding_weights"))
+    Fail(ErrorType::kUnimplemented, "padding_weights=true is not supported");
+  const Expr product =
+      Matmul(Regroup(c.In("Input"), c.Int("in_num_col_dims", 1), -1, {-1}), c.In("W"));
+  return FusedActivation(c, c.Text("activation_type"),
+                         c.Has("Bias") ? product + Reshape(c.In("Bias"), {-1}) : product);
 }
 
 void AddMatmulLowerings(PaddleLowerings& ops) {
   ops.Add("fc", FullyConnected);
   ops.Add("linear_v2", [](PaddleCall& c) {
     const Expr weight = c.In("Weight");
-    return Linear(c.In("Input"), c.Flag("transpose_weight") ? weight : Transpose(weight, 0, 1), c.Optional("Bias"));
+    return Linear(c.In("Input"), c.Flag("transpose_weight") ? weight : Transpose(weight, 0, 1),
+                  c.Optional("Bias"));
   });
   ops.Add("addmm", [](PaddleCall& c) {
     return c.In("Input") * c.Real("Beta", 1) + Matmul(c.In(), c.In("Y")) * c.Real("Alpha", 1);
@@ -166,18 +195,22 @@ void AddMatmulLowerings(PaddleLowerings& ops) {
   });
   ops.Add("bilinear_tensor_product", [](PaddleCall& c) {
     const Expr bias = c.Has("Bias") ? Reshape(c.In("Bias"), {-1}) : Expr();
-    return CallAten("bilinear", {{"input1", c.In()}, {"input2", c.In("Y")}, {"weight", c.In("Weight")}, {"bias", bias}});
+    return CallAten(
+        "bilinear",
+        {{"input1", c.In()}, {"input2", c.In("Y")}, {"weight", c.In("Weight")}, {"bias", bias}});
   });
 }
 
 }  // namespace
 
 Expr FusedActivation(const PaddleCall& c, const std::string& name, const Expr& x) {
-  static const std::set<std::string> plain = {"relu", "relu6", "sigmoid", "tanh", "swish", "hard_swish", "mish", "gelu", "abs", "sqrt"};
+  static const std::set<std::string> plain = {"relu",       "relu6", "sigmoid", "tanh", "swish",
+                                              "hard_swish", "mish",  "gelu",    "abs",  "sqrt"};
   if (name.empty() || name == "identity") return x;
   if (plain.contains(name)) return Apply(name, x);
   if (name == "leaky_relu") return Apply(name, x, {{"alpha", c.Real("fuse_alpha")}});
-  if (name == "hard_sigmoid") return Apply(name, x, {{"slope", c.Real("fuse_alpha")}, {"offset", c.Real("fuse_beta")}});
+  if (name == "hard_sigmoid")
+    return Apply(name, x, {{"slope", c.Real("fuse_alpha")}, {"offset", c.Real("fuse_beta")}});
   if (name == "clip") return Clipped(x, c.Real("fuse_alpha"), c.Real("fuse_beta"));
   Fail(ErrorType::kUnimplemented, "the fused activation '{}' is not supported", name);
 }
@@ -185,13 +218,19 @@ Expr FusedActivation(const PaddleCall& c, const std::string& name, const Expr& x
 void AddArithmeticLowerings(PaddleLowerings& ops) {
   AddActivationLowerings(ops);
   AddVaryingNumbers(ops);
-  ops.Add("abs exp log square sqrt rsqrt", PaddleLowering{PaddleLowerings::Giving(InDoublePrecision), [](const PaddleCall& c) { return c.TypeOf("X").dtype == DType::kFloat64; }});
+  ops.Add("abs exp log square sqrt rsqrt",
+          PaddleLowering{PaddleLowerings::Giving(InDoublePrecision), [](const PaddleCall& c) {
+                           return c.TypeOf("X").dtype == DType::kFloat64;
+                         }});
   AddReductionLowerings(ops);
   AddMatmulLowerings(ops);
   ops.Add("log2 log10", [](PaddleCall& c) { return CallAten(c.op(), {{"self", c.In()}}); });
-  ops.Add("trunc", [](PaddleCall& c) { return CallAten("trunc", {{"self", c.In(c.Has("X") ? "X" : "Input")}}); });
+  ops.Add("trunc", [](PaddleCall& c) {
+    return CallAten("trunc", {{"self", c.In(c.Has("X") ? "X" : "Input")}});
+  });
   ops.Add("atan2", [](PaddleCall& c) {
-    return CallAten("atan2", {{"self", c.In(c.Has("X") ? "X" : "X1")}, {"other", c.In(c.Has("Y") ? "Y" : "X2")}});
+    return CallAten("atan2", {{"self", c.In(c.Has("X") ? "X" : "X1")},
+                              {"other", c.In(c.Has("Y") ? "Y" : "X2")}});
   });
   ops.Add("lerp", [](PaddleCall& c) { return c.In() + (c.In("Y") - c.In()) * c.In("Weight"); });
   ops.Add("elementwise_fmax elementwise_fmin", [](PaddleCall& c) {

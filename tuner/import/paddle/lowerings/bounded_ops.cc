@@ -16,7 +16,8 @@ bool IsDynamic(const PaddleCall& c) { return c.HasBoundedInput() || c.HasVarying
 int64_t BoundOf(const ListEntry& size) {
   if (size.most) return std::max<int64_t>(*size.most, 1);
   Fail(ErrorType::kUnimplemented,
-       "a size that is computed from the values of the inputs has no bound, so it cannot be planned");
+       "a size that is computed from the values of the inputs has no bound, so it cannot be "
+       "planned");
 }
 
 // The bounds and the lengths of a shape. An exact -1 stays as it is.
@@ -61,50 +62,65 @@ Expr RangeBounded(PaddleCall& c) {
   const ListEntry start = c.Entries("start").at(0);
   const ListEntry end = c.Entries("end").at(0);
   if (!start.is_exact || c.Real("step") != 1)
-    Fail(ErrorType::kUnimplemented, "only the end of a range with a step of 1 may depend on the data");
+    Fail(ErrorType::kUnimplemented,
+         "only the end of a range with a step of 1 may depend on the data");
   const int64_t bound = std::max<int64_t>(BoundOf(end) - start.most.value(), 1);
-  return c.bounds().WithRows(c.builder().Arange(bound) + start.value, AtLeast(end.value - start.value, 0));
+  return c.bounds().WithRows(c.builder().Arange(bound) + start.value,
+                             AtLeast(end.value - start.value, 0));
 }
 
 Expr ExpandBounded(PaddleCall& c) {
   const bool tiles = c.op() == "tile";
   const Expr x = c.In();
-  auto [bounds, lengths] = c.Has("Y") ? std::pair(c.In("Y").shape(), c.bounds().LengthsOf(c.In("Y")))
-                                      : BoundedShape(c.Entries(tiles ? "repeat_times" : c.op() == "expand_v2" ? "shape" : "target_shape"));
-  for (; std::ssize(bounds) < x.rank(); bounds.insert(bounds.begin(), 1)) lengths.insert(lengths.begin(), Expr());
+  auto [bounds, lengths] = c.Has("Y")
+                               ? std::pair(c.In("Y").shape(), c.bounds().LengthsOf(c.In("Y")))
+                               : BoundedShape(c.Entries(tiles                   ? "repeat_times"
+                                                        : c.op() == "expand_v2" ? "shape"
+                                                                                : "target_shape"));
+  for (; std::ssize(bounds) < x.rank(); bounds.insert(bounds.begin(), 1))
+    lengths.insert(lengths.begin(), Expr());
   const Exprs own = c.bounds().LengthsOf(x);
   for (int dim = 0, to = static_cast<int>(bounds.size()) - x.rank(); dim < x.rank(); ++dim, ++to) {
     if (x.size(dim) == 1) continue;
     if (tiles && (lengths[to] || (own[dim] && bounds[to] != 1)))
-      Fail(ErrorType::kUnimplemented, "dimension {} cannot be tiled by or with a size that depends on the data", dim);
+      Fail(ErrorType::kUnimplemented,
+           "dimension {} cannot be tiled by or with a size that depends on the data", dim);
     lengths[to] = own[dim];
     if (!tiles) bounds[to] = -1;
   }
-  return c.bounds().WithLengths(tiles ? Apply("tile", x, {{"repeat_times", bounds}}) : Expand(x, bounds), lengths);
+  return c.bounds().WithLengths(
+      tiles ? Apply("tile", x, {{"repeat_times", bounds}}) : Expand(x, bounds), lengths);
 }
 
 // The size that varies follows from the others, and its length from the input's.
 Expr ReshapeBounded(PaddleCall& c) {
   const std::vector<ListEntry> sizes = c.Entries("shape");
-  const bool one_is_free =
-      std::ranges::count_if(sizes, [](const ListEntry& size) { return !size.is_exact || size.most == -1; }) == 1;
+  const bool one_is_free = std::ranges::count_if(sizes, [](const ListEntry& size) {
+                             return !size.is_exact || size.most == -1;
+                           }) == 1;
   Shape shape;
-  for (const ListEntry& size : sizes) shape.push_back(size.is_exact ? size.most.value() : one_is_free ? -1 : BoundOf(size));
+  for (const ListEntry& size : sizes)
+    shape.push_back(size.is_exact ? size.most.value() : one_is_free ? -1 : BoundOf(size));
   return Apply("reshape2", c.In(), {{"shape", shape}});
 }
 
 // x[start:end] along one dimension. It updates that dimension's length.
-Expr SliceAlong(PaddleCall& c, const Expr& x, int dim, const ListEntry& start, const ListEntry& end, Expr& length) {
-  if (!length && start.is_exact && end.is_exact) return Slice(x, dim, start.most.value(), end.most.value());
+Expr SliceAlong(PaddleCall& c, const Expr& x, int dim, const ListEntry& start, const ListEntry& end,
+                Expr& length) {
+  if (!length && start.is_exact && end.is_exact)
+    return Slice(x, dim, start.most.value(), end.most.value());
   const Expr size = length ? length : c.builder().Indices({x.size(dim)}, {});
-  const auto place = [&](const Expr& index) { return AtMost(AtLeast(Where(index < 0, index + size, index), 0), size); };
+  const auto place = [&](const Expr& index) {
+    return AtMost(AtLeast(Where(index < 0, index + size, index), 0), size);
+  };
   const Expr first = place(start.value);
   length = AtLeast(place(end.value) - first, 0);
   int64_t bound = x.size(dim);
   if (start.is_exact && start.most >= 0 && end.is_exact && end.most >= 0)
     bound = std::clamp<int64_t>(end.most.value() - start.most.value(), 1, bound);
   if (start.is_exact && start.most == 0) return Slice(x, dim, 0, bound);
-  return IndexSelect(x, dim, AtMost(c.builder().Arange(bound) + first, static_cast<double>(x.size(dim) - 1)));
+  return IndexSelect(
+      x, dim, AtMost(c.builder().Arange(bound) + first, static_cast<double>(x.size(dim) - 1)));
 }
 
 Expr SliceBounded(PaddleCall& c) {
@@ -113,17 +129,32 @@ Expr SliceBounded(PaddleCall& c) {
   const Ints axes = c.IntList("axes");
   const std::vector<ListEntry> starts = c.Entries("starts");
   const std::vector<ListEntry> ends = c.Entries("ends");
-  Require(starts.size() == axes.size() && ends.size() == axes.size(), "axes, starts and ends must be equally long");
-  if (std::ranges::any_of(c.IntList("strides"), [](int64_t stride) { return stride != 1; }))
-    Fail(ErrorType::kUnimplemented, "a stride is not supported where a size or a bound depends on the data");
+  Require(starts.size() == axes.size() && ends.size() == axes.size(),
+          "axes, starts and ends must be equally long");
+  Ints strides = c.IntList("strides");
+  strides.resize(axes.size(), 1);
   std::set<int, std::greater<>> dropped;
   for (const int64_t axis : c.IntList("decrease_axis")) dropped.insert(x.Dim(axis));
   for (size_t i = 0; i < axes.size(); ++i) {
     const int dim = x.Dim(axes[i]);
     const Expr& start = starts[i].value;
+    if (strides[i] != 1) {
+      if (lengths[dim] || !starts[i].is_exact || !ends[i].is_exact)
+        Fail(ErrorType::kUnimplemented,
+             "a stride is not supported where a size or a bound depends on the data");
+      x = c.builder().Emit("strided_slice", {{"Input", x.id()}},
+                           {{"axes", Ints{dim}},
+                            {"starts", Ints{starts[i].most.value()}},
+                            {"ends", Ints{ends[i].most.value()}},
+                            {"strides", Ints{strides[i]}}});
+      continue;
+    }
     x = !dropped.contains(dim)
             ? SliceAlong(c, x, dim, starts[i], ends[i], lengths[dim])
-            : IndexSelect(x, dim, Reshape(lengths[dim] ? Where(start < 0, start + lengths[dim], start) : start, {1}));
+            : IndexSelect(
+                  x, dim,
+                  Reshape(lengths[dim] ? Where(start < 0, start + lengths[dim], start) : start,
+                          {1}));
   }
   for (const int dim : dropped) {
     x = Squeeze(x, dim);
@@ -148,7 +179,8 @@ Expr ConcatBounded(PaddleCall& c) {
   }
   for (int dim = 0; dim < std::ssize(lengths); ++dim) {
     if (dim == axis || !lengths[dim]) continue;
-    const int64_t bound = std::ranges::min(parts, {}, [&](const Expr& part) { return part.size(dim); }).size(dim);
+    const int64_t bound =
+        std::ranges::min(parts, {}, [&](const Expr& part) { return part.size(dim); }).size(dim);
     for (Expr& part : parts) part = Slice(part, dim, 0, bound);
   }
   Expr joined = Cat(parts, axis);
@@ -172,16 +204,19 @@ Expr ReduceBounded(PaddleCall& c) {
   const Expr x = c.In();
   const bool finds_place = c.op().starts_with("arg_");
   Ints dims = finds_place ? Ints{c.Int("axis")} : c.IntList("dim");
-  if (dims.empty() || c.Flag("reduce_all") || c.Flag("flatten")) dims = MovedOrder(x.rank(), {}, {});
+  if (dims.empty() || c.Flag("reduce_all") || c.Flag("flatten"))
+    dims = MovedOrder(x.rank(), {}, {});
   for (int64_t& dim : dims) dim = x.Dim(dim);
   const bool averages = c.op().ends_with("mean");
   const Expr masked = c.bounds().Masked(x, NeutralElement(c.op(), x.dtype()), dims);
-  Expr result = averages ? Sum(masked, dims, c.Flag("keep_dim")) : c.Plain(c.op(), {{"X", masked.id()}})[0];
+  Expr result =
+      averages ? Sum(masked, dims, c.Flag("keep_dim")) : c.Plain(c.op(), {{"X", masked.id()}})[0];
   Exprs lengths;
   for (int dim = 0; dim < x.rank(); ++dim) {
     const bool reduced = std::ranges::count(dims, dim) > 0;
     if (reduced && averages) result = result / c.bounds().Length(x, dim);
-    if (!reduced || result.rank() == x.rank()) lengths.push_back(reduced ? Expr() : c.bounds().LengthsOf(x)[dim]);
+    if (!reduced || result.rank() == x.rank())
+      lengths.push_back(reduced ? Expr() : c.bounds().LengthsOf(x)[dim]);
   }
   return c.bounds().WithLengths(result, lengths);
 }
@@ -198,8 +233,10 @@ void SortBounded(PaddleCall& c) {
     count = std::clamp<int64_t>(k.most.value_or(count), 1, count);
     if (lengths[dim] || !k.is_exact) lengths[dim] = AtMost(c.bounds().Length(x, dim), k.value);
   }
-  const Expr masked = c.bounds().Masked(x, NeutralElement(descends ? "max" : "min", x.dtype()), {dim});
-  const Exprs sorted = c.builder().EmitAll("top_k_v2", {{"X", masked.id()}}, {{"axis", dim}, {"k", count}, {"largest", descends}});
+  const Expr masked =
+      c.bounds().Masked(x, NeutralElement(descends ? "max" : "min", x.dtype()), {dim});
+  const Exprs sorted = c.builder().EmitAll("top_k_v2", {{"X", masked.id()}},
+                                           {{"axis", dim}, {"k", count}, {"largest", descends}});
   c.Set("Out", c.bounds().WithLengths(sorted[0], lengths));
   c.Set("Indices", c.bounds().WithLengths(sorted[1], lengths));
 }
@@ -213,9 +250,11 @@ Expr GatherBounded(PaddleCall& c) {
   const Expr result = c.Plain(c.op(), looks_up ? Arguments{{"W", x.id()}, {"Ids", valid}}
                                                : Arguments{{"X", x.id()}, {"Index", valid}})[0];
   const bool by_coordinates = c.op() == "gather_nd";
-  const int first = by_coordinates || looks_up ? 0 : x.Dim(c.Int(c.op() == "gather" ? "axis" : "dim", 0));
+  const int first =
+      by_coordinates || looks_up ? 0 : x.Dim(c.Int(c.op() == "gather" ? "axis" : "dim", 0));
   Exprs lengths = c.bounds().LengthsOf(x);
-  lengths.erase(lengths.begin() + first, lengths.begin() + first + (by_coordinates ? index.size(-1) : 1));
+  lengths.erase(lengths.begin() + first,
+                lengths.begin() + first + (by_coordinates ? index.size(-1) : 1));
   Exprs picks = c.bounds().LengthsOf(index);
   picks.resize(result.rank() - lengths.size());
   lengths.insert(lengths.begin() + first, picks.begin(), picks.end());
@@ -224,7 +263,8 @@ Expr GatherBounded(PaddleCall& c) {
 
 Expr Nonzero(PaddleCall& c) {
   const Expr condition = c.In("Condition");
-  const TruePlaces found(Reshape(Bool(c.bounds().Masked(condition, 0)), {-1}), condition.elements());
+  const TruePlaces found(Reshape(Bool(c.bounds().Masked(condition, 0)), {-1}),
+                         condition.elements());
   Exprs coordinates(condition.rank());
   Expr rest = Unsqueeze(found.places, 1);
   for (int dim = condition.rank() - 1; dim >= 0; --dim) {
@@ -240,7 +280,8 @@ Expr MaskedSelect(PaddleCall& c) {
   const Expr mask = c.bounds().Masked(c.In("Mask"), 0);
   const Shape shape = Broadcast(x.shape(), mask.shape());
   const TruePlaces found(Reshape(Expand(mask, shape), {-1}), Elements(shape));
-  return c.bounds().WithRows(IndexSelect(Reshape(Expand(x, shape), {-1}), 0, found.places), found.count);
+  return c.bounds().WithRows(IndexSelect(Reshape(Expand(x, shape), {-1}), 0, found.places),
+                             found.count);
 }
 
 // Paddle 1 repeats each image's row of X for its regions. With one image, that needs no offsets.
@@ -248,15 +289,17 @@ Expr RepeatForRegions(PaddleCall& c) {
   const Expr x = c.In();
   const Expr regions = c.In("Y");
   if (x.size(0) != 1)
-    Fail(ErrorType::kUnimplemented, "variable-length (LoD) sequences are supported only for a batch of 1");
-  return c.bounds().WithRows(Expand(x, x.ShapeWith(0, regions.size(0))), c.bounds().LengthsOf(regions).at(0));
+    Fail(ErrorType::kUnimplemented,
+         "variable-length (LoD) sequences are supported only for a batch of 1");
+  return c.bounds().WithRows(Expand(x, x.ShapeWith(0, regions.size(0))),
+                             c.bounds().LengthsOf(regions).at(0));
 }
 
 }  // namespace
 
 void AddBoundedLowerings(PaddleLowerings& ops) {
-  const auto add = [&](std::string_view names, Expr (*lower)(PaddleCall&), bool (*applies)(const PaddleCall&),
-                       const std::string& output = "Out") {
+  const auto add = [&](std::string_view names, Expr (*lower)(PaddleCall&),
+                       bool (*applies)(const PaddleCall&), const std::string& output = "Out") {
     ops.Add(names, PaddleLowering{PaddleLowerings::Giving(lower, output), applies, true});
   };
   add("shape shape64 size", ShapeOf, HasBoundedInput);
@@ -268,12 +311,14 @@ void AddBoundedLowerings(PaddleLowerings& ops) {
   ops.Add("reshape2 reshape", PaddleLowering{PaddleLowerings::Giving(ReshapeBounded), IsDynamic});
   add("slice strided_slice", SliceBounded, IsDynamic);
   add("concat", ConcatBounded, HasBoundedInput);
-  add("reduce_sum reduce_mean reduce_max reduce_min reduce_prod reduce_all reduce_any mean arg_max arg_min",
+  add("reduce_sum reduce_mean reduce_max reduce_min reduce_prod reduce_all reduce_any mean arg_max "
+      "arg_min",
       ReduceBounded, HasBoundedInput);
   ops.Add("top_k top_k_v2 argsort", PaddleLowering{SortBounded, IsDynamic, true});
   add("gather index_select gather_nd lookup_table_v2", GatherBounded, HasBoundedInput);
   add("where_index", Nonzero, [](const PaddleCall&) { return true; });
-  add("masked_select", MaskedSelect, [](const PaddleCall&) { return true; }, "Y");
+  add(
+      "masked_select", MaskedSelect, [](const PaddleCall&) { return true; }, "Y");
   add("sequence_expand", RepeatForRegions, [](const PaddleCall&) { return true; });
   ops.Add("lod_reset", [](PaddleCall& c) {
     c.Ignore("Y");

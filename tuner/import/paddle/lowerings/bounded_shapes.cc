@@ -11,8 +11,8 @@ namespace {
 bool IsPresent(const Expr& length) { return static_cast<bool>(length); }
 
 [[noreturn]] void RefuseBounded(const Op& op, size_t dim) {
-  Fail(ErrorType::kUnimplemented, "{} is not supported along dimension {}, whose size depends on the data",
-       op.def->name, dim);
+  Fail(ErrorType::kUnimplemented,
+       "{} is not supported along dimension {}, whose size depends on the data", op.def->name, dim);
 }
 
 }  // namespace
@@ -28,7 +28,8 @@ Expr BoundedShapes::Length(const Expr& x, int64_t dim) const {
 }
 
 Expr BoundedShapes::WithLengths(Expr x, const Exprs& lengths) {
-  Require(std::ssize(lengths) == x.rank(), "{} cannot have {} lengths", ToString(x.shape()), lengths.size());
+  Require(std::ssize(lengths) == x.rank(), "{} cannot have {} lengths", ToString(x.shape()),
+          lengths.size());
   Exprs scalars = lengths;
   for (int dim = 0; dim < x.rank(); ++dim) {
     if (!lengths[dim]) continue;
@@ -84,7 +85,8 @@ void BoundedShapes::PropagateThroughView(const Op& op) {
     const int dim = i++;
     if (!length) continue;
     int to = 0;
-    while (to < out.rank() && (out.size(to) == 1 || Elements(out.shape(), 0, to) != Elements(x.shape(), 0, dim)))
+    while (to < out.rank() &&
+           (out.size(to) == 1 || Elements(out.shape(), 0, to) != Elements(x.shape(), 0, dim)))
       ++to;
     if (to == out.rank()) RefuseBounded(op, dim);
     lengths[to] = out.size(to) == x.size(dim)
@@ -121,7 +123,8 @@ void BoundedShapes::Propagate(const Op& op) {
     RefuseBounded(op, 0);
   for (size_t slot = 0; slot < op.outputs.size(); ++slot) {
     Exprs lengths;
-    for (const char label : rule.of_slot[op.def->outputs[slot].name]) lengths.push_back(by_label[label]);
+    for (const char label : rule.of_slot[op.def->outputs[slot].name])
+      lengths.push_back(by_label[label]);
     if (std::ranges::none_of(lengths, IsPresent)) continue;
     for (const ValueId output : op.outputs[slot]) lengths_[output] = lengths;
   }
@@ -135,7 +138,8 @@ ValueId BoundedShapes::Marked(ValueId x) {
     if (length) lengths.push_back(length.id());
     ++dim;
   }
-  return builder_.raw().Emit("set_dimension_size", {{"X", x}, {"Lengths", lengths}}, {{"axes", axes}});
+  return builder_.raw().Emit("set_dimension_size", {{"X", x}, {"Lengths", lengths}},
+                             {{"axes", axes}});
 }
 
 TruePlaces::TruePlaces(const Expr& mask, int64_t bound) {
@@ -144,8 +148,8 @@ TruePlaces::TruePlaces(const Expr& mask, int64_t bound) {
   const Expr so_far = Cumsum(Cast(mask, DType::kInt64), -1);
   // The others all go to one more place, which is dropped.
   const Expr targets = Where(mask, AtMost(so_far - 1, last), last);
-  const Expr all = Scatter(builder.Full(mask.ShapeWith(-1, bound + 1), 0, DType::kInt64), -1, targets,
-                           builder.Arange(mask.size(-1)), "assign");
+  const Expr all = Scatter(builder.Full(mask.ShapeWith(-1, bound + 1), 0, DType::kInt64), -1,
+                           targets, builder.Arange(mask.size(-1)), "assign");
   places = Slice(all, -1, 0, bound);
   count = AtMost(Select(so_far, -1, -1), last);
 }

@@ -10,7 +10,8 @@ namespace {
 // `counts` as int32, known to be at most `most` each.
 Expr BoundedCounts(PaddleCall& c, const Expr& counts, int64_t most) {
   Expr result = Cast(counts, DType::kInt32);
-  c.known().SetRange(result.id(), {Reals(result.elements(), 0), Reals(result.elements(), static_cast<double>(most))});
+  c.known().SetRange(result.id(), {Reals(result.elements(), 0),
+                                   Reals(result.elements(), static_cast<double>(most))});
   return result;
 }
 
@@ -33,16 +34,19 @@ Expr ClippedBoxes(const Expr& boxes, const Expr& limits) {
 }
 
 BestScores::BestScores(const Expr& all, const Expr& are_valid, int64_t count) {
-  const Exprs best = all.builder().EmitAll("top_k_v2", {{"X", Where(are_valid, all, -FLT_MAX).id()}},
-                                           {{"k", count < 0 ? all.size(-1) : std::clamp<int64_t>(count, 1, all.size(-1))}});
+  const Exprs best = all.builder().EmitAll(
+      "top_k_v2", {{"X", Where(are_valid, all, -FLT_MAX).id()}},
+      {{"k", count < 0 ? all.size(-1) : std::clamp<int64_t>(count, 1, all.size(-1))}});
   scores = best[0];
   places = best[1];
   valid = scores > (count == 0 ? INFINITY : -FLT_MAX);
 }
 
 Expr ImagesOfRegions(PaddleCall& c, const Expr& regions, const Expr& counts) {
-  const Expr ends = counts ? Cumsum(Cast(Reshape(counts, {-1}), DType::kInt64), 0) : Reshape(c.bounds().Length(regions, 0), {1});
-  const Expr images = Sum(Cast(Unsqueeze(c.builder().Arange(regions.size(0)), 1) >= ends, DType::kInt64), {1});
+  const Expr ends = counts ? Cumsum(Cast(Reshape(counts, {-1}), DType::kInt64), 0)
+                           : Reshape(c.bounds().Length(regions, 0), {1});
+  const Expr images =
+      Sum(Cast(Unsqueeze(c.builder().Arange(regions.size(0)), 1) >= ends, DType::kInt64), {1});
   return Where(images < static_cast<double>(ends.elements()), images, -1);
 }
 

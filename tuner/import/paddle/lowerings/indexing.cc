@@ -10,11 +10,16 @@ namespace shakedown {
 namespace {
 
 // Writes rows of `values` to the rows of `x` that `index` lists. Its padding writes to a spare row.
-Expr PutRows(PaddleCall& c, const Expr& x, const Expr& index, const Expr& length, const Expr& values, const char* reduce) {
+Expr PutRows(PaddleCall& c, const Expr& x, const Expr& index, const Expr& length,
+             const Expr& values, const char* reduce) {
   if (!length) return PutAt(x, 0, index, values, reduce);
-  const int64_t count = values.rank() == 0 ? index.size(0) : std::min(index.size(0), values.size(0));
-  const Expr rows = Where(c.builder().Arange(count) < length, Slice(index, 0, 0, count), static_cast<double>(x.size(0)));
-  return Slice(PutAt(Pad(x, 0, 0, 1), 0, rows, values.rank() == 0 ? values : Slice(values, 0, 0, count), reduce), 0, 0, -1);
+  const int64_t count =
+      values.rank() == 0 ? index.size(0) : std::min(index.size(0), values.size(0));
+  const Expr rows = Where(c.builder().Arange(count) < length, Slice(index, 0, 0, count),
+                          static_cast<double>(x.size(0)));
+  return Slice(PutAt(Pad(x, 0, 0, 1), 0, rows,
+                     values.rank() == 0 ? values : Slice(values, 0, 0, count), reduce),
+               0, 0, -1);
 }
 
 // Without `overwrite`, a listed row becomes the sum of its updates.
@@ -25,13 +30,17 @@ Expr ScatterRows(PaddleCall& c) {
   const Expr index = Reshape(ids, {-1});
   const bool overwrites = c.Flag("overwrite", true);
   const Expr start = overwrites ? x : PutRows(c, x, index, length, NumberFor(x, 0), "assign");
-  return c.bounds().WithLengths(PutRows(c, start, index, length, c.In("Updates"), overwrites ? "assign" : "add"),
-                                c.bounds().LengthsOf(x));
+  return c.bounds().WithLengths(
+      PutRows(c, start, index, length, c.In("Updates"), overwrites ? "assign" : "add"),
+      c.bounds().LengthsOf(x));
 }
 
 // x[lists] = values, or += if it `adds`.
-Expr PutAtCoordinates(PaddleCall& c, const Expr& x, const Exprs& lists, const Expr& length, const Expr& values, bool adds) {
-  if (!c.HasBoundedInput()) return CallAten("index_put", {{"self", x}, {"indices", lists}, {"values", values}, {"accumulate", adds}});
+Expr PutAtCoordinates(PaddleCall& c, const Expr& x, const Exprs& lists, const Expr& length,
+                      const Expr& values, bool adds) {
+  if (!c.HasBoundedInput())
+    return CallAten("index_put",
+                    {{"self", x}, {"indices", lists}, {"values", values}, {"accumulate", adds}});
   const auto is_list = [](const Expr& list) { return list.rank() == 1 && IsIndex(list.dtype()); };
   if (!length || c.bounds().IsBounded(x.id()) || !std::ranges::all_of(lists, is_list))
     Fail(ErrorType::kUnimplemented, "only the number of its indices may depend on the data");
@@ -43,7 +52,8 @@ Expr PutAtCoordinates(PaddleCall& c, const Expr& x, const Exprs& lists, const Ex
     rows = rows * size + Where(own < 0, own + size, own);
   }
   const Expr flat = Regroup(x, 0, std::ssize(lists) - 1, {-1});
-  const Expr all = c.bounds().IsBounded(values.id()) ? values : Expand(values, flat.ShapeWith(0, count));
+  const Expr all =
+      c.bounds().IsBounded(values.id()) ? values : Expand(values, flat.ShapeWith(0, count));
   return Reshape(PutRows(c, flat, rows, length, all, adds ? "add" : "assign"), x.shape());
 }
 
@@ -61,18 +71,24 @@ Expr PutAtIndices(PaddleCall& c) {
 }
 
 // The indices of x[start:end:step] along one dimension.
-Expr SlicePlaces(PaddleCall& c, int64_t size, const ListEntry& start, const ListEntry& end, int64_t step, bool is_one) {
+Expr SlicePlaces(PaddleCall& c, int64_t size, const ListEntry& start, const ListEntry& end,
+                 int64_t step, bool is_one) {
   if (is_one) return Reshape(start.value, {1});
   if (!start.is_exact || !end.is_exact)
-    Fail(ErrorType::kUnimplemented, "the bounds of a slice that is written to must be known before the first step");
+    Fail(ErrorType::kUnimplemented,
+         "the bounds of a slice that is written to must be known before the first step");
   Require(step != 0, "a step must not be 0");
   const int64_t lowest = step > 0 ? 0 : -1;
-  const auto place = [&](int64_t index) { return std::clamp(index < 0 ? index + size : index, lowest, lowest + size); };
+  const auto place = [&](int64_t index) {
+    return std::clamp(index < 0 ? index + size : index, lowest, lowest + size);
+  };
   const int64_t first = place(start.most.value());
-  const int64_t length = step > 0 ? place(end.most.value()) - first : first - place(end.most.value());
+  const int64_t length =
+      step > 0 ? place(end.most.value()) - first : first - place(end.most.value());
   if (length <= 0) return {};
   step = std::clamp(step, -size, size);
-  return Affine(c.builder().Arange(CeilDiv(length, std::abs(step))), static_cast<double>(step), static_cast<double>(first));
+  return Affine(c.builder().Arange(CeilDiv(length, std::abs(step))), static_cast<double>(step),
+                static_cast<double>(first));
 }
 
 Expr WrittenValues(PaddleCall& c, DType dtype) {
@@ -97,7 +113,8 @@ Expr SetValue(PaddleCall& c) {
   for (const int64_t axis : c.IntList("decrease_axes")) dropped.insert(nested[0].Dim(axis));
   Exprs places;
   for (size_t i = 0; i < axes.size(); ++i) {
-    places.push_back(SlicePlaces(c, nested[0].size(axes[i]), starts[i], ends[i], steps[i], dropped.contains(nested[0].Dim(axes[i]))));
+    places.push_back(SlicePlaces(c, nested[0].size(axes[i]), starts[i], ends[i], steps[i],
+                                 dropped.contains(nested[0].Dim(axes[i]))));
     if (!places.back()) return nested[0];
     nested.push_back(IndexSelect(nested.back(), axes[i], places.back()));
   }
@@ -107,12 +124,14 @@ Expr SetValue(PaddleCall& c) {
     if (!dropped.contains(dim)) seen.push_back(whole[dim]);
   }
   if (values.elements() != Elements(whole)) {
-    for (const int64_t axis : c.IntList("none_axes")) seen.insert(seen.begin() + std::clamp<int64_t>(axis, 0, std::ssize(seen)), 1);
+    for (const int64_t axis : c.IntList("none_axes"))
+      seen.insert(seen.begin() + std::clamp<int64_t>(axis, 0, std::ssize(seen)), 1);
     while (values.rank() > std::ssize(seen)) values = Squeeze(values, 0);
     values = Expand(values, seen);
   }
   values = Reshape(values, whole);
-  for (auto i = std::ssize(axes) - 1; i >= 0; --i) values = PutAt(nested[i], axes[i], places[i], values, "assign");
+  for (auto i = std::ssize(axes) - 1; i >= 0; --i)
+    values = PutAt(nested[i], axes[i], places[i], values, "assign");
   return values;
 }
 
@@ -128,9 +147,13 @@ void AddIndexingLowerings(PaddleLowerings& ops) {
   ops.Add("scatter_nd_add", PaddleLowering{PaddleLowerings::Giving(AddAtCoordinates), {}, true});
   ops.Add("set_value", PaddleLowering{PaddleLowerings::Giving(SetValue), SetsPartOrTensor});
   ops.Add("index_sample", [](PaddleCall& c) { return Gather(c.In(), 1, c.In("Index")); });
-  ops.Add("index_add", [](PaddleCall& c) { return PutAt(c.In(), c.Int("axis", 0), c.In("Index"), c.In("AddValue"), "add"); });
+  ops.Add("index_add", [](PaddleCall& c) {
+    return PutAt(c.In(), c.Int("axis", 0), c.In("Index"), c.In("AddValue"), "add");
+  });
   ops.Add("index_put", PaddleLowering{PaddleLowerings::Giving(PutAtIndices, "out"), {}, true});
-  ops.Add("masked_fill", [](PaddleCall& c) { return Where(c.In("Mask"), Cast(c.In("Value"), c.In().dtype()), c.In()); });
+  ops.Add("masked_fill", [](PaddleCall& c) {
+    return Where(c.In("Mask"), Cast(c.In("Value"), c.In().dtype()), c.In());
+  });
 }
 
 }  // namespace shakedown

@@ -23,20 +23,24 @@ bool AreExact(const Reals& numbers) {
 Reals ContentsOf(const Value& value) {
   Reals numbers;
   for (const int64_t content : value.contents.value())
-    numbers.push_back(IsFloat(value.type.dtype) ? FromContent<double>(content) : static_cast<double>(content));
+    numbers.push_back(IsFloat(value.type.dtype) ? FromContent<double>(content)
+                                                : static_cast<double>(content));
   return numbers;
 }
 
 ValueId EmitElements(Builder& builder, const TensorType& type, const Reals& numbers) {
-  return builder.Emit("assign_value", {}, {{"shape", type.shape}, {"dtype", Code(type.dtype)}, {"values", numbers}});
+  return builder.Emit("assign_value", {},
+                      {{"shape", type.shape}, {"dtype", Code(type.dtype)}, {"values", numbers}});
 }
 
 // Whether the op's extremes are at the extremes of this input. They are at opposite ones for the
 // second operand of a difference.
 bool IsMonotoneIn(const Op& op, std::string_view slot, const ValueRange& range) {
-  static const std::set<std::string_view> monotone = {
-      "scale", "sum", "cumsum", "reduce_sum", "reduce_max", "reduce_min", "elementwise_add",
-      "elementwise_sub", "elementwise_max", "elementwise_min"};
+  static const std::set<std::string_view> monotone = {"scale",           "sum",
+                                                      "cumsum",          "reduce_sum",
+                                                      "reduce_max",      "reduce_min",
+                                                      "elementwise_add", "elementwise_sub",
+                                                      "elementwise_max", "elementwise_min"};
   if (op.Is(Trait::kDataMovement)) return slot != "Index";
   if (op.Is(Trait::kCast)) return std::ranges::min(range.low) >= 0;
   if (op.def->name == "elementwise_mul") return std::ranges::min(range.low) >= 0;
@@ -85,16 +89,19 @@ ValueId KnownValues::AsConstant(ValueId value) {
   return Constant(builder_.TypeOf(value), *elements);
 }
 
-std::vector<Reals> KnownValues::Run(const Op& op, const std::unordered_map<ValueId, Reals>& inputs) {
+std::vector<Reals> KnownValues::Run(const Op& op,
+                                    const std::unordered_map<ValueId, Reals>& inputs) {
   Builder alone(builder_.registry());
   Arguments arguments;
   std::vector<Reals> results;
   try {
     for (size_t slot = 0; slot < op.inputs.size(); ++slot) {
-      for (ValueId& input : arguments.emplace_back(op.def->inputs[slot].name, op.inputs[slot]).values)
+      for (ValueId& input :
+           arguments.emplace_back(op.def->inputs[slot].name, op.inputs[slot]).values)
         input = EmitElements(alone, builder_.TypeOf(input), inputs.at(input));
     }
-    for (const ValueId output : Flatten(alone.AddCopy(builder_.program(), op, arguments, {}).op().outputs)) {
+    for (const ValueId output :
+         Flatten(alone.AddCopy(builder_.program(), op, arguments, {}).op().outputs)) {
       const Value& value = alone.program().values[output];
       Reals& numbers = results.emplace_back(value.contents ? ContentsOf(value) : Reals());
       if (value.contents || !IsTrackable(value.type)) continue;
@@ -125,7 +132,8 @@ void KnownValues::Learn(const Op& op) {
     for (const ValueId input : op.inputs[slot]) {
       std::optional<ValueRange> range = RangeOf(input);
       if (!range || !AreExact(range->low)) return;
-      are_monotone &= IsMonotoneIn(op, name, *range) || (range->is_exact() && op.Is(Trait::kDataMovement));
+      are_monotone &=
+          IsMonotoneIn(op, name, *range) || (range->is_exact() && op.Is(Trait::kDataMovement));
       if (op.def->name == "elementwise_sub" && name == "Y") std::swap(range->low, range->high);
       lows[input] = std::move(range->low);
       highs[input] = std::move(range->high);
@@ -135,7 +143,8 @@ void KnownValues::Learn(const Op& op) {
   const std::vector<Reals> least = Run(op, lows);
   const std::vector<Reals> most = lows == highs ? least : Run(op, highs);
   for (size_t i = 0; i < std::min(least.size(), most.size()); ++i) {
-    if (!least[i].empty()) SetRange(outputs[i], ValueRange{least[i], least[i]}.Union({most[i], most[i]}));
+    if (!least[i].empty())
+      SetRange(outputs[i], ValueRange{least[i], least[i]}.Union({most[i], most[i]}));
   }
 }
 

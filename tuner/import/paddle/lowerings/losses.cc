@@ -12,16 +12,19 @@ constexpr int64_t kMostUnrolledFrames = 4096;
 
 std::string ReductionOf(const PaddleCall& c) {
   std::string reduction = c.Text("reduction", "mean");
-  Require(reduction == "none" || reduction == "mean" || reduction == "sum" || reduction == "batchmean",
-          "there is no reduction '{}'", reduction);
+  Require(
+      reduction == "none" || reduction == "mean" || reduction == "sum" || reduction == "batchmean",
+      "there is no reduction '{}'", reduction);
   return reduction;
 }
 
 Expr KlDivergence(PaddleCall& c) {
   const Expr x = c.In();
   const Expr target = c.In("Target");
-  const Expr losses = c.Flag("log_target") ? Exp(target) * (target - x)
-                                           : Where(target <= 0, 0, target * (Log(Where(target <= 0, 1, target)) - x));
+  const Expr losses =
+      c.Flag("log_target")
+          ? Exp(target) * (target - x)
+          : Where(target <= 0, 0, target * (Log(Where(target <= 0, 1, target)) - x));
   const std::string reduction = ReductionOf(c);
   if (reduction == "batchmean") return Sum(losses) / static_cast<double>(x.size(0));
   return reduction == "none" ? losses : reduction == "sum" ? Sum(losses) : Mean(losses);
@@ -29,9 +32,14 @@ Expr KlDivergence(PaddleCall& c) {
 
 void NegativeLogLikelihood(PaddleCall& c) {
   const std::string reduction = ReductionOf(c);
-  const Exprs results = CallAtenForAll(
-      "nll_loss_forward", {{"self", c.In()}, {"target", c.In("Label")}, {"weight", c.Optional("Weight")},
-                           {"reduction", int64_t{reduction == "none" ? 0 : reduction == "mean" ? 1 : 2}}, {"ignore_index", c.Int("ignore_index", -100)}});
+  const Exprs results =
+      CallAtenForAll("nll_loss_forward", {{"self", c.In()},
+                                          {"target", c.In("Label")},
+                                          {"weight", c.Optional("Weight")},
+                                          {"reduction", int64_t{reduction == "none"   ? 0
+                                                                : reduction == "mean" ? 1
+                                                                                      : 2}},
+                                          {"ignore_index", c.Int("ignore_index", -100)}});
   c.Set("Out", results[0]);
   c.Set("Total_weight", results.at(1));
 }
@@ -40,7 +48,8 @@ void NegativeLogLikelihood(PaddleCall& c) {
 Expr WeightedSigmoidEntropy(PaddleCall& c) {
   const Expr x = c.In();
   const Expr label = c.In("Label");
-  const Expr counts = ~Equal(Cast(label, DType::kInt64), static_cast<double>(c.Int("ignore_index", -100)));
+  const Expr counts =
+      ~Equal(Cast(label, DType::kInt64), static_cast<double>(c.Int("ignore_index", -100)));
   Expr surprise = -LogSigmoid(x);
   if (c.Has("pos_weight")) surprise = surprise * c.In("pos_weight");
   const Expr losses = Where(counts, (1 - label) * x + surprise, 0);
@@ -60,7 +69,8 @@ Expr HierarchicalSigmoid(PaddleCall& c) {
     Require(classes >= 2 && classes <= INT32_MAX, "num_classes cannot be {}", classes);
     Ints powers = {1};
     while (2 * powers.back() <= classes - 1) powers.push_back(2 * powers.back());
-    const Expr shifted = Combine("elementwise_floordiv", label + static_cast<double>(classes), c.builder().Indices(powers, {std::ssize(powers)}));
+    const Expr shifted = Combine("elementwise_floordiv", label + static_cast<double>(classes),
+                                 c.builder().Indices(powers, {std::ssize(powers)}));
     bits = Remainder(shifted, NumberFor(shifted, 2));
     nodes = Combine("elementwise_floordiv", shifted, NumberFor(shifted, 2)) - 1;
   }
@@ -83,21 +93,29 @@ Expr LogAdd(Exprs terms) {
 // The forward algorithm of CTC, unrolled over the frames of Logits [frames, batch, classes]. The
 // states are the labels with a blank around each.
 Expr CtcLoss(PaddleCall& c) {
-  if (!c.Has("LogitsLength")) Fail(ErrorType::kUnimplemented, "variable-length (LoD) sequences are not supported");
+  if (!c.Has("LogitsLength"))
+    Fail(ErrorType::kUnimplemented, "variable-length (LoD) sequences are not supported");
   const Expr logits = c.In("Logits");
-  Require(logits.rank() == 3 && logits.size(0) <= kMostUnrolledFrames, "Logits must be [frames, batch, classes], with at most {} frames", kMostUnrolledFrames);
+  Require(logits.rank() == 3 && logits.size(0) <= kMostUnrolledFrames,
+          "Logits must be [frames, batch, classes], with at most {} frames", kMostUnrolledFrames);
   const auto blank = static_cast<double>(c.Int("blank", 0));
-  Require(blank >= 0 && blank < static_cast<double>(logits.size(2)), "blank must be one of the classes");
+  Require(blank >= 0 && blank < static_cast<double>(logits.size(2)),
+          "blank must be one of the classes");
   const Expr frames = Reshape(c.In("LogitsLength"), {-1, 1});
   const Expr count = Reshape(c.In("LabelLength"), {-1, 1});
-  const Expr labels = Where(c.builder().Arange(c.In("Label").size(1)) < count, c.In("Label"), blank);
-  const Expr states = Pad(Regroup(Pad(Unsqueeze(labels, 2), 2, 1, 0, blank), 1, 2, {-1}), 1, 0, 1, blank);
+  const Expr labels =
+      Where(c.builder().Arange(c.In("Label").size(1)) < count, c.In("Label"), blank);
+  const Expr states =
+      Pad(Regroup(Pad(Unsqueeze(labels, 2), 2, 1, 0, blank), 1, 2, {-1}), 1, 0, 1, blank);
   const Expr may_skip = ~Equal(states, Pad(states, 1, 2, -2, -1));
   const Expr emissions = Gather(Apply("log_softmax", logits), 2, Unsqueeze(states, 0));
   Expr scores = Where(c.builder().Arange(states.size(1)) < 2, Select(emissions, 0, 0), kImpossible);
   for (int64_t frame = 1; frame < logits.size(0); ++frame) {
-    const Expr arriving = LogAdd({scores, Pad(scores, 1, 1, -1, kImpossible), Where(may_skip, Pad(scores, 1, 2, -2, kImpossible), kImpossible)});
-    scores = Where(frames > static_cast<double>(frame), arriving + Select(emissions, 0, frame), scores);
+    const Expr arriving =
+        LogAdd({scores, Pad(scores, 1, 1, -1, kImpossible),
+                Where(may_skip, Pad(scores, 1, 2, -2, kImpossible), kImpossible)});
+    scores =
+        Where(frames > static_cast<double>(frame), arriving + Select(emissions, 0, frame), scores);
   }
   const Expr padded = Pad(scores, 1, 1, 0, kImpossible);
   const Expr total = LogAdd({Gather(padded, 1, count * 2), Gather(padded, 1, count * 2 + 1)});
@@ -106,12 +124,13 @@ Expr CtcLoss(PaddleCall& c) {
   return c.Flag("norm_by_times") ? WithGradientOf(loss, loss / frames) : loss;
 }
 
-// The forward algorithm of the RNN transducer on [batch, frames, labels + 1, classes], unrolled over
-// the diagonals frame + label.
+// The forward algorithm of the RNN transducer on [batch, frames, labels + 1, classes], unrolled
+// over the diagonals frame + label.
 Expr TransducerLoss(PaddleCall& c) {
   const Expr chances = c.In("input");
   Require(chances.rank() == 4 && chances.size(1) + chances.size(2) <= kMostUnrolledFrames,
-          "input must be [batch, frames, labels + 1, classes], with at most {} frames and labels", kMostUnrolledFrames);
+          "input must be [batch, frames, labels + 1, classes], with at most {} frames and labels",
+          kMostUnrolledFrames);
   const Expr last_frame = Reshape(c.In("input_lengths"), {-1, 1}) - 1;
   const Expr count = Reshape(c.In("label_lengths"), {-1, 1});
   const Expr places = c.builder().Arange(chances.size(2));
@@ -123,10 +142,14 @@ Expr TransducerLoss(PaddleCall& c) {
   Expr scores = Expand(Where(places < 1, NumberFor(chances, 0), kImpossible), labels.shape());
   Expr total = Float(FullLike(count, 0));
   for (int64_t diagonal = 0; diagonal + 1 < chances.size(1) + chances.size(2); ++diagonal) {
-    const Expr frame = Reshape(AtMost(AtLeast(static_cast<double>(diagonal) - places, 0), static_cast<double>(chances.size(1) - 1)), {1, 1, -1});
+    const Expr frame = Reshape(AtMost(AtLeast(static_cast<double>(diagonal) - places, 0),
+                                      static_cast<double>(chances.size(1) - 1)),
+                               {1, 1, -1});
     const Expr waiting = scores + Squeeze(Gather(blanks, 1, frame), 1);
-    total = Where(Equal(last_frame + count, static_cast<double>(diagonal)), Gather(waiting, 1, count), total);
-    scores = LogAdd({waiting, Pad(scores + Squeeze(Gather(emissions, 1, frame), 1), 1, 1, -1, kImpossible)});
+    total = Where(Equal(last_frame + count, static_cast<double>(diagonal)),
+                  Gather(waiting, 1, count), total);
+    scores = LogAdd(
+        {waiting, Pad(scores + Squeeze(Gather(emissions, 1, frame), 1), 1, 1, -1, kImpossible)});
   }
   return Reshape(-total, {-1});
 }
@@ -137,7 +160,9 @@ void AddLossLowerings(PaddleLowerings& ops) {
   ops.Add("kldiv_loss", KlDivergence, "Loss");
   ops.Add("nll_loss", PaddleLowering{NegativeLogLikelihood});
   ops.Add("sigmoid_cross_entropy_with_logits",
-          PaddleLowering{PaddleLowerings::Giving(WeightedSigmoidEntropy), [](const PaddleCall& c) { return c.Has("pos_weight") || c.Flag("normalize"); }});
+          PaddleLowering{PaddleLowerings::Giving(WeightedSigmoidEntropy), [](const PaddleCall& c) {
+                           return c.Has("pos_weight") || c.Flag("normalize");
+                         }});
   ops.Add(
       "log_loss",
       [](PaddleCall& c) {

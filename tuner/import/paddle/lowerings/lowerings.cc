@@ -8,10 +8,10 @@ const PaddleLowerings& PaddleLowerings::All() {
   static const PaddleLowerings all = [] {
     PaddleLowerings ops;
     for (const auto add :
-         {AddBoundedLowerings, AddArithmeticLowerings, AddRearrangementLowerings, AddIndexingLowerings,
-          AddConvolutionLowerings, AddResamplingLowerings, AddNormLowerings, AddLossLowerings,
-          AddRecurrentLowerings, AddOptimizerLowerings, AddQuantizationLowerings, AddBoxLowerings,
-          AddSuppressionLowerings, AddRegionLowerings})
+         {AddBoundedLowerings, AddArithmeticLowerings, AddRearrangementLowerings,
+          AddIndexingLowerings, AddConvolutionLowerings, AddResamplingLowerings, AddNormLowerings,
+          AddLossLowerings, AddRecurrentLowerings, AddOptimizerLowerings, AddQuantizationLowerings,
+          AddBoxLowerings, AddSuppressionLowerings, AddRegionLowerings})
       add(ops);
     return ops;
   }();
@@ -22,8 +22,8 @@ void PaddleLowerings::Add(std::string_view names, const PaddleLowering& lowering
   for (const std::string& name : Split(names, ' ')) by_op_[name].push_back(lowering);
 }
 
-std::function<void(PaddleCall&)> PaddleLowerings::Giving(const std::function<Expr(PaddleCall&)>& lower,
-                                                         const std::string& output) {
+std::function<void(PaddleCall&)> PaddleLowerings::Giving(
+    const std::function<Expr(PaddleCall&)>& lower, const std::string& output) {
   return [=](PaddleCall& c) { c.Set(output, lower(c)); };
 }
 

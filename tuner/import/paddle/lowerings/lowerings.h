@@ -26,7 +26,8 @@ class PaddleLowerings {
   // `names` are separated by spaces. Of an op's lowerings, the first that applies is used.
   void Add(std::string_view names, const PaddleLowering& lowering);
   // For an op with one result.
-  void Add(std::string_view names, const std::function<Expr(PaddleCall&)>& lower, const std::string& output = "Out") {
+  void Add(std::string_view names, const std::function<Expr(PaddleCall&)>& lower,
+           const std::string& output = "Out") {
     Add(names, PaddleLowering{Giving(lower, output)});
   }
   static std::function<void(PaddleCall&)> Giving(const std::function<Expr(PaddleCall&)>& lower,

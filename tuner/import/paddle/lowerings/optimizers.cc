@@ -11,12 +11,16 @@ namespace {
 class UpdateTerms {
  public:
   explicit UpdateTerms(PaddleCall& c)
-      : parameter(c.In(c.Has("MasterParam") ? "MasterParam" : "Param")), gradient(c.In("Grad")), c_(c) {
+      : parameter(c.In(c.Has("MasterParam") ? "MasterParam" : "Param")),
+        gradient(c.In("Grad")),
+        c_(c) {
     c.Ignore("Param");
   }
 
   Expr Scalar(const char* slot) const { return Reshape(Float(c_.In(slot)), {}); }
-  Expr rate() const { return c_.Has("LearningRate") ? Scalar("LearningRate") : NumberFor(gradient, 1); }
+  Expr rate() const {
+    return c_.Has("LearningRate") ? Scalar("LearningRate") : NumberFor(gradient, 1);
+  }
 
   // Gives a variable of the optimizer's state its next value, and returns that.
   Expr Store(const std::string& slot, const Expr& value) {
@@ -29,8 +33,10 @@ class UpdateTerms {
   Expr Decay(const char* slot, double factor) { return Store(slot, Scalar(slot) * factor); }
 
   void Step(const Expr& size, const Expr& direction) {
-    const Expr updated = c_.builder().Emit("sgd", {{"Param", parameter.id()}, {"Grad", Skipping(NumberFor(direction, 0), direction).id()},
-                                                   {"LearningRate", Reshape(size, {1}).id()}});
+    const Expr updated =
+        c_.builder().Emit("sgd", {{"Param", parameter.id()},
+                                  {"Grad", Skipping(NumberFor(direction, 0), direction).id()},
+                                  {"LearningRate", Reshape(size, {1}).id()}});
     c_.Set("ParamOut", updated);
     if (c_.Has("MasterParam")) c_.Set("MasterParamOut", updated);
   }
@@ -61,14 +67,17 @@ void Adadelta(PaddleCall& c, UpdateTerms& u) {
   const double rho = DecayOf(c, "rho", 0.95);
   const double epsilon = c.Real("epsilon", 1e-6);
   const Expr squares = u.Average("AvgSquaredGrad", rho, Pow(u.gradient, 2));
-  const Expr direction = Sqrt((c.In("AvgSquaredUpdate") + epsilon) / (squares + epsilon)) * u.gradient;
+  const Expr direction =
+      Sqrt((c.In("AvgSquaredUpdate") + epsilon) / (squares + epsilon)) * u.gradient;
   u.Average("AvgSquaredUpdate", rho, Pow(direction, 2));
   u.Step(u.rate(), direction);
 }
 
 void Adamax(PaddleCall& c, UpdateTerms& u) {
   const Expr moment = u.Average("Moment", DecayOf(c, "beta1", 0.9), u.gradient);
-  const Expr norm = u.Store("InfNorm", AtLeast(Abs(u.gradient), Affine(c.In("InfNorm"), DecayOf(c, "beta2", 0.999), c.Real("epsilon", 1e-8))));
+  const Expr norm = u.Store(
+      "InfNorm", AtLeast(Abs(u.gradient), Affine(c.In("InfNorm"), DecayOf(c, "beta2", 0.999),
+                                                 c.Real("epsilon", 1e-8))));
   u.Step(u.rate() / (1 - u.Scalar("Beta1Pow")), moment / norm);
 }
 
@@ -87,14 +96,18 @@ void RmsProp(PaddleCall& c, UpdateTerms& u) {
 // The two moments of Adam and its relatives, before their bias is corrected.
 struct AdamMoments {
   AdamMoments(PaddleCall& c, UpdateTerms& u)
-      : beta1(DecayOf(c, "beta1", 0.9)), beta2(DecayOf(c, "beta2", 0.999)), epsilon(c.Real("epsilon", 1e-8)),
-        first(u.Average("Moment1", beta1, u.gradient)), second(u.Average("Moment2", beta2, Pow(u.gradient, 2))) {}
+      : beta1(DecayOf(c, "beta1", 0.9)),
+        beta2(DecayOf(c, "beta2", 0.999)),
+        epsilon(c.Real("epsilon", 1e-8)),
+        first(u.Average("Moment1", beta1, u.gradient)),
+        second(u.Average("Moment2", beta2, Pow(u.gradient, 2))) {}
 
   // The powers that are stored are those of this step.
   Expr Direction(UpdateTerms& u) const {
     u.Decay("Beta1Pow", beta1);
     u.Decay("Beta2Pow", beta2);
-    return first / (1 - u.Scalar("Beta1Pow")) / (Sqrt(second / (1 - u.Scalar("Beta2Pow"))) + epsilon);
+    return first / (1 - u.Scalar("Beta1Pow")) /
+           (Sqrt(second / (1 - u.Scalar("Beta2Pow"))) + epsilon);
   }
 
   double beta1, beta2, epsilon;
@@ -105,7 +118,8 @@ void AmsGrad(PaddleCall& c, UpdateTerms& u) {
   AdamMoments moments(c, u);
   moments.second = u.Store("Moment2Max", AtLeast(moments.second, c.In("Moment2Max")));
   const Expr direction = moments.Direction(u);
-  u.Step(u.rate() * c.Real("lr_ratio", 1), c.Flag("with_decay") ? direction + u.parameter * c.Real("coeff") : direction);
+  u.Step(u.rate() * c.Real("lr_ratio", 1),
+         c.Flag("with_decay") ? direction + u.parameter * c.Real("coeff") : direction);
 }
 
 void Lamb(PaddleCall& c, UpdateTerms& u) {
@@ -121,13 +135,17 @@ void NAdam(PaddleCall& c, UpdateTerms& u) {
   constexpr double kBase = 0.96;
   const AdamMoments moments(c, u);
   const double decay = c.Real("momentum_decay", 0.004);
-  const auto advance = [&](const char* slot, const Expr& factor) { return u.Store(slot, c.In(slot) * factor); };
+  const auto advance = [&](const char* slot, const Expr& factor) {
+    return u.Store(slot, c.In(slot) * factor);
+  };
   const Expr power = Pow(advance("MomentumDecayPow", NumberFor(u.gradient, kBase)), decay);
   const Expr now = Affine(power, -0.5 * moments.beta1, moments.beta1);
   const Expr next = Affine(power, -0.5 * moments.beta1 * std::pow(kBase, decay), moments.beta1);
   const Expr product = advance("MuProduct", now);
-  const Expr first = next * moments.first / (1 - product * next) + (1 - now) * u.gradient / (1 - product);
-  const Expr second = moments.second / (1 - advance("Beta2Pow", NumberFor(u.gradient, moments.beta2)));
+  const Expr first =
+      next * moments.first / (1 - product * next) + (1 - now) * u.gradient / (1 - product);
+  const Expr second =
+      moments.second / (1 - advance("Beta2Pow", NumberFor(u.gradient, moments.beta2)));
   u.Step(u.rate(), first / (Sqrt(second) + moments.epsilon));
 }
 
@@ -136,9 +154,14 @@ void RAdam(PaddleCall& c, UpdateTerms& u) {
   const Expr first = moments.first / (1 - u.Store("Beta1Pow", c.In("Beta1Pow") * moments.beta1));
   const Expr power = u.Store("Beta2Pow", c.In("Beta2Pow") * moments.beta2);
   const double limit = 2 / (1 - moments.beta2) - 1;
-  const Expr length = limit - u.Store("Rho", (c.In("Rho") * (moments.beta2 - power) + power) / (1 - power)) * 2;
-  const Expr rectifier = Sqrt((length - 4) * (length - 2) / length * (limit / (limit - 4) / (limit - 2)));
-  u.Step(u.rate(), Where(length > 5, first * rectifier * Sqrt(1 - power) / (Sqrt(moments.second) + moments.epsilon), first));
+  const Expr length =
+      limit - u.Store("Rho", (c.In("Rho") * (moments.beta2 - power) + power) / (1 - power)) * 2;
+  const Expr rectifier =
+      Sqrt((length - 4) * (length - 2) / length * (limit / (limit - 4) / (limit - 2)));
+  u.Step(
+      u.rate(),
+      Where(length > 5,
+            first * rectifier * Sqrt(1 - power) / (Sqrt(moments.second) + moments.epsilon), first));
 }
 
 void AveragedSgd(PaddleCall& c, UpdateTerms& u) {
@@ -151,15 +174,20 @@ void ResilientStep(PaddleCall& c, UpdateTerms& u) {
   const Expr agreement = u.gradient * c.In("Prev");
   const Expr etas = Reshape(c.In("Etas"), {2});
   const Expr range = Reshape(c.In("LearningRateRange"), {2});
-  const Expr factor = Where(agreement > 0, Select(etas, 0, 1), Where(agreement < 0, Select(etas, 0, 0), 1));
-  const Expr rates = u.Store("LearningRate", AtMost(AtLeast(c.In("LearningRate") * factor, Select(range, 0, 0)), Select(range, 0, 1)));
-  u.Step(NumberFor(rates, 1), Apply("sign", u.Store("Prev", Where(agreement < 0, 0, u.gradient))) * rates);
+  const Expr factor =
+      Where(agreement > 0, Select(etas, 0, 1), Where(agreement < 0, Select(etas, 0, 0), 1));
+  const Expr rates = u.Store(
+      "LearningRate",
+      AtMost(AtLeast(c.In("LearningRate") * factor, Select(range, 0, 0)), Select(range, 0, 1)));
+  u.Step(NumberFor(rates, 1),
+         Apply("sign", u.Store("Prev", Where(agreement < 0, 0, u.gradient))) * rates);
 }
 
 }  // namespace
 
 void AddOptimizerLowerings(PaddleLowerings& ops) {
-  const auto add = [&](std::string_view names, void (*update)(PaddleCall&, UpdateTerms&), bool (*applies)(const PaddleCall&) = nullptr) {
+  const auto add = [&](std::string_view names, void (*update)(PaddleCall&, UpdateTerms&),
+                       bool (*applies)(const PaddleCall&) = nullptr) {
     const auto lower = [update](PaddleCall& c) {
       UpdateTerms terms(c);
       update(c, terms);

@@ -6,15 +6,29 @@
 
 namespace shakedown {
 
-std::string AttributeHeldBy(const OpRegistry& registry, std::string_view op, const std::string& slot) {
-  static const std::map<std::string, std::string> usual = {
-      {"Shape", "shape"},           {"ShapeTensor", "shape"},      {"ShapeTensorList", "shape"},
-      {"Offsets", "offsets"},       {"OffsetsTensor", "offsets"},  {"StartsTensorList", "starts"},
-      {"EndsTensorList", "ends"},   {"StepsTensorList", "steps"},  {"OutputShape", "output_shape"},
-      {"ShiftsTensor", "shifts"},   {"MaxLenTensor", "maxlen"},    {"OutSize", "out_size"},
-      {"SizeTensor", "size_list"},  {"Start", "start"},            {"End", "end"},
-      {"Step", "step"},             {"Stop", "stop"},              {"Num", "num"},
-      {"Beta1Tensor", "beta1"},     {"Beta2Tensor", "beta2"},      {"EpsilonTensor", "epsilon"}};
+std::string AttributeHeldBy(const OpRegistry& registry, std::string_view op,
+                            const std::string& slot) {
+  static const std::map<std::string, std::string> usual = {{"Shape", "shape"},
+                                                           {"ShapeTensor", "shape"},
+                                                           {"ShapeTensorList", "shape"},
+                                                           {"Offsets", "offsets"},
+                                                           {"OffsetsTensor", "offsets"},
+                                                           {"StartsTensorList", "starts"},
+                                                           {"EndsTensorList", "ends"},
+                                                           {"StepsTensorList", "steps"},
+                                                           {"OutputShape", "output_shape"},
+                                                           {"ShiftsTensor", "shifts"},
+                                                           {"MaxLenTensor", "maxlen"},
+                                                           {"OutSize", "out_size"},
+                                                           {"SizeTensor", "size_list"},
+                                                           {"Start", "start"},
+                                                           {"End", "end"},
+                                                           {"Step", "step"},
+                                                           {"Stop", "stop"},
+                                                           {"Num", "num"},
+                                                           {"Beta1Tensor", "beta1"},
+                                                           {"Beta2Tensor", "beta2"},
+                                                           {"EpsilonTensor", "epsilon"}};
   if (slot.starts_with('@')) return slot.substr(1);
   if (const OpDef* const def = registry.Find(op)) {
     const int index = FindSlot(def->inputs, slot);
@@ -52,7 +66,8 @@ Exprs PaddleCall::List(std::string_view slot) {
   for (const ValueId value : inputs_.find(slot)->second) {
     Expr& x = tensors.emplace_back(builder(), value);
     if (x.dtype() == DType::kBool || SizeOf(x.dtype()) >= 4) continue;
-    x = bounds().WithLengths(Cast(x, x.is_float() ? DType::kFloat32 : DType::kInt32), bounds().LengthsOf(x));
+    x = bounds().WithLengths(Cast(x, x.is_float() ? DType::kFloat32 : DType::kInt32),
+                             bounds().LengthsOf(x));
   }
   return tensors;
 }
@@ -65,18 +80,21 @@ Expr PaddleCall::In(std::string_view slot) {
 
 bool PaddleCall::HasBoundedInput() const {
   return std::ranges::any_of(inputs_, [&](const auto& input) {
-    return std::ranges::any_of(input.second, [&](ValueId value) { return bounds().IsBounded(value); });
+    return std::ranges::any_of(input.second,
+                               [&](ValueId value) { return bounds().IsBounded(value); });
   });
 }
 
 bool PaddleCall::Varies(std::string_view attribute) const {
   const auto found = attribute_tensors_.find(attribute);
   return found != attribute_tensors_.end() &&
-         !std::ranges::all_of(found->second, [&](ValueId value) { return known().Elements(value).has_value(); });
+         !std::ranges::all_of(found->second,
+                              [&](ValueId value) { return known().Elements(value).has_value(); });
 }
 
 bool PaddleCall::HasVaryingAttribute() const {
-  return std::ranges::any_of(attribute_tensors_, [&](const auto& entry) { return Varies(entry.first); });
+  return std::ranges::any_of(attribute_tensors_,
+                             [&](const auto& entry) { return Varies(entry.first); });
 }
 
 std::optional<Attribute> PaddleCall::Find(const std::string& name, const Attribute& like) const {
@@ -91,14 +109,15 @@ std::optional<Attribute> PaddleCall::Find(const std::string& name, const Attribu
   if (found == attributes_.end()) return std::nullopt;
   std::optional<Attribute> converted = Convert(found->second, like);
   if (!converted) {
-    Fail(ErrorType::kInvalidArgument, "attribute {} takes a value like {}, not {}", name, ToString(like),
-         ToString(found->second));
+    Fail(ErrorType::kInvalidArgument, "attribute {} takes a value like {}, not {}", name,
+         ToString(like), ToString(found->second));
   }
   return converted;
 }
 
 int64_t PaddleCall::Int(const std::string& name, std::optional<int64_t> otherwise) const {
-  if (const std::optional<Attribute> found = Find(name, int64_t{0})) return std::get<int64_t>(*found);
+  if (const std::optional<Attribute> found = Find(name, int64_t{0}))
+    return std::get<int64_t>(*found);
   if (!otherwise) Fail(ErrorType::kInvalidArgument, "attribute {} is missing", name);
   return *otherwise;
 }
@@ -130,8 +149,10 @@ Ints PaddleCall::Sizes(const std::string& name, int count, int64_t least) const 
   Ints sizes = IntList(name);
   if (sizes.size() <= 1) sizes.resize(count, sizes.empty() ? least : sizes[0]);
   Require(std::ssize(sizes) == count &&
-              std::ranges::all_of(sizes, [&](int64_t size) { return size >= least && size <= kLargest; }),
-          "{} must have {} size(s) from {} to {}, not {}", name, count, least, kLargest, ToString(sizes));
+              std::ranges::all_of(sizes,
+                                  [&](int64_t size) { return size >= least && size <= kLargest; }),
+          "{} must have {} size(s) from {} to {}, not {}", name, count, least, kLargest,
+          ToString(sizes));
   return sizes;
 }
 
@@ -166,7 +187,8 @@ std::vector<ListEntry> PaddleCall::Entries(const std::string& name) const {
 }
 
 bool PaddleCall::ChannelsLast() const {
-  static const std::set<std::string> first = {"NCHW", "NCDHW", "NCW", "NCL", "NC", "AnyLayout", "ANYLAYOUT"};
+  static const std::set<std::string> first = {"NCHW", "NCDHW",     "NCW",      "NCL",
+                                              "NC",   "AnyLayout", "ANYLAYOUT"};
   const std::string format = Text("data_format", Text("data_layout", "NCHW"));
   if (first.contains(format)) return false;
   Require(format == "NHWC" || format == "NDHWC" || format == "NWC" || format == "NLC",

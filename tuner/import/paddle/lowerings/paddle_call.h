@@ -9,9 +9,9 @@
 #include <set>
 #include <string>
 
+#include "tuner/import/expr/expr_shapes.h"
 #include "tuner/import/paddle/lowerings/bounded_shapes.h"
 #include "tuner/import/paddle/lowerings/known_values.h"
-#include "tuner/import/expr/expr_shapes.h"
 
 namespace shakedown {
 
@@ -28,7 +28,8 @@ struct LoweringState {
 };
 
 // The attribute that an input of this op stands for, or "".
-std::string AttributeHeldBy(const OpRegistry& registry, std::string_view op, const std::string& slot);
+std::string AttributeHeldBy(const OpRegistry& registry, std::string_view op,
+                            const std::string& slot);
 
 // One entry of a list of sizes or indices, which may depend on the data.
 struct ListEntry {

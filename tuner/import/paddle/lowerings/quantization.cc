@@ -14,7 +14,9 @@ double LargestLevel(int64_t bits) {
   return static_cast<double>((int64_t{1} << (bits - 1)) - 1);
 }
 
-double LargestLevel(const PaddleCall& c) { return c.Real("qmax", LargestLevel(c.Int("bit_length", 8))); }
+double LargestLevel(const PaddleCall& c) {
+  return c.Real("qmax", LargestLevel(c.Int("bit_length", 8)));
+}
 
 // A round_type of 0 rounds ties to the even number, and 1 away from zero after clipping.
 Expr Quantized(const PaddleCall& c, const Expr& x, const Expr& scale, int64_t usual_rounding) {
@@ -26,7 +28,9 @@ Expr Quantized(const PaddleCall& c, const Expr& x, const Expr& scale, int64_t us
   return Apply("clip", Round(x * factor), {{"min", c.Real("qmin", -level - 1)}, {"max", level}});
 }
 
-Expr LargestMagnitude(const Expr& x, const Ints& dims = {}) { return Reduce("reduce_max", Abs(Detach(x)), dims, false); }
+Expr LargestMagnitude(const Expr& x, const Ints& dims = {}) {
+  return Reduce("reduce_max", Abs(Detach(x)), dims, false);
+}
 
 // The moving average of the largest magnitude. It writes the state that it has.
 Expr ObservedScale(PaddleCall& c, const Expr& x) {
@@ -55,12 +59,14 @@ Expr ScaleOf(PaddleCall& c, const Expr& x) {
   const Expr saved = c.In("InScale");
   KeepObserverState(c);
   if (c.Flag("is_test")) return saved;
-  if (c.op() == "fake_quantize_range_abs_max") Fail(ErrorType::kUnimplemented, "it is supported only with is_test=true");
+  if (c.op() == "fake_quantize_range_abs_max")
+    Fail(ErrorType::kUnimplemented, "it is supported only with is_test=true");
   return ObservedScale(c, x);
 }
 
 Expr ForEachChannel(const PaddleCall& c, const Expr& scales, const Expr& x) {
-  return scales.elements() == 1 ? Reshape(scales, {}) : Along(scales, x.Dim(c.Int("quant_axis", 0)), x.rank());
+  return scales.elements() == 1 ? Reshape(scales, {})
+                                : Along(scales, x.Dim(c.Int("quant_axis", 0)), x.rank());
 }
 
 void FakeQuantize(PaddleCall& c) {
@@ -78,9 +84,12 @@ Expr DequantizeChannels(PaddleCall& c) {
   const Expr x = Float(c.In());
   const Exprs scales = c.List("Scales");
   const Ints bits = c.IntList("quant_bits");
-  Require(scales.size() <= 2 && bits.size() >= scales.size(), "it takes one or two scales, with quant_bits for each");
+  Require(scales.size() <= 2 && bits.size() >= scales.size(),
+          "it takes one or two scales, with quant_bits for each");
   if (scales.size() == 1) return x * ForEachChannel(c, scales[0], x) / LargestLevel(bits[0]);
-  const Expr scale = Along(scales[0], x.Dim(std::max<int64_t>(c.Int("x_num_col_dims", 1), 1)), x.rank()) * Reshape(scales[1], {});
+  const Expr scale =
+      Along(scales[0], x.Dim(std::max<int64_t>(c.Int("x_num_col_dims", 1), 1)), x.rank()) *
+      Reshape(scales[1], {});
   return x * scale / (LargestLevel(bits[0]) * LargestLevel(bits[1]));
 }
 
@@ -93,7 +102,9 @@ void QuantizeLinear(PaddleCall& c) {
   if (!c.Flag("is_test", true) && c.op() == "quantize_linear") scales = ObservedScale(c, x);
   c.Set("OutScale", scales);
   const Expr scale = ForEachChannel(c, scales, x);
-  c.Set("Y", c.Flag("only_observer") ? x : c.op() == "quantize_linear" ? Quantized(c, x, scale, 0) : x * scale / LargestLevel(c));
+  c.Set("Y", c.Flag("only_observer")       ? x
+             : c.op() == "quantize_linear" ? Quantized(c, x, scale, 0)
+                                           : x * scale / LargestLevel(c));
 }
 
 }  // namespace
@@ -102,7 +113,8 @@ void AddQuantizationLowerings(PaddleLowerings& ops) {
   ops.Add(
       "fake_quantize_abs_max fake_quantize_range_abs_max fake_quantize_moving_average_abs_max "
       "fake_channel_wise_quantize_abs_max fake_quantize_dequantize_abs_max "
-      "fake_quantize_dequantize_moving_average_abs_max fake_channel_wise_quantize_dequantize_abs_max",
+      "fake_quantize_dequantize_moving_average_abs_max "
+      "fake_channel_wise_quantize_dequantize_abs_max",
       PaddleLowering{FakeQuantize});
   ops.Add("fake_dequantize_max_abs", [](PaddleCall& c) {
     Require(c.Real("max_range") > 0, "max_range must be positive");
@@ -111,10 +123,10 @@ void AddQuantizationLowerings(PaddleLowerings& ops) {
   ops.Add("fake_channel_wise_dequantize_max_abs", DequantizeChannels);
   ops.Add("quantize_linear dequantize_linear", PaddleLowering{QuantizeLinear});
   ops.Add("moving_average_abs_max_scale", PaddleLowering{[](PaddleCall& c) {
-    KeepObserverState(c);
-    if (!c.Flag("is_test")) c.Set("OutScale", ObservedScale(c, c.In()));
-    c.Set("Out", c.In());
-  }});
+            KeepObserverState(c);
+            if (!c.Flag("is_test")) c.Set("OutScale", ObservedScale(c, c.In()));
+            c.Set("Out", c.In());
+          }});
 }
 
 }  // namespace shakedown

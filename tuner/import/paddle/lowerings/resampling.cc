@@ -13,17 +13,22 @@ namespace {
 struct ResizeTarget {
   ResizeTarget(const PaddleCall& c, const Expr& x) : sizes(c.IntList("size_list")) {
     const size_t count = x.shape().size() - 2;
-    if (sizes.empty()) scales = c.op().ends_with("_v2") ? c.RealList("scale") : Reals{c.Real("scale", 0)};
+    if (sizes.empty())
+      scales = c.op().ends_with("_v2") ? c.RealList("scale") : Reals{c.Real("scale", 0)};
     if (scales.size() <= 1) scales.resize(count, scales.empty() ? 0 : std::max(scales[0], 0.0));
     Require(scales.size() == count, "scale must have {} numbers", count);
     if (sizes.empty()) sizes = c.IntList("out_size");
     for (size_t i = sizes.size(); i < count; ++i) {
       const float scaled = static_cast<float>(x.shape()[2 + i]) * static_cast<float>(scales[i]);
-      sizes.push_back(scales[i] > 0 ? static_cast<int64_t>(std::min(scaled, 0x1p60F)) : c.Int(fmt::format("out_{}", "dhw"[3 - count + i]), 0));
+      sizes.push_back(scales[i] > 0 ? static_cast<int64_t>(std::min(scaled, 0x1p60F))
+                                    : c.Int(fmt::format("out_{}", "dhw"[3 - count + i]), 0));
     }
-    Require(sizes.size() == count && std::ranges::min(sizes) > 0, "it cannot resize to {}", ToString(sizes));
-    // The ops of Paddle 1 use a scale only for the size, and any op copies an input that keeps its size.
-    if (!c.op().ends_with("_v2") || std::ranges::equal(sizes, std::span(x.shape()).subspan(2))) scales.assign(count, 0);
+    Require(sizes.size() == count && std::ranges::min(sizes) > 0, "it cannot resize to {}",
+            ToString(sizes));
+    // The ops of Paddle 1 use a scale only for the size, and any op copies an input that keeps its
+    // size.
+    if (!c.op().ends_with("_v2") || std::ranges::equal(sizes, std::span(x.shape()).subspan(2)))
+      scales.assign(count, 0);
   }
 
   Ints sizes;
@@ -34,9 +39,12 @@ struct ResizeTarget {
 Expr ResizeAlong(PaddleCall& c, const Expr& x, int dim, int64_t size, double scale) {
   const bool nearest = c.op().starts_with("nearest");
   const int64_t columns = Elements(x.shape(), dim + 1, x.rank());
-  const Expr resized = Apply(nearest ? "nearest_interp_v2" : "bilinear_interp_v2", Reshape(x, {x.size(0), -1, x.size(dim), columns}),
-                             {{"out_size", Ints{size, columns}}, {"scale", scale > 0 ? Reals{scale, 1} : Reals()},
-                              {"align_corners", c.Flag("align_corners", true)}, {"align_mode", c.Int("align_mode", 1)}});
+  const Expr resized = Apply(nearest ? "nearest_interp_v2" : "bilinear_interp_v2",
+                             Reshape(x, {x.size(0), -1, x.size(dim), columns}),
+                             {{"out_size", Ints{size, columns}},
+                              {"scale", scale > 0 ? Reals{scale, 1} : Reals()},
+                              {"align_corners", c.Flag("align_corners", true)},
+                              {"align_mode", c.Int("align_mode", 1)}});
   return Reshape(resized, x.ShapeWith(dim, size));
 }
 
@@ -46,10 +54,15 @@ Expr Resize(PaddleCall& c) {
   const ResizeTarget target(c, x);
   if (c.op().starts_with("bicubic")) {
     Require(x.rank() == 4, "its input must have 4 dimensions");
-    return FromChannelsFirst(c, CallAten("upsample_bicubic2d", {{"self", x}, {"output_size", target.sizes}, {"align_corners", c.Flag("align_corners", true)},
-                                         {"scales_h", target.scales[0]}, {"scales_w", target.scales[1]}}));
+    return FromChannelsFirst(
+        c, CallAten("upsample_bicubic2d", {{"self", x},
+                                           {"output_size", target.sizes},
+                                           {"align_corners", c.Flag("align_corners", true)},
+                                           {"scales_h", target.scales[0]},
+                                           {"scales_w", target.scales[1]}}));
   }
-  for (int dim = 2; dim < x.rank(); ++dim) x = ResizeAlong(c, x, dim, target.sizes[dim - 2], target.scales[dim - 2]);
+  for (int dim = 2; dim < x.rank(); ++dim)
+    x = ResizeAlong(c, x, dim, target.sizes[dim - 2], target.scales[dim - 2]);
   return FromChannelsFirst(c, x);
 }
 
@@ -61,22 +74,33 @@ int64_t PlaceAmong(const PaddleCall& c, const std::string& attribute, const Stri
 }
 
 Expr SampleGrid(PaddleCall& c) {
-  return CallAten("grid_sampler", {{"input", c.In()}, {"grid", c.In("Grid")},
-                                   {"interpolation_mode", PlaceAmong(c, "mode", {"bilinear", "nearest"})},
-                                   {"padding_mode", PlaceAmong(c, "padding_mode", {"zeros", "border", "reflection"})},
-                                   {"align_corners", c.Flag("align_corners", true)}});
+  return CallAten(
+      "grid_sampler",
+      {{"input", c.In()},
+       {"grid", c.In("Grid")},
+       {"interpolation_mode", PlaceAmong(c, "mode", {"bilinear", "nearest"})},
+       {"padding_mode", PlaceAmong(c, "padding_mode", {"zeros", "border", "reflection"})},
+       {"align_corners", c.Flag("align_corners", true)}});
 }
 
 }  // namespace
 
 void AddResamplingLowerings(PaddleLowerings& ops) {
-  ops.Add("linear_interp linear_interp_v2 trilinear_interp trilinear_interp_v2 bicubic_interp bicubic_interp_v2", Resize);
-  ops.Add("nearest_interp_v2", PaddleLowering{PaddleLowerings::Giving(Resize), [](const PaddleCall& c) { return c.TypeOf("X").rank() != 4; }});
+  ops.Add(
+      "linear_interp linear_interp_v2 trilinear_interp trilinear_interp_v2 bicubic_interp "
+      "bicubic_interp_v2",
+      Resize);
+  ops.Add("nearest_interp_v2",
+          PaddleLowering{PaddleLowerings::Giving(Resize),
+                         [](const PaddleCall& c) { return c.TypeOf("X").rank() != 4; }});
   ops.Add("grid_sampler", SampleGrid, "Output");
   ops.Add(
       "affine_grid",
       [](PaddleCall& c) {
-        return CallAten("affine_grid_generator", {{"theta", c.In("Theta")}, {"size", c.IntList("output_shape")}, {"align_corners", c.Flag("align_corners", true)}});
+        return CallAten("affine_grid_generator",
+                        {{"theta", c.In("Theta")},
+                         {"size", c.IntList("output_shape")},
+                         {"align_corners", c.Flag("align_corners", true)}});
       },
       "Output");
 }
