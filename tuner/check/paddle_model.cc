@@ -98,7 +98,7 @@ bool IsPaddleProgram(const fs::path& file) {
   std::ifstream(file).read(start.data(), std::ssize(start));
   // A startup program belongs to the main program beside it.
   return start.find("\"base_code\"") != std::string::npos &&
-         name.find("startup") == std::string::npos;
+         name.find("startup_program") == std::string::npos;
 }
 
 PackedModel PackPaddleModel(const CheckTarget& target, const InputSizes& sizes,

@@ -269,8 +269,8 @@ std::vector<ProgramImporter::Variable*> ProgramImporter::CarriedBy(const OpDesc&
     const auto declares = [&](const Scope& scope) { return scope.variables.contains(name); };
     if (name == condition.desc.name || std::ranges::none_of(scopes_, declares)) continue;
     Variable& variable = Lookup(name);
-    const bool has_value =
-        variable.value != kNoValue || variable.initial != kNoValue || variable.desc.persistable;
+    const bool has_value = variable.value != kNoValue || variable.initial != kNoValue ||
+                           variable.desc.persistable || options_.feed_shapes.contains(name);
     if (has_value && variable.desc.dtype && variable.obstacle.empty() && IsNeededLater(variable))
       carried.push_back(&variable);
   }
@@ -312,6 +312,9 @@ void ProgramImporter::ImportLoop(const OpDesc& op, Variable& condition) {
   for (Variable* const variable : body.written) {
     if (variable->depth == scopes_.size()) continue;
     variable->value = body.before.at(variable);
+    if (variable->initial != kNoValue && std::ranges::count(carried, variable) == 0 &&
+        IsNeededLater(*variable))
+      refuse_change(*variable, "is an input that only the loop reads");
     variable->obstacle = fmt::format("variable {} is written in a loop, but has no value before it",
                                      variable->desc.name);
   }
