@@ -32,7 +32,7 @@ shakedown_folder(tuner/pack COLD PUBLIC shakedown_launch)
 shakedown_folder(tuner/cost COLD JSON PUBLIC shakedown_pack)
 add_library(shakedown_tuner INTERFACE)
 set_target_properties(shakedown_tuner PROPERTIES EXPORT_NAME tuner)
-foreach(command search train check doctor)
+foreach(command search train check profile doctor)
   shakedown_folder(tuner/${command} COLD JSON PUBLIC shakedown_cost PRIVATE Shakedown::xxhash)
   target_link_libraries(shakedown_tuner INTERFACE shakedown_${command})
 endforeach()
@@ -41,7 +41,7 @@ include(cmake/Cuda.cmake)
 
 # Each becomes a string literal, which a source includes as NAME.inc.
 foreach(file ops/op_table.txt ops/fusion/cuda/loop_prelude.txt runtime/random.h tuner/search/report.html
-             tuner/search/plan_report.html tuner/search/report_head.html)
+             tuner/search/plan_report.html tuner/profile/profile_page.html base/report_head.html)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(READ ${file} text)
   cmake_path(REPLACE_EXTENSION file inc)

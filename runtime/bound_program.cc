@@ -16,19 +16,19 @@ std::vector<size_t> EachByItself(size_t tasks) {
 }  // namespace
 
 BoundProgram::BoundProgram(const PlannedProgram& planned, Arenas arenas,
-                           Binding::Environment environment, std::span<const Probe> probes)
+                           Binding::Environment environment, const Instruments& instruments)
     : planned_(planned), device_(*environment.device), arenas_(arenas) {
   for (const int64_t offset : planned.memory.offsets) addresses_.push_back(arenas.At(offset));
   environment.addresses = addresses_;
-  BindProbes(probes);
+  BindProbes(instruments.probes);
   if (environment.tunes && device_.streams() != nullptr) {
-    BindForStreams(environment);
+    BindForStreams(environment, instruments.timer);
     return;
   }
   for (size_t index = 0; index < planned.tasks.size(); ++index) {
     launches_.push_back(BindTask(index, environment));
   }
-  if (environment.tunes) BindForHost(environment);
+  if (environment.tunes) BindForHost(environment, instruments.timer);
 }
 
 Binding BoundProgram::BindingOf(size_t index, const Binding::Environment& environment) const {
@@ -106,7 +106,7 @@ void BoundProgram::AppendProbes(std::vector<StreamWork>& work,
   }
 }
 
-void BoundProgram::BindForHost(const Binding::Environment& environment) {
+void BoundProgram::BindForHost(const Binding::Environment& environment, LaunchTimer* timer) {
   std::vector<StreamWork> work(launches_.size());
   for (size_t index = 0; index < work.size(); ++index) {
     if (!launches_[index]) continue;
@@ -115,13 +115,14 @@ void BoundProgram::BindForHost(const Binding::Environment& environment) {
   }
   std::vector<size_t> launched_by = EachByItself(work.size());
   if (planned_.fuses) FuseLaunches(planned_.tasks, launches_, probed_, work, launched_by);
+  if (timer != nullptr) timer->Instrument(work, launched_by, environment.step_state);
   AppendProbes(work, launched_by);
   host_run_ = std::make_unique<HostRun>(planned_, std::move(work), BindLaps(environment),
                                         device_.overlapping(),
                                         [this](ValueId condition) { return Holds(condition); });
 }
 
-void BoundProgram::BindForStreams(const Binding::Environment& environment) {
+void BoundProgram::BindForStreams(const Binding::Environment& environment, LaunchTimer* timer) {
   std::vector<StreamWork> work(planned_.tasks.size());
   const std::vector<size_t> launched_by = Merge(environment, work);
   std::map<int64_t, int> turns_of_groups;
@@ -146,6 +147,7 @@ void BoundProgram::BindForStreams(const Binding::Environment& environment) {
     // NCCL connects to its peers in a collective's first call, which must not be in a timed step.
     work[index].launch();
   }
+  if (timer != nullptr) timer->Instrument(work, launched_by, environment.step_state);
   AppendProbes(work, launched_by);
   device_.streams()->Synchronize();
   segments_ = CaptureSegments(planned_, std::move(work), *device_.streams(), BindLaps(environment));

@@ -10,6 +10,7 @@
 
 #include "graph/host_tensor.h"
 #include "runtime/host_run.h"
+#include "runtime/launch_timer.h"
 
 namespace shakedown {
 
@@ -31,6 +32,12 @@ struct Probe {
   std::function<Launch(ByteRange)> bind;
 };
 
+// What watches the runs that have no observer.
+struct Instruments {
+  std::vector<Probe> probes;
+  LaunchTimer* timer = nullptr;
+};
+
 struct Arenas {
   std::byte* device = nullptr;
   std::byte* host = nullptr;
@@ -48,7 +55,7 @@ class BoundProgram {
   // with launches fused, collectives overlapped and phases timed, and on a device with streams
   // captured.
   BoundProgram(const PlannedProgram& planned, Arenas arenas, Binding::Environment environment,
-               std::span<const Probe> probes = {});
+               const Instruments& instruments = {});
 
   const Program& program() const { return planned_.program; }
   ByteRange Bytes(ValueId value) const;
@@ -69,8 +76,8 @@ class BoundProgram {
   void BindProbes(std::span<const Probe> probes);
   // Appends each probe to the launch that does the work of its task.
   void AppendProbes(std::vector<StreamWork>& work, const std::vector<size_t>& launched_by) const;
-  void BindForHost(const Binding::Environment& environment);
-  void BindForStreams(const Binding::Environment& environment);
+  void BindForHost(const Binding::Environment& environment, LaunchTimer* timer);
+  void BindForStreams(const Binding::Environment& environment, LaunchTimer* timer);
   // Returns, by task, the task whose launch in `work` does its work.
   std::vector<size_t> Merge(const Binding::Environment& environment,
                             std::vector<StreamWork>& work) const;

@@ -21,7 +21,7 @@ std::shared_ptr<std::byte> SeededArena(Device& device, int64_t bytes, uint64_t s
 
 Executor::Executor(const ExecutionPlan& plan, Device& device, const Resources& resources,
                    uint64_t seed, std::optional<int64_t> first_timed_step,
-                   std::span<const Probe> probes)
+                   const Instruments& instruments)
     : plan_(plan),
       device_(device),
       seed_(seed),
@@ -30,7 +30,7 @@ Executor::Executor(const ExecutionPlan& plan, Device& device, const Resources& r
       arenas_{arena_.get(), host_arena_.get()},
       startup_(plan.startup, arenas_, EnvironmentFor(resources, false, false)),
       main_(plan.main, arenas_, EnvironmentFor(resources, true, first_timed_step.has_value()),
-            probes) {
+            instruments) {
   const PhaseClock zero{.first_step = first_timed_step.value_or(0)};
   device.Write(reinterpret_cast<std::byte*>(clock()), std::as_bytes(std::span(&zero, 1)));
 }

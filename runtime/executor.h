@@ -15,7 +15,7 @@ class Executor {
   // The phases of steps with no observer are timed from `first_timed_step` on, if that is given.
   Executor(const ExecutionPlan& plan, Device& device, const Resources& resources, uint64_t seed,
            std::optional<int64_t> first_timed_step = std::nullopt,
-           std::span<const Probe> probes = {});
+           const Instruments& instruments = {});
 
   void ReportPositionTo(std::atomic<int>& position) { position_ = &position; }
 

@@ -46,7 +46,7 @@ class Planner {
   }
 
  private:
-  static constexpr int kNoBuffer = -1;
+  static constexpr int kNoBuffer = MemoryPlan::kNoBuffer;
 
   // Bytes that hold one value after another.
   struct Buffer {
@@ -271,16 +271,23 @@ class Planner {
     const Packing packing = Pack(temporaries, {micro_batches.in_flight, micro_batches.steady_from,
                                                micro_batches.interleaves});
 
-    std::vector<int64_t> buffer_offsets;
-    auto next_temporary = packing.offsets.begin();
-    for (const Buffer& buffer : buffers_) {
-      buffer_offsets.push_back(buffer.state != nullptr ? layout.places.at(buffer.state->name).offset
-                                                       : layout.end + *next_temporary++);
-    }
     MemoryPlan plan{.temporary_bytes = packing.bytes, .live_bytes = PeakLiveBytes(temporaries)};
+    std::vector<int64_t> buffer_offsets;
+    std::vector<int> numbers;
+    for (const Buffer& buffer : buffers_) {
+      if (buffer.state != nullptr) {
+        buffer_offsets.push_back(layout.places.at(buffer.state->name).offset);
+        numbers.push_back(kNoBuffer);
+        continue;
+      }
+      buffer_offsets.push_back(layout.end + packing.offsets[plan.buffers.size()]);
+      numbers.push_back(static_cast<int>(plan.buffers.size()));
+      plan.buffers.push_back({buffer.interval.bytes, buffer.interval.first, buffer.interval.last});
+    }
     for (const ValueId owner : owner_) {
       const int buffer = buffer_of_[owner];
       plan.offsets.push_back(buffer == kNoBuffer ? kNoOffset : buffer_offsets[buffer]);
+      plan.buffer_of.push_back(buffer == kNoBuffer ? kNoBuffer : numbers[buffer]);
     }
     return plan;
   }

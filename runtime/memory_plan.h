@@ -33,12 +33,23 @@ struct StateLayout {
 constexpr int64_t kNoOffset = -1;
 
 struct MemoryPlan {
+  // Bytes that hold one temporary after another, from task `first` to task `last`.
+  struct Buffer {
+    int64_t bytes = 0;
+    int first = 0;
+    int last = 0;
+  };
+  static constexpr int kNoBuffer = -1;
+
   // Each value's offset in the arena; kNoOffset if it holds no data.
   std::vector<int64_t> offsets;
   // The temporaries lie in [layout.end, layout.end + temporary_bytes).
   int64_t temporary_bytes = 0;
   // The most temporary bytes alive at once: the lower bound for `temporary_bytes`.
   int64_t live_bytes = 0;
+  std::vector<Buffer> buffers;
+  // By value; kNoBuffer if it is in a persistable variable's place or holds no data.
+  std::vector<int> buffer_of;
 };
 
 // Without `in_place`, every op's inputs are still intact when it has run.

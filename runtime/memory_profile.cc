@@ -48,46 +48,78 @@ int64_t SumOfKinds(const MemoryProfile::Bytes& bytes) {
   return std::reduce(bytes.begin(), bytes.end());
 }
 
+// Follows, task by task, which value each of the plan's buffers holds.
+class BufferContents {
+ public:
+  explicit BufferContents(const PlannedProgram& planned)
+      : planned_(planned),
+        kinds_(KindsOfValues(planned)),
+        held_(planned.memory.buffers.size(), kNoValue),
+        freed_before_(planned.tasks.size() + 2) {
+    for (int buffer = 0; buffer < std::ssize(held_); ++buffer)
+      freed_before_[planned.memory.buffers[buffer].last + 1].push_back(buffer);
+    for (const ValueId feed : planned.program.feeds) Hold(planned.memory.buffer_of[feed], feed);
+  }
+
+  // Tasks must be entered in order.
+  void Enter(int task) {
+    for (const int buffer : freed_before_[task]) Hold(buffer, kNoValue);
+    for (const ValueId value : Writes(planned_.tasks[task]))
+      Hold(planned_.memory.buffer_of[value], value);
+  }
+
+  const MemoryProfile::Bytes& bytes() const { return bytes_; }
+
+  std::vector<LiveValue> Alive() const {
+    std::vector<LiveValue> alive;
+    for (size_t buffer = 0; buffer < held_.size(); ++buffer) {
+      const ValueId value = held_[buffer];
+      if (value != kNoValue)
+        alive.push_back({value, kinds_[value], planned_.memory.buffers[buffer].bytes});
+    }
+    return alive;
+  }
+
+ private:
+  void Hold(int buffer, ValueId value) {
+    if (buffer == MemoryPlan::kNoBuffer) return;
+    const int64_t bytes = planned_.memory.buffers[buffer].bytes;
+    if (held_[buffer] != kNoValue) bytes_[kinds_[held_[buffer]]] -= bytes;
+    held_[buffer] = value;
+    if (value != kNoValue) bytes_[kinds_[value]] += bytes;
+  }
+
+  const PlannedProgram& planned_;
+  std::vector<MemoryProfile::Kind> kinds_;
+  // By buffer.
+  std::vector<ValueId> held_;
+  // By task.
+  std::vector<std::vector<int>> freed_before_;
+  MemoryProfile::Bytes bytes_{};
+};
+
 }  // namespace
 
 MemoryProfile ProfileMemory(const PlannedProgram& planned) {
-  const Program& program = planned.program;
-  const std::vector<MemoryProfile::Kind> kinds = KindsOfValues(planned);
-  std::vector<size_t> last_use(program.values.size());
-  for (size_t index = program.ops.size(); index-- > 0;) {
-    const Op& op = program.ops[index];
-    size_t until = index;
-    for (const ValueId output : op.def->view ? Flatten(op.outputs) : Values())
-      until = std::max(until, last_use[output]);
-    for (const ValueId input : DataInputs(op)) last_use[input] = std::max(last_use[input], until);
-  }
-  std::vector<int64_t> places_of_state;
-  for (const State& state : program.state)
-    places_of_state.push_back(planned.memory.offsets[state.last()]);
-  std::ranges::sort(places_of_state);
-
-  std::vector<MemoryProfile::Bytes> freed(program.ops.size() + 1);
-  MemoryProfile::Bytes alive{};
-  const auto add = [&](ValueId value, size_t index) {
-    const int64_t offset = planned.memory.offsets[value];
-    if (offset == kNoOffset || offset >= kHostOffset ||
-        std::ranges::binary_search(places_of_state, offset))
-      return;
-    alive[kinds[value]] += program.type(value).bytes();
-    freed[std::max(last_use[value], index)][kinds[value]] += program.type(value).bytes();
-  };
-  for (const ValueId feed : program.feeds) add(feed, 0);
-  const auto run = static_cast<size_t>(CeilDiv(std::ssize(program.ops), kMostProfilePoints));
+  const int64_t run = CeilDiv(std::ssize(planned.tasks), kMostProfilePoints);
+  BufferContents contents(planned);
   MemoryProfile profile;
-  for (size_t index = 0; index < program.ops.size(); ++index) {
-    const Op& op = program.ops[index];
-    for (const ValueId output : op.def->view ? Values() : Flatten(op.outputs)) add(output, index);
-    for (size_t kind = 0; kind < alive.size(); ++kind) alive[kind] -= freed[index][kind];
-    if (index % run == 0) profile.over_step.emplace_back();
+  for (int task = 0; task < std::ssize(planned.tasks); ++task) {
+    contents.Enter(task);
+    const MemoryProfile::Bytes& alive = contents.bytes();
+    if (task % run == 0) profile.over_step.emplace_back();
     profile.over_step.back() = std::ranges::max(profile.over_step.back(), alive, {}, SumOfKinds);
-    profile.at_peak = std::ranges::max(profile.at_peak, alive, {}, SumOfKinds);
+    if (SumOfKinds(alive) <= SumOfKinds(profile.at_peak)) continue;
+    profile.at_peak = alive;
+    profile.peak_task = task;
   }
   return profile;
+}
+
+std::vector<LiveValue> AliveDuring(const PlannedProgram& planned, int task) {
+  BufferContents contents(planned);
+  for (int next = 0; next <= task && next < std::ssize(planned.tasks); ++next) contents.Enter(next);
+  return contents.Alive();
 }
 
 }  // namespace shakedown

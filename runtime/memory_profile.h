@@ -1,4 +1,5 @@
-// Says what fills a planned step's temporaries, op by op.
+// Says what fills a planned step's temporaries, task by task. It follows the memory planner's own
+// buffers, so its peak is the plan's `live_bytes`.
 
 #pragma once
 
@@ -16,11 +17,24 @@ struct MemoryProfile {
   enum Kind { kWeightCopies, kGradients, kActivations, kKinds };
   using Bytes = std::array<int64_t, kKinds>;
 
-  // The fullest moment in each of up to a few hundred equal runs of ops.
+  // The fullest moment in each of up to a few hundred equal runs of tasks.
   std::vector<Bytes> over_step;
   Bytes at_peak{};
+  // The first task during which the most bytes are alive.
+  int peak_task = 0;
 };
 
 MemoryProfile ProfileMemory(const PlannedProgram& planned);
+
+struct LiveValue {
+  ValueId value = kNoValue;
+  MemoryProfile::Kind kind = MemoryProfile::kActivations;
+  // With its padding.
+  int64_t bytes = 0;
+};
+
+// The temporaries that hold memory during a task. Of the values that share bytes, it gives the one
+// that was written last.
+std::vector<LiveValue> AliveDuring(const PlannedProgram& planned, int task);
 
 }  // namespace shakedown

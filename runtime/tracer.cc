@@ -19,7 +19,7 @@ void Tracer::AfterOp(const BoundProgram& program, const Op& op) {
   events_.push_back({&program.program(), &op, step_, start_, Clock::now()});
 }
 
-std::string Tracer::ToJson(int rank) const {
+std::string Tracer::ToJson(int rank, double clock_offset) const {
   using Microseconds = std::chrono::duration<double, std::micro>;
   constexpr std::array kRoles = {"forward", "backward", "optimize"};
   SortedJson events = SortedJson::array();
@@ -29,19 +29,20 @@ std::string Tracer::ToJson(int rank) const {
     for (const ValueId value : Flatten(event.op->outputs)) {
       outputs[event.program->name(value)] = ToString(event.program->type(value));
     }
-    events.push_back({{"name", event.op->def->name},
-                      {"cat", kRoles.at(static_cast<size_t>(event.op->role))},
-                      {"ph", "X"},
-                      {"pid", rank},
-                      {"tid", 0},
-                      {"ts", Microseconds(event.start.time_since_epoch()).count()},
-                      {"dur", Microseconds(event.end - event.start).count()},
-                      {"args",
-                       {{"step", event.step},
-                        {"scope", event.op->scope ? *event.op->scope : ""},
-                        {"writes", outputs},
-                        {"flops", cost.flops},
-                        {"bytes", cost.bytes}}}});
+    events.push_back(
+        {{"name", event.op->def->name},
+         {"cat", kRoles.at(static_cast<size_t>(event.op->role))},
+         {"ph", "X"},
+         {"pid", rank},
+         {"tid", 0},
+         {"ts", Microseconds(event.start.time_since_epoch()).count() + 1e6 * clock_offset},
+         {"dur", Microseconds(event.end - event.start).count()},
+         {"args",
+          {{"step", event.step},
+           {"scope", event.op->scope ? *event.op->scope : ""},
+           {"writes", outputs},
+           {"flops", cost.flops},
+           {"bytes", cost.bytes}}}});
     // The ops that a fused loop stands for.
     const Attributes& attributes = event.op->attributes;
     if (attributes.contains("members"))

@@ -17,8 +17,9 @@ class Tracer : public Observer {
   void AfterOp(const BoundProgram& program, const Op& op) override;
   void SetStep(int64_t step) { step_ = step; }
 
-  // A Chrome trace with `rank` as the process. Times are on the host's monotonic clock.
-  std::string ToJson(int rank) const;
+  // A Chrome trace with `rank` as the process. Times are on the host's monotonic clock, plus
+  // `clock_offset` seconds.
+  std::string ToJson(int rank, double clock_offset = 0) const;
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -32,11 +32,13 @@ gtest_discover_tests(shakedown_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 6
 # The trial program with faults that tests can turn on. The linker needs the mangled names.
 set(fuse_loops _ZN9shakedown9FuseLoopsERNS_7ProgramERKNS_13FusionOptionsE)
 set(waits_of _ZN9shakedown7WaitsOfERKSt6vectorINS_10StreamWorkESaIS1_EE)
+set(plan_execution _ZN9shakedown13PlanExecutionENS_7ProgramES0_RKNS_14KernelRegistryEb)
 add_executable(faulty_trial faulty_trial.cc ../tools/trial_main.cc)
 target_link_libraries(faulty_trial PRIVATE shakedown_cli)
 set_property(SOURCE faulty_trial.cc APPEND PROPERTY COMPILE_DEFINITIONS
-  FUSE_LOOPS="${fuse_loops}" WAITS_OF="${waits_of}")
-target_link_options(faulty_trial PRIVATE LINKER:--wrap=${fuse_loops},--wrap=${waits_of})
+  FUSE_LOOPS="${fuse_loops}" WAITS_OF="${waits_of}" PLAN_EXECUTION="${plan_execution}")
+target_link_options(faulty_trial PRIVATE
+  LINKER:--wrap=${fuse_loops},--wrap=${waits_of},--wrap=${plan_execution})
 add_dependencies(shakedown_tests faulty_trial)
 
 foreach(program export_op_cases run_paddle_cases write_ops_page)

@@ -26,6 +26,7 @@ Commands:
   pack      Write a saved trial, from a built-in model or from Paddle files
   replay    Run a saved trial, leaving it untouched
   inspect   Show a saved trial's programs, data and memory plan
+  profile   Show where a saved trial's time and memory go, or what differs between two
   check     For CI: do saved programs still execute as they did on record?
   doctor    List devices and libraries, and test every kernel on this machine
 
@@ -35,9 +36,10 @@ Exit status: 0 done, 1 the work failed, 2 wrong usage.
 
 int Main(const std::string& command, const Strings& arguments) {
   const std::map<std::string, int (*)(const Strings&)> commands = {
-      {"pack", PackCommand},     {"replay", ReplayCommand}, {"inspect", InspectCommand},
-      {"doctor", DoctorCommand}, {"tune", TuneCommand},     {"bench", BenchCommand},
-      {"plan", PlanCommand},     {"train", TrainCommand},   {"check", CheckCommand}};
+      {"pack", PackCommand},      {"replay", ReplayCommand}, {"inspect", InspectCommand},
+      {"doctor", DoctorCommand},  {"tune", TuneCommand},     {"bench", BenchCommand},
+      {"plan", PlanCommand},      {"train", TrainCommand},   {"check", CheckCommand},
+      {"profile", ProfileCommand}};
   if (command == "--help" || command == "-h" || command == "help" || command == "--version") {
     std::cout << (command == "--version" ? BuildDescription() + "\n" : kHelp);
     return 0;

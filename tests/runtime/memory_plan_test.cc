@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <random>
+#include <set>
 
+#include "runtime/memory_profile.h"
 #include "runtime/packing.h"
 #include "tests/support/assertions.h"
 #include "tests/support/plan_checker.h"
@@ -76,6 +78,36 @@ constexpr const char* kTraining = R"(feed %x: f32[64,64]  param %w: f32[64,64]  
     sgd(Param=%w, Grad=%zeros, LearningRate=%rate) -> (ParamOut=%w#1)
     store %w#1
     output %c)";
+
+TEST(MemoryProfile, ListsAtThePeakWhatIsReadLaterInBytesOfItsOwn) {
+  for (unsigned seed = 0; seed < 100 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    const ExecutionPlan plan = PlanExecution({}, RandomProgram(seed).Build(), Kernels());
+    const PlannedProgram& step = plan.main;
+    const int peak = ProfileMemory(step).peak_task;
+    std::map<int64_t, int64_t> places;
+    for (const LiveValue& live : AliveDuring(step, peak))
+      EXPECT_TRUE(places.emplace(step.memory.offsets[live.value], live.bytes).second);
+    int64_t end = plan.layout.end;
+    int64_t bytes = 0;
+    for (const auto& [offset, size] : places) {
+      EXPECT_GE(offset, std::exchange(end, offset + size));
+      bytes += size;
+    }
+    EXPECT_EQ(bytes, step.memory.live_bytes);
+
+    std::set<ValueId> written(step.program.feeds.begin(), step.program.feeds.end());
+    for (int task = 0; task < std::ssize(step.tasks); ++task) {
+      for (const ValueId value : task <= peak ? Writes(step.tasks[task]) : Values())
+        written.insert(value);
+      for (const ValueId value : task >= peak ? Reads(step.tasks[task]) : Values()) {
+        const int64_t offset = step.memory.offsets[value];
+        EXPECT_TRUE(!written.contains(value) || offset < plan.layout.end ||
+                    places.contains(offset));
+      }
+    }
+  }
+}
 
 TEST(MemoryPlan, ReusesBytesAndUpdatesStateInPlace) {
   const ExecutionPlan plan = PlanExecution({}, Parse(kTraining), Kernels());

@@ -215,7 +215,7 @@ TEST_F(Commands, TokenFilesOfEitherWidthTrainAlike) {
 
 TEST_F(Commands, HelpAndUsage) {
   for (const char* line : {"shakedown", "shakedown pack", "shakedown replay", "shakedown inspect",
-                           "shakedown-trial"}) {
+                           "shakedown profile", "shakedown-trial"}) {
     const Command::Ending help = Run(line + std::string(" --help"));
     EXPECT_EQ(help.status, 0);
     EXPECT_TRUE(Contains(help.out, "Usage: " + std::string(line)));

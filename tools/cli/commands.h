@@ -11,6 +11,7 @@ namespace shakedown {
 int PackCommand(const Strings& arguments);
 int ReplayCommand(const Strings& arguments);
 int InspectCommand(const Strings& arguments);
+int ProfileCommand(const Strings& arguments);
 int CheckCommand(const Strings& arguments);
 int BenchCommand(const Strings& arguments);
 int TuneCommand(const Strings& arguments);

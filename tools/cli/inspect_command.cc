@@ -9,8 +9,8 @@ namespace shakedown {
 namespace {
 
 constexpr const char* kInspectIntroduction =
-    R"(Shows one rank of a saved trial without running it: its programs, groups, dataset and memory
-plan, and any ops that are not supported.
+    R"(Shows one rank of a saved trial without running it. A summary comes first: its groups, dataset,
+memory plan, what is alive at the memory peak, and any ops that are not supported. Its programs follow.
 
 Usage: shakedown inspect PATH [options]     PATH is a context, or the trial's folder for rank 0
 )";

@@ -22,7 +22,7 @@ LAYERS = [
     ["tuner/launch"],
     ["tuner/pack"],
     ["tuner/cost"],
-    ["tuner/search", "tuner/train", "tuner/check", "tuner/doctor"],
+    ["tuner/search", "tuner/train", "tuner/check", "tuner/profile", "tuner/doctor"],
     ["tools"],
 ]
 LEVELS = {folder: level for level, layer in enumerate(LAYERS) for folder in layer}

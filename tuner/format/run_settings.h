@@ -70,6 +70,11 @@ struct RunSettings {
   // first update falls in the same step as another run's.
   int64_t skip_updates = 0;
   double loss_scale_after_skips = 1;
+  // Where each rank writes its profile; empty for none.
+  std::string profile_folder;
+  // The profile holds a digest of each value of the last step, in place of times. Such a run goes
+  // on when its loss is not finite.
+  bool digest_values = false;
 
   // Refuses an empty or impossible window.
   void CheckWindow() const;

@@ -50,7 +50,8 @@ void RequireEvidenceIsSafe(const SavedTrial& trial, const RunSettings& settings,
   for (int rank = 0; rank < std::ssize(trial.contexts); ++rank) RequireLogIsReplaceable(out, rank);
 }
 
-// Ranks refuse for themselves too, but thousands of them could exhaust the host just by starting.
+}  // namespace
+
 void RequireRoomOnHost(const SavedTrial& trial, const RunSettings& settings) {
   constexpr int64_t kLeastRanksToCheck = 16;
   const int64_t ranks = settings.RunningRanks(static_cast<int>(trial.contexts.size()));
@@ -66,8 +67,6 @@ void RequireRoomOnHost(const SavedTrial& trial, const RunSettings& settings) {
          FormatBytes(each), FormatBytes(free));
   }
 }
-
-}  // namespace
 
 RunSettings RecordedSettings(const SavedTrial& trial) {
   if (trial.recorded_result.empty())

@@ -14,6 +14,9 @@ namespace shakedown {
 // among them.
 TrialResult Replay(const SavedTrial& trial, const RunSettings& settings, const fs::path& out);
 
+// Ranks refuse for themselves too, but thousands of them could exhaust the host just by starting.
+void RequireRoomOnHost(const SavedTrial& trial, const RunSettings& settings);
+
 // The settings that decided the recorded run's outcome, over the defaults.
 RunSettings RecordedSettings(const SavedTrial& trial);
 

@@ -12,7 +12,7 @@ namespace shakedown {
 namespace {
 
 constexpr std::string_view kReportTemplate =
-#include "tuner/search/report_head.inc"
+#include "base/report_head.inc"
 // The rest of the page.
 #include "tuner/search/report.inc"
     ;

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/strings.h"
+#include "base/text_table.h"
 #include "tuner/search/ranking_text.h"
 #include "tuner/search/shortlist.h"
 

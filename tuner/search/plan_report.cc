@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/area_chart.h"
 #include "base/html_template.h"
 #include "base/strings.h"
 #include "tuner/search/plan_answer.h"
@@ -12,7 +13,7 @@ namespace shakedown {
 namespace {
 
 constexpr std::string_view kPlanTemplate =
-#include "tuner/search/report_head.inc"
+#include "base/report_head.inc"
 // The rest of the page.
 #include "tuner/search/plan_report.inc"
     ;
@@ -92,30 +93,12 @@ TemplateData TimelineData(const std::vector<std::vector<TimedAction>>& timeline)
   return chart;
 }
 
-// Areas that are stacked on the state, and drawn from the top one down.
 TemplateData MemoryChartData(const Candidate& one) {
   const MemoryBreakdown& memory = *one.memory;
-  const std::vector<MemoryProfile::Bytes>& points = one.memory_profile.over_step;
-  const auto down = [&](int64_t bytes) {
-    return Coordinate(230 - 220 * static_cast<double>(bytes) / static_cast<double>(memory.total));
-  };
-  TemplateData chart;
-  for (int kinds = MemoryProfile::kKinds; kinds >= 0; --kinds) {
-    std::string path = "M80 230";
-    for (size_t i = 0; i < points.size(); ++i) {
-      const int64_t bytes = std::reduce(points[i].begin(), points[i].begin() + kinds,
-                                        memory.parameters + memory.other_state);
-      path += fmt::format(
-          "V{}H{}", down(bytes),
-          Coordinate(80 + 910.0 * static_cast<double>(i + 1) / static_cast<double>(points.size())));
-    }
-    chart.lists["areas"].push_back({{{"path", path + "V230Z"}, {"part", std::to_string(kinds)}}});
-  }
-  for (int quarter = 0; quarter <= 4; ++quarter) {
-    const int64_t bytes = memory.total / 4 * quarter;
-    chart.lists["ticks"].push_back({{{"y", down(bytes)}, {"label", FormatBytes(bytes)}}});
-  }
-  return chart;
+  std::vector<std::vector<int64_t>> points;
+  for (const auto& [copies, gradients, activations] : one.memory_profile.over_step)
+    points.push_back({memory.parameters + memory.other_state, copies, gradients, activations});
+  return StackedAreas(points, memory.total);
 }
 
 }  // namespace

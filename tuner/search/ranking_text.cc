@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/strings.h"
+#include "base/text_table.h"
 #include "tuner/format/summary.h"
 
 namespace shakedown {
@@ -57,6 +58,18 @@ Json JsonOf(const Candidate& candidate, const Workload& workload) {
   return json;
 }
 
+// Causes that differ only in their figures, or in the names of their ops, are of one kind.
+std::string KindOfCause(const Candidate& one) {
+  if (one.status == Status::kPruned && one.pruned_by == Candidate::PrunedBy::kMemory)
+    return "memory";
+  if (one.error_type && one.status == Status::kFailed) return std::string(Name(*one.error_type));
+  std::string kind(Name(one.status));
+  for (const std::string& word : Split(one.reason, ' ')) {
+    if (word.find_first_of("0123456789") == std::string::npos) kind += " " + word;
+  }
+  return kind;
+}
+
 std::string CsvCell(const Json& value) {
   if (!value.is_string()) return value.is_null() ? "" : JsonLine(value);
   const std::string text = value;
@@ -68,24 +81,6 @@ std::string CsvCell(const Json& value) {
 }
 
 }  // namespace
-
-std::string Table(const std::vector<Strings>& rows, size_t words) {
-  std::vector<size_t> widths(rows[0].size());
-  for (const Strings& row : rows) {
-    for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const Strings& row : rows) {
-    std::string line;
-    for (size_t i = 0; i < row.size(); ++i) {
-      line += i < words || i + 1 == row.size() ? fmt::format("{:<{}}  ", row[i], widths[i])
-                                               : fmt::format("{:>{}}  ", row[i], widths[i]);
-    }
-    std::ranges::replace(line, '\n', ' ');
-    text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
-  }
-  return text;
-}
 
 std::string CauseOf(const Candidate& candidate) {
   return candidate.error_type ? fmt::format("{}: {}", Name(*candidate.error_type), candidate.reason)
@@ -134,29 +129,45 @@ std::string ToCsv(const Ranking& ranking) {
   return text;
 }
 
-std::string SearchTable(const Ranking& ranking, size_t most_rows) {
-  std::vector<Strings> rows = {{"Strategy", "Status", "Samples/s", "Predicted", "Memory", "Cause"}};
-  for (const Candidate& one :
-       std::span(ranking.candidates).first(std::min(most_rows, ranking.candidates.size()))) {
-    const std::optional<double>& predicted = one.predicted_samples_per_second;
-    rows.push_back({ToString(one.strategy), std::string(Name(one.status)),
-                    one.runs.empty() ? "" : FormatRate(one.Speed().mean),
-                    predicted ? FormatRate(*predicted) : "",
-                    one.memory ? FormatBytes(one.memory->total) : "", CauseOf(one)});
+std::string SearchTable(const Ranking& ranking) {
+  std::vector<Strings> measured = {
+      {"Strategy", "Status", "Samples/s", "Predicted", "Memory", "Cause"}};
+  std::vector<std::pair<std::string, std::vector<const Candidate*>>> causes;
+  for (const Candidate& one : ranking.candidates) {
+    if (!one.runs.empty()) {
+      const std::optional<double>& predicted = one.predicted_samples_per_second;
+      measured.push_back({ToString(one.strategy), std::string(Name(one.status)),
+                          FormatRate(one.Speed().mean), predicted ? FormatRate(*predicted) : "",
+                          one.memory ? FormatBytes(one.memory->total) : "", CauseOf(one)});
+      continue;
+    }
+    const std::string cause = KindOfCause(one);
+    auto same = std::ranges::find(causes, cause, &decltype(causes)::value_type::first);
+    if (same == causes.end()) same = causes.insert(same, {cause, {}});
+    same->second.push_back(&one);
   }
-  const size_t more = ranking.candidates.size() + 1 - rows.size();
-  return Table(rows) + (more > 0 ? fmt::format("... and {} more, which --json lists\n", more) : "");
+  std::string text = measured.size() > 1 ? Table(measured) : "";
+  if (causes.empty()) return text;
+  text += text.empty() ? "No candidate was measured." : "\nThe others were not measured.";
+  text += " The report and history.csv list each with its cause.\n";
+  for (const auto& [cause, members] : causes) {
+    const std::string example = CauseOf(*members.front());
+    text += fmt::format("{:>5} {}, {} {}{}\n", members.size(), Name(members.front()->status),
+                        members.size() > 1 ? "such as" : "namely",
+                        ToString(members.front()->strategy), example.empty() ? "" : ": " + example);
+  }
+  return text;
 }
 
 std::string BenchTable(const Ranking& ranking) {
-  std::vector<Strings> rows = {{"Strategy", "Status", "Forward ms", "Backward ms", "Total ms",
-                                "Samples/s", "Used", "Reserved", "Cause"}};
+  std::vector<Strings> rows = {{"Strategy", "Status", "Forward ms", "Backward ms", "Optimizer ms",
+                                "Comm. ms", "Total ms", "Samples/s", "Used", "Reserved", "Cause"}};
   for (const Candidate& one : ranking.candidates) {
     Strings& row =
         rows.emplace_back(Strings{ToString(one.strategy), std::string(Name(one.status))});
     if (!one.runs.empty()) {
       const TrialResult& run = one.runs.back();
-      for (const char* phase : {"forward", "backward"}) {
+      for (const char* phase : {"forward", "backward", "optimizer", "communication"}) {
         row.push_back(run.phase_seconds.contains(phase)
                           ? fmt::format("{:.3f}", 1e3 * run.phase_seconds.at(phase))
                           : "");

@@ -7,16 +7,14 @@
 
 namespace shakedown {
 
-// The first columns have words and go to the left, as does a row's last cell, which may run on.
-std::string Table(const std::vector<Strings>& rows, size_t words = 2);
 // Its reason, after the class of its error.
 std::string CauseOf(const Candidate& candidate);
 
 std::string ToJson(const Ranking& ranking);
 // A row for each candidate. A cell that a spreadsheet would take for a formula starts with a quote.
 std::string ToCsv(const Ranking& ranking);
-// With the cause for each, for the first `most_rows`; the rest are counted.
-std::string SearchTable(const Ranking& ranking, size_t most_rows);
+// A row for each candidate that was measured. The rest are counted by their kind of cause.
+std::string SearchTable(const Ranking& ranking);
 // With each row's phases and memory, in the order given.
 std::string BenchTable(const Ranking& ranking);
 // The winner and its gain over plain data parallelism, or why there is none.

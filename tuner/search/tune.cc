@@ -15,7 +15,6 @@ namespace shakedown {
 
 namespace {
 
-constexpr size_t kTuneRowsShown = 100;
 constexpr int64_t kOpsPlannedForTrials = 20'000;
 constexpr double kMostStolen = 0.05;
 
@@ -119,7 +118,7 @@ TuneOutcome Tune(TuneRequest request, const std::function<void(const std::string
 }
 
 std::string ToText(const TuneOutcome& outcome) {
-  return "\n" + SearchTable(outcome.ranking, kTuneRowsShown) + "\n" + outcome.conclusion + "\n";
+  return "\n" + SearchTable(outcome.ranking) + "\n" + outcome.conclusion + "\n";
 }
 
 }  // namespace shakedown

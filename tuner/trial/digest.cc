@@ -29,7 +29,7 @@ GradientDigest Total(std::span<const DigestSums> pieces) {
 
 }  // namespace
 
-GradientDigest DigestOf(const HostTensor& tensor) {
+GradientDigest DigestOf(const HostTensor& tensor, const ShardIndex& index) {
   std::vector<double> elements;
   VisitDType(tensor.type.dtype, [&](auto zero) {
     const auto stored = tensor.As<decltype(zero)>();
@@ -39,11 +39,52 @@ GradientDigest DigestOf(const HostTensor& tensor) {
   DigestJob job{.data = reinterpret_cast<const std::byte*>(elements.data()),
                 .dtype = DType::kFloat64,
                 .elements = std::ssize(elements),
+                .index = index,
                 .armed = &armed};
   std::vector<DigestSums> sums(job.pieces());
   job.sums = sums.data();
   CpuDevice().BindDigest(job)();
   return Total(sums);
+}
+
+std::shared_ptr<std::byte> AllocateDigestSums(Device& device, int64_t count) {
+  const std::vector<DigestSums> initial(count, kNotRun);
+  const auto bytes = std::as_bytes(std::span(initial));
+  std::shared_ptr<std::byte> memory = device.Allocate(kArenaAlignment + std::ssize(bytes));
+  device.Write(memory.get() + kArenaAlignment, bytes);
+  const int32_t armed = 0;
+  device.Write(memory.get(), std::as_bytes(std::span(&armed, 1)));
+  return memory;
+}
+
+std::optional<GradientDigest> ReadDigest(Device& device, const DigestJob& job) {
+  std::vector<DigestSums> sums(job.pieces());
+  device.Read(std::as_writable_bytes(std::span(sums)),
+              reinterpret_cast<const std::byte*>(job.sums));
+  if (!sums.empty() && sums[0].squares == kNotRun.squares) return std::nullopt;
+  return Total(sums);
+}
+
+std::vector<std::pair<std::string, ValueId>> ParameterGradients(const Program& program) {
+  std::unordered_map<std::string_view, ValueId> last_version;
+  ForEachOp(program.ops, [&](const Op& op) {
+    // Our update completes some gradients, and Paddle's may change them under the same name.
+    // A fused loop may write two versions, in any order of its outputs.
+    Values outputs = Flatten(op.outputs);
+    std::ranges::sort(outputs);
+    for (const ValueId value : outputs) {
+      const std::string& variable = program.values[value].gradient_of;
+      if (op.role == Role::kBackward) last_version[variable] = value;
+      if (op.role == Role::kOptimize) last_version.emplace(variable, value);
+    }
+  });
+  std::vector<std::pair<std::string, ValueId>> gradients;
+  for (const State& state : program.state) {
+    const auto gradient = last_version.find(state.name);
+    if (state.is_parameter && !state.is_tied_copy && gradient != last_version.end())
+      gradients.emplace_back(state.name, gradient->second);
+  }
+  return gradients;
 }
 
 StepDigest::StepDigest(const Program& program, const TrialContext& context, Device& device,
@@ -58,27 +99,12 @@ StepDigest::StepDigest(const Program& program, const TrialContext& context, Devi
 }
 
 void StepDigest::FindGradients(const Program& program) {
-  std::unordered_map<std::string_view, ValueId> last_version;
-  ForEachOp(program.ops, [&](const Op& op) {
-    // Our update completes some gradients, and Paddle's may change them under the same name.
-    // A fused loop may write two versions, in any order of its outputs.
-    Values outputs = Flatten(op.outputs);
-    std::ranges::sort(outputs);
-    for (const ValueId value : outputs) {
-      const std::string& variable = program.values[value].gradient_of;
-      if (op.role == Role::kBackward) last_version[variable] = value;
-      if (op.role == Role::kOptimize) last_version.emplace(variable, value);
-    }
-  });
-  for (const State& state : program.state) {
-    const auto gradient = last_version.find(state.name);
-    if (!state.is_parameter || state.is_tied_copy || gradient == last_version.end()) continue;
-    const std::string& name = program.name(gradient->second);
-    if (place_.HasCopy(name)) continue;
-    const TensorType& type = program.type(gradient->second);
-    if (!IsFloat(type.dtype)) continue;
-    gradients_.push_back({state.name,
-                          gradient->second,
+  for (const auto& [parameter, gradient] : ParameterGradients(program)) {
+    const std::string& name = program.name(gradient);
+    const TensorType& type = program.type(gradient);
+    if (place_.HasCopy(name) || !IsFloat(type.dtype)) continue;
+    gradients_.push_back({parameter,
+                          gradient,
                           {.dtype = type.dtype,
                            .elements = type.elements(),
                            .index = place_.IndexOf(name, type.elements())}});
@@ -112,11 +138,7 @@ void StepDigest::FindUpdated(const Program& program) {
 void StepDigest::AllocateSums() {
   int64_t count = DigestJob::kMostPieces;
   for (const Tensor& gradient : gradients_) count += gradient.job.pieces();
-  const std::vector<DigestSums> initial(count, kNotRun);
-  const auto bytes = std::as_bytes(std::span(initial));
-  memory_ = device_.Allocate(kArenaAlignment + std::ssize(bytes));
-  device_.Write(memory_.get() + kArenaAlignment, bytes);
-  Arm(false);
+  memory_ = AllocateDigestSums(device_, count);
 
   const auto* const armed = reinterpret_cast<const int32_t*>(memory_.get());
   auto* sums = reinterpret_cast<DigestSums*>(memory_.get() + kArenaAlignment);
@@ -152,18 +174,11 @@ bool StepDigest::Overflowed(const Executor& executor) const {
   return scales_loss_ && executor.ReadState(kGoodSteps).As<float>()[0] == 0;
 }
 
-std::vector<DigestSums> StepDigest::SumsOf(const Tensor& tensor) const {
-  std::vector<DigestSums> sums(tensor.job.pieces());
-  device_.Read(std::as_writable_bytes(std::span(sums)),
-               reinterpret_cast<const std::byte*>(tensor.job.sums));
-  return sums;
-}
-
 GradientDigest StepDigest::DigestNow(const Tensor& tensor, const Executor& executor) const {
   DigestJob job = tensor.job;
   job.data = executor.StateBytes(tensor.variable).data();
   device_.BindDigest(job)();
-  return Total(SumsOf(tensor));
+  return *ReadDigest(device_, job);
 }
 
 void StepDigest::BeforeStep(int64_t step, const Executor& executor) {
@@ -177,8 +192,8 @@ void StepDigest::BeforeStep(int64_t step, const Executor& executor) {
   done_ = true;
   report_.update.step = step - 1;
   for (const Tensor& gradient : gradients_) {
-    const std::vector<DigestSums> sums = SumsOf(gradient);
-    if (sums[0].squares != kNotRun.squares) report_.digest[gradient.variable] = Total(sums);
+    if (const std::optional<GradientDigest> digest = ReadDigest(device_, gradient.job))
+      report_.digest[gradient.variable] = *digest;
   }
   for (const Tensor& variable : updated_) {
     GradientDigest change = DigestNow(variable, executor);

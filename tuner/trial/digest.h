@@ -11,8 +11,17 @@
 
 namespace shakedown {
 
-// The digest of an unsharded tensor on the host.
-GradientDigest DigestOf(const HostTensor& tensor);
+// The digest of a tensor on the host, or of a shard with this index.
+GradientDigest DigestOf(const HostTensor& tensor, const ShardIndex& index = {});
+
+// Device memory for digest jobs: their `armed` flag, which is off, and from kArenaAlignment on this
+// many sums.
+std::shared_ptr<std::byte> AllocateDigestSums(Device& device, int64_t count);
+// Empty if the job has never run, as in a skipped conditional block.
+std::optional<GradientDigest> ReadDigest(Device& device, const DigestJob& job);
+
+// Each parameter's gradient as backward leaves it. The copies of tied weights are left out.
+std::vector<std::pair<std::string, ValueId>> ParameterGradients(const Program& program);
 
 // Digests the first step that updates the weights, which with loss scaling is the first that does
 // not overflow. That step runs the same fused, overlapped and captured launches as any other.
@@ -48,7 +57,6 @@ class StepDigest {
   void AllocateSums();
   void Arm(bool armed);
   bool Overflowed(const Executor& executor) const;
-  std::vector<DigestSums> SumsOf(const Tensor& tensor) const;
   GradientDigest DigestNow(const Tensor& tensor, const Executor& executor) const;
 
   RankPlace place_;

@@ -20,20 +20,35 @@ namespace {
 
 constexpr size_t kTemporariesListed = 10;
 
-std::vector<Inspection::Temporary> LargestTemporaries(const ExecutionPlan& plan) {
-  std::vector<Inspection::Temporary> all;
-  for (const Task& task : plan.main.tasks) {
-    for (const ValueId value : Writes(task)) {
-      const int64_t offset = plan.main.memory.offsets[value];
-      const Value& written = plan.main.program.values[value];
-      if (offset >= plan.layout.end && offset < kHostOffset)
-        all.push_back({written.name, written.type, offset});
+// The temporaries that are alive at the peak, the largest first.
+std::vector<MemoryPeak::Tensor> TemporariesOf(const MemoryPeak& peak) {
+  std::vector<MemoryPeak::Tensor> temporaries = peak.tensors;
+  std::erase_if(temporaries, [](const MemoryPeak::Tensor& one) { return !one.is_temporary; });
+  return temporaries;
+}
+
+Strings PeakLines(const MemoryPeak& peak) {
+  const std::vector<MemoryPeak::Tensor> temporaries = TemporariesOf(peak);
+  Strings lines(1);
+  int64_t all = 0;
+  int64_t unlisted = 0;
+  for (const MemoryPeak::Tensor& one : temporaries) {
+    all += one.bytes;
+    if (lines.size() > kTemporariesListed) {
+      unlisted += one.bytes;
+      continue;
     }
+    lines.push_back(fmt::format("{:>10}  {:<13}  {}: {}{}", FormatBytes(one.bytes),
+                                InWords(one.kind), one.name, one.type,
+                                one.module.empty() ? "" : " in " + one.module));
   }
-  std::ranges::stable_sort(all, std::greater(),
-                           [](const auto& entry) { return entry.type.bytes(); });
-  all.resize(std::min(all.size(), kTemporariesListed));
-  return all;
+  if (temporaries.size() > kTemporariesListed) {
+    lines.push_back(fmt::format("{:>10}  in {} smaller one(s)", FormatBytes(unlisted),
+                                temporaries.size() - kTemporariesListed));
+  }
+  lines[0] = fmt::format("{} of temporaries are alive in {}, at {}:", FormatBytes(all), peak.phase,
+                         peak.op);
+  return lines;
 }
 
 void NoteWhatAStepDoes(const LoadedTrial& trial, Inspection& found) {
@@ -70,13 +85,12 @@ Inspection Inspect(const fs::path& context_file, const RunSettings& settings, bo
                                                               : ParameterCount(trial.main);
     NoteWhatAStepDoes(trial, found);
     const KernelRegistry kernels = CpuKernels();
-    const ExecutionPlan plan = PlanExecution(
-        std::move(trial.startup),
-        FusedProgram(std::move(trial.stored_main), ops, settings).Step(found.context.schedule),
-        kernels);
+    const FusedProgram fused(std::move(trial.stored_main), ops, settings);
+    const ExecutionPlan plan =
+        PlanExecution(std::move(trial.startup), fused.Step(found.context.schedule), kernels);
     if (lists_fused) found.main_text = ToText(plan.main.program);
     found.memory = plan.memory;
-    found.largest_temporaries = LargestTemporaries(plan);
+    found.peak = FindMemoryPeak(plan, fused.half_weights());
     const Dataset checked(trial.dataset, FolderOf(context_file), found.context.seed);
   } catch (...) {
     found.obstacle = CurrentError();
@@ -87,9 +101,7 @@ Inspection Inspect(const fs::path& context_file, const RunSettings& settings, bo
 
 std::string ToText(const Inspection& inspection) {
   const TrialContext& context = inspection.context;
-  // The programs come first, so that the summary is what stays on the screen.
-  std::string text = fmt::format("// Startup program\n{}\n// Main program\n{}\n",
-                                 inspection.startup_text, inspection.main_text);
+  std::string text;
   const auto row = [&](const char* heading, const std::string& value, const char* none = "none") {
     text += fmt::format("{:<17}{}\n", heading, value.empty() ? none : value);
   };
@@ -111,19 +123,16 @@ std::string ToText(const Inspection& inspection) {
     row("Parameters", std::to_string(inspection.parameter_count));
     row("Memory plan",
         fmt::format("{} with {} thread(s)", Describe(*inspection.memory), inspection.threads));
-    row("", fmt::format("temporaries alive at once: {}; the largest:",
-                        FormatBytes(inspection.memory->live_temporaries)));
-    for (const Inspection::Temporary& temporary : inspection.largest_temporaries) {
-      row("", fmt::format("{:>10} at {:<12} {}: {}", FormatBytes(temporary.type.bytes()),
-                          temporary.offset, temporary.name, ToString(temporary.type)));
-    }
+    for (const char* heading = "Memory peak"; const std::string& line : PeakLines(inspection.peak))
+      row(std::exchange(heading, ""), line);
   }
   row("Unsupported ops", Join(inspection.unsupported_ops));
   if (inspection.obstacle) {
     row("Cannot run",
         fmt::format("{}: {}", Name(inspection.obstacle->type()), inspection.obstacle->what()));
   }
-  return text;
+  return fmt::format("{}\n// Startup program\n{}\n// Main program\n{}", text,
+                     inspection.startup_text, inspection.main_text);
 }
 
 std::string ToJson(const Inspection& inspection) {
@@ -146,6 +155,8 @@ std::string ToJson(const Inspection& inspection) {
                {"inputs", Json::array()},
                {"parameter_count", inspection.parameter_count},
                {"peak_bytes", inspection.memory ? Json(inspection.memory->total) : Json()},
+               {"peak_op", inspection.memory ? Json(inspection.peak.op) : Json()},
+               {"alive_at_peak", Json::array()},
                {"startup_program", inspection.startup_text},
                {"main_program", inspection.main_text}};
   for (const auto& [group_id, ranks] : context.groups)
@@ -155,6 +166,13 @@ std::string ToJson(const Inspection& inspection) {
                               {"dtype", Name(field.type.dtype)},
                               {"shape", field.type.shape},
                               {"file", field.file.empty() ? Json() : Json(field.file)}});
+  }
+  for (const MemoryPeak::Tensor& one : TemporariesOf(inspection.peak)) {
+    json["alive_at_peak"].push_back({{"name", one.name},
+                                     {"type", one.type},
+                                     {"kind", MemoryPeak::kNames.at(one.kind)},
+                                     {"module", one.module},
+                                     {"bytes", one.bytes}});
   }
   return JsonText(json);
 }

@@ -11,16 +11,11 @@
 #include "tuner/format/context.h"
 #include "tuner/format/run_settings.h"
 #include "tuner/trial/collective_match.h"
+#include "tuner/trial/memory_peak.h"
 
 namespace shakedown {
 
 struct Inspection {
-  struct Temporary {
-    std::string name;
-    TensorType type;
-    int64_t offset = 0;
-  };
-
   fs::path context_file;
   TrialContext context;
   Strings unsupported_ops;
@@ -38,7 +33,7 @@ struct Inspection {
   int64_t collective_bytes = 0;
   std::shared_ptr<const CollectiveCalls> collectives;
   std::optional<MemoryBreakdown> memory;
-  std::vector<Temporary> largest_temporaries;
+  MemoryPeak peak;
 };
 
 // The plan is the CPU's, for the number of threads in `settings`. With `lists_fused`, the main

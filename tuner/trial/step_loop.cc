@@ -72,7 +72,8 @@ void StepLoop::ReportUpTo(int64_t end) {
 std::optional<double> StepLoop::LossIn(const StepMeter::Reading& reading) const {
   if (loss_ == kNoValue) return std::nullopt;
   const double loss = executor_.NumberIn(reading, loss_);
-  if (std::isfinite(loss) || job_.settings.only_rank >= 0) return loss;
+  if (std::isfinite(loss) || job_.settings.only_rank >= 0 || job_.settings.digest_values)
+    return loss;
   Fail(ErrorType::kPreconditionNotMet,
        "the loss (variable {}) is {}, which is not finite; --check_numerics finds the first bad "
        "value",

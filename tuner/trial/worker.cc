@@ -24,6 +24,7 @@
 #include "runtime/tracer.h"
 #include "tuner/format/loss_scaling.h"
 #include "tuner/trial/checkpointer.h"
+#include "tuner/trial/clock_offset.h"
 #include "tuner/trial/collective_match.h"
 #include "tuner/trial/digest.h"
 #include "tuner/trial/fetcher.h"
@@ -32,6 +33,7 @@
 #include "tuner/trial/numerics_check.h"
 #include "tuner/trial/perturbations.h"
 #include "tuner/trial/rank_hardware.h"
+#include "tuner/trial/rank_profiler.h"
 #include "tuner/trial/step_loop.h"
 
 namespace shakedown {
@@ -50,6 +52,15 @@ void CountMatmulFlops(const Program& program, RankReport& report) {
 void ReleasePages(std::span<const std::byte> mapped) {
   const size_t lead = reinterpret_cast<uintptr_t>(mapped.data()) % sysconf(_SC_PAGESIZE);
   madvise(const_cast<std::byte*>(mapped.data()) - lead, lead + mapped.size(), MADV_DONTNEED);
+}
+
+void CheckProfileSettings(const RunSettings& settings) {
+  const bool profiles = !settings.profile_folder.empty();
+  Require(profiles || !settings.digest_values, "--digest_values needs --profile_folder");
+  Require(!profiles ||
+              (settings.trace_file.empty() && settings.fetches.empty() && !settings.check_numerics),
+          "--profile_folder records the fused step, so it cannot go with --trace, --fetch or "
+          "--check_numerics, which run it op by op");
 }
 
 class Worker {
@@ -80,7 +91,7 @@ class Worker {
     } catch (...) {
       ReportFailure(CurrentError());
     }
-    if (!settings_.trace_file.empty()) report_.trace = tracer_.ToJson(context_.rank);
+    if (!settings_.trace_file.empty()) report_.trace = tracer_.ToJson(context_.rank, clock_offset_);
     WriteFileAtomically(job_.ReportFile(), Serialize(report_));
     // The thread for collectives may be waiting for a peer, and could then never be joined.
     // Gloo's may be using buffers that are about to be freed.
@@ -116,6 +127,7 @@ class Worker {
   // All that can be refused is refused here, before any rank allocates its arena.
   void Prepare() {
     settings_.CheckWindow();
+    CheckProfileSettings(settings_);
     cores_ = CoresOfRank(job_, heartbeat_);
     backend_ = OpenBackend(job_, cores_, log_);
     report_.device = device().Kind();
@@ -146,6 +158,8 @@ class Worker {
     Plan();
     report_.memory = plan_.memory;
     report_.host_bytes_before = ResidentBytes();
+    if (!settings_.profile_folder.empty())
+      profiler_.emplace(plan_, half_weights_, context_, settings_, device());
     RequireRoom(plan_.memory, device(), job_);
     fetcher_.emplace(plan_.main.program, context_, settings_);
     if (ReportsProgress() && !settings_.progress_file.empty()) {
@@ -200,10 +214,13 @@ class Worker {
     heartbeat_.Enter(Stage::kBinding);
     resources_.Add(kReaderQueue, queue_.emplace(std::move(*dataset_), settings_.profile_end_step));
     if (DeviceAwaitsPeers()) heartbeat_.AwaitCollectives();
-    if (settings_.digest) digest_.emplace(plan_.main.program, context_, device(), report_);
+    Instruments instruments = profiler_ ? profiler_->Attach() : Instruments();
+    if (settings_.digest) {
+      std::ranges::copy(digest_.emplace(plan_.main.program, context_, device(), report_).probes(),
+                        std::back_inserter(instruments.probes));
+    }
     executor_.emplace(plan_, device(), resources_, context_.seed,
-                      settings_.first_step + settings_.profile_start_step,
-                      digest_ ? digest_->probes() : std::vector<Probe>());
+                      settings_.first_step + settings_.profile_start_step, instruments);
     report_.fallbacks = device().Fallbacks();
     for (const Fallback& fallback : report_.fallbacks)
       log_.Info(
@@ -226,6 +243,10 @@ class Worker {
     // So that no rank's first step includes another's set-up.
     heartbeat_.Enter(Stage::kGroups);
     groups_.world->Barrier();
+    if (settings_.only_rank < 0 && (profiler_ || !settings_.trace_file.empty())) {
+      clock_offset_ = OffsetToFirstClock(*groups_.world);
+      groups_.world->Barrier();
+    }
     if (gate_) {
       checkpointer_.emplace(job_, heartbeat_, *gate_, plan_.layout, *executor_, device(),
                             *groups_.world);
@@ -275,6 +296,7 @@ class Worker {
       if (timed && !settings_.trace_file.empty()) observers.push_back(&tracer_);
       if (settings_.check_numerics) observers.push_back(&numerics_);
       if (digest_) digest_->BeforeStep(step, *executor_);
+      if (profiler_) profiler_->BeforeStep(step, *executor_);
       SkipUpdates(step, settings_, *executor_);
       if (last && !settings_.fetches.empty()) observers.push_back(&*fetcher_);
       tracer_.SetStep(step);
@@ -291,13 +313,13 @@ class Worker {
     report_.memory.outside_arena = device().OverheadBytes();
     ReadLossScaling();
     const PhaseClock clock = executor_->ReadClock();
-    constexpr std::array kNames = {"forward", "backward", "optimizer", "communication"};
-    for (size_t i = 0; i < kNames.size() && clocked_steps > 0; ++i) {
-      report_.phase_seconds[kNames[i]] =
+    for (size_t i = 0; i < kPhaseNames.size() && clocked_steps > 0; ++i) {
+      report_.phase_seconds[kPhaseNames[i]] =
           1e-9 * static_cast<double>(clock.nanoseconds[i]) / clocked_steps;
     }
     if (steps < settings_.profile_end_step) return;
-    RequireAnUpdate(steps);
+    if (profiler_) profiler_->Save(*executor_, clock_offset_);
+    if (!settings_.digest_values) RequireAnUpdate(steps);
     if (checkpointer_) checkpointer_->Save(steps);
   }
 
@@ -358,12 +380,15 @@ class Worker {
   std::optional<BatchQueue> queue_;
   Resources resources_;
   std::optional<StepDigest> digest_;
+  std::optional<RankProfiler> profiler_;
   std::optional<Executor> executor_;
   std::optional<Checkpointer> checkpointer_;
 
   NumericsCheck numerics_;
   std::optional<Fetcher> fetcher_;
   Tracer tracer_;
+  // From this host's clock to rank 0's, in seconds.
+  double clock_offset_ = 0;
   Descriptor progress_;
 };
 

@@ -22,8 +22,8 @@ TEST_F(Bench, SaysWhatEachImpossibleLayoutNeeds) {
   const Command::Ending ending =
       Run("shakedown bench --num_gpus 1 --bs 2 --seq_len 4 --hid_dim 8 --num_steps 3");
   EXPECT_EQ(ending.status, 0);
-  for (const char* part :
-       {"ffn: 1 layer(s), dimension 8", "Forward ms", "Reserved", "needs 8, 27, 64"})
+  for (const char* part : {"ffn: 1 layer(s), dimension 8", "Forward ms", "Optimizer ms  Comm. ms",
+                           "Reserved", "needs 8, 27, 64"})
     EXPECT_TRUE(Contains(ending.out, part));
 }
 

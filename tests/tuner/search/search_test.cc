@@ -13,6 +13,23 @@
 namespace shakedown {
 namespace {
 
+TEST(SearchTable, ListsWhatWasMeasuredAndCountsTheRestByCause) {
+  Ranking ranking;
+  ranking.candidates.push_back({.strategy = {.dp = 2}, .runs = {{.samples_per_second = 12}}});
+  for (int64_t stages = 2; stages < 40; ++stages) {
+    Candidate& one = ranking.candidates.emplace_back(Candidate{{.pp = stages}});
+    if (stages < 5) one.Prune(Candidate::PrunedBy::kMemory, stages == 2 ? "9 GiB" : "about 1 TiB");
+    if (stages == 5) one.Reject(Candidate::Status::kInvalid, "no heads");
+    if (stages > 5) one.Reject(Candidate::Status::kInvalid, fmt::format("{} is too many", stages));
+  }
+  const std::string table = SearchTable(ranking);
+  for (const char* line : {"\ndp=2 ", " 3 pruned, such as dp=1,pp=2: 9 GiB\n",
+                           " 1 invalid, namely dp=1,pp=5: no heads\n",
+                           " 34 invalid, such as dp=1,pp=6: 6 is too many\n"})
+    EXPECT_TRUE(Contains(table, line));
+  EXPECT_EQ(std::ranges::count(table, '\n'), 7) << table;
+}
+
 TEST(Intervals, AgreeWithStudentsTable) {
   // t(0.975, 4) is 2.776, and the standard error of 1 to 5 is the root of a half.
   const Interval interval = IntervalOfMean({1, 2, 3, 4, 5});
