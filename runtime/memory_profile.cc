@@ -101,10 +101,13 @@ class BufferContents {
 }  // namespace
 
 MemoryProfile ProfileMemory(const PlannedProgram& planned) {
-  const int64_t run = CeilDiv(std::ssize(planned.tasks), kMostProfilePoints);
+  // The write-backs at the end of the step take no memory, and most of them run nothing.
+  const int64_t tasks =
+      std::ranges::find(planned.tasks, Task::Kind::kWriteBack, &Task::kind) - planned.tasks.begin();
+  const int64_t run = CeilDiv(tasks, kMostProfilePoints);
   BufferContents contents(planned);
   MemoryProfile profile;
-  for (int task = 0; task < std::ssize(planned.tasks); ++task) {
+  for (int task = 0; task < tasks; ++task) {
     contents.Enter(task);
     const MemoryProfile::Bytes& alive = contents.bytes();
     if (task % run == 0) profile.over_step.emplace_back();
@@ -112,6 +115,7 @@ MemoryProfile ProfileMemory(const PlannedProgram& planned) {
     if (SumOfKinds(alive) <= SumOfKinds(profile.at_peak)) continue;
     profile.at_peak = alive;
     profile.peak_task = task;
+    profile.peak_point = std::ssize(profile.over_step) - 1;
   }
   return profile;
 }

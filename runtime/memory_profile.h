@@ -20,8 +20,9 @@ struct MemoryProfile {
   // The fullest moment in each of up to a few hundred equal runs of tasks.
   std::vector<Bytes> over_step;
   Bytes at_peak{};
-  // The first task during which the most bytes are alive.
+  // The first task during which the most bytes are alive, and its place in `over_step`.
   int peak_task = 0;
+  int64_t peak_point = 0;
 };
 
 MemoryProfile ProfileMemory(const PlannedProgram& planned);

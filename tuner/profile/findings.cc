@@ -13,6 +13,7 @@ using Findings = std::vector<ProfileFinding>;
 
 // Smaller shares of a step are not worth a sentence.
 constexpr double kNotableShare = 0.05;
+constexpr double kNotableWait = 0.15;
 
 std::string BytesText(double bytes) { return FormatBytes(static_cast<int64_t>(std::abs(bytes))); }
 
@@ -27,15 +28,25 @@ std::string StragglerText(const TrialProfile& trial) {
 }
 
 void AddTimeFindings(const TimeProfile& time, Findings& findings) {
-  if (time.ops.empty()) return;
+  const auto computes = [](const TimeRow& row) { return row.computing_seconds > 0; };
+  const auto costliest = std::ranges::find_if(time.ops, computes);
+  if (costliest == time.ops.end()) return;
   const auto cost = [&](const TimeRow& row) {
     const std::optional<double> share = row.RooflineShare();
     return fmt::format("{} ms ({} of the step){}", InMilliseconds(row.seconds),
                        InPercent(row.seconds / time.step_seconds),
                        share ? fmt::format(", at {} of the roofline", InPercent(*share)) : "");
   };
-  findings.push_back({"time", fmt::format("The costliest op is {}: {}.", time.ops.front().name,
-                                          cost(time.ops.front()))});
+  const TimeRow& waiting = time.phases.back();
+  if (waiting.seconds > std::max(costliest->seconds, kNotableWait * time.step_seconds)) {
+    const TimeRow& most = *std::ranges::find_if_not(time.op_types, computes);
+    findings.push_back(
+        {"communication",
+         fmt::format("Communication that no computing hides takes {}, of which {} ms is in {}.",
+                     cost(waiting), InMilliseconds(most.seconds), most.name)});
+  }
+  findings.push_back(
+      {"time", fmt::format("The costliest op is {}: {}.", costliest->name, cost(*costliest))});
   const auto lost = [](const TimeRow& row) {
     return row.computing_seconds - row.compute_bound_seconds - row.memory_bound_seconds;
   };
@@ -71,6 +82,14 @@ void AddCaveats(const TrialProfile& trial, Findings& findings) {
                                               result.provenance.settings.only_rank)});
   }
   if (!trial.time) return;
+  constexpr double kMostSpread = 1.5;
+  const double quick = result.StepSecondsPercentile(10);
+  const double slow = result.StepSecondsPercentile(90);
+  if (slow > kMostSpread * quick) {
+    findings.push_back({"caveat", fmt::format("The steps vary from {} to {} ms, so other work on "
+                                              "the host may be distorting these times.",
+                                              InMilliseconds(quick), InMilliseconds(slow))});
+  }
   const double between = 1 - trial.time->accounted_seconds / trial.time->step_seconds;
   if (between > kNotableShare) {
     findings.push_back(
@@ -148,8 +167,8 @@ std::string TimeChangeText(const TrialProfile& first, const TrialProfile& second
     return text + ", which is about the same.";
   const AmountChange& type = LargestPart(difference.op_types, total);
   const AmountChange& op = LargestPart(difference.ops, total);
-  // An op that only one trial has may just have another name in the other.
-  const bool is_one_op = op.change() / type.change() > 0.5 && op.first > 0 && op.second > 0;
+  // An op that only one trial has may just have another name in the other, and then cancels out.
+  const bool is_one_op = std::abs(op.change() / type.change() - 1) < 0.5;
   const AmountChange& part = is_one_op ? op : type;
   const AmountChange& phase = LargestPart(difference.phases, total);
   return text + fmt::format(

@@ -7,7 +7,8 @@
 namespace shakedown {
 
 struct ProfileFinding {
-  // "failure", "numerics", "straggler", "time", "roofline", "memory", "fallbacks" or "caveat".
+  // "failure", "numerics", "straggler", "communication", "time", "roofline", "memory", "fallbacks"
+  // or "caveat".
   std::string kind;
   std::string text;
 };

@@ -97,6 +97,9 @@ class Profiler {
 
     profile.roofline = Roofline::Of(
         HardwareOf(run.result, settings, static_cast<int>(run.ranks.size())), settings.tf32);
+    if (run.result.device == "cpu" && !request_.hardware) {
+      for (const RankProfile& rank : run.ranks) profile.roofline.RaiseTo(rank);
+    }
     for (size_t i = 0; i < run.ranks.size(); ++i) {
       profile.ranks.push_back(
           TimesOf(run.ranks[i], run.result.rank_mean_step_seconds[i], profile.roofline));

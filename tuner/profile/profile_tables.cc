@@ -141,6 +141,12 @@ std::vector<std::pair<std::string, std::string>> FactsOfTrial(const TrialProfile
             result.world_size, origin.hardware,
             result.device == "cpu" ? fmt::format(", {} thread(s) each", origin.threads) : ""));
   }
+  if (trial.memory) {
+    facts.emplace_back(
+        "Memory",
+        fmt::format("{} on rank {}{}", FormatBytes(trial.memory->total()), trial.memory_rank,
+                    trial.shown_rank || trial.ranks.size() < 2 ? "" : ", which needs the most"));
+  }
   if (!trial.time) return facts;
   facts.emplace_back(
       "Step", fmt::format("{} ms, the mean of {} step(s){}; its ops and waits add up to {}",
@@ -223,11 +229,19 @@ std::vector<ProfileTable> DifferenceTables(const ProfileReport& report, size_t t
     std::erase_if(*bytes, [](const AmountChange& one) { return one.change() == 0; });
   std::erase_if(changes.phases,
                 [](const AmountChange& one) { return one.first + one.second == 0; });
+  // Another strategy gives many ops other names, so those that one trial lacks say little.
+  constexpr double kLeastShareOfLoneOp = 0.1;
+  std::erase_if(changes.ops, [&](const AmountChange& one) {
+    const double step = report.trials[one.first > 0 ? 0 : 1].time->step_seconds;
+    return (one.first == 0 || one.second == 0) &&
+           one.first + one.second < kLeastShareOfLoneOp * step;
+  });
   std::vector tables = {
       ChangeTable("Difference in time, by phase", "Phase", changes.phases, true, kTimedPhases),
       ChangeTable("Difference in time, by type of op", "Type", changes.op_types, true, top),
       ChangeTable("Difference in time, by module", "Module", changes.modules, true, top),
-      ChangeTable("Difference in time, by op", "Op", changes.ops, true, top),
+      ChangeTable("Difference in time, by op (without the short ones that only one trial has)",
+                  "Op", changes.ops, true, top),
       ChangeTable("Difference in memory, by kind", "Kind", changes.memory_kinds, false,
                   MemoryPeak::kKinds),
       ChangeTable("Difference in memory, by module", "Module", changes.memory_modules, false, top)};

@@ -86,6 +86,19 @@ Roofline Roofline::Of(const Hardware& hardware, bool tf32) {
   return roofline;
 }
 
+void Roofline::RaiseTo(const RankProfile& profile) {
+  // The clock is too coarse for smaller ones.
+  constexpr double kLeastFlops = 1e6;
+  for (const Ints& durations : profile.durations) {
+    for (size_t i = 0; i < durations.size(); ++i) {
+      const ProfiledLaunch& launch = profile.launches[i];
+      if (launch.flops < kLeastFlops || durations[i] <= 0) continue;
+      double& roof = launch.in_half_precision ? half_precision_flops : fp32_flops;
+      roof = std::max(roof, 1e9 * launch.flops / static_cast<double>(durations[i]));
+    }
+  }
+}
+
 void TimeRow::Add(const TimeRow& other, double weight) {
   for (const auto figure :
        {&TimeRow::seconds, &TimeRow::calls, &TimeRow::computing_seconds, &TimeRow::flops,
@@ -103,10 +116,14 @@ const char* TimeRow::Bound() const {
 }
 
 std::string NameOfOp(const ProfiledLaunch& launch) {
-  return fmt::format("{}{}{}, {}", launch.op,
-                     launch.variable.empty() ? "" : " (" + launch.variable + ")",
-                     launch.module.empty() ? "" : " in " + launch.module,
-                     kPhaseNames.at(static_cast<size_t>(launch.phase)));
+  std::string name = launch.op;
+  const int tensors = launch.received > 0 ? launch.received : launch.sent;
+  if (!launch.variable.empty()) {
+    name += fmt::format(" ({}{})", launch.variable,
+                        tensors > 1 ? fmt::format(" and {} more", tensors - 1) : "");
+  }
+  if (!launch.module.empty()) name += " in " + launch.module;
+  return name + ", " + kPhaseNames.at(static_cast<size_t>(launch.phase));
 }
 
 double RankTimes::AccountedSeconds() const {
@@ -156,7 +173,9 @@ TimeProfile MeanOver(std::span<const RankTimes> ranks) {
   for (const auto& [name, row] : ops) {
     mean.phases[PhaseIndexOf(*row.launch)].Add(row, 1);
     op_types[row.launch->op].Add(row, 1);
-    modules[FoldedModule(row.launch->module)].Add(row, 1);
+    const bool is_shared = row.launch->communicates && row.launch->module.empty();
+    modules[is_shared ? "(communication for no one module)" : FoldedModule(row.launch->module)].Add(
+        row, 1);
   }
   mean.op_types = LongestFirst(std::move(op_types));
   mean.modules = LongestFirst(std::move(modules));

@@ -20,6 +20,9 @@ struct Roofline {
   double bytes = 0;
 
   static Roofline Of(const Hardware& hardware, bool tf32);
+  // Raises the FLOP/s to the best that a launch of this rank reached. A calibration gives typical
+  // rates, and a roof is the highest.
+  void RaiseTo(const RankProfile& profile);
 };
 
 // One op, or the sum over a type of op, a module or a phase.

@@ -41,11 +41,12 @@ MemoryPeak FindMemoryPeak(const ExecutionPlan& plan, const std::vector<HalfWeigh
   const MemoryProfile profile = ProfileMemory(plan.main);
   const ModuleIndex modules(program);
   MemoryPeak peak;
-  if (!plan.main.tasks.empty()) {
-    const Op* const op = plan.main.tasks[profile.peak_task].op;
-    peak.op = op == nullptr ? "the end of the step" : Describe(program, *op);
-    peak.phase = kPhaseNames.at(static_cast<size_t>(op == nullptr ? Role::kOptimize : op->role));
-    peak.position = (profile.peak_task + 0.5) / static_cast<double>(plan.main.tasks.size());
+  if (!profile.over_step.empty()) {
+    const Op& op = *plan.main.tasks[profile.peak_task].op;
+    peak.op = Describe(program, op);
+    peak.phase = kPhaseNames.at(static_cast<size_t>(PhaseOf(op.role)));
+    peak.position = (static_cast<double>(profile.peak_point) + 0.5) /
+                    static_cast<double>(profile.over_step.size());
   }
   AddVariables(plan, half_weights, modules, peak);
   peak.by_kind[MemoryPeak::kWorkspace] = plan.memory.workspace;

@@ -13,7 +13,7 @@ class Profile : public JsonCommandTest {
  protected:
   // A named GPU's roofline spares the second that it takes to measure this machine's.
   static std::string Quickly(const std::string& arguments) {
-    return "profile " + arguments + " --hardware h100" + kFewSteps;
+    return "profile " + arguments + " --hardware h100-80gb --threads 1" + kFewSteps;
   }
 
   // The fault is in the processes whose command line has `where`.
@@ -129,13 +129,13 @@ TEST_F(Profile, TellsOtherDataFromAnotherRecipe) {
 }
 
 TEST_F(Profile, AccountsForTheDifferenceInTimeAndMemory) {
-  PackGpt2("plain", "--strategy dp=2");
-  PackGpt2("slow", "--strategy dp=2,zero=1");
-  const Json report = AskWithFault("plain slow", "slow", "h.0.mlp.fc.out", "=slow/");
+  PackGpt2("plain", "--optimizer sgd");
+  PackGpt2("slow");
+  const Json report = AskWithFault("plain slow --tolerance 10", "slow", "h.0.mlp.fc.out", "=slow/");
   ExpectFirstFinding(report, "time", "ms is in fused_matmul (h.0.mlp.fc.out)");
   const Json& kinds = report["difference"]["memory_kinds"];
   EXPECT_EQ(kinds[0]["name"], "optimizer_state");
-  EXPECT_LT(kinds[0]["second"], kinds[0]["first"]);
+  EXPECT_GT(kinds[0]["second"], kinds[0]["first"]);
   EXPECT_EQ(Sum(kinds, "second"), report["trials"][1]["memory"]["peak_bytes"].get<double>());
 }
 
