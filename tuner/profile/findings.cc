@@ -123,9 +123,18 @@ std::string NumericsText(const ProfileReport& report) {
   if (!report.values) return "The numbers were not compared, since " + report.why_no_values + ".";
   const ValueComparison& values = *report.values;
   if (values.first) {
-    return DifferingValueText(*values.first, report) +
-           (values.step > 0 ? " The values of step 0 agree, and so do the losses before this step."
-                            : "");
+    constexpr double kLeastJump = 100;
+    std::string text = DifferingValueText(*values.first, report);
+    if (values.step > 0)
+      text += " The values of step 0 agree, and so do the losses before this step.";
+    if (!values.first->not_finite_in && values.largest_earlier > values.tolerance / 10 &&
+        values.first->relative < kLeastJump * values.largest_earlier) {
+      text += fmt::format(
+          " Earlier values already differ by up to {:.2g}, so this may be rounding that the model "
+          "amplifies.",
+          values.largest_earlier);
+    }
+    return text;
   }
   if (values.loss_step) {
     return fmt::format(
@@ -180,7 +189,8 @@ std::string TimeChangeText(const TrialProfile& first, const TrialProfile& second
 std::string MemoryChangeText(const TrialProfile& first, const TrialProfile& second,
                              const TrialDifference& difference) {
   const auto total = static_cast<double>(second.memory->total() - first.memory->total());
-  if (total == 0) return fmt::format("Both need {} per rank.", FormatBytes(first.memory->total()));
+  if (FormatBytes(first.memory->total()) == FormatBytes(second.memory->total()))
+    return fmt::format("A rank needs {} in both.", FormatBytes(first.memory->total()));
   const AmountChange& kind = LargestPart(difference.memory_kinds, total);
   return fmt::format(
       "A rank needs {} in {} and {} in {}. The largest part of that difference is in "

@@ -158,6 +158,7 @@ Json NumericsJson(const ValueComparison& values) {
         {"module", first->value.module},
         {"phase", kMoments.at(static_cast<size_t>(first->value.moment))},
         {"rank", OrNull(first->rank)},
+        {"largest_earlier_difference", values.largest_earlier},
         {"relative_difference", first->not_finite_in ? Json() : Json(first->relative)}};
   }
   return json;

@@ -186,7 +186,10 @@ TimeProfile MeanOver(std::span<const RankTimes> ranks) {
 std::string FoldedModule(const std::string& module) {
   Strings parts = Split(module, '.');
   for (std::string& part : parts) {
-    if (ParseInt(part)) part = "*";
+    const size_t number = part.find_last_not_of("0123456789") + 1;
+    // "ln_1" and "ln_2" are different modules of one block, but Paddle numbers a repeated scope so.
+    const bool repeats = number == 0 || (parts.size() == 1 && part[number - 1] == '_');
+    if (repeats && number < part.size()) part = part.substr(0, number) + "*";
   }
   return module.empty() ? "(no module)" : Join(parts, ".");
 }

@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <span>
 #include <tuple>
 
 namespace shakedown {
@@ -14,9 +15,11 @@ using Sketch = std::vector<double>;
 using Moment = ValueDigest::Moment;
 
 // A gradient that is zero in theory, such as a key bias's, is all rounding, and Adam turns that
-// into a full step. So a gradient is measured against at least this share of the norm of all
-// gradients, and an updated weight against this share of the norm of all weights.
+// into a full step. So a gradient is measured against its own norm plus this share of the norm of
+// all gradients, and an updated weight likewise. Times the default tolerance, a gradient's share is
+// about one rounding.
 constexpr double kGradientFloor = 1e-3;
+constexpr double kHalfPrecisionGradientFloor = 0.1;
 constexpr double kWeightFloor = 0.1;
 
 double NormOf(const Sketch& sketch) {
@@ -86,10 +89,12 @@ auto PlaceInStep(const ValueComparison::Difference& one) {
 
 class ValueMatcher {
  public:
-  ValueMatcher(const DigestedRun& one, const DigestedRun& other, ValueComparison& result)
+  ValueMatcher(const DigestedRun& one, const DigestedRun& other, double gradient_floor,
+               ValueComparison& result)
       : by_rank_(AreShardedAlike(one.context, other.context)),
         ones_(SketchesOf(one, by_rank_)),
         others_(SketchesOf(other, by_rank_)),
+        gradient_floor_(gradient_floor),
         result_(result) {
     for (const auto& [key, value] : ones_) {
       const double norm = NormOf(value.sketches[0]);
@@ -104,7 +109,8 @@ class ValueMatcher {
     }
   }
 
-  // The updated parameters come last among a rank's keys, and so after their gradients.
+  // One for each value that can be compared. The updated parameters come last among a rank's keys,
+  // and so after their gradients.
   std::vector<ValueComparison::Difference> Differences() {
     std::vector<ValueComparison::Difference> differences;
     for (const auto& [key, one] : ones_) {
@@ -120,8 +126,7 @@ class ValueMatcher {
       }
       ++result_.compared;
       if (is_finite && IsFinite(other->second)) {
-        found.relative = Distance(one, other->second, 0);
-        if (!Exceeds(one, other->second, rank)) continue;
+        found.relative = Measure(one, other->second, rank);
       } else {
         found.relative = HUGE_VAL;
         found.not_finite_in = is_finite ? 1 : 0;
@@ -156,21 +161,23 @@ class ValueMatcher {
     return one.digest->shape == other.digest->shape && is_known(one) && is_known(other);
   }
 
-  bool Exceeds(const SketchedValue& one, const SketchedValue& other, int rank) {
-    if (Distance(one, other, 0) <= result_.tolerance) return false;
+  double Measure(const SketchedValue& one, const SketchedValue& other, int rank) {
     const ValueDigest& digest = *one.digest;
     if (digest.moment == Moment::kUpdated) {
-      return !rounded_gradients_.contains({rank, digest.name}) &&
-             Distance(one, other, kWeightFloor * norms_[rank].weights) > result_.tolerance;
+      return rounded_gradients_.contains({rank, digest.name})
+                 ? 0
+                 : Distance(one, other, kWeightFloor * norms_[rank].weights);
     }
-    if (digest.moment != Moment::kBackward || !parameters_.contains(digest.parameter)) return true;
-    rounded_gradients_.insert({rank, digest.parameter});
-    return Distance(one, other, kGradientFloor * norms_[rank].gradients) > result_.tolerance;
+    const double plain = Distance(one, other, 0);
+    if (digest.moment != Moment::kBackward || !parameters_.contains(digest.parameter)) return plain;
+    if (plain > result_.tolerance) rounded_gradients_.insert({rank, digest.parameter});
+    return Distance(one, other, gradient_floor_ * norms_[rank].gradients);
   }
 
   bool by_rank_;
   SketchedValues ones_;
   SketchedValues others_;
+  double gradient_floor_;
   ValueComparison& result_;
   std::map<int, Norms> norms_;
   std::set<std::string> parameters_;
@@ -189,17 +196,25 @@ ValueComparison CompareValues(const DigestedRun& one, const DigestedRun& other,
                               std::optional<double> tolerance) {
   const bool half = HasHalfPrecision(one) || HasHalfPrecision(other);
   ValueComparison result{.tolerance = tolerance.value_or(half ? 5e-2 : 1e-4)};
-  const std::vector<ValueComparison::Difference> differences =
-      ValueMatcher(one, other, result).Differences();
+  std::vector<ValueComparison::Difference> differences =
+      ValueMatcher(one, other, half ? kHalfPrecisionGradientFloor : kGradientFloor, result)
+          .Differences();
+  std::ranges::stable_sort(differences, {}, PlaceInStep);
+  const auto exceeds = [&](const ValueComparison::Difference& found) {
+    return found.relative > result.tolerance;
+  };
   // Two programs may give one name to different intermediates. So these count only if the
   // difference reaches a value whose meaning is sure.
   const bool is_real =
       (one.loss && other.loss && !LossesAgree(*one.loss, *other.loss, result.tolerance)) ||
-      std::ranges::any_of(differences, [](const ValueComparison::Difference& found) {
-        return found.value.kind != ValueDigest::Kind::kIntermediate;
+      std::ranges::any_of(differences, [&](const ValueComparison::Difference& found) {
+        return exceeds(found) && found.value.kind != ValueDigest::Kind::kIntermediate;
       });
-  if (is_real && !differences.empty())
-    result.first = *std::ranges::min_element(differences, {}, PlaceInStep);
+  const auto first = std::ranges::find_if(differences, exceeds);
+  if (!is_real || first == differences.end()) return result;
+  result.first = *first;
+  for (const ValueComparison::Difference& earlier : std::span(differences.begin(), first))
+    result.largest_earlier = std::max(result.largest_earlier, earlier.relative);
   return result;
 }
 

@@ -36,6 +36,8 @@ struct ValueComparison {
   // These are finite in neither run, as a mask may be, so they are not among those compared.
   int64_t not_finite = 0;
   std::optional<Difference> first;
+  // Of the values before that one. A fault stands out from it, and amplified rounding does not.
+  double largest_earlier = 0;
   // The first step whose losses differ.
   std::optional<int64_t> loss_step;
 };

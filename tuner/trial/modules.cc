@@ -13,6 +13,10 @@ bool IsBucketOfTensors(const Op& op) {
          op.inputs[0].size() == op.outputs[0].size();
 }
 
+bool OnlyCopies(const Op& op) {
+  return IsBucketOfTensors(op) || op.def->view || op.Is(Trait::kCast);
+}
+
 }  // namespace
 
 ModuleIndex::ModuleIndex(const Program& program)
@@ -25,12 +29,12 @@ ModuleIndex::ModuleIndex(const Program& program)
   ForEachOp(program.ops, [&](const Op& op) {
     const Values inputs = DataInputs(op);
     const Values outputs = Flatten(op.outputs);
-    const bool copies = IsBucketOfTensors(op) || op.def->view || op.Is(Trait::kCast);
+    const bool copies = OnlyCopies(op);
     for (size_t i = 0; i < inputs.size(); ++i) {
       const ValueId variable = variable_of[inputs[i]];
       if (variable == kNoValue) continue;
       if (copies && i < outputs.size()) variable_of[outputs[i]] = variable;
-      if (!copies && !scopes_[variable]) scopes_[variable] = op.scope;
+      if (!copies && op.role != Role::kOptimize && !scopes_[variable]) scopes_[variable] = op.scope;
     }
   });
   for (size_t value = 0; value < scopes_.size(); ++value) {
@@ -45,7 +49,9 @@ ModuleIndex::ModuleIndex(const Program& program)
 
 void ModuleIndex::PassOn(const Op& op) {
   const OpView view(program_, op);
-  ModuleScope scope = op.scope ? op.scope : Shared(DataInputs(op));
+  ModuleScope scope = op.scope;
+  // Otherwise a module's name would spread over all the unnamed ops that follow it.
+  if (!scope && (OnlyCopies(op) || op.role == Role::kOptimize)) scope = Shared(DataInputs(op));
   if (op.Is(Trait::kOptimizerUpdate) && scopes_[view.Operand("Param")])
     scope = scopes_[view.Operand("Param")];
   const Values outputs = Flatten(op.outputs);

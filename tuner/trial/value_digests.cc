@@ -104,13 +104,16 @@ void ValueDigests::AddValues() {
                     : op->role == Role::kBackward || kind == Kind::kGradient
                         ? ValueDigest::Moment::kBackward
                         : ValueDigest::Moment::kForward;
-    digest.op = NameOfWork({op});
+    const Op* source = op;
+    while (source->def->view && writers.contains(source->inputs[0][0]))
+      source = writers.at(source->inputs[0][0]).first;
+    digest.op = NameOfWork({source});
     digest.order = position;
     digest.stage = op->stage != kAnyStage
                        ? op->stage
                        : context_.rank * context_.PipelineRanks() / context_.world_size;
     digest.parameter = program_.values[value].gradient_of;
-    entry.is_scaled = digest.moment == ValueDigest::Moment::kBackward;
+    entry.is_scaled = op->role == Role::kBackward;
     if (kind == Kind::kGradient) digest.name = GradName(digest.parameter = parameter_of.at(value));
     // Its spec knows nothing of the micro-batches, although each has one.
     if (kind == Kind::kIntermediate && entry.pieces.size() <= copies[value].size())

@@ -106,8 +106,8 @@ TEST_F(Profile, FindsAFaultThatOnlyTheFusedStepHas) {
 
 TEST_F(Profile, CorrectStrategiesAgree) {
   PackGpt2("serial", "--dropout 0.1");
-  for (const char* strategy :
-       {"dp=2,zero=1,recompute=full", "tp=2,pp=2,micro_batch=1", "dp=2,precision=bf16"}) {
+  for (const char* strategy : {"dp=2,zero=1,recompute=full", "tp=2,pp=2,micro_batch=1",
+                               "dp=2,precision=bf16", "precision=fp16"}) {
     SCOPED_TRACE(strategy);
     PackGpt2("other", std::string("--dropout 0.1 --overwrite --strategy ") + strategy);
     const Json numerics = Ask(Quickly("serial other"))["difference"]["numerics"];
