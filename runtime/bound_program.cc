@@ -115,7 +115,7 @@ void BoundProgram::BindForHost(const Binding::Environment& environment, LaunchTi
   }
   std::vector<size_t> launched_by = EachByItself(work.size());
   if (planned_.fuses) FuseLaunches(planned_.tasks, launches_, probed_, work, launched_by);
-  if (timer != nullptr) timer->Instrument(work, launched_by, environment.step_state);
+  if (timer != nullptr) timer->Instrument(work, launched_by);
   AppendProbes(work, launched_by);
   host_run_ = std::make_unique<HostRun>(planned_, std::move(work), BindLaps(environment),
                                         device_.overlapping(),
@@ -147,7 +147,7 @@ void BoundProgram::BindForStreams(const Binding::Environment& environment, Launc
     // NCCL connects to its peers in a collective's first call, which must not be in a timed step.
     work[index].launch();
   }
-  if (timer != nullptr) timer->Instrument(work, launched_by, environment.step_state);
+  if (timer != nullptr) timer->Instrument(work, launched_by);
   AppendProbes(work, launched_by);
   device_.streams()->Synchronize();
   segments_ = CaptureSegments(planned_, std::move(work), *device_.streams(), BindLaps(environment));

@@ -18,9 +18,7 @@ int64_t HostNanoseconds() {
 
 }  // namespace
 
-void LaunchTimer::Instrument(std::vector<StreamWork>& work, std::span<const size_t> launched_by,
-                             const StepState* state) {
-  state_ = state;
+void LaunchTimer::Instrument(std::vector<StreamWork>& work, std::span<const size_t> launched_by) {
   std::vector<size_t> number_of(work.size());
   for (size_t task = 0; task < work.size(); ++task) {
     if (!work[task].launch) continue;
@@ -31,22 +29,36 @@ void LaunchTimer::Instrument(std::vector<StreamWork>& work, std::span<const size
     if (work[launched_by[task]].launch)
       launches_[number_of[launched_by[task]]].tasks.push_back(task);
   }
+  // Slot 0 is OffsetToHost's. A gap keeps the clocks of two streams out of one cache line.
+  slots_ = 1;
+  slot_of_.resize(launches_.size());
+  for (int stream = 0; stream < kStreamCount; ++stream) {
+    slots_ += CeilDiv(kArenaAlignment, sizeof(PhaseClock));
+    for (size_t i = 0; i < launches_.size(); ++i) {
+      if (launches_[i].stream == static_cast<Stream>(stream)) slot_of_[i] = slots_++;
+    }
+  }
   Require((steps_ + 1) * SnapshotBytes() <= kMostSnapshotBytes,
           "the times of {} launches in {} steps are past the limit of {}; time fewer steps",
           launches_.size(), steps_, FormatBytes(kMostSnapshotBytes));
 
-  const std::vector<PhaseClock> zeros(launches_.size() + 1);
-  const auto bytes = std::as_bytes(std::span(zeros));
-  clocks_ = device_.Allocate(std::ssize(bytes));
-  device_.Write(clocks_.get(), bytes);
+  const std::vector<std::byte> zeros(SnapshotBytes());
+  clocks_ = device_.Allocate(SnapshotBytes());
+  device_.Write(clocks_.get(), zeros);
+  state_ = device_.Allocate(sizeof(StepState));
+  device_.Write(state_.get(), std::span(zeros).first(sizeof(StepState)));
   snapshots_ = device_.AllocateOnHost((steps_ + 1) * SnapshotBytes());
   for (size_t task = 0; task < work.size(); ++task) {
     if (!work[task].launch) continue;
-    PhaseClock* const clock = clocks() + number_of[task];
-    work[task].launch =
-        InSequence({device_.BindLap(clock, state, Phase::kIdle), std::move(work[task].launch),
-                    device_.BindLap(clock, state, kLaunchTime)});
+    const int64_t slot = slot_of_[number_of[task]];
+    work[task].launch = InSequence(
+        {BindLap(slot, Phase::kIdle), std::move(work[task].launch), BindLap(slot, kLaunchTime)});
   }
+}
+
+Launch LaunchTimer::BindLap(int64_t slot, Phase ended) const {
+  return device_.BindLap(reinterpret_cast<PhaseClock*>(clocks_.get()) + slot,
+                         reinterpret_cast<const StepState*>(state_.get()), ended);
 }
 
 void LaunchTimer::Snapshot() {
@@ -58,8 +70,7 @@ void LaunchTimer::Snapshot() {
 int64_t LaunchTimer::OffsetToHost() const {
   constexpr int kTries = 8;
   if (device_.streams() == nullptr) return 0;
-  PhaseClock* const clock = clocks() + launches_.size();
-  const Launch lap = device_.BindLap(clock, state_, Phase::kIdle);
+  const Launch lap = BindLap(0, Phase::kIdle);
   int64_t narrowest = INT64_MAX;
   int64_t offset = 0;
   for (int i = 0; i < kTries; ++i) {
@@ -69,7 +80,7 @@ int64_t LaunchTimer::OffsetToHost() const {
     const int64_t width = HostNanoseconds() - before;
     if (width >= narrowest) continue;
     PhaseClock read;
-    device_.Read(std::as_writable_bytes(std::span(&read, 1)), reinterpret_cast<std::byte*>(clock));
+    device_.Read(std::as_writable_bytes(std::span(&read, 1)), clocks_.get());
     narrowest = width;
     offset = before + width / 2 - read.last_lap;
   }
@@ -77,15 +88,15 @@ int64_t LaunchTimer::OffsetToHost() const {
 }
 
 std::vector<std::vector<LaunchTimer::Span>> LaunchTimer::Read() const {
-  std::vector<PhaseClock> all(taken_ * launches_.size());
+  std::vector<PhaseClock> all(taken_ * slots_);
   device_.Read(std::as_writable_bytes(std::span(all)), snapshots_.get());
   const int64_t offset = OffsetToHost();
   std::vector<std::vector<Span>> steps;
-  for (size_t first = launches_.size(); first < all.size(); first += launches_.size()) {
+  for (int64_t first = slots_; first < std::ssize(all); first += slots_) {
     std::vector<Span>& spans = steps.emplace_back(launches_.size());
     for (size_t i = 0; i < spans.size(); ++i) {
-      const PhaseClock& after = all[first + i];
-      const PhaseClock& before = all[first + i - spans.size()];
+      const PhaseClock& after = all[first + slot_of_[i]];
+      const PhaseClock& before = all[first + slot_of_[i] - slots_];
       if (after.last_lap == before.last_lap) continue;
       const int64_t duration = after.nanoseconds[static_cast<int>(kLaunchTime)] -
                                before.nanoseconds[static_cast<int>(kLaunchTime)];

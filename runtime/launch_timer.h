@@ -31,8 +31,7 @@ class LaunchTimer {
   LaunchTimer(Device& device, int64_t steps) : device_(device), steps_(steps) {}
 
   // For the program that is being bound. Both lists are by task.
-  void Instrument(std::vector<StreamWork>& work, std::span<const size_t> launched_by,
-                  const StepState* state);
+  void Instrument(std::vector<StreamWork>& work, std::span<const size_t> launched_by);
   // Call it before each timed step, and once more after the last. It does not wait for the device.
   void Snapshot();
 
@@ -41,17 +40,20 @@ class LaunchTimer {
   std::vector<std::vector<Span>> Read() const;
 
  private:
-  PhaseClock* clocks() const { return reinterpret_cast<PhaseClock*>(clocks_.get()); }
-  int64_t SnapshotBytes() const { return std::ssize(launches_) * int64_t{sizeof(PhaseClock)}; }
+  int64_t SnapshotBytes() const { return slots_ * int64_t{sizeof(PhaseClock)}; }
+  Launch BindLap(int64_t slot, Phase ended) const;
   // What to add to the device's clock to get the host's.
   int64_t OffsetToHost() const;
 
   Device& device_;
   int64_t steps_;
-  const StepState* state_ = nullptr;
   std::vector<Timed> launches_;
-  // One for each launch, and a last one for OffsetToHost.
+  // By launch: the place of its clock among `slots_`.
+  std::vector<int64_t> slot_of_;
+  int64_t slots_ = 0;
   std::shared_ptr<std::byte> clocks_;
+  // All zeros, so that the clocks count in every step.
+  std::shared_ptr<std::byte> state_;
   std::shared_ptr<std::byte> snapshots_;
   int64_t taken_ = 0;
 };

@@ -122,8 +122,10 @@ class Profiler {
       settings.digest_values = true;
       RecordedRun run = Record(trial, settings);
       if (run.result.error_type) {
-        report.why_no_values = fmt::format("{} does not get through step {}: {}", trial.given.name,
-                                           step, run.result.error_message);
+        report.why_no_values = fmt::format("{} fails in step {} with {}", trial.given.name, step,
+                                           Name(*run.result.error_type));
+        if (report.failed() == nullptr)
+          report.why_no_values += " while its values are read: " + run.result.error_message;
         return;
       }
       runs.push_back({trial.context, std::move(run.ranks)});

@@ -40,7 +40,7 @@ Ints ExposedTimes(const std::vector<ProfiledLaunch>& launches, const Ints& start
   for (const auto& [start, launch] : computing) {
     wait_until(start);
     exposed[launch] = durations[launch];
-    free_from = start + durations[launch];
+    free_from = std::max(free_from, start + durations[launch]);
   }
   if (!endings.empty()) wait_until(endings.back().first);
   return exposed;

@@ -158,7 +158,8 @@ class ValueMatcher {
              (value.digest->kind != ValueDigest::Kind::kIntermediate ||
               !(RelativeDifference(value.sketches[0], value.sketches[1]) > result_.tolerance));
     };
-    return one.digest->shape == other.digest->shape && is_known(one) && is_known(other);
+    return one.digest->shape == other.digest->shape &&
+           one.digest->loss_scale == other.digest->loss_scale && is_known(one) && is_known(other);
   }
 
   double Measure(const SketchedValue& one, const SketchedValue& other, int rank) {

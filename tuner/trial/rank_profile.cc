@@ -11,7 +11,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProfiledLaunch, op, variable, module, phase, 
                                    in_half_precision, bytes, members, group_number, peer, sent,
                                    received)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValueDigest, name, moment, kind, op, module, parameter, stage,
-                                   order, shape, in_half_precision, combines, part, sketch)
+                                   order, shape, in_half_precision, loss_scale, combines, part,
+                                   sketch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankProfile, rank, memory, launches, starts, durations, values)
 
 namespace {

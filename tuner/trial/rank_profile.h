@@ -51,13 +51,15 @@ struct ValueDigest {
   Kind kind = Kind::kIntermediate;
   std::string op;
   std::string module;
-  // The parameter that this is, or whose gradient this is.
+  // The parameter that this is, or the variable whose gradient this is.
   std::string parameter;
   int stage = 0;
   int order = 0;
   // Of the global tensor.
   Shape shape;
   bool in_half_precision = false;
+  // It may or may not be a factor of this value. It is divided out of those known to be gradients.
+  double loss_scale = 1;
   // Whether the sharding spec says how the ranks' sketches add up to that of the global tensor.
   bool combines = true;
   // Its position along each group that shards it or sums it. Replicas have the same.

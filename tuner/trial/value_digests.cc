@@ -25,6 +25,22 @@ bool IsShardOf(const Shape& local, const ShardingSpec& sharding) {
   return sharding.shards.empty() || shape == local;
 }
 
+// By value: whether the backward pass computes it from fp16's loss scale.
+std::vector<bool> AfterLossScale(const Program& program) {
+  std::vector<bool> scaled(program.values.size());
+  for (const State& state : program.state) {
+    if (state.name == kLossScale && state.in != kNoValue) scaled[state.in] = true;
+  }
+  ForEachOp(program.ops, [&](const Op& op) {
+    if (op.role != Role::kBackward) return;
+    const bool passes_on =
+        op.Is(Trait::kSendRecv) ||
+        std::ranges::any_of(DataInputs(op), [&](ValueId input) -> bool { return scaled[input]; });
+    for (const ValueId output : Flatten(op.outputs)) scaled[output] = passes_on;
+  });
+  return scaled;
+}
+
 }  // namespace
 
 ValueDigests::ValueDigests(const Program& program, const TrialContext& context, Device& device)
@@ -85,6 +101,7 @@ void ValueDigests::AddValues() {
   for (const auto& [name, value] : last_version) wanted.insert(value);
   for (const auto& [gradient, parameter] : parameter_of) wanted.insert(gradient);
 
+  const std::vector<bool> scaled = AfterLossScale(program_);
   for (const ValueId value : wanted) {
     const auto [op, position] = writers.at(value);
     const Kind kind = parameter_of.contains(value)                      ? Kind::kGradient
@@ -113,7 +130,7 @@ void ValueDigests::AddValues() {
                        ? op->stage
                        : context_.rank * context_.PipelineRanks() / context_.world_size;
     digest.parameter = program_.values[value].gradient_of;
-    entry.is_scaled = op->role == Role::kBackward;
+    entry.is_scaled = scaled[value];
     if (kind == Kind::kGradient) digest.name = GradName(digest.parameter = parameter_of.at(value));
     // Its spec knows nothing of the micro-batches, although each has one.
     if (kind == Kind::kIntermediate && entry.pieces.size() <= copies[value].size())
@@ -138,11 +155,13 @@ void ValueDigests::AddVariables() {
   }
 }
 
-// Variables are digested one at a time, so they share their sums.
+// Variables are digested one at a time, so they share their sums. Probes run on several streams, so
+// a gap keeps the sums of two out of one cache line.
 void ValueDigests::AllocateSums() {
+  const int64_t gap = CeilDiv(kArenaAlignment, sizeof(DigestSums));
   int64_t count = DigestJob::kMostPieces;
   for (const Entry& entry : values_) {
-    for (const Piece& piece : entry.pieces) count += piece.job.pieces();
+    for (const Piece& piece : entry.pieces) count += piece.job.pieces() + gap;
   }
   memory_ = AllocateDigestSums(device_, count);
   const auto* const armed = reinterpret_cast<const int32_t*>(memory_.get());
@@ -155,7 +174,7 @@ void ValueDigests::AllocateSums() {
   for (Entry& entry : values_) {
     for (Piece& piece : entry.pieces) {
       piece.job.armed = armed;
-      piece.job.sums = std::exchange(sums, sums + piece.job.pieces());
+      piece.job.sums = std::exchange(sums, sums + piece.job.pieces() + gap);
       if (!IsFloat(piece.job.dtype))
         piece.copy = device_.Allocate(program_.type(piece.value).bytes());
     }
@@ -191,8 +210,7 @@ std::vector<double> ValueDigests::SketchOf(const Entry& entry) const {
     }
     if (!digest) return {};
     sketch.resize(digest->sketch.size());
-    for (size_t i = 0; i < sketch.size(); ++i)
-      sketch[i] += digest->sketch[i] / (entry.is_scaled ? loss_scale_ : 1);
+    for (size_t i = 0; i < sketch.size(); ++i) sketch[i] += digest->sketch[i];
   }
   return sketch;
 }
@@ -220,7 +238,16 @@ void ValueDigests::Begin(const Executor& executor) {
 
 std::vector<ValueDigest> ValueDigests::End(const Executor& executor) {
   DigestVariables(ValueDigest::Moment::kUpdated, executor);
-  for (Entry& entry : values_) entry.digest.sketch = SketchOf(entry);
+  for (Entry& entry : values_) {
+    ValueDigest& digest = entry.digest;
+    digest.sketch = SketchOf(entry);
+    if (!entry.is_scaled) continue;
+    if (digest.parameter.empty()) {
+      digest.loss_scale = loss_scale_;
+    } else {
+      for (double& number : digest.sketch) number /= loss_scale_;
+    }
+  }
   std::vector<ValueDigest> digests;
   for (const std::vector<Entry>* const entries : {&values_, &variables_}) {
     for (const Entry& entry : *entries) {

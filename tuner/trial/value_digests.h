@@ -31,7 +31,7 @@ class ValueDigests {
     ValueDigest digest;
     // One for each micro-batch that holds a part of it.
     std::vector<Piece> pieces;
-    // Whether fp16's loss scale is a factor of it.
+    // Whether fp16's loss scale may be a factor of it.
     bool is_scaled = false;
   };
 

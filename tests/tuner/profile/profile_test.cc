@@ -144,7 +144,7 @@ TEST_F(Profile, ShowsTheMemoryOfATrialThatDoesNotFit) {
   const Json report = Ask(Quickly("trial --memory_limit 1KiB"), 1);
   EXPECT_EQ(report["ErrorType"], "ResourceExhaustedError");
   const Json& memory = report["trials"][0]["memory"];
-  const Json inspected = Ask("inspect trial");
+  const Json inspected = Ask("inspect trial --threads 1");
   EXPECT_EQ(memory["peak_bytes"], inspected["peak_bytes"]);
   EXPECT_EQ(Sum(memory["modules"], "bytes"), Sum(memory["tensors"], "bytes"));
   const int64_t alive = Replay("trial").memory.live_temporaries;
