@@ -92,6 +92,18 @@ class UnderLauncher:
             on_hosts = re.search(r"on (\d) host", Path(strategy, "rank.3.log").read_text())
             self.assertEqual(int(on_hosts[1]), self.host_count)
 
+    def test_profile_matches_the_collectives_of_all_hosts(self):
+        self.pack("trial", "dp=2,tp=2")
+        launcher = " ".join(map(str, self.launcher))
+        found = self.answer("profile", "trial", f"--launcher={launcher}", *STEPS)["trials"][0]
+        self.assertEqual([each["rank"] for each in found["ranks"]], [0, 1, 2, 3])
+        self.assertTrue(found["collectives"])
+        for collective in found["collectives"]:
+            self.assertEqual(len(collective["ranks"]), 4)
+            # No rank can have ended before its last peer arrived.
+            self.assertTrue(all(each["transfer_seconds"] > 0 for each in collective["ranks"]))
+        self.assertEqual(os.listdir(), ["trial"])
+
     def test_tune_names_a_winner(self):
         launcher = " ".join(map(str, self.launcher))
         flags = ["--out=search", "--space=zero=0,recompute=none,pp=1,tp=1:2,micro_batch=2", *STEPS]

@@ -27,7 +27,8 @@ std::string StragglerText(const TrialProfile& trial) {
                             InMilliseconds(straggler.op_seconds));
 }
 
-void AddTimeFindings(const TimeProfile& time, Findings& findings) {
+void AddTimeFindings(const TrialProfile& trial, Findings& findings) {
+  const TimeProfile& time = *trial.time;
   const auto computes = [](const TimeRow& row) { return row.computing_seconds > 0; };
   const auto costliest = std::ranges::find_if(time.ops, computes);
   if (costliest == time.ops.end()) return;
@@ -38,7 +39,8 @@ void AddTimeFindings(const TimeProfile& time, Findings& findings) {
                        share ? fmt::format(", at {} of the roofline", InPercent(*share)) : "");
   };
   const TimeRow& waiting = time.phases.back();
-  if (waiting.seconds > std::max(costliest->seconds, kNotableWait * time.step_seconds)) {
+  if (trial.result.real &&
+      waiting.seconds > std::max(costliest->seconds, kNotableWait * time.step_seconds)) {
     const TimeRow& most = *std::ranges::find_if_not(time.op_types, computes);
     findings.push_back(
         {"communication",
@@ -227,7 +229,7 @@ std::vector<ProfileFinding> FindingsOf(const ProfileReport& report) {
   for (const TrialProfile& trial : report.trials) {
     Findings own;
     if (trial.waits.straggler) own.push_back({"straggler", StragglerText(trial)});
-    if (is_alone && trial.time) AddTimeFindings(*trial.time, own);
+    if (is_alone && trial.time) AddTimeFindings(trial, own);
     if (is_alone && trial.memory) own.push_back({"memory", PeakText(trial)});
     AddCaveats(trial, own);
     for (const ProfileFinding& one : own)

@@ -10,30 +10,31 @@ namespace {
 
 constexpr auto kCommunicationIndex = static_cast<size_t>(Phase::kCommunication);
 
-// By launch, in nanoseconds. A gap between two computing launches is a wait for the collectives
-// that end in it, and the time to wake up goes to the last of them.
+// By launch, in nanoseconds. A gap between two computing launches belongs to the collectives that
+// start or end in it. That includes the time to hand one to its thread, and to wake up after it.
 Ints ExposedTimes(const std::vector<ProfiledLaunch>& launches, const Ints& starts,
                   const Ints& durations) {
+  // Times with their launches.
   std::vector<std::pair<int64_t, size_t>> computing;
-  std::vector<std::pair<int64_t, size_t>> endings;
+  std::vector<std::pair<int64_t, size_t>> events;
   int64_t free_from = INT64_MAX;
   for (size_t i = 0; i < launches.size(); ++i) {
     if (durations[i] < 0) continue;
     free_from = std::min(free_from, starts[i]);
-    launches[i].communicates ? endings.emplace_back(starts[i] + durations[i], i)
-                             : computing.emplace_back(starts[i], i);
+    (launches[i].communicates ? events : computing).emplace_back(starts[i], i);
+    if (launches[i].communicates) events.emplace_back(starts[i] + durations[i], i);
   }
   std::ranges::sort(computing);
-  std::ranges::sort(endings);
+  std::ranges::sort(events);
 
   Ints exposed(launches.size());
-  auto ending = endings.begin();
+  auto event = events.begin();
   const auto wait_until = [&](int64_t end) {
     std::optional<size_t> last;
-    for (; ending != endings.end() && ending->first <= end; ++ending) {
-      if (ending->first <= free_from) continue;
-      exposed[ending->second] = ending->first - std::exchange(free_from, ending->first);
-      last = ending->second;
+    for (; event != events.end() && event->first <= end; ++event) {
+      if (event->first <= free_from) continue;
+      exposed[event->second] += event->first - std::exchange(free_from, event->first);
+      last = event->second;
     }
     if (last) exposed[*last] += end - free_from;
   };
@@ -42,7 +43,7 @@ Ints ExposedTimes(const std::vector<ProfiledLaunch>& launches, const Ints& start
     exposed[launch] = durations[launch];
     free_from = std::max(free_from, start + durations[launch]);
   }
-  if (!endings.empty()) wait_until(endings.back().first);
+  if (!events.empty()) wait_until(events.back().first);
   return exposed;
 }
 

@@ -249,6 +249,8 @@ const Candidate* ClosestToFitting(const Ranking& ranking) {
 }
 
 std::string DoesNotFit(const std::string& needed, int64_t limit) {
+  if (needed == FormatBytes(limit))
+    return fmt::format("it needs a little more than the {} that a rank can have", needed);
   return fmt::format("it needs {}, and a rank can have {}", needed, FormatBytes(limit));
 }
 

@@ -1,5 +1,7 @@
 #include "tuner/trial/modules.h"
 
+#include <unordered_map>
+
 #include "graph/op_view.h"
 
 namespace shakedown {
@@ -37,12 +39,19 @@ ModuleIndex::ModuleIndex(const Program& program)
       if (!copies && op.role != Role::kOptimize && !scopes_[variable]) scopes_[variable] = op.scope;
     }
   });
+  std::unordered_map<std::string_view, ModuleScope> by_name;
+  for (ValueId value = 0; value < std::ssize(scopes_); ++value) {
+    if (variable_of[value] != kNoValue)
+      by_name[program.name(value)] = scopes_[value] = scopes_[variable_of[value]];
+  }
+  // So does its gradient, which a fused loop of another module may write.
   for (size_t value = 0; value < scopes_.size(); ++value) {
-    if (variable_of[value] != kNoValue) scopes_[value] = scopes_[variable_of[value]];
+    const auto variable = by_name.find(program.values[value].gradient_of);
+    if (variable != by_name.end()) scopes_[value] = variable->second;
   }
   ForEachOp(program.ops, [&](const Op& op) { PassOn(op); });
   for (const State& state : program.state) {
-    if (state.in != kNoValue && state.out != kNoValue && !scopes_[state.in])
+    if (!state.is_parameter && state.in != kNoValue && state.out != kNoValue && !scopes_[state.in])
       scopes_[state.in] = scopes_[state.out];
   }
 }
