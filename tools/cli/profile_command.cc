@@ -5,6 +5,7 @@
 #include "tools/cli/notes.h"
 #include "tools/cli/run_flags.h"
 #include "tuner/launch/launcher.h"
+#include "tuner/launch/saved_trial.h"
 #include "tuner/profile/profile_output.h"
 
 namespace shakedown {
@@ -57,7 +58,8 @@ void AddProfileFlags(Flags& flags, ProfileFlags& given, ProfileRequest& request)
             SetText(request.program));
   flags.Section("With two trials");
   flags.Add("other_flags", "FLAGS",
-            "More of the flags below, for the second run alone. Without OTHER, TRIAL runs twice",
+            "More of the flags below, for the second run alone. Write it with '='. Without OTHER, "
+            "TRIAL runs twice",
             [&](const std::string& text) { given.other_flags = CommandWords(text); });
   flags.Add("tolerance", "X",
             "The relative difference up to which values agree (default 1e-4, or 5e-2 in 16 bits)",
@@ -94,7 +96,13 @@ int ProfileCommand(const Strings& arguments) {
   if (request.tolerance && request.trials.size() == 1)
     throw UsageError("--tolerance is for comparing two trials, and only one is given");
   if (!given.hardware.empty()) request.hardware = Hardware::Load(given.hardware);
-  if (!given.html.empty()) Within("--html", [&] { RequireRoomForPage(given.html); });
+  if (!given.html.empty()) {
+    Within("--html", [&] {
+      for (const std::string& path : given.paths)
+        RequireDistinct({given.html}, SavedTrial::Find(path).files);
+      RequireRoomForPage(given.html);
+    });
+  }
 
   const Logger console = Logger::Console();
   const ProfileReport report =

@@ -84,13 +84,13 @@ void AddCaveats(const TrialProfile& trial, Findings& findings) {
                                               result.provenance.settings.only_rank)});
   }
   if (!trial.time) return;
-  constexpr double kMostSpread = 1.5;
-  const double quick = result.StepSecondsPercentile(10);
-  const double slow = result.StepSecondsPercentile(90);
-  if (slow > kMostSpread * quick) {
+  // One step that was held up can put an op at the top of the list.
+  const auto percentile = [&](double percent) { return result.StepSecondsPercentile(percent); };
+  if (percentile(90) > 1.5 * percentile(10) || percentile(100) > 3 * percentile(50)) {
+    const auto [quickest, slowest] = std::ranges::minmax(result.step_seconds);
     findings.push_back({"caveat", fmt::format("The steps vary from {} to {} ms, so other work on "
                                               "the host may be distorting these times.",
-                                              InMilliseconds(quick), InMilliseconds(slow))});
+                                              InMilliseconds(quickest), InMilliseconds(slowest))});
   }
   const double between = 1 - trial.time->accounted_seconds / trial.time->step_seconds;
   if (between > kNotableShare) {
@@ -226,6 +226,10 @@ std::vector<ProfileFinding> FindingsOf(const ProfileReport& report) {
   }
   const bool is_alone = report.trials.size() == 1;
   if (!is_alone) AddComparison(report, findings);
+  if (report.failed() != nullptr && report.failed()->result.error_step) {
+    findings.push_back(
+        {"caveat", "The flags for debugging a step that fails are those of `shakedown replay`."});
+  }
   for (const TrialProfile& trial : report.trials) {
     Findings own;
     if (trial.waits.straggler) own.push_back({"straggler", StragglerText(trial)});

@@ -216,6 +216,7 @@ TEST_F(Profile, RefusesBadInputBeforeItRuns) {
       {"trial nowhere", 1, "nowhere"},
       {"trial --rank 1", 1, "has 1 rank(s)"},
       {"trial --html nowhere/page.html", 1, "--html"},
+      {"trial --html trial/result.json", 1, "--html"},
       {"trial --profile_end_step 5", 1, "window"}};
   for (const auto& [arguments, status, message] : cases) {
     const Command::Ending ending = Run(std::string("shakedown profile ") + arguments);

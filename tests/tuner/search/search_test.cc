@@ -15,7 +15,9 @@ namespace {
 
 TEST(SearchTable, ListsWhatWasMeasuredAndCountsTheRestByCause) {
   Ranking ranking;
-  ranking.candidates.push_back({.strategy = {.dp = 2}, .runs = {{.samples_per_second = 12}}});
+  ranking.candidates.push_back(
+      {.strategy = {.dp = 2},
+       .runs = {{.samples_per_second = 12, .step_seconds = {1, 1}, .batch_size = 12}}});
   for (int64_t stages = 2; stages < 40; ++stages) {
     Candidate& one = ranking.candidates.emplace_back(Candidate{{.pp = stages}});
     if (stages < 5) one.Prune(Candidate::PrunedBy::kMemory, stages == 2 ? "9 GiB" : "about 1 TiB");
