@@ -84,6 +84,17 @@ std::vector<ProfileRequest::Trial> TrialsToProfile(const ProfileFlags& given) {
   return trials;
 }
 
+void CheckPageFile(const ProfileFlags& given) {
+  RequireRoomForPage(given.html);
+  const fs::path page = fs::weakly_canonical(fs::absolute(given.html));
+  for (const std::string& path : given.paths) {
+    for (const fs::path& file : SavedTrial::Find(path).files) {
+      Require(fs::weakly_canonical(fs::absolute(file)) != page, "{} is the name of a file of {}",
+              given.html, path);
+    }
+  }
+}
+
 }  // namespace
 
 int ProfileCommand(const Strings& arguments) {
@@ -96,13 +107,7 @@ int ProfileCommand(const Strings& arguments) {
   if (request.tolerance && request.trials.size() == 1)
     throw UsageError("--tolerance is for comparing two trials, and only one is given");
   if (!given.hardware.empty()) request.hardware = Hardware::Load(given.hardware);
-  if (!given.html.empty()) {
-    Within("--html", [&] {
-      for (const std::string& path : given.paths)
-        RequireDistinct({given.html}, SavedTrial::Find(path).files);
-      RequireRoomForPage(given.html);
-    });
-  }
+  if (!given.html.empty()) Within("--html", [&] { CheckPageFile(given); });
 
   const Logger console = Logger::Console();
   const ProfileReport report =

@@ -156,12 +156,17 @@ std::vector<std::pair<std::string, std::string>> FactsOfTrial(const TrialProfile
                                                    : "",
                           InPercent(trial.time->accounted_seconds / trial.time->step_seconds)));
   const Roofline& roofline = trial.roofline;
+  const bool uses_half = std::ranges::any_of(
+      trial.time->ops, [](const TimeRow& row) { return row.launch->in_half_precision; });
   facts.emplace_back(
       "Roofline",
-      fmt::format("{} GFLOP/s in fp32, {} in 16 bits, and {} GB/s per rank{}",
-                  FormatRate(roofline.fp32_flops / 1e9),
-                  FormatRate(roofline.half_precision_flops / 1e9), FormatRate(roofline.bytes / 1e9),
-                  roofline.hardware == origin.hardware ? "" : ", those of " + roofline.hardware));
+      fmt::format(
+          "{} GFLOP/s in fp32{} and {} GB/s per rank{}", FormatRate(roofline.fp32_flops / 1e9),
+          uses_half
+              ? fmt::format(", {} in 16 bits,", FormatRate(roofline.half_precision_flops / 1e9))
+              : "",
+          FormatRate(roofline.bytes / 1e9),
+          roofline.hardware == origin.hardware ? "" : ", those of " + roofline.hardware));
   return facts;
 }
 
