@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Shakedown VERSION 0.1.0 LANGUAGES CXX)
 
 option(SHAKEDOWN_TESTS "Build the tests and benchmarks, with warnings as errors" ON)
+option(SHAKEDOWN_WERROR "Treat warnings as errors without the tests too" OFF)
 option(SHAKEDOWN_CUDA "Build the CUDA module where the toolkit is found" ON)
 set(SHAKEDOWN_SANITIZERS "" CACHE STRING "Value of -fsanitize, such as address,undefined")
 

@@ -7,6 +7,7 @@ dependencies:
   - gxx_linux-64=14
   - cmake>=3.25
   - ninja
+  - patchelf
   # Version 12 deprecates a conversion to which Debian's version 9 has no alternative.
   - fmt=11
   - libboost-devel

@@ -26,7 +26,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   list(APPEND options -Wno-restrict)
 endif()
 # A newer compiler's new warning must not stop someone who only wants the programs.
-if(NOT SHAKEDOWN_TESTS)
+if(NOT SHAKEDOWN_TESTS AND NOT SHAKEDOWN_WERROR)
   list(REMOVE_ITEM options -Werror)
 endif()
 

@@ -33,7 +33,7 @@ need_packages() {
 need_build_packages() {
   need_packages g++ cmake ninja-build ccache protobuf-compiler libprotobuf-dev libfmt-dev \
     libboost-program-options-dev nlohmann-json3-dev libdnnl-dev libhwy-dev libxxhash-dev libgloo-dev libgtest-dev \
-    libmimalloc-dev libspdlog-dev libminizip-dev zlib1g-dev
+    libmimalloc-dev libspdlog-dev libminizip-dev zlib1g-dev patchelf
 }
 
 # is_current NAME REQUIREMENT...: whether the environment $CACHE/NAME was made from these.

@@ -12,9 +12,10 @@ class ShakedownError(RuntimeError):
 
 
 def find_program(name: str, binaries: str | os.PathLike[str] | None) -> Path:
-    """Looks in `binaries`; without it, on the PATH and then in this source tree's build."""
-    own_build = Path(__file__).resolve().parent.parent.parent / "build" / "bin"
-    places = [None, own_build] if binaries is None else [Path(binaries).absolute()]
+    """Looks in `binaries`; without it, on the PATH, in the wheel and in this tree's build."""
+    packages = Path(__file__).resolve().parent.parent
+    own = [packages / "shakedown" / "bin", packages.parent / "build" / "bin"]
+    places = [None, *own] if binaries is None else [Path(binaries).absolute()]
     for place in places:
         if found := shutil.which(name if place is None else place / name):
             return Path(found).absolute()
