@@ -9,9 +9,9 @@
 namespace shakedown {
 namespace {
 
-void* Load(const std::string& library, std::string_view what) {
+void* Load(const std::string& library, std::string_view what, std::string_view advice = "") {
   void* const handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) Fail(ErrorType::kUnavailable, "{}: {}", what, dlerror());
+  if (handle == nullptr) Fail(ErrorType::kUnavailable, "{}: {}{}", what, dlerror(), advice);
   return handle;
 }
 
@@ -24,7 +24,9 @@ const CudaModule& LoadModuleAlone() {
          "installed",
          file.string());
   }
-  void* const module = Load(file, "the CUDA module cannot load a library that it needs");
+  void* const module = Load(file, "the CUDA module cannot load a library that it needs",
+                            " (NVIDIA's libraries for CUDA 13 come from the Python package's "
+                            "`cuda` extra, or from LD_LIBRARY_PATH)");
   const auto entry =
       reinterpret_cast<const CudaModule* (*)()>(dlsym(module, "ShakedownCudaModule"));
   if (entry == nullptr || std::string_view(entry()->version) != SHAKEDOWN_VERSION) {

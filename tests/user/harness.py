@@ -1,6 +1,7 @@
 """What the tests of the Python package and of the manual share."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -10,6 +11,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(sys.argv[1]).resolve()
+
+
+def code_blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
 
 
 def use_package():

@@ -1,18 +1,16 @@
 """Does what the README, the docs and the examples say: manual.py BUILD [TEST]..."""
 
 import json
-import os
 import re
+import shutil
 import subprocess
 import sys
-import tempfile
 import unittest
-from pathlib import Path
 
+import harness
 import jsonschema
+from harness import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
-BINARIES = Path(sys.argv[1]).resolve() / "bin"
 SCHEMA = json.loads((ROOT / "docs/result.schema.json").read_text())
 
 
@@ -27,23 +25,9 @@ def closed(schema):
 VALIDATOR = jsonschema.Draft202012Validator(closed(SCHEMA))
 
 
-class InEmptyFolder(unittest.TestCase):
-    def setUp(self):
-        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-
+class InEmptyFolder(harness.InEmptyFolder):
     def shell(self, script, status=0):
-        variables = {
-            "PATH": f"{BINARIES}:{os.environ['PATH']}",
-            "CUDA_VISIBLE_DEVICES": "",
-            "XDG_CACHE_HOME": str(self.folder / "cache"),
-        }
-        run = subprocess.run(
-            ["sh", "-ec", script],
-            cwd=self.folder,
-            env=os.environ | variables,
-            capture_output=True,
-            text=True,
-        )
+        run = subprocess.run(["sh", "-ec", script], capture_output=True, text=True)
         self.assertEqual(run.returncode, status, f"{script}\n{run.stdout}\n{run.stderr}")
         return run.stdout
 
@@ -54,27 +38,36 @@ class InEmptyFolder(unittest.TestCase):
             VALIDATOR.validate(json.loads(file.read_text()))
 
 
-class Readme(InEmptyFolder):
-    def test_its_commands_work(self):
-        # tools/run would build again, and then start this program.
-        for link, target in (("tools/run", BINARIES / "shakedown"), ("build/bin", BINARIES)):
-            (self.folder / link).parent.mkdir()
-            (self.folder / link).symlink_to(target)
-        first, *others = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
-        # tools/test, which started this, has run the other one.
-        self.assertEqual(re.sub("#.*", "", first).split(), ["tools/run", "tools/test"])
-        for block in others:
-            self.shell(block)
+class WalkThroughs(InEmptyFolder):
+    def follow(self, page):
+        """Runs the page's shell blocks, and returns what each printed."""
+        return [
+            self.shell(block, status=1 if "# Fails" in block else 0)
+            for block in harness.code_blocks(f"docs/{page}", "sh")
+        ]
+
+    def test_size_a_cluster(self):
+        _, sizes, own, exported = self.follow("size_a_cluster.md")
+        self.assertIn("8,030,261,248 parameters", sizes)
+        self.assertRegex(sizes, r"\n +32 +128 .* GiB")
+        self.assertRegex(own, r"(?s)tensor-parallel collectives.*dp=32\S* +pruned .*it needs")
+        self.assertRegex(exported, r"--tensor-model-parallel-size \d+ .*--global-batch-size 128")
+
+    def test_tune_your_model_from_the_recorded_archive(self):
+        """package_torch.py also runs the first and last blocks, which need PyTorch."""
+        shutil.copy(ROOT / "tests/data/walk_through/model.pt2", "model.pt2")
+        blocks = harness.code_blocks("docs/tune_your_model.md", "python")[1:-1]
+        checks = "assert ranking.best.status == 'ok' and run.losses[-1] < run.losses[0] / 2"
+        run = subprocess.run([sys.executable, "-Bc", "".join(blocks) + checks], capture_output=True)
+        self.assertEqual(run.returncode, 0, run.stdout + run.stderr)
+        self.validate_results()
+
+    def test_debug_a_trial(self):
+        said = self.follow("debug_a_trial.md")
         self.validate_results()
 
 
 class Examples(InEmptyFolder):
-    def test_debugging_finds_the_op(self):
-        said = self.shell(f"'{ROOT}/examples/debug_a_trial.sh'")
-        self.assertIn("The recorded outcome recurred", said)
-        self.assertIn("bad_value", json.loads((self.folder / "debug/result.json").read_text()))
-        self.validate_results()
-
     def test_ci_passes_and_then_sees_a_change(self):
         said = self.shell(f"'{ROOT}/examples/check_in_ci.sh'")
         self.assertRegex(said, r"(?s)2 passed.*failed +programs/mlp")
@@ -110,7 +103,7 @@ class Results(InEmptyFolder):
 class Links(unittest.TestCase):
     def test_each_names_a_file_and_a_heading(self):
         broken = []
-        for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
             for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
                 file = page.parent / path if path else page
                 text = file.read_text().lower() if anchor and file.exists() else ""
@@ -122,4 +115,4 @@ class Links(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main(argv=[sys.argv[0], *sys.argv[2:]])
+    harness.main()

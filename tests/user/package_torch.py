@@ -62,11 +62,21 @@ def tokens():
 
 
 def snapshot(module):
-    """Every attribute of every part and configuration. Export copies lists and dicts."""
-    owners = [*module.modules(), *(part.config for part in module.modules() if hasattr(part, "config"))]
+    """Every attribute of every part and configuration. PyTorch copies the containers."""
+    owners = [
+        *module.modules(),
+        *(part.config for part in module.modules() if hasattr(part, "config")),
+    ]
     tables = [vars(owner) for owner in owners]
     tables += [table for part in module.modules() for table in (part._buffers, part._forward_hooks)]
-    return [{name: repr(value) if isinstance(value, list | dict) else id(value) for name, value in table.items() if name != "_modules"} for table in tables]
+    return [
+        {
+            name: repr(value) if isinstance(value, list | dict | tuple) else id(value)
+            for name, value in table.items()
+            if name != "_modules"
+        }
+        for table in tables
+    ]
 
 
 class Training(InEmptyFolder):
@@ -175,7 +185,9 @@ class Commands(InEmptyFolder):
         one = shakedown.plan(module, inputs, batch_size=6, **flags).best
         self.assertEqual(both.scaling[1].best.peak_bytes, one.peak_bytes)
         self.assertLess(both.scaling[0].best.peak_bytes, one.peak_bytes)
-        self.assertAlmostEqual(one.predicted_tokens_per_second / one.predicted_samples_per_second, 24)
+        self.assertAlmostEqual(
+            one.predicted_tokens_per_second / one.predicted_samples_per_second, 24
+        )
 
     def test_check_sees_a_changed_module(self):
         module, inputs = regression()
@@ -195,7 +207,9 @@ class Export(InEmptyFolder):
         start = [sys.executable, "-Bc", f"import sys; sys.path.append({str(here)!r}); {script}"]
         subprocess.run([*start, harness.BUILD], check=True)
         first = Path("model.pt2").read_bytes()
-        self.assertTrue(shakedown.export(decoder("llama"), tokens(), "model.pt2").read_bytes() == first)
+        self.assertTrue(
+            shakedown.export(decoder("llama"), tokens(), "model.pt2").read_bytes() == first
+        )
         self.assertFalse(b"site-packages" in first)
 
     def test_a_failure_names_its_cause_and_restores_the_module(self):
@@ -218,6 +232,25 @@ class Export(InEmptyFolder):
         with self.assertRaisesRegex(shakedown.UsageError, "dict of example tensors"):
             shakedown.tune(Regression(), tuple(inputs.values()))
         self.assertEqual(list(Path().iterdir()), [])
+
+
+class Manual(InEmptyFolder):
+    def follow(self, page):
+        variables = {}
+        exec("".join(harness.code_blocks(page, "python")), variables)
+        self.assertEqual(variables["ranking"].best.status, "ok")
+        return variables
+
+    def test_the_readme(self):
+        self.assertEqual(self.follow("README.md")["ranking"].out, self.folder / "search-1")
+
+    def test_tune_your_model(self):
+        variables = self.follow("docs/tune_your_model.md")
+        self.assertLess(variables["loss"], variables["run"].losses[0] / 2)
+        # CI follows the page from this recording, which must not fall behind it.
+        recorded = harness.ROOT / "tests/data/walk_through/model.pt2"
+        first = shakedown.train(recorded, data="train.bin", steps=1, no_save=True, quiet=True)
+        self.assertAlmostEqual(first.losses[0], variables["run"].losses[0], delta=1e-2)
 
 
 if __name__ == "__main__":

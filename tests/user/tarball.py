@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -46,6 +47,20 @@ class Tarball(unittest.TestCase):
             texts.append(self.output_of("readelf", "--dynamic", file))
         for origin in (ROOT, BUILD):
             self.assertNotIn(f"{origin}/", "".join(texts))
+
+    def test_it_carries_each_library_with_its_licence(self):
+        licences = self.prefix / "share/doc/shakedown/licenses"
+        listed = dict(re.findall(r"(?m)^(\S+): (\S+\.txt)", (licences / "README.txt").read_text()))
+        for library in self.prefix.glob("lib/shakedown/**/*.so*"):
+            self.assertIn("copyright", (licences / listed[library.name]).read_text().lower())
+        # InfiniBand's libraries are the host's where it has them.
+        of_host = r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|ibverbs|nl-.*)\.so"
+        loaded = self.output_of("ldd", self.prefix / "bin/shakedown-trial")
+        paths = dict(re.findall(r"(\S+) => (.*) \(0x", loaded))
+        self.assertTrue(any(name.startswith("libdnnl") for name in paths))
+        for name, path in paths.items():
+            if not re.match(of_host, name):
+                self.assertTrue(Path(path).is_relative_to(self.prefix), path)
 
     def test_a_program_outside_the_tree_links_it_and_runs_trials(self):
         example = self.prefix / "share/doc/shakedown/examples/own_tuner"

@@ -78,7 +78,9 @@ def run(command: str, arguments: Sequence[str], progress: Progress) -> tuple[int
         except ValueError:
             status = process.returncode
             ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise FatalError(f"shakedown {command} gave no answer ({ending}): {last_words}") from None
+            raise FatalError(
+                f"shakedown {command} gave no answer ({ending}): {last_words}"
+            ) from None
     if process.returncode == WRONG_USAGE:
         raise UsageError(document["error_message"], document)
     if document.get("ErrorType"):
