@@ -38,9 +38,10 @@ set(CMAKE_CUDA_EXTENSIONS OFF)
 # instruction that sm_80 lacks, so one PTX serves all.
 string(TOUPPER ${CMAKE_BUILD_TYPE} configuration)
 set(CMAKE_CUDA_FLAGS_${configuration} "-O2 -DNDEBUG")
-# Without FMT_USE_CONSTEXPR, fmt 9 does not compile as C++20 under nvcc.
+# Without FMT_USE_CONSTEXPR, fmt 9 does not compile as C++20 under nvcc. ccache would take the short
+# spelling -gencode for a debugging option, and then share no kernel between build folders.
 set(SHAKEDOWN_NVCC_OPTIONS -DFMT_USE_CONSTEXPR=1 --expt-relaxed-constexpr --Werror=all-warnings
-  -gencode=arch=compute_80,code=[sm_80,sm_90,compute_80] -Xptxas=--warn-on-spills -Xfatbin=-compress-all
+  --generate-code=arch=compute_80,code=[sm_80,sm_90,compute_80] -Xptxas=--warn-on-spills -Xfatbin=-compress-all
   -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers,-Wno-restrict)
 
 file(GLOB_RECURSE SHAKEDOWN_KERNEL_SOURCES CONFIGURE_DEPENDS runtime/*.cu ops/*.cu)

@@ -20,8 +20,9 @@ from pathlib import Path
 from harness import ROOT, code_blocks
 
 WHEELHOUSE = Path(sys.argv[1]).resolve() / "wheelhouse"
-# The same compiler flags as in the other builds, whose objects ccache then reuses.
-VARIABLES = {"CMAKE_ARGS": "-DSHAKEDOWN_WERROR=ON", "CUDA_VISIBLE_DEVICES": ""}
+# With the compiler, flags and locale of the other builds, ccache reuses their objects.
+VARIABLES = {"CXX": "c++", "CMAKE_ARGS": "-DSHAKEDOWN_WERROR=ON"}
+VARIABLES |= {"LANG": os.environ.get("LANG", "C.UTF-8"), "CUDA_VISIBLE_DEVICES": ""}
 LLAMA = "shakedown plan --model config.json --seq_len 8192 --batch_size 128 --hardware h100-80gb"
 TUNE_MODULE = "".join(code_blocks("README.md", "python")) + (
     "assert ranking.best.status == 'ok'\n"

@@ -156,6 +156,12 @@ class Training(InEmptyFolder):
         run = shakedown.train(module, inputs, feed=inputs, no_save=True, **SGD)
         self.assertGreater(abs(run.losses[0] - module(**inputs).loss.item()), 1e-3)
 
+    def test_tokens_may_be_a_tensor(self):
+        module, inputs = decoder("llama"), tokens()
+        stream = torch.cat([inputs["input_ids"].flatten(), torch.tensor([5])])
+        run = shakedown.train(module, inputs, data=stream, no_save=True, **SGD)
+        self.assertAlmostEqual(run.losses[0], module(**inputs).loss.item(), places=4)
+
     def test_a_run_resumes_only_from_the_same_weights(self):
         module, inputs = regression()
         flags = SGD | {"feed": inputs, "out": "run"}

@@ -45,7 +45,7 @@ def replace_process(name: str) -> NoReturn:
     # Python ignores these signals, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    program = find_program(name)
+    program = str(find_program(name))
     os.execve(program, [program, *sys.argv[1:]], environment())
 
 

@@ -110,6 +110,9 @@ def stage(
                 else save_array(value, folder / f"{flag}-{index}.npy")
                 for index, (name, value) in enumerate(feeds.items())
             }
+    for flag in ("data", "validation_data"):
+        if hasattr(flags.get(flag), "shape"):
+            staged[flag] = save_array(flags[flag], folder / f"{flag}.npy")
     return staged
 
 

@@ -49,7 +49,7 @@ class Table:
         return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
 
     def html(self) -> str:
-        rows = []
+        rows: list[str] = []
         for row in zip(*(column.cells() for column in self.columns), strict=True):
             tag = "td" if rows else "th"
             sides = ("right" if column.is_numeric() else "left" for column in self.columns)
