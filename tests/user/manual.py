@@ -57,13 +57,20 @@ class WalkThroughs(InEmptyFolder):
         """package_torch.py also runs the first and last blocks, which need PyTorch."""
         shutil.copy(ROOT / "tests/data/walk_through/model.pt2", "model.pt2")
         blocks = harness.code_blocks("docs/tune_your_model.md", "python")[1:-1]
-        checks = "assert ranking.best.status == 'ok' and run.losses[-1] < run.losses[0] / 2"
+        checks = "assert ranking.best.status == 'ok' and run.losses[-1] < run.losses[0] - 2"
         run = subprocess.run([sys.executable, "-Bc", "".join(blocks) + checks], capture_output=True)
         self.assertEqual(run.returncode, 0, run.stdout + run.stderr)
         self.validate_results()
 
     def test_debug_a_trial(self):
-        said = self.follow("debug_a_trial.md")
+        slow, both, memory, _, replayed, op, cause = self.follow("debug_a_trial.md")
+        self.assertRegex(slow, r"(?s)The costliest op is.*send_recv")
+        self.assertIn("The numbers agree", both)
+        self.assertRegex(memory, r"(?s)ResourceExhaustedError.*activations")
+        self.assertIn("The recorded outcome recurred", replayed)
+        self.assertRegex(op, r"op matmul_v2 in fc.1 wrote infinity")
+        self.assertTrue(list(self.folder.glob("debug/bad_op_inputs.0/*.npy")))
+        self.assertIn("The numbers first differ in step 0 at learning_rate", cause)
         self.validate_results()
 
 

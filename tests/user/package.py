@@ -68,7 +68,10 @@ class Results(InEmptyFolder):
         self.assertIn(f"{run.losses[-1]:.5g}", repr(run))
 
         profile = shakedown.profile(ranking.out / ranking.best.trial, quiet=True)
-        self.assert_has_every_key(profile)
+        for record in (profile, *profile.trials, *profile.findings):
+            self.assert_has_every_key(record, but=["ErrorType", "error_message"])
+        self.assertEqual(profile.trials[0].memory["peak_bytes"], ranking.best.peak_bytes)
+        self.assertRegex(repr(profile), r"(?s)The costliest op.*Roofline.*optimizer state")
 
     def test_bench_takes_strategies_as_text_and_as_dicts(self):
         ranking = shakedown.bench(
@@ -168,9 +171,21 @@ class Processes(InEmptyFolder):
     def test_ctrl_c_saves_a_checkpoint(self):
         python = self.start_training()
         os.killpg(python.pid, signal.SIGINT)
-        self.assertRegex(python.communicate()[1], "KeyboardInterrupt\n$")
+        self.assertRegex(python.communicate()[1], "(?s)saving before it stops\n.*KeyboardInterrupt")
         self.assertEqual(self.processes(), [])
         self.assertTrue(list(self.folder.glob("run/checkpoint-*")))
+
+    def test_a_second_ctrl_c_does_not_wait_for_a_stuck_rank(self):
+        python = self.start_training()
+        # One step can then never end, so the checkpoint cannot be saved.
+        os.kill(max(self.processes()), signal.SIGSTOP)
+        os.killpg(python.pid, signal.SIGINT)
+        self.wait_until(
+            lambda: "Interrupt again" in python.stderr.readline(), "the first to be seen"
+        )
+        os.killpg(python.pid, signal.SIGINT)
+        self.assertRegex(python.communicate(timeout=60)[1], "KeyboardInterrupt\n$")
+        self.assertEqual(self.processes(), [])
 
     def test_training_saves_and_ends_when_python_is_killed(self):
         self.start_training().kill()

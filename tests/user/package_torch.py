@@ -252,7 +252,7 @@ class Manual(InEmptyFolder):
 
     def test_tune_your_model(self):
         variables = self.follow("docs/tune_your_model.md")
-        self.assertLess(variables["loss"], variables["run"].losses[0] / 2)
+        self.assertLess(variables["loss"], variables["run"].losses[0] - 2)
         # CI follows the page from this recording, which must not fall behind it.
         recorded = harness.ROOT / "tests/data/walk_through/model.pt2"
         first = shakedown.train(recorded, data="train.bin", steps=1, no_save=True, quiet=True)

@@ -28,7 +28,7 @@ from .errors import (
     UsageError,
 )
 from .exporting import export
-from .profiles import Profile
+from .profiles import Finding, Profile, TrialProfile
 from .ranking import Candidate, Ranking, ScalingRow
 from .results import CheckedProgram, CheckReport, Training
 
@@ -42,6 +42,7 @@ __all__ = [
     "ExportError",
     "ExternalError",
     "FatalError",
+    "Finding",
     "InvalidArgumentError",
     "NoWinnerError",
     "NotFoundError",
@@ -54,6 +55,7 @@ __all__ = [
     "ScalingRow",
     "ShakedownError",
     "Training",
+    "TrialProfile",
     "UnavailableError",
     "UnimplementedError",
     "UsageError",

@@ -13,6 +13,8 @@ from typing import Any
 PROGRESS_LINE = re.compile(r"\[((\d+)/(\d+)[^]]*)\] (.*)")
 # An exception says the same.
 FAILURE_LINE = re.compile(r"shakedown: \w+Error: |See `shakedown ")
+# Under Python, a second interrupt takes the place of Ctrl-\.
+QUIT_ADVICE = re.compile(r"; Ctrl-\\ .*")
 
 
 class Progress:
@@ -22,7 +24,7 @@ class Progress:
         if step := PROGRESS_LINE.fullmatch(line):
             self.advance(int(step[2]) / max(int(step[3]), 1), step[1], step[4])
         elif not FAILURE_LINE.match(line):
-            self.say(line)
+            self.say(QUIT_ADVICE.sub("", line))
 
     def say(self, line: str) -> None:
         print(line, file=sys.stderr, flush=True)
