@@ -44,7 +44,7 @@ file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${programs} RESOLVED_DEPENDENCIES_VAR 
 file(WRITE "${licences}/README.txt" "\
 Shakedown carries the shared libraries below in lib/shakedown, and compiles in the headers below.
 The libraries differ from the distribution's only in their RUNPATH, and you may replace them.
-`apt-get source PACKAGE=VERSION` gets the source of each, as does https://snapshot.debian.org.
+`apt-get source PACKAGE=VERSION` gets the source of each. The Debian snapshot archive keeps old versions.
 
 ")
 # Gloo links libibverbs but never calls it. NCCL does, and needs the copy that matches the host's
