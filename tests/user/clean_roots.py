@@ -60,6 +60,7 @@ class Root:
         include = ",".join(["python3-venv", "iproute2", *packages])
         bootstrap = ["mmdebstrap", "--variant=minbase", f"--include={include}", "bookworm"]
         run(f"Bootstrap the root '{name}'", *bootstrap, self.folder)
+        (self.folder / "etc/hosts").touch()
 
     def shell(self, what, script):
         ccache = subprocess.check_output(["ccache", "--get-config", "cache_dir"], text=True).strip()
@@ -119,7 +120,7 @@ class Installed(unittest.TestCase):
         root = Root("builder", ["git", *packages.replace("\\", "").split()])
         run("Clone", "git", "clone", "--quiet", "--bare", ROOT, top / "work/shakedown.git")
         root.shell("Remove the wheel", "python3 -m venv /work/venv\npip uninstall --yes shakedown")
-        self.install_extras(root, "shakedown[torch] @ git+file:///work/shakedown.git")
+        self.install_extras(root, "shakedown[torch] @ git+file://localhost/work/shakedown.git")
         self.plan_llama(root)
         self.tune_module(root)
 
