@@ -78,6 +78,8 @@ def fix_rope_frequencies(patches: Patches, rotary: Any, inputs: Mapping[str, Any
     length = tokens.shape[1]
     patches.restore_later(vars(rotary))
     patches.restore_later(rotary._buffers)
+    # Some versions of transformers update the frequencies in place.
+    rotary._buffers.update({name: x.clone() for name, x in rotary.named_buffers(recurse=False)})
     device = next(rotary.buffers()).device
     if device.type != "meta":
         for layer in adaptive:
