@@ -72,6 +72,12 @@ need_cuda_wheels() {
 
 need_paddle() { need_wheels paddle paddlepaddle==2.6.2 'numpy<2' setuptools; }
 need_paddle3() { need_wheels paddle3 paddlepaddle==3.3.1 setuptools; }
+# The makers' packages of the models that people deploy, for both Paddles to import. Their own
+# requirements are for datasets and plots, so they are left out.
+need_paddle_models() {
+  need_wheels paddle-models --no-deps paddleclas==2.6.0 paddledet==2.6.0 paddleseg==2.8.0 paddleslim==2.6.0 \
+    ppgan==2.1.0 ppvideo==2.3.1 pyyaml six
+}
 # torch.compile is slower than eager with g++ 12, so each environment brings g++ 14.
 need_pytorch_mkl() { need_conda pytorch-mkl python=3.12 pytorch-cpu numpy gxx=14; }
 need_pytorch_openblas() {

@@ -184,9 +184,10 @@ def page(outcomes: dict[str, str]) -> str:
     )
     return f"""# Paddle's layers
 
-`tools/test --full paddle` writes this page. It builds each class of `paddle.nn` in Paddle {paddle.__version__} with seeded
-random shapes and settings, saves it with Paddle's backward pass, and compares our outputs and gradients with Paddle's
-within 1e-4. Dropout and `RReLU` are compared in evaluation mode, and `RNN` and `BiRNN` without a backward pass.
+`tools/test --full paddle` writes this page. It builds each class of `paddle.nn` in Paddle
+{paddle.__version__} with seeded random shapes and settings, and saves it with Paddle's backward
+pass. Our outputs and gradients must be within 1e-4 of Paddle's. Dropout and `RReLU` are compared in
+evaluation mode. `RNN`, `BiRNN` and `SpectralNorm` are compared without a backward pass.
 
 These {len(runs)} of its {len(rows)} layers and losses run:
 
@@ -259,9 +260,8 @@ def main() -> int:
         for each, outcome in found.items()
         if outcome and not (each.name.startswith("nn.") and is_refusal(outcome))
     ]
-    print(
-        f"Paddle {paddle.__version__}: {len(found)} cases of {len(names)} uses, {len(failures)} failures"
-    )
+    counts = f"{len(found)} cases of {len(names)} uses, {len(failures)} failures"
+    print(f"Paddle {paddle.__version__}: {counts}")
     return 1 if failures or not found else 0
 
 

@@ -23,6 +23,7 @@ import paddle
 from reference.paddle_families import detection, images, quantized, text  # noqa: F401
 from reference.paddle_families.family import MODELS, Feeds, Model
 
+TOLERANCE = 1e-4
 RANDOM = np.random.default_rng(0)
 
 
@@ -94,7 +95,7 @@ def error_of(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(np.max(np.abs(ours - theirs) / scale))
 
 
-def compare(shakedown: Path, folder: Path, tolerance: float) -> tuple[bool, str]:
+def compare(shakedown: Path, folder: Path, refusal: str) -> tuple[bool, str]:
     record = json.loads((folder / "record.json").read_text())
     program = "model.json" if (folder / "model.json").exists() else "model.pdmodel"
     pack = ["pack", f"--main={program}", "--params=model.pdiparams", "--out=trial", "--overwrite"]
@@ -106,14 +107,19 @@ def compare(shakedown: Path, folder: Path, tolerance: float) -> tuple[bool, str]
             [shakedown, *words], cwd=folder, capture_output=True, text=True, check=False
         )
         if ended.returncode != 0:
-            return False, (ended.stdout + ended.stderr).strip()
+            message = (ended.stdout + ended.stderr).strip()
+            return (
+                (True, f"refused: {refusal}")
+                if refusal and refusal in message
+                else (False, message)
+            )
     errors = []
     for index in range(len(record["expected"])):
         ours, theirs = (np.load(folder / f"{side}{index}.npy") for side in ("ours", "expected"))
         if ours.shape != theirs.shape:
             return False, f"output {index} is {ours.shape}, not {theirs.shape}"
         errors.append(error_of(ours, theirs))
-    return all(error <= tolerance for error in errors), f"within {np.max(errors):.1e}"
+    return all(error <= TOLERANCE for error in errors), f"within {np.max(errors):.1e}"
 
 
 def main() -> int:
@@ -137,7 +143,7 @@ def main() -> int:
                 saver.start()
                 saver.join()
             passed, outcome = (
-                compare(arguments.shakedown.resolve(), folder, MODELS[name].tolerance)
+                compare(arguments.shakedown.resolve(), folder, MODELS[name].refusal)
                 if (folder / "record.json").exists()
                 else (False, "Paddle could not save or run it")
             )

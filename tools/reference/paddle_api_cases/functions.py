@@ -26,7 +26,7 @@ def places(draw: Draw, shape: list[int], limit: int = 3) -> Any:
 
 
 def power_of(draw: Draw) -> float:
-    return draw.choice(1.0, 2.0, 3.0, np.inf)
+    return draw.choice(1.0, 2.0, 3.0, float("inf"))
 
 
 DIFFERENTIABLE: dict[str, Function] = {
@@ -245,7 +245,7 @@ def grid_sample(draw: Draw, name: str) -> Use:
     )
 
 
-# The ops of Paddle 1 and of the inference passes, on a tensor [2, 6, height, width] and a vector [6].
+# The ops of Paddle 1 and of its inference passes, on [2, 6, height, width] and on [6].
 OLD_OPS: dict[str, Function] = {
     "affine_channel": lambda d, x, v: append_op(
         "affine_channel", {"X": x, "Scale": v, "Bias": v * v}, "Out", data_layout="NCHW"
@@ -329,7 +329,12 @@ def linear_quantization(draw: Draw, name: str) -> Use:
     )
 
 
-QUANTIZERS = "quantize_abs_max quantize_range_abs_max quantize_moving_average_abs_max channel_wise_quantize_abs_max quantize_dequantize_abs_max quantize_dequantize_moving_average_abs_max channel_wise_quantize_dequantize_abs_max"
+QUANTIZERS = (
+    "quantize_abs_max quantize_range_abs_max quantize_moving_average_abs_max "
+    "channel_wise_quantize_abs_max quantize_dequantize_abs_max "
+    "quantize_dequantize_moving_average_abs_max "
+    "channel_wise_quantize_dequantize_abs_max"
+)
 
 
 @uses(

@@ -34,7 +34,8 @@ def evaluating(layer: Any) -> Any:
 
 @uses(
     *layers(
-        "ReLU ReLU6 Sigmoid Tanh Softsign LogSigmoid Tanhshrink Hardswish Hardsigmoid Silu Swish Mish Identity"
+        "ReLU ReLU6 Sigmoid Tanh Softsign LogSigmoid Tanhshrink Hardswish Hardsigmoid "
+        "Silu Swish Mish Identity"
     )
 )
 @uses(*layers("Softmax LogSoftmax Softmax2D Flatten"))
@@ -259,7 +260,8 @@ def cells(draw: Draw, name: str) -> Use:
 
 @uses(
     *layers(
-        "MultiHeadAttention TransformerEncoderLayer TransformerEncoder TransformerDecoderLayer TransformerDecoder Transformer"
+        "MultiHeadAttention TransformerEncoderLayer TransformerEncoder "
+        "TransformerDecoderLayer TransformerDecoder Transformer"
     )
 )
 def transformer(draw: Draw, name: str) -> Use:
@@ -285,17 +287,18 @@ def beam_search(draw: Draw, name: str) -> Use:
 
 
 def optimizer_of(draw: Draw, name: str) -> Any:
-    settings: dict[str, Any] = {
+    settings: dict[str, dict[str, Any]] = {
         "Momentum": {"use_nesterov": draw.flag(), "weight_decay": 0.01},
         "RMSProp": {"centered": draw.flag(), "momentum": draw.choice(0.0, 0.9)},
         "Lamb": {"lamb_weight_decay": draw.choice(0.0, 0.1)},
         "RAdam": {"beta2": 0.9},
         "ASGD": {"batch_num": draw.integer(1, 3)},
-    }.get(name, {"amsgrad": True} if name == "amsgrad" else {})
+        "amsgrad": {"amsgrad": True},
+    }
     if name.startswith("Clip"):
         return paddle.optimizer.SGD(0.01, grad_clip=getattr(nn, name)(draw.real(0.1, 2)))
     kind = draw.choice("Adam", "AdamW") if name == "amsgrad" else name
-    return getattr(paddle.optimizer, kind)(draw.real(0.002, 0.01), **settings)
+    return getattr(paddle.optimizer, kind)(draw.real(0.002, 0.01), **settings.get(name, {}))
 
 
 # LBFGS needs a closure, so it has no static graph.

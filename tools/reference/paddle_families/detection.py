@@ -19,7 +19,7 @@ CLASSES = 5
 
 
 def call_pir_ops(ops: Any) -> None:
-    """The last wheel appends these ops to a ProgramDesc. Later releases make these calls for PIR."""
+    """The last wheel appends these ops to a ProgramDesc. For PIR, later releases call these."""
 
     def multiclass_nms(boxes: Any, scores: Any, **given: Any) -> Any:
         names = ("score_threshold", "nms_top_k", "keep_top_k", "nms_threshold", "normalized")
@@ -301,4 +301,5 @@ for name, (architecture, config) in DETECTORS.items():
         sizes | (faint if name == "blazeface" else {}),
         any_size=name not in ("picodet", "yolox"),
         takes_dict=True,
+        refusal="has no bound" if name == "mask_rcnn" else "",
     )

@@ -84,8 +84,8 @@ class Model:
     after_saving: Callable[[Path, Feeds], None] | None = None
     # Saves it in place of paddle.jit.save, given the layer, the prefix and the input specs.
     save: Callable[..., None] | None = None
-    # The largest error that is allowed, as a share of a typical element.
-    tolerance: float = 1e-4
+    # What our refusal says, for a model that we do not take.
+    refusal: str = ""
 
 
 MODELS: dict[str, Model] = {}

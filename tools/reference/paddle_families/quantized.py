@@ -77,10 +77,11 @@ if not paddle.framework.use_pir_api():
     MODELS["slim_qat"] = trained_with_fake_quantization(False, CHANNELS, MOVING)
     MODELS["slim_qat_abs_max"] = trained_with_fake_quantization(False, "abs_max", MOVING)
     MODELS["slim_qat_onnx"] = trained_with_fake_quantization(True, CHANNELS, MOVING)
-    for suffix, settings in {
+    VARIANTS: dict[str, dict[str, Any]] = {
         "": {},
         "_per_tensor": {"weight_quantize_type": "abs_max", "activation_quantize_type": MOVING},
         "_onnx": {"onnx_format": True},
-    }.items():
+    }
+    for suffix, settings in VARIANTS.items():
         after = partial(quantize_after_training, **settings)
         MODELS[f"slim_ptq{suffix}"] = Model(classifier, SHAPES, after_saving=after)
