@@ -23,6 +23,9 @@ WHEELHOUSE = Path(sys.argv[1]).resolve() / "wheelhouse"
 # With the compiler, flags and locale of the other builds, ccache reuses their objects.
 VARIABLES = {"CXX": "c++", "CMAKE_ARGS": "-DSHAKEDOWN_WERROR=ON"}
 VARIABLES |= {"LANG": os.environ.get("LANG", "C.UTF-8"), "CUDA_VISIBLE_DEVICES": ""}
+VARIABLES["CMAKE_BUILD_PARALLEL_LEVEL"] = os.environ.get(
+    "CMAKE_BUILD_PARALLEL_LEVEL", str(os.cpu_count())
+)
 LLAMA = "shakedown plan --model config.json --seq_len 8192 --batch_size 128 --hardware h100-80gb"
 TUNE_MODULE = "".join(code_blocks("README.md", "python")) + (
     "assert ranking.best.status == 'ok'\n"
