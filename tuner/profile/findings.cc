@@ -27,7 +27,8 @@ std::string StragglerText(const TrialProfile& trial) {
                             InMilliseconds(straggler.op_seconds));
 }
 
-void AddTimeFindings(const TimeProfile& time, Findings& findings) {
+void AddTimeFindings(const TrialProfile& trial, Findings& findings) {
+  const TimeProfile& time = *trial.time;
   const auto computes = [](const TimeRow& row) { return row.computing_seconds > 0; };
   const auto costliest = std::ranges::find_if(time.ops, computes);
   if (costliest == time.ops.end()) return;
@@ -38,7 +39,8 @@ void AddTimeFindings(const TimeProfile& time, Findings& findings) {
                        share ? fmt::format(", at {} of the roofline", InPercent(*share)) : "");
   };
   const TimeRow& waiting = time.phases.back();
-  if (waiting.seconds > std::max(costliest->seconds, kNotableWait * time.step_seconds)) {
+  if (trial.result.real &&
+      waiting.seconds > std::max(costliest->seconds, kNotableWait * time.step_seconds)) {
     const TimeRow& most = *std::ranges::find_if_not(time.op_types, computes);
     findings.push_back(
         {"communication",
@@ -82,13 +84,13 @@ void AddCaveats(const TrialProfile& trial, Findings& findings) {
                                               result.provenance.settings.only_rank)});
   }
   if (!trial.time) return;
-  constexpr double kMostSpread = 1.5;
-  const double quick = result.StepSecondsPercentile(10);
-  const double slow = result.StepSecondsPercentile(90);
-  if (slow > kMostSpread * quick) {
+  // One step that was held up can put an op at the top of the list.
+  const auto percentile = [&](double percent) { return result.StepSecondsPercentile(percent); };
+  if (percentile(90) > 1.5 * percentile(10) || percentile(100) > 3 * percentile(50)) {
+    const auto [quickest, slowest] = std::ranges::minmax(result.step_seconds);
     findings.push_back({"caveat", fmt::format("The steps vary from {} to {} ms, so other work on "
                                               "the host may be distorting these times.",
-                                              InMilliseconds(quick), InMilliseconds(slow))});
+                                              InMilliseconds(quickest), InMilliseconds(slowest))});
   }
   const double between = 1 - trial.time->accounted_seconds / trial.time->step_seconds;
   if (between > kNotableShare) {
@@ -224,10 +226,14 @@ std::vector<ProfileFinding> FindingsOf(const ProfileReport& report) {
   }
   const bool is_alone = report.trials.size() == 1;
   if (!is_alone) AddComparison(report, findings);
+  if (report.failed() != nullptr && report.failed()->result.error_step) {
+    findings.push_back(
+        {"caveat", "The flags for debugging a step that fails are those of `shakedown replay`."});
+  }
   for (const TrialProfile& trial : report.trials) {
     Findings own;
     if (trial.waits.straggler) own.push_back({"straggler", StragglerText(trial)});
-    if (is_alone && trial.time) AddTimeFindings(*trial.time, own);
+    if (is_alone && trial.time) AddTimeFindings(trial, own);
     if (is_alone && trial.memory) own.push_back({"memory", PeakText(trial)});
     AddCaveats(trial, own);
     for (const ProfileFinding& one : own)

@@ -144,7 +144,7 @@ TEST_F(Profile, ShowsTheMemoryOfATrialThatDoesNotFit) {
   const Json report = Ask(Quickly("trial --memory_limit 1KiB"), 1);
   EXPECT_EQ(report["ErrorType"], "ResourceExhaustedError");
   const Json& memory = report["trials"][0]["memory"];
-  const Json inspected = Ask("inspect trial");
+  const Json inspected = Ask("inspect trial --threads 1");
   EXPECT_EQ(memory["peak_bytes"], inspected["peak_bytes"]);
   EXPECT_EQ(Sum(memory["modules"], "bytes"), Sum(memory["tensors"], "bytes"));
   const int64_t alive = Replay("trial").memory.live_temporaries;
@@ -216,6 +216,7 @@ TEST_F(Profile, RefusesBadInputBeforeItRuns) {
       {"trial nowhere", 1, "nowhere"},
       {"trial --rank 1", 1, "has 1 rank(s)"},
       {"trial --html nowhere/page.html", 1, "--html"},
+      {"trial --html trial/result.json", 1, "--html"},
       {"trial --profile_end_step 5", 1, "window"}};
   for (const auto& [arguments, status, message] : cases) {
     const Command::Ending ending = Run(std::string("shakedown profile ") + arguments);
