@@ -71,10 +71,19 @@ DIFFERENTIABLE: dict[str, Function] = {
         x[0, :, :1] / 5 + 0.5, (y[0, :, :1] > 0).astype("float32")
     ),
     "masked_mean": lambda d, x, y: paddle.masked_select(x, y > 0).tanh().mean(),
+    "masked_log": lambda d, x, y: (
+        paddle.log(paddle.masked_select(functional.relu(x), x > 0)) * y[0, 0, :1]
+    ).mean(),
+    "one_op_two_types": lambda d, x, y: paddle.where(
+        (y.transpose([0, 2, 1]) > 0) | (x > 0).transpose([0, 2, 1]),
+        x.transpose([0, 2, 1]),
+        y.transpose([0, 2, 1]),
+    ),
     "square_twice": lambda d, x, y: x * x - y + (y - x) * x,
 }
 
 FORWARD_ONLY: dict[str, Function] = {
+    "round_ties": lambda d, x, y: paddle.round(paddle.floor(x * 4) / 2),
     "fp64": lambda d, x, y: [
         getattr(paddle, name)(x.astype("float64") + 3).astype("float32")
         for name in ("abs", "exp", "log", "square", "sqrt", "rsqrt")
@@ -104,6 +113,11 @@ def kept_rows(x: Any, y: Any) -> Any:
 
 def count_of(rows: Any) -> Any:
     return paddle.shape(rows)[0:1]
+
+
+def last_of(rows: Any) -> Any:
+    """One row, although only the step can tell."""
+    return paddle.slice(rows, [0], [count_of(rows) - 1], [count_of(rows)])
 
 
 # Each takes a tensor whose first dimension depends on the data, and another.
@@ -143,6 +157,17 @@ BOUNDED: dict[str, Function] = {
         paddle.gather_nd(y, paddle.nonzero(y[:, :, 0] > 0)),
     ),
     "scatter": lambda d, x, y: paddle.scatter(y, paddle.arange(count_of(x)), x),
+    "broadcast": lambda d, x, y: (
+        last_of(x) + y,
+        x * last_of(x),
+        paddle.expand(last_of(x), y.shape),
+        paddle.expand(last_of(x), [count_of(x), -1, -1]),
+    ),
+    "range": lambda d, x, y: (
+        paddle.arange(0.5, count_of(x).astype("float32") * 1.3, dtype="float32") * 0.25,
+        paddle.arange(count_of(x), dtype="int32"),
+    ),
+    "from_the_end": lambda d, x, y: paddle.index_select(x, paddle.assign(np.array([-1, 0]))),
 }
 
 
@@ -177,7 +202,16 @@ def asserted(draw: Draw, x: Any, y: Any) -> Any:
     return paddle.static.Print(x[0, 0], first_n=0, summarize=1) + 1
 
 
+def overwritten(draw: Draw, x: Any, y: Any) -> Any:
+    def overwrite() -> None:
+        paddle.assign(y, x)
+
+    static.cond(y.sum() > 1000, overwrite)
+    return x * 2
+
+
 CONTROL_FLOW: dict[str, Function] = {
+    "input_of_a_skipped_branch": overwritten,
     "cond": lambda d, x, y: static.cond(
         x.sum() > 0, lambda: (x @ y[0].T, x), lambda: (y @ x[0].T, x + y)
     ),

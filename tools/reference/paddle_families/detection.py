@@ -41,10 +41,12 @@ def keep_one_dimension() -> None:
     This imports its models from a copy in the current folder that slices, as later releases do.
     """
     slices = {
-        r"= bbox_num\[i\]\n": "= bbox_num[i : i + 1]\n",
+        r" = bbox_num\[i\]\n": " = bbox_num[i : i + 1]\n",
         r"id_start \+= bbox_num\[i\]": "id_start = id_start + bbox_num[i]",
         r"scale_factor\[i\]\[(\d)\]": r"scale_factor[i, \1 : \1 + 1]",
         r"((append\(|concat\(\[)paddle.shape\(\w+\))\[0\]": r"\1[0:1]",
+        # Under PIR, the two branches of an `if` must give one data type.
+        r"id_start = 0\n": "id_start = paddle.zeros([], 'int32')\n",
         # YOLOX does not use this input, and Paddle saves no model that has such a one.
         r"\bhead_outs, self.inputs\['im_shape'\]": "head_outs, None",
     }
@@ -287,9 +289,11 @@ DETECTORS = {
 }
 
 for name, (architecture, config) in DETECTORS.items():
+    # PaddleDetection's cascade head takes one image at a time.
+    batch = 1 if name == "cascade_rcnn" else 2
     sizes = {
-        "im_shape": np.array([[128, 192], [120, 180]], "float32"),
-        "scale_factor": np.array([[1, 1], [1.5, 1.5]], "float32"),
+        "im_shape": np.array([[128, 192], [120, 180]], "float32")[:batch],
+        "scale_factor": np.array([[1, 1], [1.5, 1.5]], "float32")[:batch],
     }
     # Scores that saturate would tie, and the last bit would then order the boxes.
     faint = {"image": np.random.default_rng(0).normal(0, 0.02, [2, 3, 128, 192]).astype("float32")}
@@ -297,7 +301,7 @@ for name, (architecture, config) in DETECTORS.items():
         del sizes["im_shape"]
     MODELS[name] = Model(
         partial(create, architecture, config),
-        {"image": [2, 3, 128, 192], **{key: [2, 2] for key in sizes}},
+        {"image": [batch, 3, 128, 192], **{key: [batch, 2] for key in sizes}},
         sizes | (faint if name == "blazeface" else {}),
         any_size=name not in ("picodet", "yolox"),
         takes_dict=True,

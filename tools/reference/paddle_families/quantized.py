@@ -7,6 +7,7 @@ from typing import Any
 
 import paddle
 from paddle import nn
+from paddle.quantization.observers import AbsmaxObserver
 
 from reference.paddle_families.family import MODELS, Feeds, Model
 
@@ -61,7 +62,7 @@ def quantize_after_training(prefix: Path, feeds: Feeds, **settings: Any) -> None
 
 def observed_and_converted() -> Any:
     """What paddle.quantization makes, which PaddleSlim's later releases build on."""
-    observer = paddle.quantization.observers.AbsmaxObserver()
+    observer = AbsmaxObserver()
     quantizer = paddle.quantization.PTQ(paddle.quantization.QuantConfig(observer, observer))
     layer = classifier()
     layer.eval()

@@ -41,7 +41,10 @@ std::vector<VarDesc> FindFeeds(const ProgramDesc& desc, const OpRegistry& regist
     if (var.dtype && !var.persistable) undecided[var.name] = &var;
   }
   std::vector<VarDesc> feeds;
-  for (const OpDesc* op : ReachableOps(desc)) {
+  const std::vector<OpDesc>& outermost = desc.blocks.front().ops;
+  for (size_t next = 0; const OpDesc* op : ReachableOps(desc)) {
+    const bool always_runs = next < outermost.size() && op == &outermost[next];
+    if (always_runs) ++next;
     if (IsDropped(*op, registry)) continue;
     for (const auto& [slot, names] : op->inputs) {
       // What a block reads and writes is decided by its own ops, which follow.
@@ -52,7 +55,12 @@ std::vector<VarDesc> FindFeeds(const ProgramDesc& desc, const OpRegistry& regist
     }
     if (op->sub_block) continue;
     for (const auto& [slot, names] : op->outputs) {
-      for (const std::string& name : names) undecided.erase(name);
+      for (const std::string& name : names) {
+        // An input keeps its value if the block that overwrites it is skipped.
+        auto written = undecided.extract(name);
+        if (written && !always_runs && written.mapped()->is_data)
+          feeds.push_back(*written.mapped());
+      }
     }
   }
   return feeds;

@@ -20,6 +20,11 @@ bool ProgramImporter::MayChange(Variable& list) {
   return true;
 }
 
+void ProgramImporter::RequireEntries(Variable& array) {
+  if (!array.obstacle.empty()) Read(array);
+  Require(!array.is_stack, "{} is no tensor array", array.desc.name);
+}
+
 int64_t ProgramImporter::KnownIndex(const OpDesc& op, std::string_view slot) {
   const std::optional<Reals> index = state_.known.Elements(Read(OnlyVariable(op, slot)));
   if (!index)
@@ -39,10 +44,11 @@ bool ProgramImporter::ImportOnArray(const OpDesc& op) {
     if (out.desc.persistable) Read(source);
     if (is_array && !MayChange(out)) return true;
     out.list = source.list;
+    out.is_stack = source.is_stack;
     out.obstacle = source.obstacle;
     return true;
   }
-  if (!source.obstacle.empty()) Read(source);
+  RequireEntries(source);
   const SlotValues none;
   const Ints starts =
       PaddleCall(state_, op.type, op.attributes, none, op.outputs).IntList("starts");
@@ -59,7 +65,7 @@ void ProgramImporter::ImportArrayOp(const OpDesc& op) {
   Require(!array.desc.dtype, "op {}: {} is no tensor array", op.type, array.desc.name);
   if (writes && !MayChange(array)) return;
   if (op.type == "create_array") return array.list.clear();
-  if (!array.obstacle.empty()) Read(array);
+  RequireEntries(array);
   const int64_t size = std::ssize(array.list);
   const size_t first = builder_.open_block().size();
   if (writes) {
@@ -114,6 +120,7 @@ void ProgramImporter::ImportStackOp(const OpDesc& op) {
   if (names == slots.end()) return;
   if (op.type == "tuple_push") {
     if (!MayChange(stack)) return;
+    stack.is_stack = true;
     for (const std::string& name : names->second) {
       Variable& variable = Lookup(name);
       stack.list.push_back(variable.obstacle.empty() && variable.desc.dtype ? Read(variable)

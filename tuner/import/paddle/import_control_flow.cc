@@ -109,6 +109,11 @@ std::optional<bool> ProgramImporter::KnownCondition(ValueId condition) const {
   return known ? std::optional(known->front() != 0) : std::nullopt;
 }
 
+bool ProgramImporter::HasValue(const Variable& variable) const {
+  return variable.value != kNoValue || variable.initial != kNoValue || variable.desc.persistable ||
+         options_.feed_shapes.contains(variable.desc.name);
+}
+
 // Gradient merge declares the optimizer's temporaries outside the block that it moves them to.
 bool ProgramImporter::IsNeededLater(const Variable& variable) const {
   const auto read = last_reads_.find(variable.desc.name);
@@ -142,6 +147,7 @@ void ProgramImporter::ImportConditional(const OpDesc& op) {
 
 // A temporary that only the block writes is zero when the block is skipped.
 void ProgramImporter::ImportBranch(const OpDesc& op, ValueId condition) {
+  const int64_t assertions = assertions_;
   builder_.BeginBody();
   EnterBlock(op.sub_block.value(), &op);
   ImportOps(op.sub_block.value());
@@ -161,8 +167,7 @@ void ProgramImporter::ImportBranch(const OpDesc& op, ValueId condition) {
     if (variable->depth == scopes_.size()) continue;
     const ValueId last = std::exchange(variable->value, body.before.at(variable));
     if (!IsNeededLater(*variable) || !variable->obstacle.empty()) continue;
-    const bool has_old =
-        variable->value != kNoValue || variable->initial != kNoValue || variable->desc.persistable;
+    const bool has_old = HasValue(*variable);
     const ValueId old = has_old ? Read(*variable) : kNoValue;
     const JoinedType type(state_.bounds, ExprOf(last), ExprOf(has_old ? old : last));
     variable->obstacle = type.obstacle.empty()
@@ -174,7 +179,13 @@ void ProgramImporter::ImportBranch(const OpDesc& op, ValueId condition) {
     results.push_back({variable, old, last, type});
   }
   std::vector<Op> ops = builder_.EndBody();
-  if (results.empty()) return;
+  if (results.empty()) {
+    if (assertions == assertions_) return;
+    const ValueId ran =
+        builder_.AddConditional(condition, std::move(ops), {condition}, {condition})[0];
+    if (!IsInBody()) named_.push_back(ran);
+    return;
+  }
 
   Values old;
   for (const Result& result : results) {
@@ -269,9 +280,8 @@ std::vector<ProgramImporter::Variable*> ProgramImporter::CarriedBy(const OpDesc&
     const auto declares = [&](const Scope& scope) { return scope.variables.contains(name); };
     if (name == condition.desc.name || std::ranges::none_of(scopes_, declares)) continue;
     Variable& variable = Lookup(name);
-    const bool has_value = variable.value != kNoValue || variable.initial != kNoValue ||
-                           variable.desc.persistable || options_.feed_shapes.contains(name);
-    if (has_value && variable.desc.dtype && variable.obstacle.empty() && IsNeededLater(variable))
+    if (HasValue(variable) && variable.desc.dtype && variable.obstacle.empty() &&
+        IsNeededLater(variable))
       carried.push_back(&variable);
   }
   return carried;
@@ -329,6 +339,7 @@ void ProgramImporter::ImportAssert(const OpDesc& op) {
   const Expr failed = Cast(~Reshape(ExprOf(condition), {1}), DType::kInt64);
   builder_.Name(failed.id(), "the flag that an assertion of the program has failed");
   const ValueId lookup = IndexSelect(failed, 0, failed).id();
+  ++assertions_;
   if (!IsInBody()) named_.push_back(lookup);
 }
 

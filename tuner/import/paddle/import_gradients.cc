@@ -87,10 +87,14 @@ bool ProgramImporter::Continues(const OpDesc& op, const ForwardRecord& record, b
       if (names[i].empty()) continue;
       const ValueId own = tensors->second[i];
       const Variable& given = Lookup(names[i]);
-      if (is_gradient ? !TensorType{DType::kFloat32, builder_.TypeOf(own).shape}.Holds(
-                            {DType::kFloat32, builder_.TypeOf(Read(names[i])).shape})
-                      : own != (given.value == kNoValue ? given.initial : given.value))
-        return false;
+      if (!is_gradient) {
+        if (own != (given.value == kNoValue ? given.initial : given.value)) return false;
+        continue;
+      }
+      const TensorType result = builder_.TypeOf(own);
+      TensorType gradient = builder_.TypeOf(Read(names[i]));
+      if (!by_value && IsFloat(result.dtype)) gradient.dtype = result.dtype;
+      if (!result.Holds(gradient)) return false;
     }
   }
   return std::ranges::all_of(op.attributes, [&](const auto& attribute) {
@@ -140,8 +144,10 @@ void ProgramImporter::ImportGradient(const OpDesc& op) {
     for (size_t i = 0; i < names.size(); ++i) {
       if (names[i].empty()) continue;
       const Expr result = ExprOf(results->second[i]);
-      seeds.emplace_back(
-          result.id(), Cast(Reshape(ExprOf(Read(names[i])), result.shape()), result.dtype()).id());
+      Expr seed = Cast(Reshape(ExprOf(Read(names[i])), result.shape()), result.dtype());
+      if (BoundedShapes& bounds = state_.bounds; bounds.IsBounded(result.id()))
+        seed = bounds.Masked(bounds.WithLengths(seed, bounds.LengthsOf(result)), 0);
+      seeds.emplace_back(result.id(), seed.id());
     }
   }
   Values sources;

@@ -252,7 +252,6 @@ void ProgramImporter::ImportOp(const OpDesc& saved) {
   ForwardTypeOf(op).empty() ? ImportForward(saved, op) : ImportGradient(op);
 }
 
-// Operands of one length may have different bounds. An elementwise op takes the smallest.
 void ProgramImporter::AlignBounds(const OpDesc& op, SlotValues& inputs) {
   const OpDef* const def = builder_.registry().Find(op.type);
   if (def == nullptr ||
@@ -269,21 +268,10 @@ void ProgramImporter::AlignBounds(const OpDesc& op, SlotValues& inputs) {
   if (op.type != "stack" && axis != op.attributes.end() &&
       Convert(axis->second, int64_t{0}) != Attribute(int64_t{-1}))
     return;
-  for (int dim = -1; dim >= -kMaxRank; --dim) {
-    int64_t bound = INT64_MAX;
-    bool is_bounded = false;
-    const auto spans = [&](const Expr& x) { return x.rank() >= -dim && x.size(dim) > 1; };
-    for (const ValueId* const value : operands) {
-      const Expr x = ExprOf(*value);
-      if (!spans(x)) continue;
-      bound = std::min(bound, x.size(dim));
-      is_bounded |= static_cast<bool>(state_.bounds.LengthsOf(x)[x.Dim(dim)]);
-    }
-    for (ValueId* const value : operands) {
-      if (is_bounded && spans(ExprOf(*value)))
-        *value = state_.bounds.WithBound(ExprOf(*value), dim, bound).id();
-    }
-  }
+  Exprs aligned;
+  for (const ValueId* const value : operands) aligned.push_back(ExprOf(*value));
+  for (int dim = -1; dim >= -kMaxRank; --dim) state_.bounds.Align(aligned, dim, op.type != "stack");
+  for (size_t i = 0; i < operands.size(); ++i) *operands[i] = aligned[i].id();
 }
 
 SlotValues ProgramImporter::ImportPlainOp(const OpDesc& op, SlotValues inputs) {
@@ -342,9 +330,11 @@ void ProgramImporter::RestoreDataTypes(const OpDesc& op, SlotValues& outputs) {
 
 void ProgramImporter::ImportForward(const OpDesc& saved, const OpDesc& op) {
   SlotValues values;
+  bool is_bounded = false;
   for (const auto& [slot, names] : op.inputs) {
     for (const std::string& name : names) {
-      if (!name.empty() && ReadsItsInputs(op)) values[slot].push_back(Read(name));
+      if (!name.empty() && ReadsItsInputs(op))
+        is_bounded |= state_.bounds.IsBounded(values[slot].emplace_back(Read(name)));
     }
   }
   const size_t first = builder_.open_block().size();
@@ -363,7 +353,7 @@ void ProgramImporter::ImportForward(const OpDesc& saved, const OpDesc& op) {
     });
   }
   const SlotValues outputs = lowered ? *lowered : ImportPlainOp(op, values);
-  if (lowered || desc_.is_pir) {
+  if (lowered || is_bounded || desc_.is_pir) {
     values.insert(outputs.begin(), outputs.end());
     Remember(saved, op, std::move(values), first);
   }

@@ -42,6 +42,7 @@ class ProgramImporter {
     ValueId initial = kNoValue;
     // The entries of a tensor array or a stack.
     Values list;
+    bool is_stack = false;
     // Why it has no value although an op wrote it. That is an error only if something reads it.
     std::string obstacle;
   };
@@ -107,12 +108,14 @@ class ProgramImporter {
   std::vector<Variable*> CarriedBy(const OpDesc& loop, Variable& condition);
   void ImportSelect(const OpDesc& op);
   void ImportAssert(const OpDesc& op);
+  bool HasValue(const Variable& variable) const;
   bool IsNeededLater(const Variable& variable) const;
   bool ImportOnArray(const OpDesc& op);
   void ImportArrayOp(const OpDesc& op);
   void ImportStackOp(const OpDesc& op);
   // Whether a list may change here. One cannot in a block that the step may skip or repeat.
   bool MayChange(Variable& list);
+  void RequireEntries(Variable& array);
   int64_t KnownIndex(const OpDesc& op, std::string_view slot);
 
   const ProgramDesc& desc_;
@@ -126,6 +129,7 @@ class ProgramImporter {
   size_t next_position_ = 0;
   size_t loop_position_ = SIZE_MAX;
   int64_t imported_ops_ = 0;
+  int64_t assertions_ = 0;
   OpImport::ImportContext context_;
   FusedVariables fused_;
   // A deque, so that pointers to variables stay valid as blocks open.

@@ -150,6 +150,7 @@ class PirReader {
   PirOp Parameter(const SortedJson& saved) {
     PirOp op{.name = "builtin.parameter", .results = {Counted(saved.at("O"))}};
     op.attributes["parameter_name"] = saved.at("A").at(3).get<std::string>();
+    op.results[0].persistable = !saved.contains("OA") || IsSet(saved.at("OA").at(0));
     op.results[0].stop_gradient = saved.contains("OA") && IsSet(saved.at("OA").at(1));
     return op;
   }

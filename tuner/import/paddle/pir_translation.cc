@@ -11,6 +11,8 @@
 namespace shakedown {
 namespace {
 
+constexpr size_t kMostNameBytes = size_t{1} << 30;
+
 std::string WithoutDialect(const std::string& name) { return name.substr(name.find('.') + 1); }
 
 std::string NameAttribute(const PirOp& op, std::string_view attribute) {
@@ -47,6 +49,7 @@ class PirTranslator {
     program_.blocks.emplace_back();
     Reserve(main);
     TranslateOps(main);
+    for (VarDesc& var : program_.blocks[0].vars) var.is_data = data_.contains(var.name);
     DropUnreadConstants();
     MarkTrainingRoles(program_);
     return std::move(program_);
@@ -66,7 +69,8 @@ class PirTranslator {
   }
 
   std::string Declare(std::string name, const PirElement& type, bool stop_gradient) {
-    while (!taken_.insert(name).second) name += '_';
+    for (const std::string stem = name; !taken_.insert(name).second;)
+      name = fmt::format("{}_{}", stem, ++renamed_);
     program_.blocks[block_].vars.push_back(
         {name, type.dtype, type.dims, type.lod_level, false, false, stop_gradient});
     return name;
@@ -83,7 +87,15 @@ class PirTranslator {
     return names;
   }
 
+  // Each use of a list copies its names, so a small file could fill the memory.
+  void Count(const Strings& names) {
+    for (const std::string& name : names) name_bytes_ += sizeof name + name.size();
+    Require(name_bytes_ <= kMostNameBytes, "the program's operands are past the limit of {} MiB",
+            kMostNameBytes >> 20);
+  }
+
   void Define(const PirValue& value, Strings names) {
+    Count(names);
     values_[value.id] = {std::move(names), value};
   }
 
@@ -120,9 +132,10 @@ class PirTranslator {
     return found->second;
   }
 
-  Strings NamesOf(const PirOp& op, size_t index) const {
-    return index < op.operands.size() && op.operands[index] == 0 ? Strings()
-                                                                 : Operand(op, index).names;
+  Strings NamesOf(const PirOp& op, size_t index) {
+    if (index < op.operands.size() && op.operands[index] == 0) return {};
+    Count(Operand(op, index).names);
+    return Operand(op, index).names;
   }
 
   std::string OnlyName(const PirOp& op, size_t index) const {
@@ -152,8 +165,10 @@ class PirTranslator {
       Require(op.results.size() == 1, "it must have one result");
       const std::string name = NameAttribute(op, is_parameter ? "parameter_name" : "name");
       const bool is_rate = op.results[0].stop_gradient && name.starts_with("learning_rate");
-      DeclareNamed(name, op.results[0], is_parameter || op.results[0].persistable,
-                   is_parameter && !is_rate);
+      // The state of a recurrent layer's dropout is a parameter that is not saved.
+      const bool persistable = op.results[0].persistable;
+      DeclareNamed(name, op.results[0], persistable, is_parameter && persistable && !is_rate);
+      if (!is_parameter) data_.insert(name);
       Define(op.results[0], {name});
       return true;
     }
@@ -371,11 +386,14 @@ class PirTranslator {
 
   ProgramDesc program_;
   int block_ = 0;
+  int64_t renamed_ = 0;
+  size_t name_bytes_ = 0;
   std::unordered_map<int64_t, Defined> values_;
   // By variable, until an op writes it in place.
   std::unordered_map<std::string, FoldableConstant> constants_;
   std::set<std::string> taken_;
   std::set<std::string> declared_;
+  std::set<std::string> data_;
 };
 
 }  // namespace

@@ -134,7 +134,8 @@ VarDesc FromWire(const wire::VarDesc& saved) {
   VarDesc var{.name = saved.name(),
               .persistable = saved.persistable(),
               .is_parameter = saved.is_parameter(),
-              .stop_gradient = saved.stop_gradient()};
+              .stop_gradient = saved.stop_gradient(),
+              .is_data = saved.need_check_feed()};
   if (saved.type().type() == kDenseTensor && saved.type().has_dense_tensor()) {
     const wire::VarDesc::DenseTensor& dense = saved.type().dense_tensor();
     var.dtype = dense.tensor().data_type();
@@ -218,6 +219,7 @@ void ToWire(const VarDesc& var, wire::VarDesc& saved) {
   saved.set_name(var.name);
   saved.set_persistable(var.persistable);
   saved.set_is_parameter(var.is_parameter);
+  if (var.is_data) saved.set_need_check_feed(true);
   if (var.stop_gradient) saved.set_stop_gradient(true);
   saved.mutable_type()->set_type(var.dtype ? kDenseTensor : kStepScopes);
   if (!var.dtype) return;

@@ -25,6 +25,8 @@ struct VarDesc {
   bool persistable = false;
   bool is_parameter = false;
   bool stop_gradient = false;
+  // It was declared with paddle.static.data.
+  bool is_data = false;
 };
 
 struct OpDesc {

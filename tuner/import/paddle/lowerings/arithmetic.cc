@@ -225,6 +225,17 @@ void AddArithmeticLowerings(PaddleLowerings& ops) {
   AddReductionLowerings(ops);
   AddMatmulLowerings(ops);
   ops.Add("log2 log10", [](PaddleCall& c) { return CallAten(c.op(), {{"self", c.In()}}); });
+  // Paddle 3, which alone saves `decimals`, rounds a tie to the even number.
+  const auto to_even = [](PaddleCall& c) {
+    const double factor = std::pow(10.0, c.Real("decimals"));
+    const Expr x = c.In();
+    if (!x.is_float() && factor < 1)
+      Fail(ErrorType::kUnimplemented, "integers cannot be rounded to negative decimals");
+    return factor == 1 || !x.is_float() ? Round(x) : Round(x * factor) / factor;
+  };
+  ops.Add("round", PaddleLowering{PaddleLowerings::Giving(to_even), [](const PaddleCall& c) {
+                                    return c.Int("decimals", INT64_MAX) != INT64_MAX;
+                                  }});
   ops.Add("trunc", [](PaddleCall& c) {
     return CallAten("trunc", {{"self", c.In(c.Has("X") ? "X" : "Input")}});
   });

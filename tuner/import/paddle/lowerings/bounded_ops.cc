@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "ops/common/convert.h"
 #include "tuner/import/paddle/lowerings/lowerings.h"
 
 namespace shakedown {
@@ -59,19 +60,23 @@ Expr FillBounded(PaddleCall& c) {
 }
 
 Expr RangeBounded(PaddleCall& c) {
-  const ListEntry start = c.Entries("start").at(0);
-  const ListEntry end = c.Entries("end").at(0);
-  if (!start.is_exact || c.Real("step") != 1)
+  if (c.Varies("start") || c.Varies("step") || c.Real("step") != 1)
     Fail(ErrorType::kUnimplemented,
          "only the end of a range with a step of 1 may depend on the data");
-  const int64_t bound = std::max<int64_t>(BoundOf(end) - start.most.value(), 1);
-  return c.bounds().WithRows(c.builder().Arange(bound) + start.value,
-                             AtLeast(end.value - start.value, 0));
+  const DType dtype = c.TypeOfAttribute("end");
+  const double start = c.Real("start");
+  const Expr distance = c.Number("end", 0, dtype) - start;
+  // The bound of a real end is rounded down.
+  const double most =
+      static_cast<double>(BoundOf(c.Entries("end").at(0))) + (IsFloat(dtype) ? 1 : 0);
+  const auto bound = std::max<int64_t>(ConvertNumber<int64_t>(std::ceil(most - start)), 1);
+  return c.bounds().WithRows(Cast(c.builder().Arange(bound), dtype) + start,
+                             AtLeast(IsFloat(dtype) ? Apply("ceil", distance) : distance, 0));
 }
 
 Expr ExpandBounded(PaddleCall& c) {
   const bool tiles = c.op() == "tile";
-  const Expr x = c.In();
+  Expr x = c.In();
   auto [bounds, lengths] = c.Has("Y")
                                ? std::pair(c.In("Y").shape(), c.bounds().LengthsOf(c.In("Y")))
                                : BoundedShape(c.Entries(tiles                   ? "repeat_times"
@@ -85,7 +90,11 @@ Expr ExpandBounded(PaddleCall& c) {
     if (tiles && (lengths[to] || (own[dim] && bounds[to] != 1)))
       Fail(ErrorType::kUnimplemented,
            "dimension {} cannot be tiled by or with a size that depends on the data", dim);
-    lengths[to] = own[dim];
+    if (own[dim] && !tiles && bounds[to] != -1) {
+      x = c.bounds().BroadcastTo(x, dim, bounds[to], lengths[to]);
+    } else {
+      lengths[to] = own[dim];
+    }
     if (!tiles) bounds[to] = -1;
   }
   return c.bounds().WithLengths(
@@ -101,7 +110,20 @@ Expr ReshapeBounded(PaddleCall& c) {
   Shape shape;
   for (const ListEntry& size : sizes)
     shape.push_back(size.is_exact ? size.most.value() : one_is_free ? -1 : BoundOf(size));
-  return Apply("reshape2", c.In(), {{"shape", shape}});
+  const Expr x = c.In();
+  const Expr result = Apply("reshape2", x, {{"shape", shape}});
+  c.bounds().Propagate(Op(c.builder().raw().open_block().back()));
+  Exprs lengths = c.bounds().LengthsOf(result);
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    const bool is_fixed = sizes[dim].is_exact && sizes[dim].most > 0;
+    const bool is_chosen = !sizes[dim].is_exact && !one_is_free;
+    if (lengths[dim] ? is_fixed && std::ranges::count(std::span(shape).subspan(dim), -1) > 0
+                     : is_chosen)
+      Fail(ErrorType::kUnimplemented,
+           "a reshape cannot move a size that depends on the data to another dimension");
+    if (is_chosen) lengths[dim] = c.bounds().Agreed(lengths[dim], sizes[dim].value);
+  }
+  return c.bounds().WithLengths(result, lengths);
 }
 
 // x[start:end] along one dimension. It updates that dimension's length.
@@ -246,13 +268,21 @@ Expr GatherBounded(PaddleCall& c) {
   const bool looks_up = c.op().starts_with("lookup");
   const Expr x = c.In(looks_up ? "W" : "X");
   const Expr index = c.In(looks_up ? "Ids" : "Index");
-  const ValueId valid = c.bounds().Masked(index, 0).id();
-  const Expr result = c.Plain(c.op(), looks_up ? Arguments{{"W", x.id()}, {"Ids", valid}}
-                                               : Arguments{{"X", x.id()}, {"Index", valid}})[0];
   const bool by_coordinates = c.op() == "gather_nd";
   const int first =
       by_coordinates || looks_up ? 0 : x.Dim(c.Int(c.op() == "gather" ? "axis" : "dim", 0));
   Exprs lengths = c.bounds().LengthsOf(x);
+  Expr valid = c.bounds().PaddedWithData(index);
+  if (c.bounds().IsBounded(x.id()) && !looks_up) {
+    // A negative index counts from the end of the data.
+    Exprs ends;
+    for (int dim = first; dim < first + (by_coordinates ? index.size(-1) : 1); ++dim)
+      ends.push_back(Reshape(Cast(c.bounds().Length(x, dim), index.dtype()), {1}));
+    valid = Where(valid < 0, valid + (by_coordinates ? Cat(ends, 0) : Reshape(ends[0], {})), valid);
+  }
+  const Expr result =
+      c.Plain(c.op(), looks_up ? Arguments{{"W", x.id()}, {"Ids", valid.id()}}
+                               : Arguments{{"X", x.id()}, {"Index", valid.id()}})[0];
   lengths.erase(lengths.begin() + first,
                 lengths.begin() + first + (by_coordinates ? index.size(-1) : 1));
   Exprs picks = c.bounds().LengthsOf(index);
@@ -280,8 +310,8 @@ Expr MaskedSelect(PaddleCall& c) {
   const Expr mask = c.bounds().Masked(c.In("Mask"), 0);
   const Shape shape = Broadcast(x.shape(), mask.shape());
   const TruePlaces found(Reshape(Expand(mask, shape), {-1}), Elements(shape));
-  return c.bounds().WithRows(IndexSelect(Reshape(Expand(x, shape), {-1}), 0, found.places),
-                             found.count);
+  const Expr places = c.bounds().PaddedWithData(c.bounds().WithRows(found.places, found.count));
+  return c.bounds().WithRows(IndexSelect(Reshape(Expand(x, shape), {-1}), 0, places), found.count);
 }
 
 // Paddle 1 repeats each image's row of X for its regions. With one image, that needs no offsets.
@@ -308,7 +338,7 @@ void AddBoundedLowerings(PaddleLowerings& ops) {
   });
   add("range", RangeBounded, IsDynamic);
   add("expand_v2 expand_as_v2 tile", ExpandBounded, IsDynamic);
-  ops.Add("reshape2 reshape", PaddleLowering{PaddleLowerings::Giving(ReshapeBounded), IsDynamic});
+  add("reshape2 reshape", ReshapeBounded, IsDynamic);
   add("slice strided_slice", SliceBounded, IsDynamic);
   add("concat", ConcatBounded, HasBoundedInput);
   add("reduce_sum reduce_mean reduce_max reduce_min reduce_prod reduce_all reduce_any mean arg_max "

@@ -62,11 +62,58 @@ Expr BoundedShapes::Masked(const Expr& x, double value, Ints dims) const {
   return masked;
 }
 
-Expr BoundedShapes::WithBound(const Expr& x, int64_t dim, int64_t bound) {
-  if (bound == x.size(dim)) return x;
+Expr BoundedShapes::PaddedWithData(const Expr& x) const {
+  Expr padded = Masked(x, 0);
+  for (int dim = 0; dim < x.rank(); ++dim) {
+    if (LengthsOf(x)[dim]) padded = Where(IsData(x, dim), padded, Slice(padded, dim, 0, 1));
+  }
+  return padded;
+}
+
+Expr BoundedShapes::BroadcastTo(const Expr& x, int64_t dim, int64_t bound, const Expr& length) {
+  const Expr own = Length(x, dim);
+  const Expr wanted = length ? length : builder_.Indices({bound}, {});
+  const Expr repeats = Equal(own, 1);
+  // Zero, but the result then needs the comparison.
+  const Expr first = Agreed(Where(repeats, wanted, own), wanted) - wanted;
+  const Expr places = AtMost(builder_.Arange(bound), static_cast<double>(x.size(dim) - 1));
   Exprs lengths = LengthsOf(x);
-  lengths[x.Dim(dim)] = Length(x, dim);
-  return WithLengths(Pad(x, dim, 0, bound - x.size(dim)), lengths);
+  lengths[x.Dim(dim)] = length;
+  return WithLengths(IndexSelect(x, dim, Where(repeats, first, places + first)), lengths);
+}
+
+void BoundedShapes::Align(Exprs& operands, int64_t dim, bool broadcasts) {
+  std::vector<Expr*> spanning;
+  for (Expr& x : operands) {
+    if (x.rank() >= -dim && x.size(dim) > 1) spanning.push_back(&x);
+  }
+  const auto length_of = [&](const Expr* x) { return LengthsOf(*x)[x->Dim(dim)]; };
+  const auto size_of = [&](const Expr* x) { return x->size(dim); };
+  if (std::ranges::none_of(spanning, IsPresent, length_of)) return;
+  const auto fixed = std::ranges::find_if_not(spanning, IsPresent, length_of);
+  if (broadcasts && fixed != spanning.end()) {
+    for (Expr* const x : spanning) {
+      if (length_of(x)) *x = BroadcastTo(*x, dim, size_of(*fixed), {});
+    }
+    return;
+  }
+  Expr length = length_of(spanning.front());
+  if (broadcasts && std::ranges::any_of(spanning, [&](const Expr* x) {
+        return length_of(x).id() != length.id();
+      })) {
+    for (const Expr* const x : spanning) length = Where(Equal(length, 1), length_of(x), length);
+    const int64_t bound = size_of(std::ranges::max(spanning, {}, size_of));
+    for (Expr* const x : spanning) *x = BroadcastTo(*x, dim, bound, length);
+    return;
+  }
+  // Their lengths must be equal, so the smallest bound holds them all.
+  const int64_t bound = size_of(std::ranges::min(spanning, {}, size_of));
+  for (Expr* const x : spanning) {
+    if (length_of(x) && size_of(x) == bound) continue;
+    Exprs lengths = LengthsOf(*x);
+    lengths[x->Dim(dim)] = Length(*x, dim);
+    *x = WithLengths(Slice(*x, dim, 0, bound), lengths);
+  }
 }
 
 Expr BoundedShapes::Agreed(const Expr& a, const Expr& b) {

@@ -27,8 +27,16 @@ class BoundedShapes {
   Expr IsData(const Expr& x, int64_t dim) const;
   // `x` with `value` in the padding of these dimensions, or of all. The result has no lengths.
   Expr Masked(const Expr& x, double value, Ints dims = {}) const;
-  // `x` cut or padded to another bound along a dimension, with the lengths that it had.
-  Expr WithBound(const Expr& x, int64_t dim, int64_t bound);
+  // `x` with its first entry in its padding, or zeros if it has none. What is computed from that
+  // padding is finite where the data's results are. The result has no lengths.
+  Expr PaddedWithData(const Expr& x) const;
+  // `x` broadcast along a dimension to `length` of `bound`. With no length, the size is the bound.
+  // The step fails unless its own length is that or 1.
+  Expr BroadcastTo(const Expr& x, int64_t dim, int64_t bound, const Expr& length);
+  // Gives the operands of an elementwise op one bound in a dimension, counted from the last.
+  void Align(Exprs& operands, int64_t dim, bool broadcasts);
+  // One of two lengths that must be equal. The step fails if they are not.
+  Expr Agreed(const Expr& a, const Expr& b);
 
   // Gives an op's results the lengths of its inputs, by its sharding rule. It refuses an op that
   // would mix data with padding.
@@ -38,8 +46,6 @@ class BoundedShapes {
 
  private:
   void PropagateThroughView(const Op& op);
-  // One of two lengths that must be equal. The step fails if they are not.
-  Expr Agreed(const Expr& a, const Expr& b);
 
   ExprBuilder& builder_;
   std::unordered_map<ValueId, Exprs> lengths_;

@@ -161,6 +161,11 @@ Expr PaddleCall::Number(const std::string& name, double otherwise, DType dtype) 
   return Cast(Reshape({builder(), attribute_tensors_.at(name).front()}, {}), dtype);
 }
 
+DType PaddleCall::TypeOfAttribute(const std::string& name) const {
+  Require(attribute_tensors_.contains(name), "no input holds attribute {}", name);
+  return builder().raw().TypeOf(attribute_tensors_.at(name).front()).dtype;
+}
+
 std::vector<ListEntry> PaddleCall::Entries(const std::string& name) const {
   std::vector<ListEntry> entries;
   const auto add_exact = [&](int64_t number) {

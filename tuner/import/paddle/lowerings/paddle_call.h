@@ -79,6 +79,8 @@ class PaddleCall {
   // These two take what is known only in the step too.
   Expr Number(const std::string& name, double otherwise, DType dtype) const;
   std::vector<ListEntry> Entries(const std::string& name) const;
+  // The data type of the input that holds an attribute.
+  DType TypeOfAttribute(const std::string& name) const;
   // Whether `data_format` or `data_layout` puts the channels last.
   bool ChannelsLast() const;
 
