@@ -107,16 +107,16 @@ Differentiated::Differentiated(const OpRegistry& ops, const FedProgram& forward)
   const Program& source = forward.program;
   const OpView op(source, source.ops.back());
   if (!op.def().gradient) return;
-  // Running statistics are inputs, but get no gradient.
-  const auto is_statistic = [&](ValueId value) {
-    return op.Operands("Mean") == Values{value} || op.Operands("Variance") == Values{value};
+  // Running statistics and the boxes of a pooling are inputs, but get no gradient.
+  const auto is_constant = [&](ValueId value) {
+    return op.Operands("Mean") == Values{value} || op.Operands("Variance") == Values{value} ||
+           op.Operands("Boxes") == Values{value};
   };
   Builder builder(ops, source);
   Values wanted;
   for (size_t i = 0; i < source.feeds.size(); ++i) {
     const ValueId feed = source.feeds[i];
-    if (AccumulationType(source.type(feed).dtype) != DType::kFloat32 || is_statistic(feed))
-      continue;
+    if (AccumulationType(source.type(feed).dtype) != DType::kFloat32 || is_constant(feed)) continue;
     sources.push_back(i);
     wanted.push_back(feed);
   }

@@ -234,9 +234,11 @@ bool BoundProgram::Holds(ValueId condition) const {
 void BoundProgram::Run(std::span<Observer* const> observers, std::atomic<int>& position) const {
   if (host_run_ && observers.empty()) return host_run_->Run(position);
   if (segments_.empty() || !observers.empty()) return RunTasks(observers, position);
-  for (size_t index = 0; index < segments_.size();) {
+  for (size_t index = 0, furthest = 0; index < segments_.size();) {
     const Segment& segment = segments_[index];
-    position.store(segment.position, std::memory_order_relaxed);
+    // Going round a loop again is no progress, so one that never ends times out.
+    furthest = std::max(furthest, index);
+    if (index == furthest) position.store(segment.position, std::memory_order_relaxed);
     if (segment.launch) segment.launch();
     const bool jumps = segment.condition != kNoValue && Holds(segment.condition) == segment.repeats;
     index = jumps ? segment.skip_to : index + 1;
@@ -247,10 +249,11 @@ void BoundProgram::RunTasks(std::span<Observer* const> observers,
                             std::atomic<int>& position) const {
   Streams* const streams = device_.streams();
   if (streams != nullptr) streams->Synchronize();
-  for (int index = 0; index < std::ssize(launches_);) {
+  for (int index = 0, furthest = 0; index < std::ssize(launches_);) {
     const Task& task = planned_.tasks[index];
     const bool watched = !observers.empty() && task.CompletesOp();
-    position.store(index, std::memory_order_relaxed);
+    furthest = std::max(furthest, index);
+    position.store(furthest, std::memory_order_relaxed);
     if (watched) {
       for (Observer* observer : observers) observer->BeforeOp(*this, *task.op);
     }

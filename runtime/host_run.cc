@@ -71,15 +71,19 @@ void HostRun::Await(int last, std::atomic<int>& position) {
 
 void HostRun::Run(std::atomic<int>& position) {
   const auto count = static_cast<int>(work_.size());
-  for (int index = 0; index < count;) {
+  // Going round a loop again is no progress, so one that never ends times out.
+  std::atomic<int> unseen;
+  for (int index = 0, furthest = -1; index < count;) {
     const StreamWork& work = work_[index];
-    Await(awaited_[index], position);
-    position.store(index, std::memory_order_relaxed);
+    std::atomic<int>& shown = index > furthest ? position : unseen;
+    furthest = std::max(furthest, index);
+    Await(awaited_[index], shown);
+    shown.store(index, std::memory_order_relaxed);
     if (work.launch && work.stream != Stream::kCompute && background_) {
       background_->Submit(index);
     } else if (work.launch && !follows_[index]) {
-      RunOnThisThread(index, position);
-      for (const int follower : followers_[index]) RunOnThisThread(follower, position);
+      RunOnThisThread(index, shown);
+      for (const int follower : followers_[index]) RunOnThisThread(follower, shown);
     }
     index = planned_.tasks[index].Next(index, holds_);
   }

@@ -56,6 +56,7 @@ def save(model: Model, folder: Path) -> None:
     layer = model.make()
     tensors = {name: paddle.to_tensor(array) for name, array in feeds.items()}
     randomize(layer, lambda: layer(tensors) if model.takes_dict else layer(*tensors.values()))
+    eager = [layer(*tensors.values()).numpy()] if model.eager_answer else None
     specs = {}
     for name, shape in model.shapes.items():
         sizes = [shape[1], None, None] if model.any_size and len(shape) == 4 else shape[1:]
@@ -73,7 +74,7 @@ def save(model: Model, folder: Path) -> None:
         model.after_saving(prefix, feeds)
     executor = paddle.static.Executor(paddle.CPUPlace())
     program, names, targets = paddle.static.load_inference_model(str(prefix), executor)
-    outputs = executor.run(program, {name: feeds[name] for name in names}, targets)
+    outputs = eager or executor.run(program, {name: feeds[name] for name in names}, targets)
     for name in names:
         np.save(folder / f"{name}.npy", feeds[name])
     for index, output in enumerate(outputs):

@@ -171,7 +171,7 @@ TEST(OpImport, RefusesByName) {
                import(FromTo("c_allreduce_avg", "x", "y", {{"ring_id", 7}})));
   EXPECT_ERROR(kUnimplemented, "out_shape [-1,2] is not known",
                import(FromTo("recv_v2", "y", "y", {{"out_shape", Ints{-1, 2}}})));
-  EXPECT_ERROR(kUnimplemented, "only for setting a whole tensor",
+  EXPECT_ERROR(kInvalidArgument, "axes, starts, ends and steps must be equally long",
                import({"set_value",
                        {{"Input", {"x"}}},
                        {{"Out", {"x"}}},

@@ -167,6 +167,10 @@ BOUNDED: dict[str, Function] = {
         paddle.arange(0.5, count_of(x).astype("float32") * 1.3, dtype="float32") * 0.25,
         paddle.arange(count_of(x), dtype="int32"),
     ),
+    "split": lambda d, x, y: (
+        paddle.split(paddle.concat([x, x * 2]), 2),
+        paddle.split(paddle.concat([y, x]), [count_of(x).astype("int32"), 1, -1]),
+    ),
     "from_the_end": lambda d, x, y: paddle.index_select(x, paddle.assign(np.array([-1, 0]))),
 }
 

@@ -78,6 +78,8 @@ class Model:
     any_size: bool = False
     # Whether the batch is saved as it is.
     fixed_batch: bool = False
+    # Whether the answer is the layer's in dynamic mode, where Paddle's executor has a fault.
+    eager_answer: bool = False
     # Whether the model takes its inputs as one dict.
     takes_dict: bool = False
     # Rewrites the saved model, given its prefix and its feeds.

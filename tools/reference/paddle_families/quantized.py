@@ -71,7 +71,10 @@ def observed_and_converted() -> Any:
     return quantizer.convert(observed)
 
 
-MODELS["quantize_linear"] = Model(observed_and_converted, SHAPES)
+# Paddle 3.3's executor runs dequantize_linear with the kernel of quantize_linear.
+MODELS["quantize_linear"] = Model(
+    observed_and_converted, SHAPES, fixed_batch=True, eager_answer=True
+)
 # PaddleSlim rewrites a ProgramDesc, and has no release for PIR.
 if not paddle.framework.use_pir_api():
     MOVING, CHANNELS = "moving_average_abs_max", "channel_wise_abs_max"

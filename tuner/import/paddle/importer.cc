@@ -61,7 +61,10 @@ ProgramImporter::ProgramImporter(const ProgramDesc& desc, const OpRegistry& regi
       if (op->sub_block && !slot.starts_with("Cond")) continue;
       for (const std::string& name : names) last_reads_[name] = position;
     }
-    if (const std::string forward = ForwardTypeOf(*op); !forward.empty()) records_[forward];
+    if (const std::string forward = ForwardTypeOf(*op); !forward.empty()) {
+      records_[forward];
+      state_.differentiated.insert(forward);
+    }
     if (op->type == "select_input" && op->inputs.contains("X"))
       selected_.insert(op->inputs.at("X").begin(), op->inputs.at("X").end());
     positions_[op] = position++;

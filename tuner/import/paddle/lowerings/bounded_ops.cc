@@ -185,6 +185,41 @@ Expr SliceBounded(PaddleCall& c) {
   return c.bounds().WithLengths(x, lengths);
 }
 
+void SplitBounded(PaddleCall& c) {
+  const Expr x = c.In();
+  const int dim = x.Dim(c.Int("axis", 0));
+  const Expr whole = c.bounds().Length(x, dim);
+  std::vector<ListEntry> sections = c.Entries("sections");
+  if (sections.empty()) {
+    const Expr count = NumberFor(whole, static_cast<double>(c.Count("Out")));
+    sections.assign(c.Count("Out"), {Combine("elementwise_floordiv", whole, count)});
+  }
+  // One section may be -1, for the rest.
+  Expr rest = whole;
+  for (const ListEntry& section : sections) rest = rest - AtLeast(section.value, 0);
+  Exprs ends;
+  for (const ListEntry& section : sections) {
+    const Expr size = Where(section.value < 0, rest, section.value);
+    ends.push_back(ends.empty() ? size : ends.back() + size);
+  }
+  ends.back() = c.bounds().Agreed(ends.back(), whole);
+  Exprs parts;
+  for (ListEntry start = {c.builder().Indices({0}, {}), 0, true}; const Expr& end : ends) {
+    Exprs lengths = c.bounds().LengthsOf(x);
+    const Expr part = SliceAlong(c, x, dim, start, {end}, lengths[dim]);
+    parts.push_back(c.bounds().WithLengths(part, lengths));
+    start = {end};
+  }
+  c.SetList("Out", parts);
+}
+
+bool SplitsByData(const PaddleCall& c) {
+  if (!IsDynamic(c) || c.Count("Out") == 0) return false;
+  PaddleCall reading = c;
+  const Expr x = reading.In();
+  return c.Varies("sections") || c.bounds().LengthsOf(x)[x.Dim(c.Int("axis", 0))];
+}
+
 // The parts are joined with their padding, and then the data is moved to the front.
 Expr ConcatBounded(PaddleCall& c) {
   Exprs parts = c.List("X");
@@ -340,6 +375,7 @@ void AddBoundedLowerings(PaddleLowerings& ops) {
   add("expand_v2 expand_as_v2 tile", ExpandBounded, IsDynamic);
   add("reshape2 reshape", ReshapeBounded, IsDynamic);
   add("slice strided_slice", SliceBounded, IsDynamic);
+  ops.Add("split", PaddleLowering{SplitBounded, SplitsByData, true});
   add("concat", ConcatBounded, HasBoundedInput);
   add("reduce_sum reduce_mean reduce_max reduce_min reduce_prod reduce_all reduce_any mean arg_max "
       "arg_min",

@@ -25,6 +25,8 @@ struct LoweringState {
   ExprBuilder exprs;
   KnownValues known;
   BoundedShapes bounds;
+  // The types of the ops whose gradient op is in the program.
+  std::set<std::string> differentiated;
 };
 
 // The attribute that an input of this op stands for, or "".
@@ -50,6 +52,7 @@ class PaddleCall {
   BoundedShapes& bounds() const { return state_.bounds; }
   KnownValues& known() const { return state_.known; }
   const std::string& op() const { return op_; }
+  bool IsDifferentiated() const { return state_.differentiated.contains(op_); }
 
   bool Has(std::string_view slot) const { return inputs_.contains(slot); }
   TensorType TypeOf(std::string_view slot) const;

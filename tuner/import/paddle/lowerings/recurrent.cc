@@ -72,7 +72,9 @@ void UnrollLayers(PaddleCall& c) {
 
 bool TrainsUnrolled(const PaddleCall& c) {
   const TensorType input = c.TypeOf("Input");
-  return !c.Flag("is_test") && input.rank() == 3 && input.shape[0] <= kMostUnrolledPositions;
+  const bool drops = !c.Flag("is_test") && c.Real("dropout_prob", 0) != 0;
+  return (drops || c.IsDifferentiated()) && input.rank() == 3 &&
+         input.shape[0] <= kMostUnrolledPositions;
 }
 
 }  // namespace
