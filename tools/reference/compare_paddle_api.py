@@ -146,7 +146,9 @@ def failure(folder: Path) -> str:
         return (folder / "error").read_text()
     for index in range(len((folder / "outputs").read_text().split("\n"))):
         ours, theirs = (np.load(folder / f"{side}{index}.npy") for side in ("result", "expected"))
-        if (ours.size or ours.shape != theirs.shape) and (found := difference(ours, theirs)):
+        # A gradient that is zero in theory, such as a key bias's, is rounding on both sides.
+        is_zero = ours.shape == theirs.shape and np.all(np.abs([ours, theirs]) < 5e-6)
+        if not is_zero and (found := difference(ours, theirs)):
             return f"output {index}: {found}"
     return ""
 
@@ -230,11 +232,13 @@ def main() -> int:
         cases = {}
         for name in names:
             folders = [root / f"{name}.{number}" for number in range(arguments.cases)]
-            # A process for each, since some of Paddle's kernels crash.
+            # A process for each, since some of Paddle's kernels crash or hang.
             saver = multiprocessing.get_context("fork").Process(
                 target=save_cases, args=(name, arguments.seed, folders)
             )
             saver.start()
+            saver.join(timeout=60 + 6 * arguments.cases)
+            saver.kill()
             saver.join()
             cases[name] = [each for each in folders if (each / "expected0.npy").exists()]
             if saver.exitcode != 0:

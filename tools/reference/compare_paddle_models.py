@@ -88,15 +88,20 @@ def save(model: Model, folder: Path) -> None:
 
 
 def error_of(ours: np.ndarray, theirs: np.ndarray) -> float:
-    """The largest difference, as a share of the element and of a typical one. A NaN stays."""
+    """The largest difference, as a share of the element and of a typical one. A NaN stays.
+
+    For integers it is the share that differ, since rounding moves a mask's pixel over a threshold.
+    """
     if theirs.size == 0:
         return 0.0
+    if theirs.dtype.kind == "i":
+        return float(np.mean(ours != theirs))
     ours, theirs = ours.astype("float64"), theirs.astype("float64")
     scale = np.abs(theirs) + np.sqrt(np.mean(theirs**2)) + 1e-30
     return float(np.max(np.abs(ours - theirs) / scale))
 
 
-def compare(shakedown: Path, folder: Path, refusal: str) -> tuple[bool, str]:
+def compare(shakedown: Path, folder: Path) -> tuple[bool, str]:
     record = json.loads((folder / "record.json").read_text())
     program = "model.json" if (folder / "model.json").exists() else "model.pdmodel"
     pack = ["pack", f"--main={program}", "--params=model.pdiparams", "--out=trial", "--overwrite"]
@@ -108,12 +113,7 @@ def compare(shakedown: Path, folder: Path, refusal: str) -> tuple[bool, str]:
             [shakedown, *words], cwd=folder, capture_output=True, text=True, check=False
         )
         if ended.returncode != 0:
-            message = (ended.stdout + ended.stderr).strip()
-            return (
-                (True, f"refused: {refusal}")
-                if refusal and refusal in message
-                else (False, message)
-            )
+            return False, (ended.stdout + ended.stderr).strip()
     errors = []
     for index in range(len(record["expected"])):
         ours, theirs = (np.load(folder / f"{side}{index}.npy") for side in ("ours", "expected"))
@@ -144,7 +144,7 @@ def main() -> int:
                 saver.start()
                 saver.join()
             passed, outcome = (
-                compare(arguments.shakedown.resolve(), folder, MODELS[name].refusal)
+                compare(arguments.shakedown.resolve(), folder)
                 if (folder / "record.json").exists()
                 else (False, "Paddle could not save or run it")
             )

@@ -4,7 +4,9 @@
 
 #pragma once
 
+#include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 #include "graph/serialization.h"
@@ -21,6 +23,9 @@ struct ImportRequest {
   std::map<int64_t, int64_t> group_sizes;
   // Leaves out the backward pass and the update, whose attributes may depend on the batch size.
   bool forward_only = false;
+  // The least and the most of a feed's saved values, if it has any. They bound a size that the
+  // program computes from it.
+  std::function<std::optional<std::pair<double, double>>(const std::string& feed)> extremes_of_feed;
 };
 
 struct ProgramPair {

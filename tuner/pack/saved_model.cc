@@ -98,8 +98,8 @@ Model ModelOfTrial(const TrialContext& context, const fs::path& folder, const Op
   model.update = UpdateOf(main, model.forward);
   const std::unique_ptr<SavedPrograms> saved = OpenPrograms(context);
   if (batch_size) {
-    trial =
-        LoadPrograms(*saved, WithBatchSize(context, *batch_size), registry, /*forward_only=*/true);
+    trial = LoadPrograms(*saved, WithBatchSize(context, *batch_size), registry, folder,
+                         /*forward_only=*/true);
     const std::vector<State> variables =
         std::exchange(model.forward, ForwardOf(WithoutCollectives(trial.main, registry))).state;
     // Without the gradients, loading cannot tell which of them train.

@@ -1,9 +1,11 @@
 #include "tuner/trial/loaded_trial.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_set>
 
 #include "base/strings.h"
+#include "dataloader/npy.h"
 #include "graph/op_view.h"
 #include "graph/verifier.h"
 #include "ops/reader/read.h"
@@ -32,6 +34,19 @@ DatasetSpec DatasetFor(const Program& main, const DatasetSpec& saved) {
   }
   SettleSyntheticRanges(main, dataset.fields);
   return dataset;
+}
+
+std::optional<std::pair<double, double>> SavedExtremes(const DatasetSpec& dataset,
+                                                       const fs::path& folder,
+                                                       const std::string& feed) {
+  const auto field = std::ranges::find(dataset.fields, feed, &FieldSpec::name);
+  if (folder.empty() || field == dataset.fields.end() || field->source != SourceKind::kNpy)
+    return std::nullopt;
+  const HostTensor saved = NpyFile(PathInside(folder, field->file)).ReadAll();
+  std::pair<double, double> extremes(INFINITY, -INFINITY);
+  for (int64_t i = 0; i < saved.type.elements(); ++i)
+    extremes = {std::min(extremes.first, saved.At(i)), std::max(extremes.second, saved.At(i))};
+  return extremes;
 }
 
 // Weight files hold global tensors, of which the program has this rank's shards.
@@ -74,7 +89,7 @@ void RequireInitialized(const LoadedTrial& trial) {
 }  // namespace
 
 LoadedTrial LoadPrograms(const SavedPrograms& saved, const TrialContext& context,
-                         const OpRegistry& registry, bool forward_only) {
+                         const OpRegistry& registry, const fs::path& folder, bool forward_only) {
   if (const Strings unsupported = saved.UnsupportedOps(registry); !unsupported.empty()) {
     Fail(ErrorType::kUnimplemented, "unsupported ops: {}; docs/ops.md lists the supported ones",
          Join(unsupported));
@@ -84,6 +99,9 @@ LoadedTrial LoadPrograms(const SavedPrograms& saved, const TrialContext& context
   for (const FieldSpec& field : context.dataset.fields) {
     request.feed_shapes[field.name] = field.LocalType().shape;
   }
+  request.extremes_of_feed = [&](const std::string& feed) {
+    return SavedExtremes(context.dataset, folder, feed);
+  };
   auto [startup, main] = saved.Import(registry, request);
   for (const Program* const program : {&startup, &main}) {
     ForEachOp(program->ops, [](const Op& op) {
@@ -114,7 +132,7 @@ LoadedTrial LoadPrograms(const SavedPrograms& saved, const TrialContext& context
 LoadedTrial LoadTrial(const TrialContext& context, const fs::path& folder,
                       const OpRegistry& registry) {
   const std::unique_ptr<SavedPrograms> saved = OpenPrograms(context);
-  LoadedTrial trial = LoadPrograms(*saved, context, registry);
+  LoadedTrial trial = LoadPrograms(*saved, context, registry, folder);
   if (!context.weights.empty()) {
     // A stage may have none of the variables that were saved.
     trial.weights = SavedWeights(PathInside(folder, context.weights),

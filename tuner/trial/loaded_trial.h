@@ -26,7 +26,8 @@ struct LoadedTrial {
 
 // All but the weights, and so with no file read. `saved` are the context's programs.
 LoadedTrial LoadPrograms(const SavedPrograms& saved, const TrialContext& context,
-                         const OpRegistry& registry, bool forward_only = false);
+                         const OpRegistry& registry, const fs::path& folder = {},
+                         bool forward_only = false);
 // `folder` is where the context's relative paths start.
 LoadedTrial LoadTrial(const TrialContext& context, const fs::path& folder,
                       const OpRegistry& registry);

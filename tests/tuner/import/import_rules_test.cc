@@ -70,6 +70,51 @@ TEST(OpImport, CollectivesOfBothVersionsGiveWhatTheirNamesSay) {
   });
 }
 
+TEST(OpImport, ASizeFromAnInputIsPlannedFromItsSavedValuesAndCheckedInTheStep) {
+  const ProgramDesc desc =
+      SavedWith({Fed("height", {1}), Fed("zoom", {1})},
+                {{"elementwise_div", {{"X", {"height"}}, {"Y", {"zoom"}}}, {{"Out", {"real"}}}},
+                 FromTo("cast", "real", "size", {{"out_dtype", Code(DType::kInt32)}}),
+                 {"fill_constant",
+                  {{"ShapeTensor", {"size"}}},
+                  {{"Out", {"ones"}}},
+                  {{"value", 1.0}, {"dtype", Code(DType::kFloat32)}}},
+                 FromTo("reduce_sum", "ones", "count", {{"reduce_all", true}})});
+  EXPECT_ERROR(kUnimplemented, "needs real values", Import(desc, Ops(), {.outputs = {"count"}}));
+  const auto saved = [](const std::string& feed) {
+    return feed == "height" ? std::pair(4.0, 10.0) : std::pair(0.5, 2.0);
+  };
+  const Program program = Import(desc, Ops(), {.outputs = {"count"}, .extremes_of_feed = saved});
+  const auto count = [&](double height, double zoom) {
+    return Numbers(Runner(program).Step({Floats({1}, {height}), Floats({1}, {zoom})})[0])[0];
+  };
+  EXPECT_EQ(count(6, 2), 3);
+  EXPECT_EQ(count(10, 0.5), 20);
+  EXPECT_ERROR(kOutOfRange, "over what the saved data gave", count(21, 1));
+}
+
+TEST(OpImport, AnAssertionFailsInABranchThatGivesNothing) {
+  ProgramDesc desc = SavedWith(
+      {Fed("runs", {1}, DType::kBool), Fed("holds", {1}, DType::kBool)},
+      {{"conditional_block", {{"Cond", {"runs"}}}, {}, {{"is_scalar_condition", true}}, {}, 1}});
+  desc.blocks.push_back({.parent = 0, .ops = {{"assert", {{"Cond", {"holds"}}}}}});
+  const Program program = Import(desc, Ops());
+  const auto step = [&](double runs, double holds) {
+    return Runner(program).Step(
+        {Tensor({DType::kBool, {1}}, {runs}), Tensor({DType::kBool, {1}}, {holds})});
+  };
+  EXPECT_NO_THROW(step(0, 0));
+  EXPECT_NO_THROW(step(1, 1));
+  EXPECT_ERROR(kOutOfRange, "an assertion of the program has failed", step(1, 0));
+}
+
+TEST(OpImport, AStackIsNotReadAsATensorArray) {
+  const ProgramDesc desc =
+      SavedWith({{"stack"}, {"array"}}, {{"tuple_push", {{"Stack", {"stack"}}, {"X", {"array"}}}},
+                                         FromTo("tensor_array_to_tensor", "stack", "joined")});
+  EXPECT_ERROR(kInvalidArgument, "stack is no tensor array", Import(desc, Ops()));
+}
+
 TEST(OpImport, CrossEntropyOverSplitClassesEqualsTheWholeOne) {
   const auto program = [](const std::string& type, int rank, int ranks) {
     const Attributes group = {{"nranks", ranks}, {"rank", rank}, {"ignore_index", 4}};

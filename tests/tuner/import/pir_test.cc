@@ -132,6 +132,19 @@ TEST_F(PirPrograms, ThatAreDamagedOrUnknownAreRefusedWithTheCause) {
             ParseProgramDesc(text).blocks.size());
 }
 
+TEST_F(PirPrograms, ThatUseALongListOverAndOverAreRefused) {
+  json file = WhileProgram();
+  const json input = OpsOf(file)[0];
+  json list = {{"#", "0.combine"}, {"A", json::array()}, {"O", input["O"]}};
+  list["O"][0]["%"] = 9999;
+  list["I"] = json(20'000, {{"%", input["O"][0]["%"]}});
+  json use = list;
+  use["#"] = "1.unknown";
+  use["I"] = json(20'000, {{"%", 9999}});
+  OpsOf(file) = {input, list, use};
+  EXPECT_ERROR(kInvalidArgument, "operands are past the limit", ParseProgramDesc(file.dump()));
+}
+
 TEST(PickledWeights, AreReadUnderEachProtocolAndOrder) {
   for (const char* name : {"protocol2", "protocol4", "protocol5"}) {
     const std::string bytes = ReadFile(TestFile(fmt::format("data/pir/{}.pdparams", name)));

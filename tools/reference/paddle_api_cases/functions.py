@@ -40,7 +40,8 @@ DIFFERENTIABLE: dict[str, Function] = {
     "logsumexp": lambda d, x, y: paddle.logsumexp(x, d.choice(None, d.axis(3)), d.flag()),
     "norm": lambda d, x, y: (paddle.norm(x, power_of(d), d.axis(3)), paddle.norm(y, "fro", [1, 2])),
     "normalize": lambda d, x, y: functional.normalize(x, axis=d.axis(3)),
-    "dist": lambda d, x, y: paddle.dist(x, y, d.choice(1.0, 2.0, 3.0)),
+    # The loss is a sine, which would magnify the rounding of a large sum.
+    "dist": lambda d, x, y: paddle.dist(x, y, d.choice(1.0, 2.0, 3.0)) / 100,
     "var": lambda d, x, y: paddle.var(x, d.axis(3), d.flag(), d.flag()),
     "cumprod": lambda d, x, y: paddle.cumprod(x, d.axis(3)),
     "addmm": lambda d, x, y: paddle.addmm(x[0, :, :1], x[1], y[0].T, d.real(-1, 1), d.real(-1, 1)),
@@ -51,7 +52,10 @@ DIFFERENTIABLE: dict[str, Function] = {
     "meshgrid": lambda d, x, y: paddle.meshgrid(x[0, 0], y[0, :, 0]),
     "broadcast": lambda d, x, y: paddle.broadcast_tensors([x[:1], y[:, :1]]),
     "unbind": lambda d, x, y: paddle.unbind(x, d.integer(0, 2)),
-    "repeat_interleave": lambda d, x, y: paddle.repeat_interleave(x, d.integer(1, 3), d.axis(3)),
+    # Paddle 2.6 corrupts its heap on some negative axes.
+    "repeat_interleave": lambda d, x, y: paddle.repeat_interleave(
+        x, d.integer(1, 3), d.axis(3) if IS_PIR else d.integer(0, 2)
+    ),
     "crop": lambda d, x, y: paddle.crop(x, d.integers(3, 1, 2), d.integers(3, 0, 1)),
     "diagonal": lambda d, x, y: paddle.diagonal(x, d.integer(-1, 1), *d.sample(3, 2)),
     "diag": lambda d, x, y: (paddle.diag(x[0], d.integer(-1, 1)), paddle.diag(y[0, 0], 1, 0.5)),
@@ -170,6 +174,19 @@ BOUNDED: dict[str, Function] = {
     "split": lambda d, x, y: (
         paddle.split(paddle.concat([x, x * 2]), 2),
         paddle.split(paddle.concat([y, x]), [count_of(x).astype("int32"), 1, -1]),
+    ),
+    "set_value": lambda d, x, y: (
+        paddle.static.setitem(y * 1, slice(0, count_of(x)), x),
+        paddle.static.setitem(x * 1, (slice(1, None), 2), y[0, 0]),
+        paddle.static.setitem(y * 1, (slice(None), slice(count_of(x) - 1, None)), 0.5),
+    ),
+    "grid_sample": lambda d, x, y: (
+        functional.grid_sample(x.unsqueeze(1), paddle.stack([x, x * x - 1], 3) / 2),
+        functional.grid_sample(
+            x[:, 0].unsqueeze([0, 1]),
+            paddle.stack([y, y * y - 1], 3)[:1] / 1.5,
+            align_corners=d.flag(),
+        ),
     ),
     "from_the_end": lambda d, x, y: paddle.index_select(x, paddle.assign(np.array([-1, 0]))),
 }

@@ -305,5 +305,4 @@ for name, (architecture, config) in DETECTORS.items():
         sizes | (faint if name == "blazeface" else {}),
         any_size=name not in ("picodet", "yolox"),
         takes_dict=True,
-        refusal="has no bound" if name == "mask_rcnn" else "",
     )

@@ -86,8 +86,6 @@ class Model:
     after_saving: Callable[[Path, Feeds], None] | None = None
     # Saves it in place of paddle.jit.save, given the layer, the prefix and the input specs.
     save: Callable[..., None] | None = None
-    # What our refusal says, for a model that we do not take.
-    refusal: str = ""
 
 
 MODELS: dict[str, Model] = {}

@@ -154,7 +154,8 @@ ExprBuilder::Facts ExprBuilder::FactsOf(const Expr& x) {
 
 std::optional<Op> ExprBuilder::Producer(const Expr& x, std::string_view op) {
   const int index = FactsOf(x).producer;
-  if (std::cmp_less(index, sealed_ops_) || builder_.program().ops[index].def->name != op) return std::nullopt;
+  if (std::cmp_less(index, sealed_ops_) || builder_.program().ops[index].def->name != op)
+    return std::nullopt;
   return builder_.program().ops[index];
 }
 

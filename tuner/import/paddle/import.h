@@ -4,7 +4,9 @@
 
 #pragma once
 
+#include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,6 +38,8 @@ struct ImportOptions {
   std::map<int64_t, int64_t> group_sizes;
   // The program that runs first, which may fuse variables for this one.
   const ProgramDesc* startup = nullptr;
+  // As in ImportRequest.
+  std::function<std::optional<std::pair<double, double>>(const std::string& feed)> extremes_of_feed;
 };
 
 // Converts to SSA: each write becomes a new value, and persistable variables become state. A

@@ -70,6 +70,7 @@ ProgramImporter::ProgramImporter(const ProgramDesc& desc, const OpRegistry& regi
     positions_[op] = position++;
   }
   for (const std::string& name : options.outputs) last_reads_[name] = SIZE_MAX;
+  state_.estimates.extremes_of_feed = options.extremes_of_feed;
   if (options.startup != nullptr) fused_.AddPersistable(*options.startup);
 }
 

@@ -139,7 +139,8 @@ class PaddlePrograms : public SavedPrograms {
     });
     ImportOptions options{.feed_shapes = request.feed_shapes,
                           .group_sizes = request.group_sizes,
-                          .startup = &startup_};
+                          .startup = &startup_,
+                          .extremes_of_feed = request.extremes_of_feed};
     if (!request.loss.empty()) options.outputs = {request.loss};
     Program main = Within("the main program", [&] {
       if (!request.forward_only) return shakedown::Import(main_, registry, options);

@@ -11,7 +11,7 @@
 namespace shakedown {
 namespace {
 
-constexpr size_t kMostNameBytes = size_t{1} << 30;
+constexpr size_t kMostNameBytes = size_t{1} << 29;
 
 std::string WithoutDialect(const std::string& name) { return name.substr(name.find('.') + 1); }
 

@@ -14,20 +14,13 @@ namespace {
 bool HasBoundedInput(const PaddleCall& c) { return c.HasBoundedInput(); }
 bool IsDynamic(const PaddleCall& c) { return c.HasBoundedInput() || c.HasVaryingAttribute(); }
 
-int64_t BoundOf(const ListEntry& size) {
-  if (size.most) return std::max<int64_t>(*size.most, 1);
-  Fail(ErrorType::kUnimplemented,
-       "a size that is computed from the values of the inputs has no bound, so it cannot be "
-       "planned");
-}
-
 // The bounds and the lengths of a shape. An exact -1 stays as it is.
-std::pair<Shape, Exprs> BoundedShape(const std::vector<ListEntry>& sizes) {
+std::pair<Shape, Exprs> BoundedShape(const PaddleCall& c, const std::string& attribute) {
   Shape bounds;
   Exprs lengths;
-  for (const ListEntry& size : sizes) {
+  for (ListEntry& size : c.Entries(attribute)) {
     const bool is_static = size.is_exact && size.most != 0;
-    bounds.push_back(is_static ? size.most.value() : BoundOf(size));
+    bounds.push_back(is_static ? size.most.value() : c.BoundOf(size));
     lengths.push_back(is_static ? Expr() : size.value);
   }
   return {bounds, lengths};
@@ -52,7 +45,7 @@ Expr ShapeOf(PaddleCall& c) {
 }
 
 Expr FillBounded(PaddleCall& c) {
-  const auto [bounds, lengths] = BoundedShape(c.Entries("shape"));
+  const auto [bounds, lengths] = BoundedShape(c, "shape");
   const Expr filled = c.Varies("value")
                           ? Expand(c.Number("value", 0, DTypeOfCode(c.Int("dtype"))), bounds)
                           : c.Plain("fill_constant", {}, {{"shape", bounds}})[0];
@@ -65,10 +58,12 @@ Expr RangeBounded(PaddleCall& c) {
          "only the end of a range with a step of 1 may depend on the data");
   const DType dtype = c.TypeOfAttribute("end");
   const double start = c.Real("start");
-  const Expr distance = c.Number("end", 0, dtype) - start;
-  // The bound of a real end is rounded down.
-  const double most =
-      static_cast<double>(BoundOf(c.Entries("end").at(0))) + (IsFloat(dtype) ? 1 : 0);
+  ListEntry end = c.Entries("end").at(0);
+  // A real end is rounded down in the entry and in its bound.
+  const double most = static_cast<double>(c.BoundOf(end)) + (IsFloat(dtype) ? 1 : 0);
+  const Expr distance = IsFloat(dtype)
+                            ? AtMost(c.Number("end", 0, dtype), Cast(end.value + 1, dtype)) - start
+                            : end.value - start;
   const auto bound = std::max<int64_t>(ConvertNumber<int64_t>(std::ceil(most - start)), 1);
   return c.bounds().WithRows(Cast(c.builder().Arange(bound), dtype) + start,
                              AtLeast(IsFloat(dtype) ? Apply("ceil", distance) : distance, 0));
@@ -79,9 +74,9 @@ Expr ExpandBounded(PaddleCall& c) {
   Expr x = c.In();
   auto [bounds, lengths] = c.Has("Y")
                                ? std::pair(c.In("Y").shape(), c.bounds().LengthsOf(c.In("Y")))
-                               : BoundedShape(c.Entries(tiles                   ? "repeat_times"
-                                                        : c.op() == "expand_v2" ? "shape"
-                                                                                : "target_shape"));
+                               : BoundedShape(c, tiles                   ? "repeat_times"
+                                                 : c.op() == "expand_v2" ? "shape"
+                                                                         : "target_shape");
   for (; std::ssize(bounds) < x.rank(); bounds.insert(bounds.begin(), 1))
     lengths.insert(lengths.begin(), Expr());
   const Exprs own = c.bounds().LengthsOf(x);
@@ -103,13 +98,13 @@ Expr ExpandBounded(PaddleCall& c) {
 
 // The size that varies follows from the others, and its length from the input's.
 Expr ReshapeBounded(PaddleCall& c) {
-  const std::vector<ListEntry> sizes = c.Entries("shape");
+  std::vector<ListEntry> sizes = c.Entries("shape");
   const bool one_is_free = std::ranges::count_if(sizes, [](const ListEntry& size) {
                              return !size.is_exact || size.most == -1;
                            }) == 1;
   Shape shape;
-  for (const ListEntry& size : sizes)
-    shape.push_back(size.is_exact ? size.most.value() : one_is_free ? -1 : BoundOf(size));
+  for (ListEntry& size : sizes)
+    shape.push_back(size.is_exact ? size.most.value() : one_is_free ? -1 : c.BoundOf(size));
   const Expr x = c.In();
   const Expr result = Apply("reshape2", x, {{"shape", shape}});
   c.bounds().Propagate(Op(c.builder().raw().open_block().back()));
@@ -132,11 +127,8 @@ Expr SliceAlong(PaddleCall& c, const Expr& x, int dim, const ListEntry& start, c
   if (!length && start.is_exact && end.is_exact)
     return Slice(x, dim, start.most.value(), end.most.value());
   const Expr size = length ? length : c.builder().Indices({x.size(dim)}, {});
-  const auto place = [&](const Expr& index) {
-    return AtMost(AtLeast(Where(index < 0, index + size, index), 0), size);
-  };
-  const Expr first = place(start.value);
-  length = AtLeast(place(end.value) - first, 0);
+  const Expr first = start.PlaceIn(size);
+  length = AtLeast(end.PlaceIn(size) - first, 0);
   int64_t bound = x.size(dim);
   if (start.is_exact && start.most >= 0 && end.is_exact && end.most >= 0)
     bound = std::clamp<int64_t>(end.most.value() - start.most.value(), 1, bound);

@@ -116,11 +116,15 @@ void BoundedShapes::Align(Exprs& operands, int64_t dim, bool broadcasts) {
   }
 }
 
+Expr BoundedShapes::UnlessAbove(const Expr& length, const Expr& excess, const std::string& name) {
+  const Expr index = Reshape(excess, {1});
+  builder_.raw().Name(index.id(), name);
+  return Reshape(IndexSelect(Reshape(length, {1}), 0, index), {});
+}
+
 Expr BoundedShapes::Agreed(const Expr& a, const Expr& b) {
   if (!a || a.id() == b.id()) return b;
-  const Expr difference = Reshape(Abs(a - b), {1});
-  builder_.raw().Name(difference.id(), "the difference between two sizes that must be equal");
-  return Reshape(IndexSelect(Reshape(a, {1}), 0, difference), {});
+  return UnlessAbove(a, Abs(a - b), "the difference between two sizes that must be equal");
 }
 
 // A bounded dimension may merge with those after it or split into them, but not with one before it.

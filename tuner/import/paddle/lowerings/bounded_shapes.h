@@ -35,6 +35,8 @@ class BoundedShapes {
   Expr BroadcastTo(const Expr& x, int64_t dim, int64_t bound, const Expr& length);
   // Gives the operands of an elementwise op one bound in a dimension, counted from the last.
   void Align(Exprs& operands, int64_t dim, bool broadcasts);
+  // `length`, but the step fails unless `excess` is zero. The error shows the name.
+  Expr UnlessAbove(const Expr& length, const Expr& excess, const std::string& name);
   // One of two lengths that must be equal. The step fails if they are not.
   Expr Agreed(const Expr& a, const Expr& b);
 

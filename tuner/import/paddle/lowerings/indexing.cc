@@ -1,6 +1,7 @@
 // Lowers the ops that read or write elements by index or by slice.
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "tuner/import/paddle/lowerings/lowerings.h"
@@ -74,9 +75,6 @@ Expr PutAtIndices(PaddleCall& c) {
 Expr SlicePlaces(PaddleCall& c, int64_t size, const ListEntry& start, const ListEntry& end,
                  int64_t step, bool is_one) {
   if (is_one) return Reshape(start.value, {1});
-  if (!start.is_exact || !end.is_exact)
-    Fail(ErrorType::kUnimplemented,
-         "the bounds of a slice that is written to must be known before the first step");
   Require(step != 0, "a step must not be 0");
   const int64_t lowest = step > 0 ? 0 : -1;
   const auto place = [&](int64_t index) {
@@ -98,6 +96,39 @@ Expr WrittenValues(PaddleCall& c, DType dtype) {
   return c.Plain("assign_value", {}, {{"shape", shape}, {"dtype", Code(dtype)}})[0];
 }
 
+// x[slices] = values where the data decides a size or a slice. The values are moved to their places
+// in a tensor of x's shape, and a mask chooses between the two.
+Expr SetByMask(PaddleCall& c, const std::map<int, std::pair<ListEntry, ListEntry>>& slices,
+               const std::set<int>& dropped) {
+  BoundedShapes& bounds = c.bounds();
+  const Expr x = c.In("Input");
+  Expr values = WrittenValues(c, x.dtype());
+  Exprs lengths = bounds.LengthsOf(c.Has("ValueTensor") ? c.In("ValueTensor") : values);
+  for (int dim = x.rank() - 1, after = 0; dim >= 0 && values.rank() < x.rank(); --dim, ++after) {
+    if (!dropped.contains(dim) && after < values.rank()) continue;
+    lengths.insert(lengths.end() - after, Expr());
+    values = Unsqueeze(values, values.rank() - after);
+  }
+  Require(values.rank() == x.rank(), "the values have too many dimensions");
+  Expr is_written = c.builder().Full({}, 1, DType::kBool);
+  for (int dim = 0; dim < x.rank(); ++dim) {
+    Expr places = c.builder().Arange(x.size(dim));
+    Expr count = bounds.Length(x, dim);
+    if (const auto slice = slices.find(dim); slice != slices.end()) {
+      const Expr first = slice->second.first.PlaceIn(count);
+      count = dropped.contains(dim) ? NumberFor(first, 1)
+                                    : AtLeast(slice->second.second.PlaceIn(count) - first, 0);
+      places = places - first;
+      is_written = is_written & Along((places >= 0) & (places < count), dim, x.rank());
+    }
+    if (values.size(dim) == 1) continue;
+    values = bounds.BroadcastTo(bounds.WithLengths(values, lengths), dim, x.size(dim), count);
+    values = IndexSelect(values, dim, AtLeast(places, 0));
+    lengths[dim] = {};
+  }
+  return bounds.WithLengths(Where(is_written, values, x), bounds.LengthsOf(x));
+}
+
 // x[slices] = values. It reads the nested slices, and writes each back into the one around it.
 Expr SetValue(PaddleCall& c) {
   const Ints axes = c.IntList("axes");
@@ -108,9 +139,22 @@ Expr SetValue(PaddleCall& c) {
   Require(starts.size() == axes.size() && ends.size() == axes.size() && steps.size() == axes.size(),
           "axes, starts, ends and steps must be equally long");
   Exprs nested = {c.In("Input")};
-  Expr values = WrittenValues(c, nested[0].dtype());
   std::set<int> dropped;
   for (const int64_t axis : c.IntList("decrease_axes")) dropped.insert(nested[0].Dim(axis));
+  std::map<int, std::pair<ListEntry, ListEntry>> slices;
+  bool varies = c.HasBoundedInput();
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int dim = nested[0].Dim(axes[i]);
+    slices[dim] = {starts[i], ends[i]};
+    varies |= !dropped.contains(dim) && !(starts[i].is_exact && ends[i].is_exact);
+  }
+  if (varies) {
+    if (std::ranges::count(steps, 1) != std::ssize(steps) || !c.IntList("none_axes").empty())
+      Fail(ErrorType::kUnimplemented,
+           "a step or a new axis is not supported where a size or a slice depends on the data");
+    return SetByMask(c, slices, dropped);
+  }
+  Expr values = WrittenValues(c, nested[0].dtype());
   Exprs places;
   for (size_t i = 0; i < axes.size(); ++i) {
     places.push_back(SlicePlaces(c, nested[0].size(axes[i]), starts[i], ends[i], steps[i],
@@ -145,7 +189,7 @@ bool SetsPartOrTensor(const PaddleCall& c) {
 void AddIndexingLowerings(PaddleLowerings& ops) {
   ops.Add("scatter", PaddleLowering{PaddleLowerings::Giving(ScatterRows), {}, true});
   ops.Add("scatter_nd_add", PaddleLowering{PaddleLowerings::Giving(AddAtCoordinates), {}, true});
-  ops.Add("set_value", PaddleLowering{PaddleLowerings::Giving(SetValue), SetsPartOrTensor});
+  ops.Add("set_value", PaddleLowering{PaddleLowerings::Giving(SetValue), SetsPartOrTensor, true});
   ops.Add("index_sample", [](PaddleCall& c) { return Gather(c.In(), 1, c.In("Index")); });
   ops.Add("index_add", [](PaddleCall& c) {
     return PutAt(c.In(), c.Int("axis", 0), c.In("Index"), c.In("AddValue"), "add");

@@ -1,6 +1,7 @@
 #include "tuner/import/paddle/lowerings/paddle_call.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/common/convert.h"
 
@@ -161,6 +162,19 @@ Expr PaddleCall::Number(const std::string& name, double otherwise, DType dtype) 
   return Cast(Reshape({builder(), attribute_tensors_.at(name).front()}, {}), dtype);
 }
 
+int64_t PaddleCall::BoundOf(ListEntry& size) const {
+  if (size.most) return std::max<int64_t>(*size.most, 1);
+  const std::optional<double> most = state_.estimates.Most(size.source);
+  if (!most)
+    Fail(ErrorType::kUnimplemented,
+         "a size that is computed from the values of the inputs has no bound, so it cannot be "
+         "planned. An input that holds sizes needs real values, which `pack --feed` takes");
+  const double bound = std::max(std::ceil(*most), 1.0);
+  size.value = bounds().UnlessAbove(size.value, AtLeast(size.value - bound, 0),
+                                    "the excess of a size over what the saved data gave");
+  return static_cast<int64_t>(bound);
+}
+
 DType PaddleCall::TypeOfAttribute(const std::string& name) const {
   Require(attribute_tensors_.contains(name), "no input holds attribute {}", name);
   return builder().raw().TypeOf(attribute_tensors_.at(name).front()).dtype;
@@ -184,7 +198,7 @@ std::vector<ListEntry> PaddleCall::Entries(const std::string& name) const {
         add_exact(ConvertNumber<int64_t>(range->low[i]));
         continue;
       }
-      entries.push_back({Select(list, 0, i)});
+      entries.push_back({.value = Select(list, 0, i), .source = value});
       if (range) entries.back().most = ConvertNumber<int64_t>(range->high[i]);
     }
   }

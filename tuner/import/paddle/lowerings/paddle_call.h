@@ -12,6 +12,7 @@
 #include "tuner/import/expr/expr_shapes.h"
 #include "tuner/import/paddle/lowerings/bounded_shapes.h"
 #include "tuner/import/paddle/lowerings/known_values.h"
+#include "tuner/import/paddle/lowerings/size_estimates.h"
 
 namespace shakedown {
 
@@ -20,10 +21,12 @@ using SlotNames = std::map<std::string, Strings, std::less<>>;
 
 // What the lowerings of one program share.
 struct LoweringState {
-  explicit LoweringState(Builder& builder) : exprs(builder), known(builder), bounds(exprs) {}
+  explicit LoweringState(Builder& builder)
+      : exprs(builder), known(builder), estimates(builder, known), bounds(exprs) {}
 
   ExprBuilder exprs;
   KnownValues known;
+  SizeEstimates estimates;
   BoundedShapes bounds;
   // The types of the ops whose gradient op is in the program.
   std::set<std::string> differentiated;
@@ -40,6 +43,13 @@ struct ListEntry {
   // Its value if it is exact, and else the most that it can be, if that is known.
   std::optional<int64_t> most;
   bool is_exact = false;
+  // The input of the op that it is from, if it is not exact.
+  ValueId source = kNoValue;
+
+  // Where it is as the start or the end of a slice of a dimension of this size.
+  Expr PlaceIn(const Expr& size) const {
+    return AtMost(AtLeast(Where(value < 0, value + size, value), 0), size);
+  }
 };
 
 class PaddleCall {
@@ -82,6 +92,9 @@ class PaddleCall {
   // These two take what is known only in the step too.
   Expr Number(const std::string& name, double otherwise, DType dtype) const;
   std::vector<ListEntry> Entries(const std::string& name) const;
+  // The size to plan for. If only the saved data bounds the entry, its value is changed so that the
+  // step fails past that bound.
+  int64_t BoundOf(ListEntry& size) const;
   // The data type of the input that holds an attribute.
   DType TypeOfAttribute(const std::string& name) const;
   // Whether `data_format` or `data_layout` puts the channels last.

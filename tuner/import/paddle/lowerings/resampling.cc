@@ -73,14 +73,50 @@ int64_t PlaceAmong(const PaddleCall& c, const std::string& attribute, const Stri
   return found - choices.begin();
 }
 
+// The grid that picks the same pixels from an image with its padding. A grid lists the width first.
+Expr GridOfPadded(PaddleCall& c, const Expr& x, const Expr& grid) {
+  const double ends = c.Flag("align_corners", true) ? 1 : 0;
+  Exprs shares;
+  for (int dim = x.rank() - 1; dim >= 2; --dim) {
+    const Expr length = Cast(Reshape(c.bounds().Length(x, dim), {1}), grid.dtype());
+    shares.push_back((length - ends) / std::max(static_cast<double>(x.size(dim)) - ends, 1.0));
+  }
+  return (grid + 1) * Cat(shares, 0) - 1;
+}
+
+// Each place of the grid is sampled alone, so its sizes may depend on the data.
 Expr SampleGrid(PaddleCall& c) {
-  return CallAten(
-      "grid_sampler",
-      {{"input", c.In()},
-       {"grid", c.In("Grid")},
-       {"interpolation_mode", PlaceAmong(c, "mode", {"bilinear", "nearest"})},
-       {"padding_mode", PlaceAmong(c, "padding_mode", {"zeros", "border", "reflection"})},
-       {"align_corners", c.Flag("align_corners", true)}});
+  Expr x = c.In();
+  Expr grid = c.In("Grid");
+  const Exprs own = c.bounds().LengthsOf(x);
+  Exprs lengths = c.bounds().LengthsOf(grid);
+  Require(x.rank() >= 3 && x.rank() == grid.rank(), "X and Grid must have one rank");
+  if (lengths.back() || own[1])
+    Fail(ErrorType::kUnimplemented, "the channels cannot depend on the data");
+  const Exprs batches = {c.bounds().Length(x, 0), c.bounds().Length(grid, 0)};
+  if (std::any_of(own.begin() + 2, own.end(), [](const Expr& length) { return bool{length}; })) {
+    if (c.Text("padding_mode", "zeros") != "zeros")
+      Fail(ErrorType::kUnimplemented,
+           "an image whose size depends on the data needs padding_mode zeros");
+    grid = GridOfPadded(c, x, grid);
+    x = c.bounds().Masked(x, 0);
+  }
+  if (own[0] || lengths[0]) {
+    lengths[0] = c.bounds().Agreed(batches[0], batches[1]);
+    const int64_t batch = std::min(x.size(0), grid.size(0));
+    x = Slice(x, 0, 0, batch);
+    grid = Slice(grid, 0, 0, batch);
+  }
+  lengths.pop_back();
+  lengths.insert(lengths.begin() + 1, Expr());
+  const Expr samples =
+      CallAten("grid_sampler",
+               {{"input", x},
+                {"grid", grid},
+                {"interpolation_mode", PlaceAmong(c, "mode", {"bilinear", "nearest"})},
+                {"padding_mode", PlaceAmong(c, "padding_mode", {"zeros", "border", "reflection"})},
+                {"align_corners", c.Flag("align_corners", true)}});
+  return c.bounds().WithLengths(samples, lengths);
 }
 
 }  // namespace
@@ -93,7 +129,7 @@ void AddResamplingLowerings(PaddleLowerings& ops) {
   ops.Add("nearest_interp_v2",
           PaddleLowering{PaddleLowerings::Giving(Resize),
                          [](const PaddleCall& c) { return c.TypeOf("X").rank() != 4; }});
-  ops.Add("grid_sampler", SampleGrid, "Output");
+  ops.Add("grid_sampler", PaddleLowering{PaddleLowerings::Giving(SampleGrid, "Output"), {}, true});
   ops.Add(
       "affine_grid",
       [](PaddleCall& c) {
