@@ -7,7 +7,7 @@
 
 namespace shakedown {
 
-void EmulatedGpuTest::SetUp() {
+void EmulatedGpuTest::UseEmulator() {
   const fs::path libraries = BuildFolder() / "emulator";
   if (!fs::exists(libraries / "libhost_kernels.so"))
     GTEST_SKIP() << "this build has no CUDA module";

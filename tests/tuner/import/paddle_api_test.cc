@@ -78,7 +78,7 @@ TEST_F(PaddleApi, PirProgramsGivePaddlesAnswers) {
 }
 
 TEST_F(PaddleApi, TheEmulatedGpuGivesThemToo) {
-  EmulatedGpuTest::SetUp();
+  UseEmulator();
   if (IsSkipped()) return;
   const Backend gpu = CudaBackend({});
   const bool takes_all = std::getenv("SHAKEDOWN_SLOW_TESTS") != nullptr;

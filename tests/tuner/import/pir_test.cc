@@ -92,7 +92,7 @@ TEST_F(PirPrograms, WithALoopGiveOneAnswerHoweverTheyRun) {
       Replay("trial --check_numerics" + std::string(kFewSteps)).losses;
   EXPECT_GT(watched.at(0), 5);
   EXPECT_TRUE(Close(Replay("trial" + std::string(kFewSteps)).losses, watched, 1e-6));
-  EmulatedGpuTest::SetUp();
+  UseEmulator();
   if (IsSkipped()) return;
   EXPECT_TRUE(Close(Replay("trial --device cuda" + std::string(kFewSteps)).losses, watched, 1e-6));
 }

@@ -11,6 +11,7 @@
 namespace shakedown {
 namespace {
 
+constexpr size_t kBytesOfAnEmptyName = 32;
 constexpr size_t kMostNameBytes = size_t{1} << 29;
 
 std::string WithoutDialect(const std::string& name) { return name.substr(name.find('.') + 1); }
@@ -89,7 +90,7 @@ class PirTranslator {
 
   // Each use of a list copies its names, so a small file could fill the memory.
   void Count(const Strings& names) {
-    for (const std::string& name : names) name_bytes_ += sizeof name + name.size();
+    for (const std::string& name : names) name_bytes_ += kBytesOfAnEmptyName + name.size();
     Require(name_bytes_ <= kMostNameBytes, "the program's operands are past the limit of {} MiB",
             kMostNameBytes >> 20);
   }

@@ -1,5 +1,7 @@
 #include "tuner/import/torch/expert_order.h"
 
+#include <algorithm>
+
 #include "graph/passes/editor.h"
 #include "ops/fusion/matching.h"
 #include "tuner/import/expr/expr_shapes.h"

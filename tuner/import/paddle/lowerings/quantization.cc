@@ -56,7 +56,7 @@ Expr ScaleOf(PaddleCall& c, const Expr& x) {
     return others.empty() ? Abs(Detach(x)) : LargestMagnitude(x, others);
   }
   if (!c.Has("InScale")) return Reshape(LargestMagnitude(x), {1});
-  const Expr saved = c.In("InScale");
+  Expr saved = c.In("InScale");
   KeepObserverState(c);
   if (c.Flag("is_test")) return saved;
   if (c.op() == "fake_quantize_range_abs_max")
