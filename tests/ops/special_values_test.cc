@@ -58,9 +58,11 @@ TEST(SpecialValues, NoOpHidesANaN) {
     Tensors inputs = row.Inputs();
     // These select, so they may rightly leave the element out.
     const bool selects =
-        std::set<std::string>{"slice",         "accuracy", "take_part",     "split_cross_entropy",
-                              "strided_slice", "gather",   "gather_nd",     "index_select",
-                              "where",         "top_k_v2", "cross_entropy2"}
+        std::set<std::string>{
+            "slice",           "accuracy", "take_part",      "split_cross_entropy",
+            "strided_slice",   "gather",   "gather_nd",      "index_select",
+            "where",           "top_k_v2", "cross_entropy2", "region_pool",
+            "matrix_nms_decay"}
             .contains(op.def().name) ||
         row.text.ends_with("{use_softmax=false}");
     // Zeroing the gradients after an overflow is its job.

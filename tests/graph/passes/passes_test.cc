@@ -109,7 +109,9 @@ TEST(Traits, AgreeWithTheRestOfEachDefinition) {
     EXPECT_EQ(traits.Has(Trait::kCollective) || traits.Has(Trait::kLocalShard),
               def.defaults.contains("ring_id"))
         << name;
-    EXPECT_TRUE(!def.view || traits.Has(Trait::kDataMovement)) << name;
+    // Passes must not look through the view that carries a tensor's true lengths.
+    EXPECT_TRUE(!def.view || traits.Has(Trait::kDataMovement) != traits.Has(Trait::kBoundedShape))
+        << name;
   }
 }
 

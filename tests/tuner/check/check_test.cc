@@ -87,7 +87,7 @@ TEST_F(CheckTest, FindsEveryLayoutAndGoesOnPastBadPrograms) {
       {"all/deep/trial", "unrecorded"},
       {"all/lite/model", "unrecorded"},
       {"all/old/__model__", "unrecorded"},
-      {"all/pir/model.json", "UnimplementedError"},
+      {"all/pir/model.json", "InvalidArgumentError"},
       {"all/train/main_program", "unrecorded"}};
   EXPECT_EQ(Statuses("all ./all/old/ all/deep/trial/profile_ctx.1", 1), expected);
   EXPECT_TRUE(Contains(Check("all/b.pdmodel"), "synthetic weights"));
@@ -335,13 +335,12 @@ TEST_F(CheckTest, ARecordFromTheCpuHoldsOnAGpu) {
   EXPECT_TRUE(program["observed"]["run"]["machine"].get<std::string>().starts_with("cuda: "));
 }
 
-TEST_F(CheckTest, RunsTheRealProgramsButTheTwoOutOfScope) {
+TEST_F(CheckTest, RunsTheRealProgramsButTheOneWithSequences) {
   SKIP_WITHOUT_SHARED_PROGRAMS();
   fs::create_directory_symlink(SharedPrograms(), Path("programs"));
   const std::string said = Check("programs --profile_start_step 0 --profile_end_step 1", 1);
-  EXPECT_TRUE(Contains(said, "9 unrecorded, 2 failed"));
+  EXPECT_TRUE(Contains(said, "10 unrecorded, 1 failed"));
   EXPECT_TRUE(Contains(said, "lac_gru/__model__: UnimplementedError"));
-  EXPECT_TRUE(Contains(said, "pir_ifelse/model.json: UnimplementedError: this is Paddle 3's JSON"));
   for (const char* name : {"uci_housing", "mnist_conv"})
     EXPECT_TRUE(Contains(Check(fmt::format("programs/{}", name)), "it gives expected.npy"));
 }

@@ -108,6 +108,18 @@ TEST(OpImport, AnAssertionFailsInABranchThatGivesNothing) {
   EXPECT_ERROR(kOutOfRange, "an assertion of the program has failed", step(1, 0));
 }
 
+// Only Paddle's GPU wheels have this op.
+TEST(OpImport, VarianceFollowsItsDefinition) {
+  const ProgramDesc desc = SavedWith(
+      {Fed("x", {2, 2})},
+      {FromTo("var", "x", "rows", {{"axis", Ints{1}}, {"unbiased", true}, {"correction", 1.0}}),
+       FromTo("var", "x", "all", {{"axis", Ints()}, {"unbiased", false}, {"correction", 0.0}})});
+  const Tensors out = Runner(Import(desc, Ops(), {.outputs = {"rows", "all"}}))
+                          .Step({Floats({2, 2}, {1, 3, 2, 6})});
+  EXPECT_TRUE(Close(Numbers(out[0]), {2, 8}, 1e-6));
+  EXPECT_TRUE(Close(Numbers(out[1]), {3.5}, 1e-6));
+}
+
 TEST(OpImport, AStackIsNotReadAsATensorArray) {
   const ProgramDesc desc =
       SavedWith({{"stack"}, {"array"}}, {{"tuple_push", {{"Stack", {"stack"}}, {"X", {"array"}}}},

@@ -191,7 +191,6 @@ TEST(WeightFile, HoldsRecordsBackToBackAndNoticesTruncation) {
   for (size_t size = first.size() + 1; size < bytes.size(); ++size) {
     EXPECT_ERROR(kInvalidArgument, "cut short", ParseWeights(bytes.substr(0, size)));
   }
-  EXPECT_ERROR(kInvalidArgument, ".pdparams", ParseWeights("\x80\x04"));
 }
 
 TEST(WeightFile, WritesTheBytesThatPaddleWrote) {

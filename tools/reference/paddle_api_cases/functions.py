@@ -275,6 +275,18 @@ def gated(draw: Draw, name: str) -> Use:
     return Use(paddle.incubate.nn.functional.swiglu, two_tensors(draw), 2)
 
 
+@uses("linear_v2", only_if=IS_PIR)
+def linear_as_one_op(draw: Draw, name: str) -> Use:
+    rows, features, outputs = draw.integers(3, 2, 6)
+    transposes = draw.flag()
+    weight = draw.floats([outputs, features] if transposes else [features, outputs])
+    return Use(
+        lambda x, w, b: paddle._C_ops.linear_v2(x, w, b, transposes),
+        [draw.floats([2, rows, features]), weight, draw.floats([outputs])],
+        3,
+    )
+
+
 @uses("temporal_shift")
 def temporal_shift(draw: Draw, name: str) -> Use:
     frames, ratio, layout = draw.integer(2, 4), draw.real(0.15, 0.45), draw.choice("NCHW", "NHWC")
