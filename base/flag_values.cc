@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/predicate.hpp>
 #include <cmath>
 #include <map>
 #include "base/error.h"
@@ -38,7 +39,7 @@ int64_t ByteSize(const std::string& text) {
 
 std::string OneOf(const std::string& text, const Strings& choices) {
   Require(std::ranges::count(choices, text) > 0, "'{}' is not one of {}{}", text, Join(choices),
-          Suggestion(text, choices));
+          Suggestion(boost::iequals(text, "gpu") ? "cuda" : text, choices));
   return text;
 }
 

@@ -1,7 +1,6 @@
 #include "graph/backward.h"
 
 #include <algorithm>
-#include <ranges>
 #include <unordered_map>
 
 #include "graph/gradient_builder.h"
@@ -167,7 +166,8 @@ Values AppendVectorJacobianProduct(Builder& builder, const std::vector<Op>& ops,
     return all.front();
   };
   for (const auto& [value, gradient] : gradients) add_term(value, gradient);
-  for (const Op& op : std::views::reverse(ops)) {
+  for (auto last = ops.rbegin(); last != ops.rend(); ++last) {
+    const Op& op = *last;
     if (std::ranges::any_of(Flatten(op.outputs), flows))
       ApplyGradientRule(builder, op, depends, gradient_of, add_term);
   }

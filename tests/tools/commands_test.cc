@@ -234,6 +234,8 @@ TEST_F(Commands, ASlipGetsASuggestion) {
       {"shakedown plan --model mlp --strategy precision=bf17", "bf16"},
       {"shakedown plan --model mlp --space microbatch=1", "micro_batch"},
       {"shakedown plan --model mlp --hardware h100", "h100-80gb"},
+      {"shakedown doctor --device gpu", "cuda"},
+      {"shakedown train --model mlp --lr=0.1", "--learning_rate"},
       {"shakedown-trial --ctx_file x", "--ctx_filename"}};
   for (const auto& [line, name] : meant)
     EXPECT_TRUE(Contains(Run(line).err, "did you mean " + name + "?")) << line;
@@ -244,6 +246,17 @@ TEST_F(Commands, AFailureSaysWhatToDoNext) {
                        "give it with --precision"));
   Pack("trial", kTinyMlp);
   EXPECT_TRUE(Contains(Run("shakedown replay trial --memory_limit 16B").out, "`shakedown plan`"));
+  EXPECT_TRUE(Contains(Run("shakedown replay trial --as_recorded").err, "leave the flag out"));
+  EXPECT_TRUE(Contains(Run("shakedown plan --model mlp -g 8 --strategy tp=2").err, "dp=4 would"));
+  EXPECT_FALSE(Contains(Run("shakedown plan --model confg.json").err, "Hub"));
+  ASSERT_EQ(Run(fmt::format("shakedown tune {} -g 1 --max_trials 2 --out search", kTinyMlp)).status,
+            0);
+  EXPECT_TRUE(Contains(Run("shakedown profile search").err, "one of the folders in search/trials"));
+  bool recurred = false;
+  for (const fs::path& trial : fs::directory_iterator(Path("search/trials")))
+    recurred |= Contains(Run(fmt::format("shakedown replay {} --as_recorded", trial.string())).out,
+                         "recurred");
+  EXPECT_TRUE(recurred);
 }
 
 TEST(Flags, SizesTakeUnits) {

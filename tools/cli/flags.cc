@@ -69,7 +69,8 @@ struct Flags::Parser {
 
   static std::string WithUnderscores(std::string word) {
     if (!word.starts_with("--")) return word;
-    std::replace(word.begin() + 2, std::ranges::find(word, '='), '-', '_');
+    const size_t end = std::min(word.find_first_of("= "), word.size());
+    std::replace(word.begin() + 2, word.begin() + static_cast<ptrdiff_t>(end), '-', '_');
     return word;
   }
 
@@ -80,6 +81,7 @@ struct Flags::Parser {
       names.insert(names.end(), first, first + count);
     }
     const std::string flag = word.substr(0, word.find('='));
+    if (flag == "--lr") return Suggestion("learning_rate", names, "--");
     return Suggestion(flag.substr(std::min(flag.find_first_not_of('-'), flag.size())), names, "--");
   }
 

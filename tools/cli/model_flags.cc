@@ -241,8 +241,11 @@ void ModelRequest::Settle(const Flags& flags, const std::string& command,
   for (const Strategy& strategy : strategies) {
     most_ranks = std::max(most_ranks, strategy.ranks());
     if (devices.value_or(strategy.ranks()) == strategy.ranks()) continue;
-    throw UsageError(fmt::format("--strategy: it needs {} rank(s), but --devices is {}",
-                                 strategy.ranks(), *devices));
+    throw UsageError(fmt::format(
+        "--strategy: it needs {} rank(s), but --devices is {}{}", strategy.ranks(), *devices,
+        *devices % strategy.ranks() == 0
+            ? fmt::format("; dp={} would use them all", strategy.dp * (*devices / strategy.ranks()))
+            : ""));
   }
   if (!strategies.empty()) devices = most_ranks;
 }

@@ -1,5 +1,6 @@
 """Saves a PyTorch module as the .pt2 archive that `--model` takes."""
 
+import inspect
 import os
 import tempfile
 from collections.abc import Mapping
@@ -76,6 +77,16 @@ def export(
     path = Path(file)
     if path.suffix != ".pt2":
         raise UsageError(f"an archive's name must end in .pt2, and {path} does not")
+    if not path.parent.is_dir():
+        raise UsageError(f"there is no folder {path.parent}")
+    signature = inspect.signature(module.forward)
+    try:
+        signature.bind(**inputs)
+    except TypeError as error:
+        raise UsageError(
+            f"inputs has {', '.join(inputs)}, but {type(module).__name__}.forward takes "
+            f"{', '.join(signature.parameters)}: {error}"
+        ) from None
     if torch.__version__ < OLDEST_PYTORCH:
         raise ExportError(
             f"PyTorch {torch.__version__} writes archives that Shakedown cannot read; upgrade to "

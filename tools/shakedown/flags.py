@@ -11,6 +11,7 @@ from typing import Any
 
 from .errors import UsageError
 from .programs import find_program
+from .ranking import Candidate
 
 # These take all their keys in one word, as in dp=2,zero=1. Other mappings repeat their flag.
 JOINED_MAPPINGS = ("strategy", "space")
@@ -42,6 +43,8 @@ def joined(value: Any, separator: str) -> str:
 
 def values_of(name: str, value: Any) -> list[str]:
     """One value for each time that the flag is given."""
+    if isinstance(value, Candidate):
+        return [value.strategy]
     if isinstance(value, Mapping):
         if name in JOINED_MAPPINGS:
             return [",".join(f"{key}={joined(item, ':')}" for key, item in value.items())]

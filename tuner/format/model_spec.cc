@@ -10,8 +10,7 @@ bool IsDecoderType(const std::string& name) { return std::ranges::count(kDecoder
 bool IsModelPath(const std::string& name) {
   if (std::ranges::count(BuiltInModels(), name) > 0) return false;
   std::error_code unreadable;
-  return name.find('/') != std::string::npos || name.ends_with(".json") || name.ends_with(".pt2") ||
-         fs::exists(name, unreadable);
+  return name.find_first_of("/.") != std::string::npos || fs::exists(name, unreadable);
 }
 
 }  // namespace shakedown

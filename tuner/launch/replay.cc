@@ -71,6 +71,9 @@ void RequireRoomOnHost(const SavedTrial& trial, const RunSettings& settings) {
 RunSettings RecordedSettings(const SavedTrial& trial) {
   if (trial.recorded_result.empty())
     Fail(ErrorType::kNotFound, "there is no {}", trial.contexts[0].string());
+  if (!fs::exists(trial.recorded_result))
+    Fail(ErrorType::kNotFound, "there is no {}, so no run is on record; leave the flag out",
+         trial.recorded_result.string());
   const Provenance recorded = ReadRecord(trial).provenance;
   RunSettings settings = recorded.settings;
   settings.threads = recorded.threads;

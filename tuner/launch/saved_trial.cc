@@ -5,10 +5,33 @@
 #include "tuner/import/load_context.h"
 
 namespace shakedown {
+namespace {
+
+void RequireContexts(const fs::path& folder) {
+  if (CountContexts(folder) > 0) return;
+  Fail(ErrorType::kNotFound, "{} is not a trial, since it has no {}; {}", folder.string(),
+       ContextFileName(0),
+       fs::is_directory(folder / "trials")
+           ? fmt::format("give one of the folders in {}", (folder / "trials").string())
+           : "`shakedown pack` writes one");
+}
+
+// A search keeps a candidate's results in runs/, and the first is the checked one, if any is.
+fs::path ResultOfSearchOr(const fs::path& own, const fs::path& folder) {
+  std::error_code unreadable;
+  for (const fs::path& file : {own, folder / "runs" / "checked" / kDefaultResultFile,
+                               folder / "runs" / "0" / kDefaultResultFile}) {
+    if (fs::exists(file, unreadable)) return file;
+  }
+  return own;
+}
+
+}  // namespace
 
 SavedTrial SavedTrial::Find(const fs::path& path) {
   std::error_code unreadable;
   const fs::path named = fs::is_directory(path, unreadable) ? path / ContextFileName(0) : path;
+  if (named != path) RequireContexts(path);
   SavedTrial trial{FolderOf(named), {named}};
   if (!fs::exists(path, unreadable)) return trial;
   trial.recorded_result = trial.folder / kDefaultResultFile;
@@ -20,7 +43,8 @@ SavedTrial SavedTrial::Find(const fs::path& path) {
     for (int rank = 0; rank < context.world_size; ++rank) {
       trial.contexts.push_back(rank == context.rank ? named : trial.folder / ContextFileName(rank));
     }
-    trial.recorded_result = PathInside(trial.folder, context.result_file);
+    trial.recorded_result =
+        ResultOfSearchOr(PathInside(trial.folder, context.result_file), trial.folder);
     trial.files = InputFiles(context, trial.folder);
   } catch (const Error&) {
     // Whoever opens the context next reports why it cannot be used.

@@ -84,7 +84,8 @@ Model ModelOfTrial(const TrialContext& context, const fs::path& folder, const Op
                    std::optional<int64_t> batch_size) {
   Require(context.world_size == 1 &&
               (context.strategy.empty() || ParseStrategy(context.strategy) == Strategy()),
-          "a saved trial is a model only if it was packed with no strategy, and this one has {}",
+          "a saved trial is a model only if it was packed with no strategy, and this one has {}; "
+          "give the model that it was packed from, which `shakedown inspect` shows",
           context.strategy);
   Require(!context.loss_variable.empty(),
           "the saved trial has no loss to train on; pack it with --loss");

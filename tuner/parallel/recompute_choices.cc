@@ -347,11 +347,10 @@ std::string Describe(const RecomputeChoices::Choice& choice) {
                                     {RecomputeChoices::kAllButAttention, "matmuls too"},
                                     {RecomputeChoices::kEverything, "everything"}}) {
     if (const auto count = std::ranges::count(choice.levels, level); count > 0)
-      parts.push_back(fmt::format("{} in {}", what, count));
+      parts.push_back(fmt::format("{} in {} block(s)", what, count));
   }
-  return parts.empty()
-             ? ""
-             : fmt::format("recomputes {} of {} blocks", Join(parts), choice.levels.size());
+  return parts.empty() ? ""
+                       : fmt::format("recomputes {}, out of {}", Join(parts), choice.levels.size());
 }
 
 }  // namespace shakedown

@@ -44,8 +44,9 @@ void AddTimeFindings(const TrialProfile& trial, Findings& findings) {
     const TimeRow& most = *std::ranges::find_if_not(time.op_types, computes);
     findings.push_back(
         {"communication",
-         fmt::format("Communication that no computing hides takes {}, of which {} ms is in {}.",
-                     cost(waiting), InMilliseconds(most.seconds), most.name)});
+         fmt::format(
+             "Communication that is not overlapped with compute takes {}, of which {} ms is in {}.",
+             cost(waiting), InMilliseconds(most.seconds), most.name)});
   }
   findings.push_back(
       {"time", fmt::format("The costliest op is {}: {}.", costliest->name, cost(*costliest))});
@@ -106,19 +107,20 @@ std::string DifferingValueText(const ValueComparison::Difference& first,
   const ValueDigest& value = first.value;
   const std::string what =
       value.kind == ValueDigest::Kind::kInput       ? "the input " + value.name
-      : value.moment == ValueDigest::Moment::kStart ? value.name + ", as the step starts"
+      : value.moment == ValueDigest::Moment::kStart ? value.name + ", before the step runs"
       : value.moment == ValueDigest::Moment::kUpdated
           ? value.name + ", after the optimizer's update"
-          : fmt::format("{}, which {}{} writes in {}", value.name, value.op,
+          : fmt::format("{}, which op {}{} writes in {}", value.name, value.op,
                         value.module.empty() ? "" : " in " + value.module,
                         value.moment == ValueDigest::Moment::kForward ? "forward" : "backward");
   const bool has_peers = report.trials[0].result.world_size > 1;
-  return fmt::format("The numbers first differ in step {}{} at {}: {}.", report.values->step,
-                     first.rank && has_peers ? fmt::format(" on rank {}", *first.rank) : "", what,
-                     first.not_finite_in
-                         ? "it is not finite in " + report.trials.at(*first.not_finite_in).name
-                         : fmt::format("by about {:.2g} of its norm, against a tolerance of {:g}",
-                                       first.relative, report.values->tolerance));
+  return fmt::format(
+      "The numbers first differ in step {}{} at {}: {}.", report.values->step,
+      first.rank && has_peers ? fmt::format(" on rank {}", *first.rank) : "", what,
+      first.not_finite_in
+          ? "it is not finite in " + report.trials.at(*first.not_finite_in).name
+          : fmt::format("the relative difference is about {:.2g}, and the tolerance {:g}",
+                        first.relative, report.values->tolerance));
 }
 
 std::string NumericsText(const ProfileReport& report) {
@@ -205,6 +207,13 @@ void AddComparison(const ProfileReport& report, Findings& findings) {
   const TrialProfile& first = report.trials[0];
   const TrialProfile& second = report.trials[1];
   const TrialDifference difference = DifferenceOf(first, second);
+  const std::string& model = first.result.provenance.model;
+  if (!model.empty() && !second.result.provenance.model.empty() &&
+      model != second.result.provenance.model) {
+    findings.push_back(
+        {"caveat", fmt::format("The trials hold different models. {} has {}, and {} has {}.",
+                               first.name, model, second.name, second.result.provenance.model)});
+  }
   const bool differs = report.values && (report.values->first || report.values->loss_step);
   if (differs) findings.push_back({"numerics", NumericsText(report)});
   if (first.time && second.time)
@@ -227,8 +236,9 @@ std::vector<ProfileFinding> FindingsOf(const ProfileReport& report) {
   const bool is_alone = report.trials.size() == 1;
   if (!is_alone) AddComparison(report, findings);
   if (report.failed() != nullptr && report.failed()->result.error_step) {
-    findings.push_back(
-        {"caveat", "The flags for debugging a step that fails are those of `shakedown replay`."});
+    findings.push_back({"caveat", fmt::format("To debug the step that fails, use `shakedown replay "
+                                              "{}`, which takes --check_numerics.",
+                                              report.failed()->name)});
   }
   for (const TrialProfile& trial : report.trials) {
     Findings own;

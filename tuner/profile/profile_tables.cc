@@ -87,7 +87,8 @@ ProfileTable CollectiveTable(const TrialProfile& trial, size_t top) {
                            SizeText(one.bytes), one.name});
   }
   table.note =
-      "A rank's wait lasts until its last peer arrives. Exposed is what no computing hides.";
+      "A rank's wait lasts until its last peer arrives. Exposed time is not overlapped with "
+      "compute.";
   if (all.size() > top) table.note += fmt::format(" There are {} more.", all.size() - top);
   return table;
 }

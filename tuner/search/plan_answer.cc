@@ -69,14 +69,30 @@ std::string WhyItWins(const Candidate& best, const Candidate& simplest) {
       ToString(simplest.strategy), Join(chief, " and "));
 }
 
+std::string HowToNeedLess(const Candidate& candidate) {
+  if (!candidate.memory)
+    return "The keys zero, tp and pp shard the model's state, and micro_batch, recompute and cp "
+           "cut the activations";
+  const int64_t state = candidate.memory->parameters + candidate.memory->other_state;
+  const int64_t temporaries = candidate.memory->temporaries;
+  if (state >= temporaries)
+    return fmt::format(
+        "Parameters and optimizer state take {}. More of zero, tp or pp shards them, which may "
+        "need more devices",
+        FormatBytes(state));
+  const Strategy& strategy = candidate.strategy;
+  return fmt::format(
+      "Activations and gradients take {}. They shrink with {}{}smaller samples, or more of tp, cp "
+      "or zero",
+      FormatBytes(temporaries), strategy.micro_batch == 1 ? "" : "a smaller micro_batch, ",
+      strategy.recomputes() ? "" : "recompute, ");
+}
+
 std::string WhyNothingFits(const Ranking& ranking) {
   const Candidate* const closest = ClosestToFitting(ranking);
   if (closest == nullptr) return "No strategy applies. The causes are listed below.\n";
-  return fmt::format(
-      "No strategy fits. The closest is {}: {}.\n{} would need less on each device.\n",
-      ToString(closest->strategy), closest->reason,
-      closest->strategy.recomputes() ? "More devices or smaller samples"
-                                     : "Recomputation, more devices or smaller samples");
+  return fmt::format("No strategy fits. The closest is {}: {}.\n{}.\n", ToString(closest->strategy),
+                     closest->reason, HowToNeedLess(*closest));
 }
 
 std::string ShareTable(const std::string& heading, const std::vector<Share>& shares) {

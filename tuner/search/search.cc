@@ -90,6 +90,8 @@ void Search::FirstRound() {
   most_runs_ =
       options_.exhaustive ? INT32_MAX : std::max(static_cast<int>(open.size()) / 3, kLeastRuns);
   progress_.total = std::min(progress_.total, most_runs_ - 1);
+  if (options_.max_trials > 0)
+    progress_.total = static_cast<int>(std::min<int64_t>(progress_.total, options_.max_trials));
   std::map<std::string, double> corrections;
   double best_correction = 0;
   const auto predicted_score = [&](const Candidate* one) {

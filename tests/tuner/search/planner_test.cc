@@ -183,6 +183,7 @@ TEST_F(PlanAnswers, ListsShowTheFewestDevicesThatFit) {
   const Command::Ending none = Run("shakedown " + plan + "1");
   EXPECT_EQ(none.status, 1);
   EXPECT_TRUE(Contains(none.out, "No strategy fits. The closest is dp=1,micro_batch=1,recompute="));
+  EXPECT_TRUE(Contains(none.out, "zero, tp"));
   for (const char* flags : {"-g 1,024", "-g 2,4 --strategy dp=2", "--tokens many", "-g 2,,4"})
     EXPECT_EQ(Run(fmt::format("shakedown {}{}", kSmallLlamaPlan, flags)).status, 2) << flags;
 }

@@ -25,6 +25,12 @@ def places(draw: Draw, shape: list[int], limit: int = 3) -> Any:
     return paddle.assign(draw.ids(shape, limit))
 
 
+def leading_positives(x: Any) -> Any:
+    """A slice whose end depends on the data, with zeros after it."""
+    ordered = functional.relu(paddle.sort(x.flatten(), descending=True))
+    return paddle.slice(ordered, [0], [0], [(x > 0).astype("int64").sum().reshape([1])])
+
+
 def power_of(draw: Draw) -> float:
     return draw.choice(1.0, 2.0, 3.0, float("inf"))
 
@@ -78,6 +84,9 @@ DIFFERENTIABLE: dict[str, Function] = {
     "masked_log": lambda d, x, y: (
         paddle.log(paddle.masked_select(functional.relu(x), x > 0)) * y[0, 0, :1]
     ).mean(),
+    "sliced_log": lambda d, x, y: (paddle.log(leading_positives(x)) * y[0, 0, :1]).sum(),
+    "one_op_two_lengths": lambda d, x, y: x.transpose([1, 0, 2]).sin().sum() / 10
+    + kept_rows(x, y).transpose([1, 0, 2]).cos().sum() / 10,
     "one_op_two_types": lambda d, x, y: paddle.where(
         (y.transpose([0, 2, 1]) > 0) | (x > 0).transpose([0, 2, 1]),
         x.transpose([0, 2, 1]),
@@ -177,6 +186,7 @@ BOUNDED: dict[str, Function] = {
     ),
     "set_value": lambda d, x, y: (
         paddle.static.setitem(y * 1, slice(0, count_of(x)), x),
+        paddle.static.setitem(x * 1, (slice(None), slice(1, None, 2)), x[:, 1::2] * 3),
         paddle.static.setitem(x * 1, (slice(1, None), 2), y[0, 0]),
         paddle.static.setitem(y * 1, (slice(None), slice(count_of(x) - 1, None)), 0.5),
     ),

@@ -136,10 +136,15 @@ void ReadConfig(std::string_view text, ModelSpec& spec) {
 
 fs::path ConfigFile(const fs::path& path) {
   if (!fs::exists(path)) {
-    Fail(ErrorType::kNotFound,
-         "there is no file or folder {}; a model on the Hugging Face Hub must be downloaded first",
-         path.string());
+    const bool may_be_on_hub = path.is_relative() && std::distance(path.begin(), path.end()) == 2 &&
+                               !fs::exists(path.parent_path());
+    Fail(ErrorType::kNotFound, "there is no file or folder {}{}", path.string(),
+         may_be_on_hub ? "; a model on the Hugging Face Hub must be downloaded first" : "");
   }
+  Require(path.extension() != ".pt" && path.extension() != ".pth",
+          "{} is named like a file of torch.save, which has no graph; shakedown.export or "
+          "torch.export.save writes a .pt2",
+          path.string());
   Require(path.extension() != ".safetensors", "{} holds only weights; give its folder",
           path.string());
   const bool is_paddles = path.filename() == "__model__" || path.extension() == ".pdmodel" ||

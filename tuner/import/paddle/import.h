@@ -38,6 +38,8 @@ struct ImportOptions {
   std::map<int64_t, int64_t> group_sizes;
   // The program that runs first, which may fuse variables for this one.
   const ProgramDesc* startup = nullptr;
+  // A backward pass may be added to it later.
+  bool may_train = false;
   // As in ImportRequest.
   std::function<std::optional<std::pair<double, double>>(const std::string& feed)> extremes_of_feed;
 };

@@ -4,7 +4,6 @@
 // became.
 
 #include <algorithm>
-#include <ranges>
 
 #include "graph/backward.h"
 #include "graph/gradient_builder.h"
@@ -74,6 +73,15 @@ void ProgramImporter::Remember(const OpDesc& saved, const OpDesc& op, SlotValues
 // have agree. Where two forward ops pass, either gives the same gradient.
 bool ProgramImporter::Continues(const OpDesc& op, const ForwardRecord& record, bool by_value) {
   if (record.desc->type != ForwardTypeOf(op)) return false;
+  const bool shares_tensor = std::ranges::any_of(
+      op.inputs, [&](const auto& input) { return record.values.contains(input.first); });
+  const auto lengths_of = [&](ValueId value) {
+    Values lengths;
+    for (const Expr& length : state_.bounds.LengthsOf(ExprOf(value))) {
+      if (length) lengths.push_back(length.id());
+    }
+    return lengths;
+  };
   for (const auto& [slot, names] : op.inputs) {
     const bool is_gradient = slot.ends_with(kGradSuffix);
     const auto tensors = record.values.find(is_gradient ? DifferentiatedSlot(slot) : slot);
@@ -94,7 +102,9 @@ bool ProgramImporter::Continues(const OpDesc& op, const ForwardRecord& record, b
       const TensorType result = builder_.TypeOf(own);
       TensorType gradient = builder_.TypeOf(Read(names[i]));
       if (!by_value && IsFloat(result.dtype)) gradient.dtype = result.dtype;
-      if (!result.Holds(gradient)) return false;
+      if (!result.Holds(gradient) ||
+          (by_value && !shares_tensor && lengths_of(own) != lengths_of(Read(names[i]))))
+        return false;
     }
   }
   return std::ranges::all_of(op.attributes, [&](const auto& attribute) {
@@ -117,8 +127,8 @@ const ProgramImporter::ForwardRecord* ProgramImporter::RecordFor(const OpDesc& o
   }
   // It shares no tensor with its forward op, or that has been written again since.
   for (const bool by_value : {true, false}) {
-    for (const ForwardRecord& record : std::views::reverse(all)) {
-      if (Continues(op, record, by_value)) return &record;
+    for (auto record = all.rbegin(); record != all.rend(); ++record) {
+      if (Continues(op, *record, by_value)) return &*record;
     }
   }
   return nullptr;

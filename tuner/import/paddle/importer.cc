@@ -61,15 +61,13 @@ ProgramImporter::ProgramImporter(const ProgramDesc& desc, const OpRegistry& regi
       if (op->sub_block && !slot.starts_with("Cond")) continue;
       for (const std::string& name : names) last_reads_[name] = position;
     }
-    if (const std::string forward = ForwardTypeOf(*op); !forward.empty()) {
-      records_[forward];
-      state_.differentiated.insert(forward);
-    }
+    if (const std::string forward = ForwardTypeOf(*op); !forward.empty()) records_[forward];
     if (op->type == "select_input" && op->inputs.contains("X"))
       selected_.insert(op->inputs.at("X").begin(), op->inputs.at("X").end());
     positions_[op] = position++;
   }
   for (const std::string& name : options.outputs) last_reads_[name] = SIZE_MAX;
+  state_.may_train = options.may_train || !records_.empty();
   state_.estimates.extremes_of_feed = options.extremes_of_feed;
   if (options.startup != nullptr) fused_.AddPersistable(*options.startup);
 }
@@ -332,6 +330,19 @@ void ProgramImporter::RestoreDataTypes(const OpDesc& op, SlotValues& outputs) {
   }
 }
 
+// A weight's gradient sums over the padding too, where zero times infinity would be a NaN.
+SlotValues ProgramImporter::WithFinitePadding(SlotValues inputs) {
+  BoundedShapes& bounds = state_.bounds;
+  for (auto& [slot, values] : inputs) {
+    for (ValueId& value : values) {
+      const Expr x = ExprOf(value);
+      if (state_.may_train && bounds.IsBounded(value) && x.is_float())
+        value = bounds.WithLengths(bounds.Masked(x, 1), bounds.LengthsOf(x)).id();
+    }
+  }
+  return inputs;
+}
+
 void ProgramImporter::ImportForward(const OpDesc& saved, const OpDesc& op) {
   SlotValues values;
   bool is_bounded = false;
@@ -342,21 +353,23 @@ void ProgramImporter::ImportForward(const OpDesc& saved, const OpDesc& op) {
     }
   }
   const size_t first = builder_.open_block().size();
+  const SlotValues inputs = is_bounded ? WithFinitePadding(values) : values;
+  const size_t first_own = builder_.open_block().size();
   const auto first_new = static_cast<ValueId>(builder_.program().values.size());
   std::optional<SlotValues> lowered;
   if (PaddleLowerings::All().Has(op.type)) {
     Within("op " + op.type, [&] {
-      PaddleCall call(state_, op.type, op.attributes, values, op.outputs);
+      PaddleCall call(state_, op.type, op.attributes, inputs, op.outputs);
       const PaddleLowering* const lowering = PaddleLowerings::All().Find(call);
       if (lowering == nullptr) return;
       lowering->lower(call);
       lowered = call.Finish(first_new);
-      Analyze(first, !lowering->sets_lengths);
+      Analyze(first_own, !lowering->sets_lengths);
       RestoreDataTypes(op, *lowered);
       has_leftovers_ = true;
     });
   }
-  const SlotValues outputs = lowered ? *lowered : ImportPlainOp(op, values);
+  const SlotValues outputs = lowered ? *lowered : ImportPlainOp(op, inputs);
   if (lowered || is_bounded || desc_.is_pir) {
     values.insert(outputs.begin(), outputs.end());
     Remember(saved, op, std::move(values), first);

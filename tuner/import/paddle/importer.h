@@ -85,6 +85,7 @@ class ProgramImporter {
   OpDesc WithKnownAttributes(OpDesc op);
   void ImportForward(const OpDesc& saved, const OpDesc& op);
   SlotValues ImportPlainOp(const OpDesc& op, SlotValues inputs);
+  SlotValues WithFinitePadding(SlotValues inputs);
   void AlignBounds(const OpDesc& op, SlotValues& inputs);
   // Follows the lengths and the known values through the open block's ops from `first` on.
   void Analyze(size_t first, bool propagates_lengths);

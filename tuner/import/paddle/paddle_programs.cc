@@ -140,6 +140,7 @@ class PaddlePrograms : public SavedPrograms {
     ImportOptions options{.feed_shapes = request.feed_shapes,
                           .group_sizes = request.group_sizes,
                           .startup = &startup_,
+                          .may_train = !request.loss.empty(),
                           .extremes_of_feed = request.extremes_of_feed};
     if (!request.loss.empty()) options.outputs = {request.loss};
     Program main = Within("the main program", [&] {

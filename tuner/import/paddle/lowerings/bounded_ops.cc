@@ -299,7 +299,7 @@ Expr GatherBounded(PaddleCall& c) {
   const int first =
       by_coordinates || looks_up ? 0 : x.Dim(c.Int(c.op() == "gather" ? "axis" : "dim", 0));
   Exprs lengths = c.bounds().LengthsOf(x);
-  Expr valid = c.bounds().PaddedWithData(index);
+  Expr valid = c.bounds().Masked(index, 0);
   if (c.bounds().IsBounded(x.id()) && !looks_up) {
     // A negative index counts from the end of the data.
     Exprs ends;
@@ -337,8 +337,8 @@ Expr MaskedSelect(PaddleCall& c) {
   const Expr mask = c.bounds().Masked(c.In("Mask"), 0);
   const Shape shape = Broadcast(x.shape(), mask.shape());
   const TruePlaces found(Reshape(Expand(mask, shape), {-1}), Elements(shape));
-  const Expr places = c.bounds().PaddedWithData(c.bounds().WithRows(found.places, found.count));
-  return c.bounds().WithRows(IndexSelect(Reshape(Expand(x, shape), {-1}), 0, places), found.count);
+  return c.bounds().WithRows(IndexSelect(Reshape(Expand(x, shape), {-1}), 0, found.places),
+                             found.count);
 }
 
 // Paddle 1 repeats each image's row of X for its regions. With one image, that needs no offsets.

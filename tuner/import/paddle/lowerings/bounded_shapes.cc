@@ -62,14 +62,6 @@ Expr BoundedShapes::Masked(const Expr& x, double value, Ints dims) const {
   return masked;
 }
 
-Expr BoundedShapes::PaddedWithData(const Expr& x) const {
-  Expr padded = Masked(x, 0);
-  for (int dim = 0; dim < x.rank(); ++dim) {
-    if (LengthsOf(x)[dim]) padded = Where(IsData(x, dim), padded, Slice(padded, dim, 0, 1));
-  }
-  return padded;
-}
-
 Expr BoundedShapes::BroadcastTo(const Expr& x, int64_t dim, int64_t bound, const Expr& length) {
   const Expr own = Length(x, dim);
   const Expr wanted = length ? length : builder_.Indices({bound}, {});

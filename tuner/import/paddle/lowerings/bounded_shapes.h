@@ -27,9 +27,6 @@ class BoundedShapes {
   Expr IsData(const Expr& x, int64_t dim) const;
   // `x` with `value` in the padding of these dimensions, or of all. The result has no lengths.
   Expr Masked(const Expr& x, double value, Ints dims = {}) const;
-  // `x` with its first entry in its padding, or zeros if it has none. What is computed from that
-  // padding is finite where the data's results are. The result has no lengths.
-  Expr PaddedWithData(const Expr& x) const;
   // `x` broadcast along a dimension to `length` of `bound`. With no length, the size is the bound.
   // The step fails unless its own length is that or 1.
   Expr BroadcastTo(const Expr& x, int64_t dim, int64_t bound, const Expr& length);

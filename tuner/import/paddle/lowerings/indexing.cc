@@ -96,9 +96,15 @@ Expr WrittenValues(PaddleCall& c, DType dtype) {
   return c.Plain("assign_value", {}, {{"shape", shape}, {"dtype", Code(dtype)}})[0];
 }
 
+struct WrittenSlice {
+  ListEntry start;
+  ListEntry end;
+  int64_t step = 1;
+};
+
 // x[slices] = values where the data decides a size or a slice. The values are moved to their places
 // in a tensor of x's shape, and a mask chooses between the two.
-Expr SetByMask(PaddleCall& c, const std::map<int, std::pair<ListEntry, ListEntry>>& slices,
+Expr SetByMask(PaddleCall& c, const std::map<int, WrittenSlice>& slices,
                const std::set<int>& dropped) {
   BoundedShapes& bounds = c.bounds();
   const Expr x = c.In("Input");
@@ -115,15 +121,22 @@ Expr SetByMask(PaddleCall& c, const std::map<int, std::pair<ListEntry, ListEntry
     Expr places = c.builder().Arange(x.size(dim));
     Expr count = bounds.Length(x, dim);
     if (const auto slice = slices.find(dim); slice != slices.end()) {
-      const Expr first = slice->second.first.PlaceIn(count);
-      count = dropped.contains(dim) ? NumberFor(first, 1)
-                                    : AtLeast(slice->second.second.PlaceIn(count) - first, 0);
-      places = places - first;
-      is_written = is_written & Along((places >= 0) & (places < count), dim, x.rank());
+      const Expr first = slice->second.start.PlaceIn(count);
+      const Expr span = dropped.contains(dim)
+                            ? NumberFor(first, 1)
+                            : AtLeast(slice->second.end.PlaceIn(count) - first, 0);
+      const Expr step =
+          NumberFor(first, static_cast<double>(std::min(slice->second.step, x.size(dim))));
+      const Expr offsets = AtLeast(places - first, 0);
+      const Expr is_inside =
+          (places - first >= 0) & (offsets < span) & Equal(Remainder(offsets, step), 0);
+      is_written = is_written & Along(is_inside, dim, x.rank());
+      places = Combine("elementwise_floordiv", offsets, step);
+      count = Combine("elementwise_floordiv", span + step - 1, step);
     }
     if (values.size(dim) == 1) continue;
     values = bounds.BroadcastTo(bounds.WithLengths(values, lengths), dim, x.size(dim), count);
-    values = IndexSelect(values, dim, AtLeast(places, 0));
+    values = IndexSelect(values, dim, places);
     lengths[dim] = {};
   }
   return bounds.WithLengths(Where(is_written, values, x), bounds.LengthsOf(x));
@@ -141,17 +154,19 @@ Expr SetValue(PaddleCall& c) {
   Exprs nested = {c.In("Input")};
   std::set<int> dropped;
   for (const int64_t axis : c.IntList("decrease_axes")) dropped.insert(nested[0].Dim(axis));
-  std::map<int, std::pair<ListEntry, ListEntry>> slices;
+  std::map<int, WrittenSlice> slices;
   bool varies = c.HasBoundedInput();
   for (size_t i = 0; i < axes.size(); ++i) {
     const int dim = nested[0].Dim(axes[i]);
-    slices[dim] = {starts[i], ends[i]};
+    slices[dim] = {starts[i], ends[i], steps[i]};
     varies |= !dropped.contains(dim) && !(starts[i].is_exact && ends[i].is_exact);
   }
   if (varies) {
-    if (std::ranges::count(steps, 1) != std::ssize(steps) || !c.IntList("none_axes").empty())
+    if (std::ranges::any_of(steps, [](int64_t step) { return step < 1; }) ||
+        !c.IntList("none_axes").empty())
       Fail(ErrorType::kUnimplemented,
-           "a step or a new axis is not supported where a size or a slice depends on the data");
+           "a negative step or a new axis is not supported where a size or a slice depends on the "
+           "data");
     return SetByMask(c, slices, dropped);
   }
   Expr values = WrittenValues(c, nested[0].dtype());

@@ -28,8 +28,8 @@ struct LoweringState {
   KnownValues known;
   SizeEstimates estimates;
   BoundedShapes bounds;
-  // The types of the ops whose gradient op is in the program.
-  std::set<std::string> differentiated;
+  // Whether the program has a backward pass, or may get one.
+  bool may_train = false;
 };
 
 // The attribute that an input of this op stands for, or "".
@@ -62,7 +62,7 @@ class PaddleCall {
   BoundedShapes& bounds() const { return state_.bounds; }
   KnownValues& known() const { return state_.known; }
   const std::string& op() const { return op_; }
-  bool IsDifferentiated() const { return state_.differentiated.contains(op_); }
+  bool may_train() const { return state_.may_train; }
 
   bool Has(std::string_view slot) const { return inputs_.contains(slot); }
   TensorType TypeOf(std::string_view slot) const;

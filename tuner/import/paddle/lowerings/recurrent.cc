@@ -72,9 +72,8 @@ void UnrollLayers(PaddleCall& c) {
 
 bool TrainsUnrolled(const PaddleCall& c) {
   const TensorType input = c.TypeOf("Input");
-  const bool drops = !c.Flag("is_test") && c.Real("dropout_prob", 0) != 0;
-  return (drops || c.IsDifferentiated()) && input.rank() == 3 &&
-         input.shape[0] <= kMostUnrolledPositions;
+  return !c.Flag("is_test") && (c.may_train() || c.Real("dropout_prob", 0) != 0) &&
+         input.rank() == 3 && input.shape[0] <= kMostUnrolledPositions;
 }
 
 }  // namespace
