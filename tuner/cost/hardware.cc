@@ -72,7 +72,9 @@ Hardware Hardware::Load(const std::string& name_or_file) {
   if (!fs::exists(name_or_file)) {
     // "h100" is nearer in spelling to another board than to its own.
     Strings near = BuiltInGpuNames();
-    const auto completes = [&](const std::string& name) { return name.starts_with(name_or_file); };
+    const auto completes = [&](const std::string& preset) {
+      return preset.starts_with(name_or_file);
+    };
     if (std::ranges::any_of(near, completes)) std::erase_if(near, std::not_fn(completes));
     Fail(ErrorType::kNotFound, "--hardware: {} is neither a file nor one of {}{}", name_or_file,
          Join(BuiltInGpuNames()), Suggestion(name_or_file, near));

@@ -93,7 +93,8 @@ TEST_F(Profile, NamesAPlantedNumericalDifferenceFirst) {
     SCOPED_TRACE(strategy);
     PackGpt2("planted", std::string("--overwrite --strategy ") + strategy);
     const Json report = AskWithFault("serial planted", "wrong", "h.1.mlp.fc.out", "=planted/");
-    ExpectFirstFinding(report, "numerics", "step 0 at h.1.mlp.fc.out, which fused_matmul in h.1.");
+    ExpectFirstFinding(report, "numerics",
+                       "step 0 at h.1.mlp.fc.out, which op fused_matmul in h.1.");
     EXPECT_NEAR(report["difference"]["numerics"]["first"]["relative_difference"], 0.008, 0.005);
   }
 }
