@@ -227,7 +227,6 @@ class Export(InEmptyFolder):
         for module, examples, text in (
             (Branches().eval(), inputs, "torch.where"),
             (bart(0.1), tokens(), "LayerDrop"),
-            (Regression(), {"x": inputs["X"]}, "X"),
         ):
             before = snapshot(module)
             with self.subTest(text), self.assertRaisesRegex(shakedown.ExportError, text):
@@ -237,6 +236,8 @@ class Export(InEmptyFolder):
             shakedown.tune(decoder("llama"), {"input_ids": tokens()["input_ids"]}, quiet=True)
         with self.assertRaisesRegex(shakedown.UsageError, "dict of example tensors"):
             shakedown.tune(Regression(), tuple(inputs.values()))
+        with self.assertRaisesRegex(shakedown.UsageError, "has x, but .* takes X, target"):
+            shakedown.tune(Regression(), {"x": inputs["X"]})
         self.assertEqual(list(Path().iterdir()), [])
 
 
