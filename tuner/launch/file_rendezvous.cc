@@ -43,7 +43,7 @@ class RendezvousFolder : public FolderStore {
   RendezvousFolder(fs::path result_file, int rank, const std::string& job);
   RendezvousFolder(const RendezvousFolder&) = delete;
   RendezvousFolder& operator=(const RendezvousFolder&) = delete;
-  ~RendezvousFolder() override;
+  ~RendezvousFolder() override { Leave(); }
 
  private:
   enum class Attempt { kJoined, kLockedOut, kOccupied };
@@ -55,6 +55,8 @@ class RendezvousFolder : public FolderStore {
 
   Attempt TryJoin();
   Attempt JoinAsRank();
+  // The last rank to leave removes the folder.
+  void Leave() noexcept;
   bool AnyoneAlive() const;
   // For the end of a refusal, if the run that is in the way cannot be seen from this host.
   std::string Advice() const;
@@ -74,7 +76,13 @@ RendezvousFolder::RendezvousFolder(fs::path result_file, int rank, const std::st
       rank_(rank),
       job_(std::to_string(std::hash<std::string>()(job))) {
   Attempt last{};
-  if (KeepTrying(kJoiningSeconds, [&] { return (last = TryJoin()) == Attempt::kJoined; })) return;
+  try {
+    if (KeepTrying(kJoiningSeconds, [&] { return (last = TryJoin()) == Attempt::kJoined; })) return;
+  } catch (const std::exception&) {
+    // The destructor will not run, and the folder may have been made already.
+    Leave();
+    throw;
+  }
   if (last == Attempt::kLockedOut) {
     Fail(ErrorType::kExecutionTimeout, "another rank holds {} and does not let go{}",
          (folder() / kLock).string(), Advice());
@@ -83,9 +91,10 @@ RendezvousFolder::RendezvousFolder(fs::path result_file, int rank, const std::st
        result_file_.string(), Advice());
 }
 
-RendezvousFolder::~RendezvousFolder() {
+void RendezvousFolder::Leave() noexcept {
   alive_ = {};
   try {
+    if (fs::is_symlink(folder())) return;
     KeepTrying(kLeavingSeconds, [&] {
       if (AnyoneAlive()) return true;
       std::optional<FileLock> lock = TryLock(folder() / kLock);

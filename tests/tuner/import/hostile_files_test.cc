@@ -58,6 +58,14 @@ TEST_F(HostileFiles, AContextWritesNothingOutsideItsFolder) {
   EXPECT_EQ(ReadFile(Path("outside/precious")), "mine");
 }
 
+TEST_F(HostileFiles, ARankThatFailsWhileItJoinsLeavesNoFolder) {
+  fs::create_directory(Path("trial/taken"));
+  EXPECT_TRUE(
+      Contains(Run("shakedown-trial --ctx_filename trial --result_filename trial/taken").err,
+               "cannot be the result"));
+  EXPECT_FALSE(fs::exists(Path("trial/.taken.run")));
+}
+
 TEST_F(HostileFiles, AContextReadsOutsideItsFolderOnlyWhenTold) {
   const TrialResult copied = Replay("trial");
   fs::remove(Path("trial/data/0_x.npy"));
