@@ -157,6 +157,15 @@ TEST_F(Train, SavesAHuggingFaceModelAsTransformersDid) {
   }
 }
 
+TEST_F(Train, TakesACheckpointFolderThatIsNamedLikeAFile) {
+  CopyModel("llama", "llama");
+  CopyModel("llama", "llama.pt");
+  const std::string flags = " --data llama/tokens.bin --batch_size 2 --steps 1 --no_save";
+  const Json losses = Ask("train --model ./llama" + flags).at("losses");
+  EXPECT_EQ(losses.size(), 1U);
+  EXPECT_EQ(Ask("train --model llama.pt" + flags).at("losses"), losses);
+}
+
 TEST_F(Train, SavesAFolderThatDescribesItsWeightsAndHasTheTokenizer) {
   CopyModel("llama", "llama");
   // As in the Hugging Face cache, where every file is a link.

@@ -141,6 +141,7 @@ fs::path ConfigFile(const fs::path& path) {
     Fail(ErrorType::kNotFound, "there is no file or folder {}{}", path.string(),
          may_be_on_hub ? "; a model on the Hugging Face Hub must be downloaded first" : "");
   }
+  if (fs::is_directory(path) && fs::exists(path / "config.json")) return path / "config.json";
   Require(path.extension() != ".pt" && path.extension() != ".pth",
           "{} is named like a file of torch.save, which has no graph; shakedown.export or "
           "torch.export.save writes a .pt2",
@@ -149,13 +150,13 @@ fs::path ConfigFile(const fs::path& path) {
           path.string());
   const bool is_paddles = path.filename() == "__model__" || path.extension() == ".pdmodel" ||
                           path.extension() == ".desc";
-  if (is_paddles || (fs::is_directory(path) && !fs::exists(path / "config.json"))) {
+  if (is_paddles || fs::is_directory(path)) {
     Fail(ErrorType::kNotFound,
          "there is no config.json or saved trial in {}; `shakedown pack --main` makes a saved "
          "trial of a Paddle program",
          path.string());
   }
-  return fs::is_directory(path) ? path / "config.json" : path;
+  return path;
 }
 
 ModelSpec WithConfig(ModelSpec spec) {
